@@ -1,0 +1,1 @@
+"""Records, addresses, keyed draws and errors: what every other layer is written in."""

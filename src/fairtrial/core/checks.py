@@ -1,0 +1,31 @@
+"""Checks on the numbers that users hand in."""
+
+import math
+from decimal import Decimal
+from numbers import Integral, Real
+
+import numpy as np
+
+from fairtrial.core.errors import InputError
+
+
+def number(name: str, value: object, *, low: float = 0.0, high: float = math.inf) -> float:
+    """`value` as a float, if it is a finite number from `low` to `high`."""
+    if isinstance(value, Real | Decimal | np.bool_):
+        result = float(value)
+        if math.isfinite(result) and low <= result <= high:
+            return result
+    if high < math.inf:
+        wanted = f"a number from {low:g} to {high:g}"
+    else:
+        wanted = "a finite number" + (f" of at least {low:g}" if low > -math.inf else "")
+    raise InputError(f"{name} is {value!r:.80}, but it must be {wanted}.")
+
+
+def whole(name: str, value: object, *, low: int = 0) -> int:
+    """`value` as an int, if it is a whole number of at least `low`."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= low:
+        return int(value)
+    raise InputError(f"{name} is {value!r:.80}, but it must be a whole number of at least {low}.")

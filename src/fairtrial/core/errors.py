@@ -1,0 +1,28 @@
+"""Errors. Each message gives the value, why it cannot work, and a way forward."""
+
+
+class FairtrialError(Exception):
+    """The base of fairtrial's errors. Inside a run, one stops the study and is never a crash."""
+
+
+class InputError(FairtrialError, ValueError):
+    """The study, a file or an option is wrong. The command exits with status 2."""
+
+
+class StudyError(FairtrialError):
+    """The study cannot go on for now; all that finished is kept. The command exits with 4."""
+
+
+class StoreError(StudyError):
+    """The store is damaged, in use, of a newer format, or cannot be written."""
+
+
+class Retry(Exception):
+    """Raise this from an agent or a scorer for an outage: the run is tried again, not scored.
+
+    `after` is the number of seconds to wait first, when the service named one.
+    """
+
+    def __init__(self, *args: object, after: float | None = None) -> None:
+        super().__init__(*args)
+        self.after = after

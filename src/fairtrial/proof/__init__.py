@@ -1,0 +1,1 @@
+"""What held-out runs prove. Pure: values in, a verdict out."""

@@ -1,0 +1,1 @@
+"""Which configs to try on which tasks. Pure: values in, decisions out."""

@@ -1,0 +1,1 @@
+"""Tests by betting and their confidence sequences."""

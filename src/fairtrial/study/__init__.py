@@ -1,0 +1,1 @@
+"""Where deciding meets doing."""

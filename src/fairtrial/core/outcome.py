@@ -1,0 +1,89 @@
+"""What came of a run: as the user reports it, and as it is recorded."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from fairtrial.core.budget import exact
+from fairtrial.core.checks import number
+from fairtrial.core.errors import InputError
+from fairtrial.core.record import Record
+
+COST = "cost_usd"
+LATENCY = "latency_ms"
+_NEVER_NEGATIVE = frozenset({COST, LATENCY, "tokens", "model_calls", "tool_calls"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What an agent or a scorer says of one run. Whatever is left out is measured or unknown.
+
+    `quality` goes from 0 to 1. `cost_usd`, `latency_ms`, `tokens` and `metrics` are totals for
+    the agent's whole run. `output` is what the scorer is given, and `feedback` says why the
+    quality is what it is.
+    """
+
+    quality: float | None = None
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+    tokens: float | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    output: Any = None
+    feedback: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.quality is not None:
+            object.__setattr__(self, "quality", checked_quality(self.quality))
+        self.reported()
+
+    def reported(self) -> dict[str, float]:
+        """Every metric that was given, by name."""
+        named = {COST: self.cost_usd, LATENCY: self.latency_ms, "tokens": self.tokens}
+        return checked_metrics(named, self.metrics)
+
+
+def checked_quality(value: object) -> float:
+    """`value` as a quality, or an error."""
+    try:
+        return number("The quality", value, high=1)
+    except InputError as error:
+        raise InputError(f"{error} Scale the score: 0 is the worst and 1 the best.") from None
+
+
+def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, float]:
+    """The metrics that are not None, as floats, or an error."""
+    if not isinstance(more, Mapping) or not all(isinstance(name, str) for name in more):
+        raise InputError(f"metrics is {more!r:.80}, but it must map names to numbers.")
+    return {
+        name: number(name, value, low=0 if name in _NEVER_NEGATIVE else -math.inf)
+        for name, value in (*more.items(), *named.items())
+        if value is not None
+    }
+
+
+Status = Literal["completed", "crashed", "unscored", "missing"]
+
+
+class Run(Record):
+    """One config on one task in one repetition, as stored.
+
+    A crash has quality 0. A run that the scorer broke on (`unscored`) or that an outage
+    prevented (`missing`) has none. A metric that nobody reported is absent, never 0.
+    """
+
+    key: str
+    status: Status
+    quality: float | None = None
+    metrics: dict[str, float] = {}  # noqa: RUF012
+    charged_usd: float = 0.0  # the scorer's charges included
+    error: str | None = None
+    error_types: tuple[str, ...] = ()
+    output: str | None = None
+    feedback: str | None = None
+
+    @property
+    def bill(self) -> Decimal:
+        """What the run takes from a budget when nothing in it is reused."""
+        return exact(self.charged_usd)

@@ -1,0 +1,235 @@
+"""Tasks: their identity, which is their content, and their split into search and held-out."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from numbers import Real
+from pathlib import PurePath
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from pydantic import AnyUrl, BaseModel
+
+from fairtrial.core.address import address, canonical
+from fairtrial.core.draws import ALGORITHM, keyed_uniform
+from fairtrial.core.errors import InputError
+
+# Not the study's stream: if the seed moved the split, a new seed would hold out searched tasks.
+_SPLIT = (ALGORITHM, "fairtrial/split", 0, 0)
+
+# What JSON cannot say is written {_TAG: [kind, ...]}. No mapping of the user's is written so.
+_TAG = "\0"
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One input. `content` is the user's own object; `unit` is the task's id, or its group's."""
+
+    id: str
+    content: Any = dataclasses.field(compare=False)
+    unit: str
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    """Both sides of the split, each sorted by id, and how many repeats were left out."""
+
+    search: tuple[Task, ...]
+    held_out: tuple[Task, ...]
+    duplicates: int
+
+
+def split_tasks(
+    tasks: Sequence[Any], *, held_out: float | Sequence[Any], group_by: str | None
+) -> TaskSet:
+    """Hold out a share of `tasks`, or else the user's own held-out tasks.
+
+    A task's side depends on its unit and the share alone, so adding, removing or reordering tasks
+    moves none across.
+    """
+    if group_by is not None and not isinstance(group_by, str):
+        raise InputError(f"group_by is {group_by!r:.80}, but it must be the name of one field.")
+    distinct = _distinct(tasks, "task", group_by)
+    duplicates = len(tasks) - len(distinct)
+    if isinstance(held_out, Sequence) and not isinstance(held_out, str):
+        own = _distinct(held_out, "held-out task", group_by)
+        _check_apart(distinct, own, group_by)
+        return TaskSet(distinct, own, duplicates + len(held_out) - len(own))
+
+    if isinstance(held_out, bool) or not isinstance(held_out, Real) or not 0 <= float(held_out) < 1:
+        raise InputError(
+            f"held_out is {held_out!r:.80}, but it must be a share of at least 0 and below 1, "
+            "such as 0.5, or a list of tasks."
+        )
+    units = list({task.unit for task in distinct})
+    draws = keyed_uniform(stream=_SPLIT, keys=[(unit,) for unit in units])
+    held = {unit for unit, draw in zip(units, draws.tolist(), strict=True) if draw < held_out}
+    if len(held) == len(units):
+        noun = "distinct task" if group_by is None else "group"
+        raise InputError(
+            f"With held_out={held_out}, every {noun} ({len(units)} in all) is held out and none is "
+            f"left to search on. Add {noun}s, or lower held_out."
+        )
+    return TaskSet(
+        search=tuple(task for task in distinct if task.unit not in held),
+        held_out=tuple(task for task in distinct if task.unit in held),
+        duplicates=duplicates,
+    )
+
+
+def _distinct(contents: Sequence[Any], noun: str, group_by: str | None) -> tuple[Task, ...]:
+    if len(contents) == 0:
+        raise InputError(f"The list of {noun}s is empty. Give at least one.")
+    found: dict[str, Task] = {}
+    for place, content in enumerate(contents, 1):
+        try:
+            key = address("task", _plain(content))
+            if key not in found:
+                unit = key if group_by is None else _group(content, group_by)
+                found[key] = Task(key, content, unit)
+        except InputError as error:
+            raise InputError(f"{noun.capitalize()} {place}, {content!r:.80}, {error}") from None
+        except RecursionError:
+            raise InputError(
+                f"{noun.capitalize()} {place} contains itself, or is nested hundreds of levels "
+                "deep, so it has no id. Flatten it, or keep the nested part as text."
+            ) from None
+    return tuple(found[key] for key in sorted(found))
+
+
+def _check_apart(search: Sequence[Task], held_out: Sequence[Task], group_by: str | None) -> None:
+    units = {task.unit for task in search}
+    if not (shared := [task for task in held_out if task.unit in units]):
+        return
+    example, count = shared[0].content, len({task.unit for task in shared})
+    noun = "task" if group_by is None else "group"
+    shown = f"{example!r:.80}" if group_by is None else f"{group_by}={_field(example, group_by)!r}"
+    raise InputError(
+        f"The {noun} {shown} is among both the search tasks and the held-out tasks ({count} on "
+        "both sides in all), which would overstate the gain. Remove each from one of the two lists."
+    )
+
+
+def _group(content: object, name: str) -> str:
+    """The address of a task's group, by its value's text: 7 in JSON is "7" in a CSV file."""
+    value = _field(content, name)
+    plain = _plain(str(value) if isinstance(value, date | UUID) else value)
+    label = plain if isinstance(plain, str) else canonical(plain)
+    if plain in (None, _NAN) or not label.strip():
+        raise InputError(
+            f"has {value!r} for {name!r}, the field that group_by names. Give every task a group; "
+            "a task that stands alone can have one of its own."
+        )
+    return address("group", [name, label])
+
+
+def _field(content: object, name: str) -> object:
+    if isinstance(content, Mapping) and name in content:
+        return content[name]
+    fields = content if isinstance(content, Mapping) else _fields(content) or {}
+    if isinstance(getattr(type(content), name, None), property):
+        return getattr(content, name)
+    if name in fields:
+        return fields[name]
+    has = f"Its fields are {', '.join(map(repr, fields)):.200}" if fields else "It has no fields"
+    raise InputError(
+        f"has no field {name!r}, which group_by names. {has}. Name a field that every task has."
+    )
+
+
+def _tagged(kind: str, *parts: object) -> object:
+    return {_TAG: [kind, *parts]}
+
+
+_NAN = _tagged("float", "nan")
+
+
+def _plain(value: Any) -> object:
+    """`value` as JSON. Equal content gives equal JSON, and different content never does."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if kind is float:
+        if value.is_integer():
+            return int(value)
+        return value if math.isfinite(value) else _tagged("float", repr(value))
+    if kind is list or kind is tuple:
+        return [_plain(item) for item in value]
+    if kind is dict:
+        if _TAG not in value and all(type(key) is str for key in value):
+            return {key: _plain(item) for key, item in value.items()}
+        pairs = [(_plain(key), _plain(item)) for key, item in value.items()]
+        if all(isinstance(key, str) and key != _TAG for key, _ in pairs):
+            return dict(pairs)
+        return _tagged("map", *sorted(pairs, key=canonical))
+    return _plain_object(value)
+
+
+def _plain_object(value: Any) -> object:
+    # A class counts by its name alone: its module's name depends on how the study was started.
+    name = type(value).__name__
+    if isinstance(value, Enum):
+        return _tagged("enum", name, _plain(value.value))
+    if (fields := _fields(value)) is not None:
+        return _tagged("object", name, _plain(fields))
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain_numpy(value)
+    if isinstance(value, bytes | bytearray):
+        return _tagged("bytes", value.hex())
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping):
+        return _plain(dict(value))
+    if isinstance(value, Set):
+        return _tagged("set", *sorted(map(_plain, value), key=canonical))
+    if isinstance(value, list | tuple | range):
+        return _plain(list(value))
+    if name in ("NAType", "NaTType"):  # pandas' missing values
+        return _NAN
+    if isinstance(value, date | time):
+        return _tagged("time", value.isoformat())
+    if isinstance(value, PurePath):
+        return _tagged("path", value.as_posix())
+    if isinstance(value, int | float):
+        return _plain(int(value) if isinstance(value, int) else float(value))
+    if isinstance(value, timedelta | Decimal | Fraction | complex | UUID | AnyUrl):
+        return _tagged(name, str(value))
+    raise InputError(
+        f"holds {value!r:.80}, and a value of type {name} has no stable content to identify the "
+        "task by. Put text, numbers, lists or dicts in its place, such as a file's path or a "
+        "record's key, and build the object inside the agent."
+    )
+
+
+def _plain_numpy(value: Any) -> object:
+    if value is np.ma.masked:
+        return None
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "mMV":
+            return [_plain(item) for item in value] if value.ndim else _plain(value[()])
+        return _plain(value.tolist())
+    if value.dtype.kind in "mM":  # .item() could give a bare count of nanoseconds
+        return _NAN if np.isnat(value) else _tagged("time", str(value))
+    if value.dtype.names:
+        return {name: _plain(value[name]) for name in value.dtype.names}
+    item = value.item()
+    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else _plain(item)
+
+
+def _fields(value: Any) -> dict[str, object] | None:
+    """The fields of a record-like object, including those that it would not serialise."""
+    if isinstance(value, BaseModel):
+        declared = {name: getattr(value, name, None) for name in type(value).model_fields}
+        return declared | (value.model_extra or {}) | (value.__pydantic_private__ or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return vars(value) if isinstance(value, SimpleNamespace) else None

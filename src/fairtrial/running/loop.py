@@ -1,0 +1,42 @@
+"""The one event loop on which async agents run."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable
+from typing import Any
+
+# It outlives a study, because an async client stays bound to the loop that first used it.
+_loop: asyncio.AbstractEventLoop | None = None
+_lock = threading.Lock()
+
+
+def wait_for(work: Awaitable[Any]) -> Any:
+    """The result of `work`, run in the caller's context. Blocks the calling thread."""
+    value, error = asyncio.run_coroutine_threadsafe(_caught(work), _running_loop()).result()
+    if error is not None:
+        raise error
+    return value
+
+
+async def _caught(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return await work, None
+    except BaseException as error:  # SystemExit and KeyboardInterrupt would end the loop
+        return None, error
+
+
+def _running_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_keep_running, args=(_loop,), daemon=True).start()
+        return _loop
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        try:
+            loop.run_forever()
+        except (SystemExit, KeyboardInterrupt):  # from a task that an agent started
+            continue

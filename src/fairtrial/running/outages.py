@@ -1,0 +1,68 @@
+"""Tells an outage from a crash, and waits one out."""
+
+import threading
+import time
+from collections.abc import Iterable
+
+from fairtrial.core.errors import Retry
+
+# By name, so that no SDK has to be imported to recognise its errors.
+SDK_OUTAGES = frozenset(
+    f"{sdk}.{name}"
+    for sdk in ("openai", "anthropic", "litellm")
+    for name in (
+        "APIConnectionError",
+        "InternalServerError",
+        "OverloadedError",
+        "RateLimitError",
+        "ServiceUnavailableError",
+    )
+)
+_FIRST_WAIT, _FIRST_SDK_WAIT, _GROWTH, _LONGEST_WAIT = 0.05, 1.0, 4, 120.0
+
+
+def type_name(kind: type) -> str:
+    """An exception class's name, the same however the user's file was loaded."""
+    package = kind.__module__.partition(".")[0]
+    known = package in ("openai", "anthropic", "litellm")
+    return f"{package}.{kind.__name__}" if known else kind.__name__
+
+
+def type_names(error: BaseException) -> tuple[str, ...]:
+    """The names under which `error` could be caught."""
+    return tuple(type_name(kind) for kind in type(error).__mro__[:-2])
+
+
+class Outages:
+    """The retry rule of one study. A wait that a service asks for holds back every worker."""
+
+    def __init__(self, retry_on: Iterable[type[BaseException]], retries: int) -> None:
+        self.retries = retries
+        self.stopping = threading.Event()
+        self._kinds = (Retry, *retry_on)
+        self._resume_at = 0.0
+
+    def cause(self, error: BaseException | None) -> BaseException | None:
+        """The outage that `error` is, or was raised from; None for a crash."""
+        for _ in range(20):  # chains of causes can loop
+            if error is None:
+                break
+            if isinstance(error, self._kinds) or SDK_OUTAGES.intersection(type_names(error)):
+                return error
+            error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+        return None
+
+    def back_off(self, outage: BaseException, tries: int) -> None:
+        """Wait before try number `tries + 1`."""
+        from_sdk = bool(SDK_OUTAGES.intersection(type_names(outage)))
+        wait = (_FIRST_SDK_WAIT if from_sdk else _FIRST_WAIT) * _GROWTH ** min(tries - 1, 10)
+        asked = outage.after if isinstance(outage, Retry) else None
+        wait = min(wait if asked is None else asked, _LONGEST_WAIT)
+        if from_sdk or asked is not None:
+            self._resume_at = max(self._resume_at, time.monotonic() + wait)
+        self.stopping.wait(wait)
+
+    def wait_turn(self) -> None:
+        """Wait while a service has asked the study to slow down."""
+        if (left := self._resume_at - time.monotonic()) > 0:
+            self.stopping.wait(left)

@@ -1,0 +1,45 @@
+"""Worker threads."""
+
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from fairtrial.running.runner import Done, Job
+
+
+class Threads:
+    """Runs jobs on daemon threads, so that a hung agent cannot keep the process from ending."""
+
+    def __init__(self, run: Callable[[Job], Done], workers: int) -> None:
+        self.workers = workers
+        self.busy = 0
+        self._run = run
+        self._threads = 0
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._done: queue.SimpleQueue[Done] = queue.SimpleQueue()
+
+    def submit(self, job: Job) -> None:
+        self.busy += 1
+        if self._threads < self.busy:
+            self._threads += 1
+            threading.Thread(target=self._work, name="fairtrial-worker", daemon=True).start()
+        self._jobs.put(job)
+
+    def collect(self, timeout: float) -> list[Done]:
+        """Every job that has ended, after waiting up to `timeout` seconds for the first."""
+        ended: list[Done] = []
+        with suppress(queue.Empty):
+            ended.append(self._done.get(timeout=timeout))
+            while True:
+                ended.append(self._done.get_nowait())
+        self.busy -= len(ended)
+        return ended
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
+    def _work(self) -> None:
+        while (job := self._jobs.get()) is not None:
+            self._done.put(self._run(job))

@@ -1,0 +1,63 @@
+"""One study's append-only, hash-chained journal."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fairtrial.core.address import address_of_text, canonical
+from fairtrial.core.errors import StoreError
+from fairtrial.store.database import Look, Result, Row, Store
+
+
+class Entry(NamedTuple):
+    number: int
+    time: float
+    event: dict[str, Any]
+
+
+class Journal:
+    """Reads a study's entries, then adds to them. Additions wait in memory until `commit`."""
+
+    def __init__(self, store: Store, study: str) -> None:
+        self.store = store
+        self.study = study
+        self.head = ""
+        self._length = 0
+        self._rows: list[Row] = []
+        self._results: list[Result] = []
+        self._looks: list[Look] = []
+
+    def read(self) -> Iterator[Entry]:
+        """Every entry, each checked against the chain. Read to the end before appending."""
+        self.head, self._length = "", 0
+        for row in self.store.rows(self.study):
+            if row != self._next(row.body):
+                raise StoreError(
+                    f"Entry {self._length} of the journal of {self.study!r} in {self.store.file} "
+                    "was changed, damaged or follows a lost entry. Restore the store from a "
+                    "backup, or give the study a new name=, which reuses every intact result."
+                )
+            body = json.loads(row.body)
+            yield Entry(row.number, body["time"], body["event"])
+
+    def append(self, event: dict[str, Any]) -> None:
+        self._rows.append(self._next(canonical({"time": time.time(), "event": event})))
+
+    def keep(self, result: Result) -> None:
+        self._results.append(result)
+
+    def look(self, look: Look) -> None:
+        self._looks.append(look)
+
+    def commit(self) -> None:
+        """Write all that was added, in one transaction."""
+        if self._rows or self._results or self._looks:
+            self.store.write(self._rows, self._results, self._looks)
+            self._rows, self._results, self._looks = [], [], []
+
+    def _next(self, body: str) -> Row:
+        self._length += 1
+        link = f"[{canonical(self.study)},{self._length},{canonical(self.head)},{body}]"
+        self.head = address_of_text("entry", link)
+        return Row(self.study, self._length, self.head, body)

@@ -1,0 +1,213 @@
+"""Runs what a search or a proof asks for, and tells it the outcomes in the order asked."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Protocol
+
+from fairtrial.core.budget import Amount
+from fairtrial.core.outcome import Run
+from fairtrial.running.outages import SDK_OUTAGES, type_name
+from fairtrial.running.pool import Threads
+from fairtrial.running.runner import Done, Job
+from fairtrial.store import Result
+from fairtrial.study.events import Stop, Worked
+from fairtrial.study.ledger import Ledger
+from fairtrial.study.session import Progress, Session
+from fairtrial.study.watchdog import Watchdog
+
+_TICK = 0.2  # seconds between looks at the clock, at Ctrl-C and at the watcher
+
+
+class Course(Protocol):
+    """A search or a proof, as the dispatcher sees it."""
+
+    id: str
+    ledger: Ledger
+    watchdog: Watchdog
+    known: dict[str, Run]  # runs that this course's journal already holds
+    allowance: Amount  # caps the logical ledger
+    ceiling: Amount  # caps the study's real spend
+    deadline: float  # caps the study's seconds
+
+    @property
+    def decided(self) -> bool:
+        """Whether the runs still pending are no longer wanted."""
+
+    def ask(self) -> list[Job]:
+        """All the jobs that can be asked for before the next outcome."""
+
+    def tell(self, job: Job, run: Run) -> None:
+        """Take the outcome of the oldest pending job."""
+
+    def progress(self) -> Progress: ...
+
+
+@dataclass
+class _Slot:
+    job: Job
+    run: Run | None
+    fresh: bool = False
+    held: Amount = field(default_factory=Amount)
+
+
+@dataclass
+class _Batch:
+    started: list[tuple[str, float]] = field(default_factory=list)
+    ended: list[tuple[str, float]] = field(default_factory=list)
+    results: list[tuple[str, str]] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+class Dispatcher:
+    """Drives one course until it is done or its budget is."""
+
+    def __init__(self, session: Session, course: Course) -> None:
+        self._session, self._course = session, course
+        self._pool = Threads(session.runner, session.setup.workers)
+        self._waiting: deque[_Slot] = deque()  # asked for
+        self._going: deque[_Slot] = deque()  # then started or found, and not yet told
+        self._flying: dict[str, _Slot] = {}
+        self._held = Amount()  # what `_going` may yet add to the logical ledger
+        self._unrecorded = Amount()  # what `_batch` adds to real spend
+        self._batch = _Batch()
+        self._fault: BaseException | None = None
+        self._shown = 0.0
+        self._outages = SDK_OUTAGES | {type_name(kind) for kind in session.setup.retry_on}
+
+    def drive(self) -> Stop:
+        """Why it stopped. Whatever happens, the runs in flight are awaited and recorded."""
+        stopping = self._session.outages.stopping
+        try:
+            try:
+                why = self._loop()
+            except Exception:
+                stopping.set()
+                self._drain()
+                raise
+            self._drain()
+        finally:
+            self._pool.close()
+        if why is None:
+            raise self._fault or KeyboardInterrupt
+        return why
+
+    def _loop(self) -> Stop | None:
+        self._ask()
+        while not self._session.outages.stopping.is_set():
+            if why := self._tell():
+                return why
+            jobs, why = self._start()
+            if self._going and self._going[0].run is not None and not jobs:
+                continue
+            if why and not self._going:
+                return why
+            self._commit()  # a reservation is on disk before its run starts
+            for job in jobs:
+                self._pool.submit(job)
+            self._collect()
+        return None
+
+    def _ask(self) -> None:
+        course = self._course
+        jobs = course.ask()
+        stored = self._session.store.find(job.key for job in jobs if job.key not in course.known)
+        for job in jobs:
+            run = course.known.pop(job.key, None)
+            if job.key in stored:
+                address, value = stored[job.key]
+                # A crash whose exception has since been declared an outage is tried again.
+                if self._outages.isdisjoint(value["error_types"]):
+                    run = Run.model_validate(value)
+                    self._batch.results.append((job.key, address))
+            self._waiting.append(_Slot(job, run))
+
+    def _tell(self) -> Stop | None:
+        course = self._course
+        while not course.decided and (line := self._going or self._waiting):
+            slot = line[0]
+            # The one exact test of the budget, which no worker count can change.
+            if not (course.ledger.total + self._price(slot.job)).within(course.allowance):
+                return "budget"
+            if slot.run is None:
+                return None
+            line.popleft()
+            self._held -= slot.held
+            course.ledger.charge(slot.job.config_id, slot.run)
+            course.watchdog.see(slot.job.config_id, slot.run, fresh=slot.fresh)
+            course.tell(slot.job, slot.run)
+            if not course.decided:
+                self._ask()
+        return "done"
+
+    def _start(self) -> tuple[list[Job], Stop | None]:
+        """The jobs to start now, in order, and what keeps the next one from starting."""
+        course, history = self._course, self._session.history
+        jobs: list[Job] = []
+        while self._waiting and len(self._flying) < self._pool.workers:
+            slot = self._waiting[0]
+            price = self._price(slot.job)
+            unpriced = course.ceiling.usd.is_finite() and not self._priced(slot.job)
+            if not (course.ledger.total + self._held + price).within(course.allowance):
+                return jobs, "budget"
+            if slot.run is None:
+                if self._session.seconds >= course.deadline:
+                    return jobs, "time"
+                if not (history.total + self._unrecorded + price).within(course.ceiling):
+                    return jobs, "spend"
+                if unpriced and self._flying:
+                    break  # with nothing known to reserve, runs go one at a time
+                self._batch.started.append((slot.job.key, float(price.usd)))
+                self._unrecorded += price
+                self._flying[slot.job.key] = slot
+                jobs.append(slot.job)
+            slot.held = price
+            self._held += price
+            self._going.append(self._waiting.popleft())
+        return jobs, None
+
+    def _collect(self) -> None:
+        for done in self._pool.collect(_TICK):
+            self._settle(done)
+        if (watch := self._session.watch) and time.monotonic() - self._shown >= _TICK:
+            self._shown = time.monotonic()
+            stopping = self._session.outages.stopping.is_set()
+            watch(self._course.progress().model_copy(update={"stopping": stopping}))
+
+    def _settle(self, done: Done) -> None:
+        key = done.job.key
+        slot = self._flying.pop(key)
+        self._batch.ended.append((key, float(done.spend)))
+        self._unrecorded += Amount(done.spend - slot.held.usd)
+        if done.run is not None:
+            missing = done.run.status == "missing"
+            result = Result.of(done.run.to_json(), reusable=not missing)
+            self._session.journal.keep(result)
+            self._batch.results.append((key, result.address))
+            self._batch.missing += [key] * missing
+            change = Amount(done.run.bill - slot.held.usd)
+            slot.run, slot.fresh, slot.held = done.run, True, slot.held + change
+            self._held += change
+        elif done.fault is not None:
+            self._fault = self._fault or done.fault
+            self._session.outages.stopping.set()
+
+    def _drain(self) -> None:
+        while self._pool.busy:
+            self._commit()
+            self._collect()
+        self._commit()
+
+    def _commit(self) -> None:
+        if any((batch := vars(self._batch)).values()):
+            seconds = round(self._session.seconds, 4)
+            self._session.record(Worked(course=self._course.id, seconds=seconds, **batch))
+            self._batch, self._unrecorded = _Batch(), Amount()
+        self._session.journal.commit()
+
+    def _priced(self, job: Job) -> bool:
+        return self._course.ledger.largest(job.config_id) is not None
+
+    def _price(self, job: Job) -> Amount:
+        return Amount(self._course.ledger.largest(job.config_id) or Decimal(0), 1)

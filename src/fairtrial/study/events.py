@@ -1,0 +1,140 @@
+"""What the journal holds. Everything else about a study is computed from these."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fairtrial.core.address import address
+from fairtrial.core.budget import Budget
+from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.record import Record
+from fairtrial.proof import Finding, Terms
+from fairtrial.search.race import Problem
+from fairtrial.search.racer import Estimate, Round
+
+# Why runs stopped being started: nothing was left to ask, the logical ledger was full, or real
+# spend or the clock reached the budget first.
+Stop = Literal["done", "budget", "spend", "time"]
+
+
+class Subject(Record):
+    """What is being studied. A change to any of it asks a new question."""
+
+    system: str  # the address of the agent, the scorer and the stream
+    question: str  # of the system, the baseline, the goal and the rules for failures
+    design: str  # of the question, the space and the experts
+
+
+def run_key(system: str, scope: str, config: str, task: str, repetition: int) -> str:
+    """The address of all that determines a run. `scope` is "search", or a proposal's address."""
+    return address("run", [system, scope, config, task, repetition])
+
+
+class SearchBegun(Record):
+    kind: Literal["search_begun"] = "search_begun"
+    course: str
+    subject: Subject
+    problem: Problem
+    tasks: tuple[str, ...]  # in keyed order
+
+
+class Decided(Record):
+    kind: Literal["decided"] = "decided"
+    course: str
+    round: Round
+
+
+class Worked(Record):
+    """Runs that were started with a reservation, ended with a spend, or found in the store."""
+
+    kind: Literal["worked"] = "worked"
+    course: str
+    seconds: float  # of the whole study so far
+    started: tuple[tuple[str, float], ...] = ()  # key, dollars
+    ended: tuple[tuple[str, float], ...] = ()  # key, dollars
+    results: tuple[tuple[str, str], ...] = ()  # key, address
+    missing: tuple[str, ...] = ()  # keys
+
+
+class Rewound(Record):
+    """Takes back what search decided during an outage, so that those runs are tried again."""
+
+    kind: Literal["rewound"] = "rewound"
+    course: str
+    told: int
+    keys: tuple[str, ...]
+
+
+class Allotment(Record):
+    """What a search was given. With the same allotment, a stopped search stays stopped."""
+
+    budget: Budget | None
+    part: Budget | None
+    held_out: int
+
+
+class SearchStopped(Record):
+    kind: Literal["search_stopped"] = "search_stopped"
+    course: str
+    why: Stop
+    allotment: Allotment
+    told: int
+    decisions: str
+    tried: int
+    baseline: Estimate
+    best: Estimate | None
+    leaders: tuple[Estimate, ...]
+    front: tuple[Estimate, ...]
+
+
+class Proposal(Record):
+    """A candidate and the terms of its proof, frozen before any held-out run."""
+
+    subject: Subject
+    search: str
+    decisions: str
+    baseline_id: str
+    baseline: dict[str, Any]
+    candidate_id: str
+    candidate: dict[str, Any]
+    terms: Terms
+    repetitions: int
+    real_failures: tuple[str, ...]  # exceptions that count as the baseline's own failure
+
+    @property
+    def address(self) -> str:
+        return address("proposal", self.to_json())
+
+
+class Frozen(Record):
+    kind: Literal["frozen"] = "frozen"
+    course: str
+    proposal: Proposal
+    used_usd: float  # of the budget, before the proof
+    used_runs: int
+
+
+class Drawn(Record):
+    """The next held-out unit of a proof: a task, or a group's tasks."""
+
+    kind: Literal["drawn"] = "drawn"
+    course: str
+    unit: str
+    tasks: tuple[str, ...]
+
+
+class Concluded(Record):
+    """A verdict. With no course there was no proof, and the reasons say why."""
+
+    kind: Literal["concluded"] = "concluded"
+    course: str | None
+    subject: Subject
+    verdict: Verdict
+    reasons: tuple[Reason, ...]
+    finding: Finding | None = None
+
+
+Event = Annotated[
+    SearchBegun | Decided | Worked | Rewound | SearchStopped | Frozen | Drawn | Concluded,
+    Field(discriminator="kind"),
+]

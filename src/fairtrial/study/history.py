@@ -1,0 +1,153 @@
+"""A study's state, folded from its journal. A live study keeps it current by the same fold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cache
+from typing import Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from fairtrial.core.budget import Amount, Spent, exact
+from fairtrial.core.errors import StoreError
+from fairtrial.core.outcome import Run
+from fairtrial.search.racer import Round
+from fairtrial.store import Journal, Store
+from fairtrial.study import events
+
+
+@dataclass(kw_only=True)
+class CourseLog:
+    """What a search and a proof both leave behind."""
+
+    results: dict[str, str] = field(default_factory=dict)  # a run's key to its result's address
+    once_missing: set[str] = field(default_factory=set)
+    spent: Amount = field(default_factory=Amount)
+    seconds: float = 0.0
+
+
+@dataclass
+class SearchLog(CourseLog):
+    begun: events.SearchBegun
+    rounds: list[Round] = field(default_factory=list)
+    stopped: events.SearchStopped | None = None  # None while there is work after the last stop
+
+
+@dataclass
+class ProofLog(CourseLog):
+    frozen: events.Frozen
+    drawn: list[events.Drawn] = field(default_factory=list)
+    concluded: events.Concluded | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.concluded is not None and self.concluded.verdict != "inconclusive"
+
+
+@dataclass
+class History:
+    """Every search and proof under one study's name, and what they have cost."""
+
+    searches: dict[str, SearchLog] = field(default_factory=dict)
+    proofs: dict[str, ProofLog] = field(default_factory=dict)
+    search: SearchLog | None = None  # the latest
+    proof: ProofLog | None = None  # the latest, unless search has moved on from its candidate
+    concluded: events.Concluded | None = None  # likewise
+    total: Amount = field(default_factory=Amount)  # reservations not yet settled included
+    seconds: float = 0.0
+    _reserved: dict[str, Decimal] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, journal: Journal) -> Self:
+        history = cls()
+        for entry in journal.read():
+            try:
+                history.apply(_events().validate_python(entry.event))
+            except ValidationError as error:
+                raise StoreError(
+                    f"Entry {entry.number} of the journal of {journal.study!r} is of a kind that "
+                    "this fairtrial cannot read. Upgrade fairtrial."
+                ) from error
+        return history
+
+    @property
+    def spent(self) -> Spent:
+        usd, runs = float(self.total.usd), int(self.total.runs)
+        return Spent(usd=usd, runs=runs, seconds=round(self.seconds, 3))
+
+    def log(self, course: str) -> CourseLog:
+        return self.searches.get(course) or self.proofs[course]
+
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.Worked():
+                self._worked(event)
+            case events.SearchBegun():
+                self.search = self.searches[event.course] = SearchLog(event)
+                self.proof = self.concluded = None
+            case events.Decided():
+                self.search = self.searches[event.course]
+                self.search.rounds.append(event.round)
+                self.search.stopped = None
+            case events.Rewound():
+                log = self.searches[event.course]
+                log.rounds = [each for each in log.rounds if each.told <= event.told]
+                log.stopped = None
+                for key in event.keys:
+                    del log.results[key]
+            case events.SearchStopped():
+                self._stopped(event)
+            case events.Frozen():
+                self.proof = self.proofs[event.course] = ProofLog(event)
+                self.concluded = None
+            case events.Drawn():
+                self.proof = self.proofs[event.course]
+                self.proof.drawn.append(event)
+                self.concluded = None
+            case events.Concluded():
+                self.concluded = event
+                self.proof = self.proofs[event.course] if event.course else None
+                if self.proof is not None:
+                    self.proof.concluded = event
+
+    def _worked(self, event: events.Worked) -> None:
+        # A run that never ends keeps its reservation: it may well have been paid for.
+        usd = Decimal(0)
+        for key, spend in event.ended:
+            usd += exact(spend) - self._reserved.pop(key)
+        for key, reservation in event.started:
+            self._reserved[key] = exact(reservation)
+            usd += self._reserved[key]
+        change, log = Amount(usd, len(event.started)), self.log(event.course)
+        log.spent += change
+        self.total += change
+        log.seconds += event.seconds - self.seconds
+        self.seconds = event.seconds
+        log.results.update(event.results)
+        log.once_missing.update(event.missing)
+
+    def _stopped(self, event: events.SearchStopped) -> None:
+        self.search = self.searches[event.course]
+        self.search.stopped = event
+        proposal = self.proof.frozen.proposal if self.proof else None
+        same = proposal and proposal.subject == self.search.begun.subject
+        if not (proposal and same and event.best and event.best.id == proposal.candidate_id):
+            self.proof = self.concluded = None
+
+
+def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str, Run]:
+    """The runs that the journal names, by key."""
+    results = list(results)
+    values = store.fetch(address for _, address in results)
+    for key, address in results:
+        if address not in values or values[address]["key"] != key:
+            raise StoreError(
+                f"The result {address[:12]} in {store.file} is lost or damaged. Restore the store "
+                "from a backup, or give the study a new name=, which reuses every intact result."
+            )
+    return {key: Run.model_validate(values[address]) for key, address in results}
+
+
+@cache
+def _events() -> TypeAdapter[events.Event]:
+    return TypeAdapter(events.Event)

@@ -1,0 +1,38 @@
+"""The logical ledger: spend as if the runs had been made one by one, in the order asked."""
+
+from decimal import Decimal
+
+from fairtrial.core.budget import Amount
+from fairtrial.core.outcome import Run
+
+
+class Ledger:
+    """Decisions read this and never real spend, which kills, retries and workers all move."""
+
+    def __init__(self) -> None:
+        self.total = Amount()
+        self._largest: dict[str, Decimal] = {}
+        self._largest_of_all: Decimal | None = None
+        self._sums: dict[str, tuple[Decimal, int]] = {}
+
+    def charge(self, config: str, run: Run) -> None:
+        bill = run.bill
+        self.total += Amount(bill, 1)
+        if run.status != "missing":
+            total, count = self._sums.get(config, (Decimal(0), 0))
+            self._sums[config] = (total + bill, count + 1)
+        if run.status in ("completed", "unscored"):
+            self.expect(config, bill)
+
+    def expect(self, config: str, bill: Decimal) -> None:
+        """Note that a run of `config` can cost this much."""
+        self._largest[config] = max(bill, self._largest.get(config, bill))
+        self._largest_of_all = max(bill, self._largest_of_all or bill)
+
+    def largest(self, config: str) -> Decimal | None:
+        """What to reserve for a run: the config's dearest so far, or for a newcomer, anyone's."""
+        return self._largest.get(config, self._largest_of_all)
+
+    def mean(self, config: str) -> Decimal | None:
+        total, count = self._sums.get(config, (Decimal(0), 0))
+        return total / count if count else None

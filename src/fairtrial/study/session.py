@@ -1,0 +1,99 @@
+"""One command's hold on a study: its journal, its workers and its clock."""
+
+import signal
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from fairtrial.core.budget import Spent
+from fairtrial.core.record import Record
+from fairtrial.core.tasks import Task
+from fairtrial.running.outages import Outages
+from fairtrial.running.runner import Runner
+from fairtrial.search.racer import Estimate
+from fairtrial.store import Journal, Store
+from fairtrial.study import events
+from fairtrial.study.history import History
+from fairtrial.study.setup import Setup
+from fairtrial.study.shares import Shares
+
+
+class Progress(Record):
+    """Where a running study stands. `fraction` is the part of this stage that is behind it."""
+
+    stage: Literal["search", "proof"]
+    spent: Spent
+    fraction: float
+    leader: Estimate | None = None
+    tried: int = 0
+    units: int = 0
+    stopping: bool = False
+
+
+Watcher = Callable[[Progress], None]
+
+
+class Session:
+    """Events go through `record`, so that `history` is always what the journal would give."""
+
+    def __init__(self, setup: Setup, store: Store, watch: Watcher | None = None) -> None:
+        self.setup = setup
+        self.store = store
+        self.watch = watch
+        self.journal = Journal(store, setup.name)
+        self.history = History.read(self.journal)
+        self.subject = setup.subject()
+        self.outages = Outages(setup.retry_on, setup.retries)
+        self.runner = Runner(
+            setup.agent, setup.score, setup.stream, self.outages, setup.goal.minimize
+        )
+        self._began = time.monotonic() - self.history.seconds
+
+    @property
+    def seconds(self) -> float:
+        """How long the study has run, over all commands."""
+        return time.monotonic() - self._began
+
+    def record(self, event: events.Event) -> None:
+        self.journal.append(event.to_json())
+        self.history.apply(event)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Make the first Ctrl-C a request to stop; a second one interrupts at once."""
+        main = threading.current_thread() is threading.main_thread()
+        if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+
+        def request(*_: object) -> None:
+            self.outages.stopping.set()
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        signal.signal(signal.SIGINT, request)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def unseen_units(setup: Setup, store: Store | None) -> dict[str, list[Task]]:
+    """The held-out tasks, by unit, of which no study in the store has seen a result."""
+    seen = {look.subject for look in store.looks()} if store else set()
+    units: dict[str, list[Task]] = defaultdict(list)
+    for task in setup.tasks.held_out:
+        units[task.unit].append(task)
+    return {
+        unit: tasks
+        for unit, tasks in units.items()
+        if unit not in seen and not any(task.id in seen for task in tasks)
+    }
+
+
+def shares_of(setup: Setup, units: dict[str, list[Task]]) -> Shares:
+    size = sum(map(len, units.values())) / len(units) if units else 1
+    noun = "groups" if setup.group_by else "tasks"
+    return Shares(setup.goal, len(units), size * setup.repetitions, noun)

@@ -15,6 +15,9 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)  # Excel's first line
 _LONE_CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"$|^.+', re.MULTILINE)
+_UNIT = re.compile(r":?-+:?|[(\[][^\W\d]{1,8}[)\]]|[(\[]?[%$€][)\]]?")
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+$€£\d.,% ]+")
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def parse_table(text: str, path: Path) -> Table:
     layout = find_layout(text, path, delimiters)
     body = text.split("\n", layout.header_line - 1)[-1]
     rows = [row for row in _rows(body, layout, path) if any(map(str.strip, row[1]))]
-    if not rows:
+    if not rows or not text.strip(delimiters + " \n"):
         raise InputError(f"{path} has only blank rows. Add a header and a row for each record.")
 
     header_line, header = rows[0]
@@ -51,10 +54,36 @@ def parse_table(text: str, path: Path) -> Table:
             )
         if cells == header and len(names) > 1:
             raise error_at(path, line, "the header is repeated, as in joined files. Delete it.")
+    _check_edges(rows[1:], path)
     return Table(
         [name or "unnamed" for name in names],
         [(line, [cells[place] for place in places]) for line, cells in rows[1:]],
         header_line,
+    )
+
+
+def _check_edges(rows: list[Row], path: Path) -> None:
+    """Refuse a row of units or totals, which could be neither kept nor dropped in silence."""
+    if len(rows) < 2 or len(rows[0][1]) < 2:
+        return
+    top, second, bottom = (
+        [cell.strip() for cell in cells if cell.strip()] for _, cells in (*rows[:2], rows[-1])
+    )
+    if all(map(_UNIT.fullmatch, top)) and not any(map(_UNIT.fullmatch, second)):
+        line, cells, kind = rows[0][0], top, "units or a rule under the header"
+    elif (
+        _TOTAL.fullmatch(bottom[0])
+        and all(map(_FIGURE.fullmatch, bottom[1:]))
+        and len(bottom) < min(len(top), len(second))
+    ):
+        line, cells, kind = rows[-1][0], bottom, "a row of totals"
+    else:
+        return
+    raise error_at(
+        path,
+        line,
+        f"{cells!r:.80} looks like {kind}, not a record. Delete the row or, if it is a record, "
+        "move it among the others.",
     )
 
 

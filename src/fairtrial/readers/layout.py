@@ -69,7 +69,8 @@ def find_layout(text: str, path: Path, delimiters: Sequence[str]) -> Layout:
 
     _, delimiter, lines, place = max(readings, key=lambda reading: reading[0])
     header = lines[place]
-    if place and not (header.usual or header.after_blank or _is_title(lines[0], header)):
+    titled = not lines[0].usual and (header.after_blank or _is_title(lines[0], header))
+    if place and not (header.usual or titled or len(lines[0].cells) > 1):
         raise error_at(
             path,
             header.number,
@@ -78,8 +79,14 @@ def find_layout(text: str, path: Path, delimiters: Sequence[str]) -> Layout:
             "one column in double quotes.",
         )
     # Only a row's second cell is looked at: read without the padding, a quoted one falls apart.
-    padded = header.padded and all("".join(row.cells[1:2])[:1] == " " for row in lines[place:])
+    padded = header.padded and not any(_lacks_padding(row, delimiter) for row in lines[place:])
     return Layout(delimiter, header.number, padded)
+
+
+def _lacks_padding(row: _Line, delimiter: str) -> bool:
+    """Whether the second cell follows its delimiter at once, though it needed no quotes."""
+    cell = "".join(row.cells[1:2])
+    return cell[:1] not in ("", " ") and not any(mark in cell for mark in (delimiter, '"', "\n"))
 
 
 def _sample(text: str, delimiter: str) -> list[_Line]:
@@ -104,6 +111,10 @@ def _header(lines: list[_Line]) -> int | None:
     default = 0 if len(first.cells) > 1 else None
     if first.usual and (default == 0 or not any(line.after_blank for line in lines[1:2])):
         return default
+    if not first.names and any(
+        len(line.cells) == 1 and line.usual and line.after_blank for line in lines[1:2]
+    ):
+        return None  # a lone column, under a title that has a comma
     for place, line in enumerate(lines[:_TITLE_ROWS]):
         named = len(line.filled) > 1 and (line.usual or (line.names and place + 1 < len(lines)))
         if place and named and all(_is_preamble(above, line) for above in lines[:place]):
@@ -123,7 +134,7 @@ def _is_preamble(line: _Line, header: _Line) -> bool:
 def _is_title(line: _Line, header: _Line) -> bool:
     """Whether `line` is surely not the name of a lone column."""
     words = line.filled[0].split()
-    return len(line.cells) > 1 or len(words) > 2 or (len(words) > 1 and len(header.filled) > 2)
+    return len(words) > 2 or (len(words) > 1 and len(header.filled) > 2)
 
 
 def _lone_header(lines: list[_Line]) -> int:

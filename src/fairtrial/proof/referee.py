@@ -1,0 +1,81 @@
+"""The rule that turns rows into a verdict."""
+
+import numpy as np
+
+from fairtrial.core.goal import Verdict
+from fairtrial.proof.finding import Status
+from fairtrial.proof.terms import Terms
+from fairtrial.proof.units import BASELINE, BEST, CANDIDATE, METRIC, UNCAPPED, UNSETTLED, WORST
+from fairtrial.stats.betting import Bettor, Floats
+
+
+class Referee:
+    """Bets for and against each claim, until the first decision.
+
+    A pass needs the wealth for every claim to have reached 1 / alpha, each at a time of its own.
+    A wrong pass has some false claim, and that one's wealth ever gets there with chance alpha at
+    most, so alpha is not divided (an intersection-union test). Any of k claims can cause a wrong
+    fail, so each is refuted at alpha / k. A refutation outranks a proof.
+    """
+
+    def __init__(self, terms: Terms) -> None:
+        self.claims = terms.claims()
+        k, alpha = len(self.claims), terms.goal.alpha
+        low, high, slack = np.array(self.claims).T
+        # The first k bettors are for the claims, on the worst that missing runs could hold. The
+        # others are against them, on the best.
+        self._columns = np.array([METRIC * i + side for side in (WORST, BEST) for i in range(k)])
+        self._signs = np.repeat([1.0, -1.0], k)
+        self._slack = np.tile(slack, 2)
+        self._bettor = Bettor(
+            np.concatenate([low + slack, -high - slack]),
+            np.concatenate([high + slack, -low - slack]),
+            np.repeat([alpha, alpha / k], k),
+            terms.planned,
+        )
+        self._has_metric = terms.goal.minimize is not None
+        self._saved = np.zeros(2)
+        self.peaks = np.zeros(2 * k)  # of log wealth
+        self.verdict: Verdict = "inconclusive"
+
+    def read(self, rows: Floats) -> int:
+        """Take rows in order, and say how many: all of them, or those up to a decision."""
+        values = (rows[:, self._columns] + self._slack) * self._signs
+        path = self._bettor.play(values, rows[:, UNSETTLED, None] == 0)
+        peaks = np.maximum(np.maximum.accumulate(path), self.peaks)
+        won = peaks >= self._bettor.target
+        k = len(self.claims)
+        failed = won[:, k:].any(axis=1)
+        passed = won[:, :k].all(axis=1)
+        if self._has_metric:
+            passed &= self._saves_uncapped(rows)
+        decided = failed | passed
+        last = int(decided.argmax())
+        if decided[last]:
+            self.verdict = "fail" if failed[last] else "pass"
+        else:
+            last = len(rows) - 1
+        self.peaks = peaks[last]
+        return last + 1
+
+    def status(self, claim: int) -> Status:
+        won = self.peaks >= self._bettor.target
+        return "refuted" if won[len(self.claims) + claim] else "proven" if won[claim] else "open"
+
+    def gap(self, claim: int) -> float:
+        """The log wealth that an open claim lacks, while there is no decision."""
+        return float((self._bettor.target - self._bettor.log_wealth)[claim])
+
+    @property
+    def saves_uncapped(self) -> bool:
+        """Whether the candidate's uncapped mean is the lower, while there is no decision."""
+        return not self._has_metric or bool(self._saved.min() > 0)
+
+    def _saves_uncapped(self, rows: Floats) -> np.ndarray:
+        # Both with missing runs at their worst, and over the known pairs that are reported.
+        saved = rows[:, [UNCAPPED + WORST, UNCAPPED + BASELINE]]
+        saved[:, 1] -= rows[:, UNCAPPED + CANDIDATE]
+        saved[0] += self._saved
+        saved = saved.cumsum(axis=0)
+        self._saved = saved[-1]
+        return np.asarray(saved.min(axis=1) > 0)

@@ -1,0 +1,122 @@
+"""The things that can vary, each as a map from the unit interval to JSON values."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from fairtrial.core.space.dumps import Dump, same, value_at
+
+
+class _Log:
+    def __repr__(self) -> str:
+        return "Log"
+
+
+Log = _Log()
+"""Marks a number as searched by ratios: `Annotated[float, Field(ge=1e-4, le=1), Log]`."""
+
+
+def decimals(span: float) -> int:
+    """The decimal places that cut `span` into some hundreds of steps."""
+    return 3 - math.ceil(math.log10(span) - 1e-9)
+
+
+@dataclass(frozen=True)
+class Range:
+    """The numbers from `low` to `high`, both included: multiples of `step`, or any float."""
+
+    low: float
+    high: float
+    step: float | None = None
+    log: bool = False
+
+    @cached_property
+    def size(self) -> float:
+        return math.inf if self.step is None else round((self.high - self.low) / self.step) + 1
+
+    def nth(self, index: int) -> float:
+        """A value of a range that has a step."""
+        if isinstance(self.step, int):
+            return self.low + index * self.step
+        return float(Decimal(repr(self.low)) + index * Decimal(repr(self.step)))
+
+    def at(self, u: float) -> float:
+        """The value a share `u` of the way up, rounded to read well; beyond an end, that end."""
+        start, stop = self._ends
+        value = start + min(max(u, 0.0), 1.0) * (stop - start)
+        value = math.exp(value) if self.log else value
+        if self.step is not None:
+            return self.nth(min(max(round((value - self.low) / self.step), 0), int(self.size) - 1))
+        span = self.high - self.low
+        value = round(value, decimals(min(span, value) if self.log else span))
+        return min(max(value, self.low), self.high) + 0.0
+
+    def share(self, value: float) -> float:
+        """How far up `value` lies: the inverse of `at`."""
+        start, stop = self._ends
+        value = min(max(value, self.low), self.high)
+        return ((math.log(value) if self.log else value) - start) / (stop - start)
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        half = (self.step or 0) / 2  # so that the end values are drawn as often as the others
+        ends = self.low - half, self.high + half
+        return (math.log(ends[0]), math.log(ends[1])) if self.log else ends
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One model that a field may hold. `tags` are its one-valued fields, which tell it apart."""
+
+    names: frozenset[str]
+    tags: Dump
+
+    def holds(self, value: object) -> bool:
+        """Whether `value` is a whole dump of this model."""
+        return isinstance(value, dict) and value.keys() == self.names and self.admits(value)
+
+    def admits(self, value: Dump) -> bool:
+        """Whether `value` could be part of a dump of this model."""
+        tagged = all(same(value.get(name, tag), tag) for name, tag in self.tags.items())
+        return tagged and value.keys() <= self.names
+
+
+Conditions = tuple[tuple[str, Variant], ...]
+
+
+def met(conditions: Conditions, dump: Dump) -> bool:
+    """Whether each named field of `dump` holds the named model."""
+    return all(variant.holds(value_at(dump, path)) for path, variant in conditions)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A field that takes one of `choices`, or a number in `range`. `path` is dotted.
+
+    A choice that is a nested model is given as its starting dump. That model's own fields are
+    further dimensions, which come later in the space and are `active` only while it is chosen.
+    """
+
+    path: str
+    choices: tuple[Any, ...] = ()
+    range: Range | None = None
+    conditions: Conditions = ()
+
+    def active(self, dump: Dump) -> bool:
+        return not self.conditions or met(self.conditions, dump)
+
+    def value(self, dump: Dump) -> Any:
+        return value_at(dump, self.path)
+
+    def at(self, u: float) -> Any:
+        """The value for a uniform `u`. Beside choices, a range weighs as much as four at most."""
+        count = len(self.choices)
+        if self.range is None:
+            return self.choices[min(int(u * count), count - 1)]
+        weight = min(self.range.size, 4)
+        place = u * (count + weight)
+        if place < count:
+            return self.choices[int(place)]
+        return self.range.at((place - count) / weight)

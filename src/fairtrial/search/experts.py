@@ -1,0 +1,93 @@
+"""The seam for sources of suggestions: what an expert is told, and what it answers."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from pydantic import BaseModel
+
+from fairtrial.core.goal import Goal
+from fairtrial.core.space import Rejected, Space
+
+Config = BaseModel | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How one config has done on the `tasks` search tasks it has met. More `worth` is better."""
+
+    id: str
+    config: BaseModel
+    tasks: int
+    quality: float | None
+    metrics: Mapping[str, float]
+    worth: float
+
+
+@dataclass(frozen=True)
+class Idea:
+    """A config with labels for the record.
+
+    `role` says what it is for, `parent` is the id of the config it came from, `scale` says how
+    far it moved, and `cell` names the part of the space.
+    """
+
+    config: Config
+    role: str | None = field(default=None, kw_only=True)
+    parent: str | None = field(default=None, kw_only=True)
+    scale: str | None = field(default=None, kw_only=True)
+    cell: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that an expert may know. Nothing in it comes from a held-out task.
+
+    `standings` has the baseline first, then the leaders, best first. `tried` holds the ids of
+    the configs already in the race. `index` counts consultations from 1.
+    """
+
+    space: Space
+    goal: Goal
+    count: int
+    standings: Sequence[Standing]
+    tried: Container[str]
+    rng: np.random.Generator
+    index: int = 1
+
+    @property
+    def leaders(self) -> Sequence[Standing]:
+        return self.standings[1:]
+
+    def is_tried(self, id: str) -> bool:
+        return id == self.space.baseline_id or id in self.tried
+
+    def fresh(self, ideas: Iterable[Idea]) -> list[Idea]:
+        """The first `count` ideas that are valid, untried and distinct. It reads no further."""
+        found: dict[str, Idea] = {}
+        for idea in ideas:
+            try:
+                id = self.space.id(self.space.settle(idea.config))
+            except Rejected:
+                continue
+            if not self.is_tried(id):
+                found.setdefault(id, idea)
+                if len(found) >= self.count:
+                    break
+        return list(found.values())
+
+
+class Expert(Protocol):
+    """A source of suggestions."""
+
+    @property
+    def name(self) -> str:
+        """Unique in a study. It keys the expert's draws and its credit."""
+
+    def suggest(self, brief: Brief) -> Iterable[Config | Idea]:
+        """Configs to try, best first: instances, dicts of changes to the baseline, or ideas.
+
+        Only the first `brief.count` that are valid and new are taken. Keep no state, change
+        nothing in the brief and draw only from `brief.rng`: a resumed study must hear the same.
+        """

@@ -105,16 +105,18 @@ class Shortlist:
         self.name = name
         self.ideas = tuple(c if isinstance(c, Idea) else Idea(c, role="listed") for c in configs)
 
-    def check(self, space: Space) -> None:
-        """Raise InputError for an entry that could never be tried."""
+    def check(self, space: Space) -> list[str]:
+        """The entries' ids, in order; InputError for an entry that could never be tried."""
+        ids = []
         for place, idea in enumerate(self.ideas, 1):
             try:
-                space.settle(idea.config)
+                ids.append(space.id(space.settle(idea.config)))
             except Rejected as error:
                 raise InputError(
                     f"Entry {place} of the shortlist is not in the space: {error.why}. Correct it "
                     "or remove it."
                 ) from None
+        return ids
 
     def suggest(self, brief: Brief) -> list[Idea]:
         return brief.fresh(self.ideas)

@@ -14,3 +14,12 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the recorded runs in ../shared, which are not part of the project")
     return folder
+
+
+@pytest.fixture
+def world():
+    """The calls that `simulated.watched_agent` gets, and a hook that runs before each."""
+    from simulated import WORLD
+
+    WORLD.get().__init__()
+    return WORLD.get()

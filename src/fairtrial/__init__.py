@@ -1,1 +1,67 @@
-"""Find a better configuration of an AI agent, and prove it on held-out tasks."""
+"""Find a better configuration of an AI agent, prove it on held-out tasks, and roll it out safely."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairtrial.core.budget import Budget, Spent
+    from fairtrial.core.draws import keyed_uniform
+    from fairtrial.core.errors import FairtrialError, InputError, Retry, StoreError, StudyError
+    from fairtrial.core.goal import Reason
+    from fairtrial.core.outcome import Outcome
+    from fairtrial.core.space import Log
+    from fairtrial.running.context import charge, draw, draw_seed, repetition
+    from fairtrial.study.planning import Plan
+    from fairtrial.study.results import Found, Result, Summary
+    from fairtrial.study.study import Study
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that a service or `--help` pays only for what it needs.
+_HOMES = {
+    "core.budget": ("Budget", "Spent"),
+    "core.draws": ("keyed_uniform",),
+    "core.errors": ("FairtrialError", "InputError", "Retry", "StoreError", "StudyError"),
+    "core.goal": ("Reason",),
+    "core.outcome": ("Outcome",),
+    "core.space": ("Log",),
+    "running.context": ("charge", "draw", "draw_seed", "repetition"),
+    "study.planning": ("Plan",),
+    "study.results": ("Found", "Result", "Summary"),
+    "study.study": ("Study",),
+}
+
+__all__ = [
+    "Budget",
+    "FairtrialError",
+    "Found",
+    "InputError",
+    "Log",
+    "Outcome",
+    "Plan",
+    "Reason",
+    "Result",
+    "Retry",
+    "Spent",
+    "StoreError",
+    "Study",
+    "StudyError",
+    "Summary",
+    "charge",
+    "draw",
+    "draw_seed",
+    "keyed_uniform",
+    "repetition",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

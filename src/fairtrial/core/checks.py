@@ -1,8 +1,10 @@
-"""Checks on the numbers that users hand in."""
+"""Checks on the values that users hand in."""
 
 import math
+from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Integral, Real
+from os import PathLike
 
 import numpy as np
 
@@ -29,3 +31,11 @@ def whole(name: str, value: object, *, low: int = 0) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= low:
         return int(value)
     raise InputError(f"{name} is {value!r:.80}, but it must be a whole number of at least {low}.")
+
+
+def names(name: str, value: object) -> tuple[str, ...]:
+    """One name or path, or several, as a tuple of strings."""
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(each, str | PathLike) for each in items):
+        raise InputError(f"{name} is {value!r:.80}, but it must be a list of names.")
+    return tuple(map(str, items))

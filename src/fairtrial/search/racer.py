@@ -34,6 +34,7 @@ class Estimate(Record):
     tasks: int
     quality: float | None
     metrics: dict[str, float]
+    largest: float  # of the minimized metric, in one run
     worth: float
     chance: float
     credit: dict[str, int]
@@ -55,7 +56,7 @@ class Request(NamedTuple):
 
     index: int
     count: int
-    leaders: list[Estimate]
+    standings: list[Estimate]  # the baseline, then the leaders
 
 
 class Search:
@@ -136,8 +137,8 @@ class Search:
         offer = admission = None
         legs = self._extensions(leader, worth, admitting)
         if not legs and admitting:
-            leaders = [_estimate(lane, worth) for lane in ranked[:_LEADERS]]
-            offer = consult(Request(self._consultations + 1, _SUGGESTIONS, leaders))
+            standings = [_estimate(lane, worth) for lane in (baseline, *ranked[:_LEADERS])]
+            offer = consult(Request(self._consultations + 1, _SUGGESTIONS, standings))
             admission = admit(
                 offer,
                 slots=_SLOTS,
@@ -208,6 +209,7 @@ def _estimate(lane: Lane, worth: Worths) -> Estimate:
         tasks=lane.told,
         quality=means.pop("quality", None),
         metrics=means,
+        largest=lane.largest,
         worth=float(worth.expected[lane.row]),
         chance=float(worth.chance[lane.row]),
         credit=lane.credit,

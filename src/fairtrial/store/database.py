@@ -171,7 +171,11 @@ class Store:
             # Waiting for the disk at every commit would cost more than a cheap run does.
             if sync := time.monotonic() - self._synced > _SYNC_SECONDS:
                 db.exec_driver_sql("PRAGMA synchronous = FULL")
-            for statement, items in ((_PUT_ENTRY, rows), (_PUT_RESULT, results), (_PUT_LOOK, looks)):
+            for statement, items in (
+                (_PUT_ENTRY, rows),
+                (_PUT_RESULT, results),
+                (_PUT_LOOK, looks),
+            ):
                 if items:
                     db.execute(statement, [item._asdict() for item in items])
             db.commit()

@@ -12,10 +12,11 @@ from fairtrial.running.outages import SDK_OUTAGES, type_name
 from fairtrial.running.pool import Threads
 from fairtrial.running.runner import Done, Job
 from fairtrial.store import Result
-from fairtrial.study.events import Stop, Worked
+from fairtrial.study.events import Rewound, Stop, Worked
+from fairtrial.study.history import recorded_runs
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session
-from fairtrial.study.watchdog import Watchdog
+from fairtrial.study.watchdog import Stalled, Watchdog
 
 _TICK = 0.2  # seconds between looks at the clock, at Ctrl-C and at the watcher
 
@@ -26,6 +27,7 @@ class Course(Protocol):
     id: str
     ledger: Ledger
     watchdog: Watchdog
+    asked: list[str]  # the key of every run asked for, in order
     known: dict[str, Run]  # runs that this course's journal already holds
     allowance: Amount  # caps the logical ledger
     ceiling: Amount  # caps the study's real spend
@@ -82,9 +84,11 @@ class Dispatcher:
         try:
             try:
                 why = self._loop()
-            except Exception:
+            except Exception as error:
                 stopping.set()
                 self._drain()
+                if isinstance(error, Stalled):
+                    self._rewind(error.since)
                 raise
             self._drain()
         finally:
@@ -198,6 +202,15 @@ class Dispatcher:
             self._commit()
             self._collect()
         self._commit()
+
+    def _rewind(self, since: int) -> None:
+        session, course = self._session, self._course
+        results = session.history.log(course.id).results
+        undone = [(key, results[key]) for key in course.asked[since:] if key in results]
+        runs = recorded_runs(session.store, undone)
+        session.store.forget(key for key, run in runs.items() if run.status != "completed")
+        session.record(Rewound(course=course.id, told=since, keys=tuple(runs)))
+        session.journal.commit()
 
     def _commit(self) -> None:
         if any((batch := vars(self._batch)).values()):

@@ -57,7 +57,7 @@ class Worked(Record):
 
 
 class Rewound(Record):
-    """Takes back what search decided during an outage, so that those runs are tried again."""
+    """Takes back the runs of an outage, and what was decided from them, to try them again."""
 
     kind: Literal["rewound"] = "rewound"
     course: str
@@ -73,12 +73,21 @@ class Allotment(Record):
     held_out: int
 
 
+class Bill(Record):
+    """What one run of a config takes from the budget, in dollars."""
+
+    mean: float
+    largest: float
+
+
 class SearchStopped(Record):
     kind: Literal["search_stopped"] = "search_stopped"
     course: str
     why: Stop
     allotment: Allotment
     told: int
+    charged_usd: float  # by the logical ledger
+    bills: dict[str, Bill]  # of the baseline and of the best
     decisions: str
     tried: int
     baseline: Estimate
@@ -100,6 +109,7 @@ class Proposal(Record):
     terms: Terms
     repetitions: int
     real_failures: tuple[str, ...]  # exceptions that count as the baseline's own failure
+    attempt: int  # counts the study's proposals, from 1
 
     @property
     def address(self) -> str:
@@ -112,6 +122,7 @@ class Frozen(Record):
     proposal: Proposal
     used_usd: float  # of the budget, before the proof
     used_runs: int
+    bills: tuple[Bill, Bill]  # the baseline's and the candidate's, in search
 
 
 class Drawn(Record):

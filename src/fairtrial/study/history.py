@@ -90,11 +90,7 @@ class History:
                 self.search.rounds.append(event.round)
                 self.search.stopped = None
             case events.Rewound():
-                log = self.searches[event.course]
-                log.rounds = [each for each in log.rounds if each.told <= event.told]
-                log.stopped = None
-                for key in event.keys:
-                    del log.results[key]
+                self._rewound(event)
             case events.SearchStopped():
                 self._stopped(event)
             case events.Frozen():
@@ -125,6 +121,15 @@ class History:
         self.seconds = event.seconds
         log.results.update(event.results)
         log.once_missing.update(event.missing)
+
+    def _rewound(self, event: events.Rewound) -> None:
+        log = self.log(event.course)
+        log.once_missing.update(event.keys)
+        for key in event.keys:
+            del log.results[key]
+        if isinstance(log, SearchLog):
+            log.rounds = [each for each in log.rounds if each.told <= event.told]
+            log.stopped = None
 
     def _stopped(self, event: events.SearchStopped) -> None:
         self.search = self.searches[event.course]

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
+from fairtrial.study.events import Bill
 
 
 class Ledger:
@@ -32,6 +33,10 @@ class Ledger:
     def largest(self, config: str) -> Decimal | None:
         """What to reserve for a run: the config's dearest so far, or for a newcomer, anyone's."""
         return self._largest.get(config, self._largest_of_all)
+
+    def bill(self, config: str) -> Bill:
+        mean, largest = self.mean(config) or 0, self.largest(config) or 0
+        return Bill(mean=float(mean), largest=float(largest))
 
     def mean(self, config: str) -> Decimal | None:
         total, count = self._sums.get(config, (Decimal(0), 0))

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.record import Record
@@ -17,6 +17,7 @@ from fairtrial.search.racer import Estimate
 from fairtrial.store import Journal, Store
 from fairtrial.study import events
 from fairtrial.study.history import History
+from fairtrial.study.results import Summary, summarize
 from fairtrial.study.setup import Setup
 from fairtrial.study.shares import Shares
 
@@ -28,6 +29,7 @@ class Progress(Record):
     spent: Spent
     fraction: float
     leader: Estimate | None = None
+    baseline: dict[str, Any] | None = None
     tried: int = 0
     units: int = 0
     stopping: bool = False
@@ -61,6 +63,9 @@ class Session:
         self.journal.append(event.to_json())
         self.history.apply(event)
 
+    def summary(self) -> Summary:
+        return summarize(self.setup, self.history, self.subject)
+
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """Make the first Ctrl-C a request to stop; a second one interrupts at once."""
@@ -80,15 +85,20 @@ class Session:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def unseen_units(setup: Setup, store: Store | None) -> dict[str, list[Task]]:
-    """The held-out tasks, by unit, of which no study in the store has seen a result."""
-    seen = {look.subject for look in store.looks()} if store else set()
+def held_out_units(setup: Setup) -> dict[str, list[Task]]:
+    """The held-out tasks, by unit."""
     units: dict[str, list[Task]] = defaultdict(list)
     for task in setup.tasks.held_out:
         units[task.unit].append(task)
+    return units
+
+
+def unseen_units(setup: Setup, store: Store | None) -> dict[str, list[Task]]:
+    """The held-out units of which no study in the store has seen a result."""
+    seen = {look.subject for look in store.looks()} if store else set()
     return {
         unit: tasks
-        for unit, tasks in units.items()
+        for unit, tasks in held_out_units(setup).items()
         if unit not in seen and not any(task.id in seen for task in tasks)
     }
 

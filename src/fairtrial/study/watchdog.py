@@ -1,6 +1,7 @@
 """Stops a study whose runs have all begun to fail, before they burn its budget."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from fairtrial.core.errors import StudyError
 from fairtrial.core.outcome import Run
@@ -18,14 +19,14 @@ class Stalled(StudyError):
 
 
 class Watchdog:
-    """Sees each run in the order asked."""
+    """Sees each run in the order asked. The configs in `working` are known to have worked."""
 
-    def __init__(self) -> None:
+    def __init__(self, working: Iterable[str] = ()) -> None:
         self._position = 0
         self._since = 0
         self._missing = 0
         self._failures = 0
-        self._balance: Counter[str] = Counter()  # each config's completed runs less its failed
+        self._balance: Counter[str] = Counter([*working] * 2)  # completed runs less failed streaks
 
     def see(self, config: str, run: Run, *, fresh: bool = True) -> None:
         self._position += 1

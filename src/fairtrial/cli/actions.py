@@ -1,0 +1,83 @@
+"""What each command calls, and what it shows."""
+
+import tempfile
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from fairtrial.cli.loading import load
+from fairtrial.cli.output import EXIT, Output, command
+from fairtrial.core.errors import InputError
+from fairtrial.report.plan import plan_view
+from fairtrial.report.progress import live_progress
+from fairtrial.report.summary import summary_view
+from fairtrial.study.results import Summary
+from fairtrial.study.study import Study
+
+__all__ = ["command", "demo", "init", "load", "plan", "prove", "run", "search", "status"]
+
+
+def demo(output: Output, workers: int | None, store: str | None) -> None:
+    import fairtrial.demo
+
+    output.show(Text(f"{fairtrial.demo.__doc__}\n"))
+    with tempfile.TemporaryDirectory(prefix="fairtrial-demo-") as folder:
+        run(output, fairtrial.demo.build(store or folder).with_options(workers=workers))
+    output.show(Text("\nTo do this with your own agent, start from `fairtrial init`."))
+
+
+def init(output: Output, path: Path) -> None:
+    file = path if path.suffix == ".py" else path / "study.py"
+    template = resources.files(__package__).joinpath("template.py.txt").read_text("utf-8")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(template)
+    except OSError as error:
+        raise InputError(
+            f"{file} was not written: {error.strerror}. Name another file, as in "
+            "`fairtrial init other.py`."
+        ) from None
+    output.document = {"file": str(file)}
+    output.show(Text(f"Wrote {file}. Next: `fairtrial plan {file}`, then `fairtrial run {file}`."))
+
+
+def plan(output: Output, study: Study[Any]) -> None:
+    planned = study.plan()
+    output.document = planned.to_json()
+    output.show(plan_view(planned))
+
+
+def run(output: Output, study: Study[Any]) -> None:
+    if (planned := study.plan()).refusal is None and not planned.under_proof:
+        if output.as_json:
+            output.aside.print(plan_view(planned))
+        output.show(plan_view(planned) + "\n")
+    with live_progress(output.aside) as watch:
+        result = study.run(watch=watch)
+    _show(output, result.summary)
+    output.status = EXIT[result.verdict]
+
+
+def search(output: Output, study: Study[Any]) -> None:
+    with live_progress(output.aside) as watch:
+        found = study.search(watch=watch)
+    _show(output, found.summary)
+
+
+def prove(output: Output, study: Study[Any]) -> None:
+    with live_progress(output.aside) as watch:
+        result = study.prove(watch=watch)
+    _show(output, result.summary)
+    output.status = EXIT[result.verdict]
+
+
+def status(output: Output, study: Study[Any]) -> None:
+    _show(output, study.status())
+
+
+def _show(output: Output, summary: Summary) -> None:
+    output.document = summary.to_json()
+    output.show(summary_view(summary))

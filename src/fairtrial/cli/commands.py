@@ -1,0 +1,115 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairtrial import __version__
+
+app = typer.Typer(
+    help="Find a better configuration of an AI agent, and prove it on held-out tasks.",
+    epilog="Exit status: 0 pass, 1 fail, 2 wrong usage or input, 3 inconclusive, "
+    "4 the study could not go on.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Target = Annotated[str, typer.Argument(metavar="STUDY", help="study.py, or module:attribute.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="Runs at a time.")]
+Place = Annotated[str | None, typer.Option(metavar="PLACE", help="A folder or a database URL.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+_DEFAULT = "study.py"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"fairtrial {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(workers: Workers = None, store: Place = None, json: Json = False) -> None:
+    """Tune and prove a real search pipeline, with no key and no network."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.demo(output, workers, store)
+
+
+@app.command()
+def init(
+    path: Annotated[Path, typer.Argument(help="The file or folder to write to.")] = Path(_DEFAULT),
+    json: Json = False,
+) -> None:
+    """Write a study.py that runs as it stands."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.init(output, path)
+
+
+@app.command()
+def plan(
+    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+) -> None:
+    """Say what the budget buys and how likely a proof is. Spends nothing."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.plan(output, actions.load(study, workers=workers, store=store))
+
+
+@app.command()
+def run(
+    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+) -> None:
+    """Search for a better config, then prove it. Run it again to resume."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.run(output, actions.load(study, workers=workers, store=store))
+
+
+@app.command()
+def search(
+    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+) -> None:
+    """Search only, and leave the held-out tasks unseen."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.search(output, actions.load(study, workers=workers, store=store))
+
+
+@app.command()
+def prove(
+    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+) -> None:
+    """Prove the pick of a finished search on held-out tasks."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.prove(output, actions.load(study, workers=workers, store=store))
+
+
+@app.command()
+def status(
+    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+) -> None:
+    """Say where a study stands, even while it runs."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.status(output, actions.load(study, workers=workers, store=store))

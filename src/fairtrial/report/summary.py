@@ -1,0 +1,146 @@
+"""Where a study stands, in plain words: what changed, what it saves, how sure, what next."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from fairtrial.proof import Effect, Finding, MetricEffect
+from fairtrial.report import words
+from fairtrial.report.layout import Row, page
+from fairtrial.report.words import amount, counted, points
+from fairtrial.search.racer import Estimate
+from fairtrial.study.results import Summary
+
+_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", None: "bold"}
+_SHOWN_AS_FIGURES = ("_proven", "_unproven", "_refuted")
+
+
+def summary_view(summary: Summary) -> Text:
+    rows: list[Row] = []
+    if summary.stale:
+        rows.append(("Stale", "The study has changed since this was recorded. Run it again."))
+    config = summary.candidate or summary.best
+    if config is not None:
+        rows += (("Change", line) for line in words.changes(summary.baseline, config))
+    rows += _proven(summary, summary.finding) if summary.finding else _searched(summary)
+    told = [each for each in summary.reasons if not each.code.endswith(_SHOWN_AS_FIGURES)]
+    rows += (("Note" if summary.verdict == "pass" else "Why", each.message) for each in told)
+    if summary.stage != "new":
+        budget = f", of {words.caps(summary.budget)}" if summary.budget else ""
+        time = words.duration(summary.spent.seconds)
+        spent = f"{words.money_and_runs(summary.spent)} and {time}{budget}"
+        rows.append(("Spent", f"{spent}; {counted(summary.tried, 'config')} tried"))
+    rows += (("Next", step) for step in _next(summary))
+    return page(headline(summary), rows, style=_STYLES[summary.verdict])
+
+
+def headline(summary: Summary) -> str:
+    """The verdict, or the stage, in one sentence."""
+    finding = summary.finding
+    if summary.verdict is None:
+        return f"{summary.study}: " + {
+            "new": "nothing has been run yet.",
+            "searching": "search is under way, or was interrupted.",
+            "searched": "search found a candidate, which is not yet proven."
+            if summary.best != summary.baseline
+            else "search found nothing worth proving.",
+            "proving": "the proof is under way, or was interrupted.",
+        }.get(summary.stage, "")
+    if finding is None:
+        return "INCONCLUSIVE: nothing was put to the proof. The baseline stays."
+    if summary.verdict == "inconclusive":
+        return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."
+    if summary.verdict == "fail":
+        worse = "quality"
+        if finding.metric and finding.quality.status != "refuted":
+            worse = words.metric_name(finding.metric.name)
+        return f"FAIL: the candidate is proven worse on {worse}. The baseline stays."
+    if (metric := finding.metric) is None:
+        return "PASS: the candidate's quality is proven higher than the baseline's."
+    saving = (
+        f" by about {1 - (metric.candidate or 0) / metric.baseline:.0%}" if metric.baseline else ""
+    )
+    return (
+        f"PASS: the candidate lowers {words.metric_name(metric.name)}{saving}, and loses no more "
+        f"than {100 * summary.goal.margin:g} points of quality."
+    )
+
+
+def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
+    if finding.metric:
+        yield "Effect", _metric(finding.metric)
+    yield "Effect", _quality(finding.quality)
+    grouped = any(each.code == "groups_weighted_equally" for each in summary.reasons)
+    seen = counted(finding.units, "held-out group" if grouped else "held-out task")
+    sure = f"Tested on {seen} that search never saw."
+    if finding.verdict != "inconclusive":
+        kind = "does not meet" if finding.verdict == "pass" else "meets"
+        sure += (
+            f" A candidate that {kind} the goal gets this verdict at most "
+            f"{100 * summary.goal.alpha:g}% of the time."
+        )
+    yield "How sure", sure
+
+
+def _quality(effect: Effect) -> str:
+    if effect.difference is None:
+        return "quality: no task has a result for both"
+    return (
+        f"quality {effect.baseline:.1%} -> {effect.candidate:.1%}: {points(effect.difference)} "
+        f"points ({effect.level:.0%} interval {points(effect.low)} to {points(effect.high)}); "
+        + _status(effect)
+    )
+
+
+def _metric(effect: MetricEffect) -> str:
+    name = words.metric_name(effect.name)
+    if effect.baseline is None or effect.candidate is None:
+        return f"{name}: no task has a result for both"
+    old, new, change, low, high = (
+        amount(effect.name, value)
+        for value in (
+            effect.baseline,
+            effect.candidate,
+            effect.difference or 0,
+            effect.low,
+            effect.high,
+        )
+    )
+    return (
+        f"{name} {old} -> {new} a run: {change} ({effect.level:.0%} interval {low} to {high}); "
+        + _status(effect)
+    )
+
+
+def _status(effect: Effect) -> str:
+    return "claim " + {"open": "not proven"}.get(effect.status, effect.status)
+
+
+def _searched(summary: Summary) -> Iterator[Row]:
+    def means(each: Estimate) -> str:
+        parts = [] if each.quality is None else [f"quality {each.quality:.1%}"]
+        if (metric := summary.goal.minimize) in each.metrics and metric:
+            parts.append(f"{words.metric_name(metric)} {amount(metric, each.metrics[metric])}")
+        return f"{', '.join(parts) or 'no result'} on {counted(each.tasks, 'search task')}"
+
+    if not summary.standings:
+        return
+    baseline, *leaders = summary.standings
+    yield "Baseline", means(baseline)
+    if pick := next((each for each in leaders if each.config == summary.best), None):
+        yield "Candidate", f"{means(pick)} (optimistic, as every winner's figures are)"
+    elif leaders:
+        change = ", ".join(words.changes(baseline.config, leaders[0].config))
+        yield "Nearest", f"{change}: {means(leaders[0])}"
+
+
+def _next(summary: Summary) -> list[str]:
+    if summary.verdict == "pass":
+        return ["Review the change and roll it out. A pass changes nothing by itself."]
+    if summary.verdict is not None:
+        return list(dict.fromkeys(each.remedy for each in summary.reasons if each.remedy))
+    if summary.stage != "searched":
+        return ["`fairtrial run` " + ("starts it." if summary.stage == "new" else "resumes it.")]
+    if summary.best != summary.baseline:
+        return ["`fairtrial prove` tests the candidate on the held-out tasks."]
+    return ["Widen the space or the margin" + ", or raise the budget" * (summary.stopped != "done")]

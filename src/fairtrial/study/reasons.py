@@ -1,0 +1,65 @@
+"""The reasons that come from a study's course, and not from the proof's arithmetic."""
+
+from collections import Counter
+
+from fairtrial.core.budget import Spent
+from fairtrial.core.goal import Reason
+from fairtrial.study.events import SearchStopped
+from fairtrial.study.shares import Shares
+
+_RAISE = "Raise the budget and run the study again: it goes on from here."
+
+
+def nothing_to_prove(found: SearchStopped, spent: Spent) -> Reason:
+    if not found.tried and found.why != "done":
+        return budget_spent(spent)
+    hopeful = any(each.worth > 0 for each in found.leaders)
+    finding = "gains enough to be provable" if hopeful else "gains on the baseline"
+    return Reason(
+        code="nothing_to_prove",
+        message=f"None of the {found.tried} configs tried {finding} at the quality required, so "
+        "no held-out task was used.",
+        remedy=_RAISE if found.why != "done" else "Widen the space or the margin, or add tasks.",
+    )
+
+
+def held_out_reused(shares: Shares, needed: int) -> Reason:
+    return Reason(
+        code="held_out_reused",
+        message=f"Only {shares.units} held-out {shares.noun} have results that nobody has seen, "
+        f"and a proof needs {needed}. A change made after seeing results cannot be proven on them.",
+        remedy=f"Add new {shares.noun} and run the study again.",
+    )
+
+
+def no_budget_for_proof(spent: Spent, shares: Shares, needed: int) -> Reason:
+    return Reason(
+        code="budget_spent",
+        message=f"After {_so_far(spent)}, the rest of the budget does not pay for the {needed} "
+        f"held-out {shares.noun} that a proof needs.",
+        remedy=_RAISE,
+    )
+
+
+def budget_spent(spent: Spent) -> Reason:
+    return Reason(
+        code="budget_spent",
+        message=f"The budget ran out after {_so_far(spent)}, counting every command run under "
+        "this study's name.",
+        remedy=_RAISE,
+    )
+
+
+def baseline_crashed(crashes: Counter[str]) -> Reason:
+    commonest = crashes.most_common(1)[0][0]
+    return Reason(
+        code="baseline_crashed",
+        message=f"The baseline crashed in {crashes.total()} held-out runs, most often with "
+        f"{commonest}. Each counts as missing, which weighs against a pass.",
+        remedy="If it fails like that in production too, name the exception in fail_on=.",
+    )
+
+
+def _so_far(spent: Spent) -> str:
+    dollars = f", ${spent.usd:,.4g}" if 0 < spent.usd < 1 else f", ${spent.usd:,.2f}"
+    return f"{spent.runs:,} runs{dollars if spent.usd else ''} and {spent.seconds:,.0f} s"

@@ -1,0 +1,148 @@
+"""What a study hands back: views of its journal, with configs as the user's own objects."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from fairtrial.core.budget import Budget, Spent
+from fairtrial.core.goal import Goal, Reason, Verdict
+from fairtrial.core.record import Record
+from fairtrial.proof import Finding
+from fairtrial.search.racer import Estimate
+from fairtrial.study import events
+from fairtrial.study.history import History
+from fairtrial.study.setup import Setup
+
+ConfigT = TypeVar("ConfigT", bound=BaseModel)
+Stage = Literal["new", "searching", "searched", "proving", "concluded"]
+
+
+class Summary(Record):
+    """Where a study stands, as `--json` prints it. Configs are JSON objects here."""
+
+    study: str
+    stage: Stage
+    stale: bool = False  # the code, the tasks or the options have changed since
+    verdict: Verdict | None = None
+    reasons: tuple[Reason, ...] = ()
+    goal: Goal
+    baseline: dict[str, Any]
+    candidate: dict[str, Any] | None = None  # the config under proof, whatever the verdict
+    best: dict[str, Any] | None = None  # search's pick; the baseline if none wins
+    spent: Spent = Spent()
+    budget: Budget | None = None
+    tried: int = 0
+    stopped: events.Stop | None = None
+    standings: tuple[Estimate, ...] = ()  # the baseline, then the leaders
+    front: tuple[Estimate, ...] = ()
+    decisions: str | None = None
+    proposal: str | None = None
+    finding: Finding | None = None
+
+
+def summarize(setup: Setup, history: History, subject: events.Subject) -> Summary:
+    """The summary of `history`, which is stale if it is not about `subject`."""
+    search, proof, concluded = history.search, history.proof, history.concluded
+    fields: dict[str, Any] = {"stage": "new", "goal": setup.goal, "baseline": setup.baseline}
+    if search and concluded and concluded.subject.question != search.begun.subject.question:
+        search = None  # it concluded without one
+    if search is not None:
+        problem = search.begun.problem
+        tasks = {task.id for task in setup.tasks.search}
+        fields |= {
+            "stage": "searching",
+            "stale": search.begun.subject != subject or tasks != set(search.begun.tasks),
+            "goal": problem.goal,
+            "baseline": problem.baseline,
+            "tried": sum(len(each.admission.entrants) for each in search.rounds if each.admission),
+        }
+    if search is not None and (found := search.stopped):
+        fields |= {
+            "stage": "searched",
+            "best": (found.best or found.baseline).config,
+            "tried": found.tried,
+            "stopped": found.why,
+            "standings": (found.baseline, *found.leaders),
+            "front": found.front,
+            "decisions": found.decisions,
+        }
+    if proof is not None:
+        proposal = proof.frozen.proposal
+        held_out = {task.id for task in setup.tasks.held_out}
+        fields |= {
+            "stage": "proving",
+            "stale": proposal.subject.question != subject.question
+            or not all(held_out.issuperset(drawn.tasks) for drawn in proof.drawn),
+            "candidate": proposal.candidate,
+            "proposal": proof.frozen.course,
+        }
+    if concluded is not None:
+        fields.setdefault("stale", concluded.subject != subject)
+        fields |= {
+            "stage": "concluded",
+            "verdict": concluded.verdict,
+            "reasons": concluded.reasons,
+            "finding": concluded.finding,
+        }
+    return Summary(study=setup.name, spent=history.spent, budget=setup.budget, **fields)
+
+
+@dataclass(frozen=True)
+class Point(Generic[ConfigT]):
+    """A config's means on the search tasks that it ran. A winner's are optimistic."""
+
+    config: ConfigT
+    tasks: int
+    quality: float | None
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Found(Generic[ConfigT]):
+    """What a search found. `best` is the baseline if no config wins. None of it is proven."""
+
+    best: ConfigT
+    baseline: Point[ConfigT]
+    leaders: list[Point[ConfigT]]
+    front: list[Point[ConfigT]]
+    spent: Spent
+    decisions: str
+    summary: Summary = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Result(Generic[ConfigT]):
+    """A study's verdict on `candidate`, which is None if nothing was put to the proof."""
+
+    verdict: Verdict
+    candidate: ConfigT | None
+    reasons: list[Reason]
+    spent: Spent
+    decisions: str | None
+    finding: Finding | None
+    summary: Summary = field(repr=False)
+
+
+def found_of(setup: Setup, summary: Summary) -> Found[Any]:
+    def point(each: Estimate) -> Point[Any]:
+        return Point(setup.space.load(each.config), each.tasks, each.quality, each.metrics)
+
+    assert summary.best is not None and summary.decisions is not None
+    baseline, *leaders = map(point, summary.standings)
+    front = [point(each) for each in summary.front]
+    best = setup.space.load(summary.best)
+    return Found(best, baseline, leaders, front, summary.spent, summary.decisions, summary)
+
+
+def result_of(setup: Setup, summary: Summary) -> Result[Any]:
+    assert summary.verdict is not None
+    return Result(
+        verdict=summary.verdict,
+        candidate=None if summary.candidate is None else setup.space.load(summary.candidate),
+        reasons=list(summary.reasons),
+        spent=summary.spent,
+        decisions=summary.decisions,
+        finding=summary.finding,
+        summary=summary,
+    )

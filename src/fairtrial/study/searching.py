@@ -1,0 +1,237 @@
+"""A search, live: the racer's trials become jobs, and its decisions enter the journal."""
+
+import math
+from decimal import Decimal
+
+from fairtrial.core.address import address
+from fairtrial.core.budget import Amount, Budget
+from fairtrial.core.errors import InputError
+from fairtrial.core.outcome import Run
+from fairtrial.running.runner import Job
+from fairtrial.search.experts import Standing
+from fairtrial.search.front import front
+from fairtrial.search.panel import Offer, consult
+from fairtrial.search.race import Problem
+from fairtrial.search.racer import PILOT_TASKS, Request, Round, Search
+from fairtrial.store import Look
+from fairtrial.study import events, pilot
+from fairtrial.study.dispatch import Dispatcher
+from fairtrial.study.history import recorded_runs
+from fairtrial.study.ledger import Ledger
+from fairtrial.study.session import Progress, Session, shares_of, unseen_units
+from fairtrial.study.shares import SHARE, units_needed
+from fairtrial.study.watchdog import Watchdog
+
+# The rest is room for kills and retries, which would otherwise end a search by real spend.
+LOGICAL_SHARE = 0.95
+_SUPPOSED_UNITS = 500  # the proof that search aims at when there is none to be had
+_LEADERS = 10
+
+
+def search(session: Session, part: Budget | None, *, to_prove: bool) -> events.SearchStopped:
+    """Search until nothing more is worth learning or the budget's share is used."""
+    setup = session.setup
+    course = Searching(session, part, to_prove)
+    stopped = course.log.stopped
+    if to_prove and stopped and stopped.allotment.budget == setup.budget:
+        course.part = part = stopped.allotment.part  # `run` after `search(budget=)` keeps to it
+    allotment = events.Allotment(budget=setup.budget, part=part, held_out=len(setup.tasks.held_out))
+    if stopped is None or stopped.allotment != allotment:
+        course.restore()
+        why = Dispatcher(session, course).drive()
+        course.check_pilot(ended=True)
+        stopped = course.summary(why, allotment)
+    elif session.history.search is course.log:
+        return stopped
+    session.record(stopped)
+    session.journal.commit()
+    return stopped
+
+
+def finished(session: Session) -> events.SearchStopped:
+    """How this study's search ended, without running any of it."""
+    log = Searching(session, None, to_prove=False).log
+    if log.stopped is None:
+        raise InputError(
+            "There is no finished search for this study as it now stands, so nothing to prove. "
+            "Search first, or use `run`, which does both."
+        )
+    if session.history.search is not log:
+        session.record(log.stopped)
+    return log.stopped
+
+
+class Searching:
+    """The `Course` of a search. `part` is search's own budget; without it, the proof's comes first."""
+
+    decided = False
+
+    def __init__(self, session: Session, part: Budget | None, to_prove: bool) -> None:
+        self.part = part
+        self._session, self._to_prove = session, to_prove
+        self._setup = setup = session.setup
+        self._tasks = setup.search_order()
+        problem = Problem(
+            goal=setup.goal,
+            tasks=len(self._tasks),
+            repetitions=setup.repetitions,
+            seed=setup.seed,
+            lookahead=setup.lookahead,
+            baseline_id=setup.space.id(setup.baseline),
+            baseline=setup.baseline,
+        )
+        ids = tuple(task.id for task in self._tasks)
+        self.id = address("search", [session.subject.design, problem.to_json(), ids])
+        if self.id not in session.history.searches:
+            session.record(
+                events.SearchBegun(
+                    course=self.id, subject=session.subject, problem=problem, tasks=ids
+                )
+            )
+        self.log = session.history.searches[self.id]
+        self.ledger, self.watchdog = Ledger(), Watchdog()
+        self.asked: list[str] = []
+        self.known: dict[str, Run] = {}
+        self.allowance, self.ceiling, self.deadline = Amount(), Amount(), math.inf
+        self._search = Search(problem)
+        self._baseline = problem.baseline_id
+        self._configs = {self._baseline: setup.space.baseline}
+        self._shares = shares_of(setup, unseen_units(setup, session.store))
+        self._proof_units = _SUPPOSED_UNITS
+        self._jobs: list[Job] = []
+        self._pilot: list[Run] = []
+        self._looked = 0
+
+    def restore(self) -> None:
+        """Take the journal's rounds as they were decided."""
+        self.known = recorded_runs(self._session.store, self.log.results.items())
+        for decided in self.log.rounds:
+            while self._search.told < decided.told:
+                job = self._jobs[self._search.told]
+                run = self.known.pop(job.key)
+                self.ledger.charge(job.config_id, run)
+                self.watchdog.see(job.config_id, run, fresh=False)
+                self._take(job, run)
+            self._search.apply(decided)
+            self._add_jobs(decided)
+        del self._jobs[: self._search.told]
+        self._divide_budget()
+        self.check_pilot()
+
+    def ask(self) -> list[Job]:
+        while (decided := self._search.ask(self._proof_units, self._consult)) is not None:
+            self._session.record(events.Decided(course=self.id, round=decided))
+            self._add_jobs(decided)
+        reach = self._search.race.baseline.asked
+        for task in self._tasks[self._looked : reach]:
+            for subject in {task.id, task.unit}:
+                self._session.journal.look(Look(subject, "searched", self._setup.name))
+        jobs, self._jobs, self._looked = self._jobs, [], reach
+        return jobs
+
+    def tell(self, job: Job, run: Run) -> None:
+        self._take(job, run)
+        if job.config_id == self._baseline:
+            self._divide_budget()
+            if self._search.told == len(self._pilot):
+                self.check_pilot()
+
+    def progress(self) -> Progress:
+        used, allowed = self.ledger.total, self.allowance
+        fraction = max(1 / max(allowed.buys(used), 1), self._session.seconds / self.deadline)
+        return Progress(
+            stage="search",
+            spent=self._session.history.spent,
+            fraction=min(fraction, 1),
+            leader=self._search.best(self._proof_units),
+            baseline=self._setup.baseline,
+            tried=len(self._search.race.lanes) - 1,
+        )
+
+    def check_pilot(self, *, ended: bool = False) -> None:
+        setup = self._setup
+        ended |= len(self._pilot) == min(PILOT_TASKS, len(self._tasks)) * setup.repetitions
+        completed = [run for run in self._pilot if run.status == "completed"]
+        if ended:
+            pilot.check_working(self._pilot)
+        if ended or len(completed) >= pilot.ENOUGH:
+            pilot.check_measured(completed, setup.goal, (setup.budget, self.part))
+            # Once past the pilot, a study is let finish on what it has.
+            if self._to_prove and setup.budget is not None and len(self.log.rounds) <= 1:
+                self._shares.check_budget(setup.budget, self._unit_price())
+
+    def summary(self, why: events.Stop, allotment: events.Allotment) -> events.SearchStopped:
+        baseline, *candidates = self._search.standings(self._proof_units)
+        best = self._search.best(self._proof_units)
+        return events.SearchStopped(
+            course=self.id,
+            why=why,
+            allotment=allotment,
+            told=self._search.told,
+            charged_usd=float(self.ledger.total.usd),
+            bills={each.id: self.ledger.bill(each.id) for each in (baseline, best) if each},
+            decisions=self._search.decisions,
+            tried=len(candidates),
+            baseline=baseline,
+            best=best,
+            leaders=tuple(candidates[:_LEADERS]),
+            front=tuple(front([baseline, *candidates], self._setup.goal)),
+        )
+
+    def _take(self, job: Job, run: Run) -> None:
+        if self._search.told < PILOT_TASKS * self._setup.repetitions and (
+            job.config_id == self._baseline
+        ):
+            self._pilot.append(run)
+        self._search.tell(run.quality, run.metrics)
+
+    def _add_jobs(self, decided: Round) -> None:
+        system = self._session.subject.system
+        for entrant in decided.admission.entrants if decided.admission else ():
+            self._configs[entrant.id] = self._setup.space.load(entrant.config)
+        for config, start, stop in decided.legs:
+            for task in self._tasks[start:stop]:
+                for repetition in range(self._setup.repetitions):
+                    key = events.run_key(system, "search", config, task.id, repetition)
+                    self._jobs.append(Job(key, config, self._configs[config], task, repetition))
+                    self.asked.append(key)
+
+    def _consult(self, request: Request) -> Offer:
+        setup = self._setup
+        standings = [
+            Standing(e.id, self._configs[e.id], e.tasks, e.quality, e.metrics, e.worth)
+            for e in request.standings
+        ]
+        return consult(
+            setup.experts,
+            space=setup.space,
+            goal=setup.goal,
+            standings=standings,
+            tried=self._configs.keys(),
+            stream=setup.stream,
+            index=request.index,
+            count=request.count,
+        )
+
+    def _unit_price(self) -> Amount:
+        return self._shares.price(self.ledger.mean(self._baseline))
+
+    def _divide_budget(self) -> None:
+        budget, part, shares = self._setup.budget, self.part, self._shares
+        provable = shares.units >= units_needed(self._setup.goal)
+        units = shares.units
+        self.ceiling = share = budget.amount if budget else Amount(Decimal("inf"), math.inf)
+        self.deadline = (budget and budget.seconds) or math.inf
+        if part is not None:
+            proofs = self._session.history.proofs.values()
+            share = share.least(part.amount)
+            self.ceiling = self.ceiling.least(sum((log.spent for log in proofs), part.amount))
+            ends = (part.seconds or math.inf) + sum(log.seconds for log in proofs)
+            self.deadline = min(self.deadline, ends)
+        elif budget is not None and provable:
+            price = self._unit_price()
+            units = shares.planned(budget, price)
+            self.ceiling = share = share - price * units
+            self.deadline *= 1 - SHARE
+        self.allowance = share * LOGICAL_SHARE
+        self._proof_units = units if units >= units_needed(self._setup.goal) else _SUPPOSED_UNITS

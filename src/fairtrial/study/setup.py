@@ -1,0 +1,171 @@
+"""A study's settings, after they have been checked."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.address import address
+from fairtrial.core.budget import Budget
+from fairtrial.core.checks import number
+from fairtrial.core.draws import Stream, keyed_order, study_stream
+from fairtrial.core.errors import InputError
+from fairtrial.core.goal import Goal
+from fairtrial.core.outcome import COST
+from fairtrial.core.space import Space
+from fairtrial.core.tasks import Task, TaskSet
+from fairtrial.running.identity import identify, identify_methods
+from fairtrial.running.outages import type_name
+from fairtrial.search.builtin_experts import Shortlist, default_experts
+from fairtrial.search.experts import Expert
+from fairtrial.search.panel import check_experts
+from fairtrial.study.events import Subject
+
+Errors = type[BaseException] | Iterable[type[BaseException]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What `Study` was given. Inner code trusts it."""
+
+    name: str
+    agent: Callable[..., Any]
+    score: Callable[..., Any] | None
+    space: Space
+    tasks: TaskSet
+    held_out_share: float | None
+    group_by: str | None
+    goal: Goal
+    budget: Budget | None
+    repetitions: int
+    retry_on: tuple[type[BaseException], ...]
+    retries: int
+    fail_on: tuple[type[BaseException], ...]
+    experts: tuple[Expert, ...]
+    lookahead: int
+    seed: int
+    workers: int
+    store: str | Path
+    version: str | None
+    files: tuple[Path, ...]
+    packages: tuple[str, ...]
+
+    @property
+    def stream(self) -> Stream:
+        return study_stream(self.seed)
+
+    @property
+    def baseline(self) -> dict[str, Any]:
+        return self.space.dump(self.space.baseline)
+
+    @property
+    def real_failures(self) -> tuple[str, ...]:
+        return tuple(sorted(map(type_name, self.fail_on)))
+
+    def require_budget(self, instead: Budget | None = None) -> Budget:
+        if (budget := self.budget or instead) is None:
+            raise InputError("The study has no budget. Give it one: budget=ft.Budget(usd=50).")
+        return budget
+
+    def search_order(self) -> list[Task]:
+        """The search tasks, in the order in which every config meets them."""
+        by_id = {task.id: task for task in self.tasks.search}
+        return [by_id[each] for each in keyed_order(self.stream, "search", by_id)]
+
+    def subject(self) -> Subject:
+        """Read from the code as it is now, which in a notebook may not be as it was."""
+        agent = identify(self.agent, version=self.version, files=self.files, packages=self.packages)
+        score = identify(self.score).address if self.score else None
+        methods = identify_methods(self.space.model).address
+        system = address("system", [agent.address, score, methods, self.stream])
+        rules = [self.goal.to_json(), self.repetitions, self.group_by, self.real_failures]
+        question = address("question", [system, self.baseline, *rules])
+        experts = [self._describe(expert) for expert in self.experts]
+        design = address("design", [question, self.space.describe(), experts])
+        return Subject(system=system, question=question, design=design)
+
+    def _describe(self, expert: Expert) -> object:
+        ideas = expert.ideas if isinstance(expert, Shortlist) else ()
+        return [expert.name, [self.space.settle(idea.config) for idea in ideas]]
+
+
+def checked_goal(minimize: object, maximize: object, margin: object, alpha: object) -> Goal:
+    """The goal that these options state."""
+    if (level := number("alpha", alpha, high=0.5)) == 0:
+        raise InputError("alpha is 0, at which nothing can be proven. The usual level is 0.05.")
+    if maximize is not None:
+        if maximize != "quality" or minimize is not None:
+            raise InputError(
+                f"maximize={maximize!r} with minimize={minimize!r} is not a goal. Give either "
+                'minimize= a metric, such as "cost_usd", or maximize="quality".'
+            )
+        return Goal(minimize=None, margin=0.0, alpha=level)
+    minimize = COST if minimize is None else minimize
+    if not isinstance(minimize, str) or minimize in ("", "quality"):
+        raise InputError(
+            f"minimize is {minimize!r}, but it must name a metric, such as "
+            '"cost_usd", "latency_ms" or "tokens". For quality, use maximize="quality".'
+        )
+    try:
+        loss = number("margin", margin, high=0.99)
+    except InputError as error:
+        raise InputError(f"{error} It is a loss of quality: 0.05 is five points.") from None
+    return Goal(minimize=minimize, margin=loss, alpha=level)
+
+
+def checked_function(role: str, function: object, *arguments: str) -> Callable[..., Any]:
+    """`function`, if it can be called with `arguments`."""
+    wanted = f"def {role}({', '.join(arguments)})"
+    if not callable(function):
+        raise InputError(f"The {role} is {function!r:.80}, but it must be a function: {wanted}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"The {role} yields, but it must return its result. Wrap it: {wanted}.")
+    try:
+        signature = inspect.signature(function)
+        signature.bind(*arguments)
+    except ValueError:  # written in C, with no signature to read
+        pass
+    except TypeError:
+        raise InputError(
+            f"The {role} takes ({', '.join(signature.parameters)}), but it is called with "
+            f"{' and '.join(arguments)}. Write it as {wanted}."
+        ) from None
+    return function
+
+
+def checked_errors(name: str, given: Errors | None) -> tuple[type[BaseException], ...]:
+    """One exception class or several, as a tuple."""
+    kinds = tuple(given) if isinstance(given, Iterable) else (given,) if given else ()
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise InputError(
+            f"{name} is {given!r:.80}, but it must be exception classes, such as "
+            "(TimeoutError, ConnectionError)."
+        )
+    return kinds
+
+
+def checked_budget(budget: object) -> Budget | None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise InputError(
+            f"budget is {budget!r:.80}, but it must be an ft.Budget, such as ft.Budget(usd=50) "
+            "or ft.Budget(runs=2000)."
+        )
+    return budget
+
+
+def checked_experts(given: Iterable[Expert] | None, space: Space) -> tuple[Expert, ...]:
+    """The experts, if each can be told from the others and there is something to suggest."""
+    if given is None:
+        if not space.dimensions:
+            raise InputError(
+                f"{space.model.__name__} has nothing to vary. Give a field choices, as in "
+                'Literal["small", "large"], or both bounds, as in Field(8, ge=1, le=20); or list '
+                "configs yourself with experts=[fairtrial.search.Shortlist([...])]."
+            )
+        return tuple(default_experts())
+    experts = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not experts:
+        raise InputError("experts is empty. Leave it out to use the built-in ones.")
+    check_experts(experts, space)
+    return experts

@@ -1,0 +1,212 @@
+"""The front door: `Study`."""
+
+import copy
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any, Generic, Literal, Self
+
+from fairtrial.core.budget import Budget
+from fairtrial.core.checks import names, whole
+from fairtrial.core.errors import InputError
+from fairtrial.core.space import Space
+from fairtrial.core.tasks import split_tasks
+from fairtrial.readers import read_tasks
+from fairtrial.search.experts import Expert
+from fairtrial.store import Journal, Store, database_file
+from fairtrial.study import proving, searching, setup
+from fairtrial.study.history import History
+from fairtrial.study.planning import Plan, check_provable, plan
+from fairtrial.study.results import ConfigT, Found, Result, Summary, found_of, result_of, summarize
+from fairtrial.study.session import Session, Watcher
+
+Tasks = str | os.PathLike[str] | Iterable[Any]
+
+
+class Study(Generic[ConfigT]):
+    """A search for a better config of `agent`, and a proof of it on held-out tasks.
+
+    Args:
+        agent: `agent(config, task)`, sync or async. Returns its output, or without `score` its
+            quality or an `Outcome`.
+        baseline: The config in production. Its pydantic class is the space.
+        tasks: A file's path, or the tasks themselves.
+        score: `score(task, output)`: a quality from 0 to 1, or an `Outcome`.
+        minimize: The metric to lower, "cost_usd" unless `maximize` is given.
+        maximize: "quality", to look for better quality instead.
+        margin: How much mean quality a cheaper config may lose.
+        budget: Caps all that is spent under the study's name. Raising it continues the study.
+        name: By default the name of the file that makes the study.
+        held_out: The share of tasks kept for the proof, or tasks of its own.
+        group_by: A field whose equal values keep tasks on one side, and make them one unit.
+        repetitions: Runs of each config on each task.
+        alpha: The greatest chance of a wrong pass.
+        retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
+        retries: How often a run is tried again through outages before it is missing.
+        fail_on: Exceptions that are a real failure when the baseline raises them in a proof.
+        experts: Who suggests configs; by default the built-in experts.
+        lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
+        seed: Keys every random choice but the held-out split.
+        workers: Runs at a time. It changes no decision.
+        store: A folder, by default beside the study's file, or a database URL.
+        version: Change it when the agent changes in a way that its code does not show.
+        files: Data files that the agent or the scorer reads.
+        packages: Packages whose version changes what the agent does.
+    """
+
+    def __init__(
+        self,
+        agent: Callable[[ConfigT, Any], Any],
+        *,
+        baseline: ConfigT,
+        tasks: Tasks,
+        score: Callable[[Any, Any], Any] | None = None,
+        minimize: str | None = None,
+        maximize: Literal["quality"] | None = None,
+        margin: float = 0.05,
+        budget: Budget | None = None,
+        name: str | None = None,
+        held_out: float | Tasks = 0.5,
+        group_by: str | None = None,
+        repetitions: int = 1,
+        alpha: float = 0.05,
+        retry_on: setup.Errors | None = None,
+        retries: int = 3,
+        fail_on: setup.Errors | None = None,
+        experts: Iterable[Expert] | None = None,
+        lookahead: int = 32,
+        seed: int = 0,
+        workers: int = 1,
+        store: str | os.PathLike[str] = ".fairtrial",
+        version: str | None = None,
+        files: Iterable[str | os.PathLike[str]] = (),
+        packages: Iterable[str] = (),
+    ) -> None:
+        file = _calling_file()
+        folder = file.parent if file else Path.cwd()
+        if name is None:
+            name = file.stem if file else getattr(agent, "__name__", "study")
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError(f"name is {name!r:.80}, but it must be one line of text.")
+        space = Space(baseline)
+        share = isinstance(held_out, Real)
+        split: Any = held_out if share else read_tasks(held_out, base=folder)
+        self._setup = setup.Setup(
+            name=name,
+            agent=setup.checked_function("agent", agent, "config", "task"),
+            score=None
+            if score is None
+            else setup.checked_function("score", score, "task", "output"),
+            space=space,
+            tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
+            held_out_share=split if share else None,
+            group_by=group_by,
+            goal=setup.checked_goal(minimize, maximize, margin, alpha),
+            budget=setup.checked_budget(budget),
+            repetitions=whole("repetitions", repetitions, low=1),
+            retry_on=setup.checked_errors("retry_on", retry_on),
+            retries=whole("retries", retries),
+            fail_on=setup.checked_errors("fail_on", fail_on),
+            experts=setup.checked_experts(experts, space),
+            lookahead=whole("lookahead", lookahead, low=1),
+            seed=whole("seed", seed),
+            workers=whole("workers", workers, low=1),
+            store=_place(store, folder),
+            version=None if version is None else str(version),
+            files=tuple(folder / each for each in names("files", files)),
+            packages=names("packages", packages),
+        )
+
+    def __repr__(self) -> str:
+        return f"Study(name={self.name!r}, store={str(self._setup.store)!r})"
+
+    @property
+    def name(self) -> str:
+        return self._setup.name
+
+    def with_options(
+        self,
+        *,
+        workers: int | None = None,
+        store: str | os.PathLike[str] | None = None,
+        budget: Budget | None = None,
+    ) -> Self:
+        """The same study with other workers, another store or another budget."""
+        study, was = copy.copy(self), self._setup
+        study._setup = dataclasses.replace(
+            was,
+            workers=was.workers if workers is None else whole("workers", workers, low=1),
+            store=was.store if store is None else _place(store, Path.cwd()),
+            budget=setup.checked_budget(budget) or was.budget,
+        )
+        return study
+
+    def plan(self) -> Plan:
+        """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
+        with self._reading() as (store, history):
+            return plan(self._setup, store, history)
+
+    def status(self) -> Summary:
+        """Where the study stands, even while another command runs it."""
+        with self._reading() as (_, history):
+            return summarize(self._setup, history, self._setup.subject())
+
+    def search(
+        self, *, budget: Budget | None = None, watch: Watcher | None = None
+    ) -> Found[ConfigT]:
+        """Search, or go on searching. `budget` is search's part of the study's."""
+        part = setup.checked_budget(budget)
+        self._setup.require_budget(part)
+        with self._session(watch) as session:
+            searching.search(session, part, to_prove=False)
+            return found_of(self._setup, session.summary())
+
+    def prove(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
+        """Put the pick of a finished search to the proof, or go on with its proof."""
+        return self._conclude(watch, searching.finished)
+
+    def run(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
+        """Search, then prove. Running it again resumes, and repeats no finished run."""
+        return self._conclude(watch, lambda session: searching.search(session, None, to_prove=True))
+
+    def _conclude(self, watch: Watcher | None, search: proving.Searcher) -> Result[ConfigT]:
+        check_provable(self._setup)
+        with self._session(watch) as session:
+            proving.conclude(session, self._setup.require_budget(), search)
+            return result_of(self._setup, session.summary())
+
+    @contextmanager
+    def _session(self, watch: Watcher | None) -> Iterator[Session]:
+        with Store(self._setup.store) as store, store.hold(self.name):
+            session = Session(self._setup, store, watch)
+            with session.interruptible():
+                yield session
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Store | None, History]]:
+        if not database_file(self._setup.store).exists():
+            yield None, History()
+            return
+        with Store(self._setup.store) as store:
+            yield store, History.read(Journal(store, self.name))
+
+
+def _calling_file() -> Path | None:
+    """The file whose code is making a study; None in a notebook or at a prompt."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "typing"):
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__") if frame else None
+    return Path(file).absolute() if isinstance(file, str) and Path(file).is_file() else None
+
+
+def _place(store: object, folder: Path) -> str | Path:
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise InputError(f"store is {store!r:.80}, but it must be a folder or a database URL.")
+    if "://" in os.fspath(store):
+        return f"sqlite:///{database_file(os.fspath(store))}"
+    return folder / Path(store).expanduser()

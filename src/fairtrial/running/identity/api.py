@@ -1,0 +1,80 @@
+"""Identify a function, or the behaviour of a config class."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.core.address import address
+from fairtrial.running.identity.classes import behaviour
+from fairtrial.running.identity.declared import declared_parts
+from fairtrial.running.identity.objects import innermost
+from fairtrial.running.identity.origin import Origin
+from fairtrial.running.identity.space import annotated_space, space_classes
+from fairtrial.running.identity.state import State
+from fairtrial.running.identity.walk import Walk
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What decides a function's behaviour, as a short digest or a version for each label.
+
+    `opaque` names the things it refers to whose content is not covered.
+    """
+
+    parts: dict[str, str]
+    opaque: tuple[str, ...] = ()
+
+    @property
+    def address(self) -> str:
+        """A function of the parts alone."""
+        return address("implementation", self.parts)
+
+
+def identify(
+    fn: object,
+    *,
+    version: str | None = None,
+    files: Iterable[str | Path] = (),
+    packages: Iterable[str] = (),
+    skip: Callable[[object], bool] | None = None,
+    space: type | None = None,
+) -> Identity:
+    """The identity of `fn`, of the user's code and constants it reaches, and of what is declared.
+
+    Objects that `skip` accepts are left out. `space` is the study's config class: where the code
+    names it, or a model or Enum inside it, only methods count. It defaults to the annotation of
+    `fn`'s parameter `config` or `cfg`. Any other model counts with its fields, since it may be
+    the schema that a model is asked to fill.
+    """
+    entry = innermost(fn)
+    origin = Origin(entry, skip)
+    declared = declared_parts(entry, version, files, packages)
+    walk = Walk(origin, State(origin, [fn]), space_classes(space or annotated_space(entry)))
+    walk.run(fn)
+    return _identity(walk, declared)
+
+
+def identify_methods(cls: type) -> Identity:
+    """The identity of the methods of a config class, and of the models and Enums inside it.
+
+    Fields, bounds, defaults, options and validators are left out: they decide which configs
+    exist, and each config is in the key of its own runs.
+    """
+    origin = Origin(cls, None)
+    space = space_classes(cls)
+    members = {
+        base: found
+        for each in sorted(space, key=lambda each: each.__qualname__)
+        for base in each.__mro__
+        if origin.owns(base) and (found := behaviour(base, origin, validators=False))
+    }
+    methods = [member for found in members.values() for member in found.values()]
+    walk = Walk(origin, State(origin, methods), space)
+    walk.run(list(members))
+    return _identity(walk, {})
+
+
+def _identity(walk: Walk, declared: Mapping[str, str]) -> Identity:
+    for label, value in declared.items():
+        walk.declare(label, value)
+    return Identity(dict(sorted(walk.parts.items())), tuple(sorted(walk.opaque)))

@@ -26,34 +26,9 @@ _MARGINS = (
     *(0.001, 0.002, 0.003, 0.005),
     *(hundredths / 100 for hundredths in (*range(1, 21), 25, 30, 35, 40, 45, 50)),
 )
-_UNITS = tuple(
-    tenths * 10**power // 10
-    for power in range(1, 7)
-    for tenths in (
-        10,
-        11,
-        12,
-        13,
-        14,
-        16,
-        18,
-        20,
-        22,
-        25,
-        28,
-        31,
-        35,
-        40,
-        45,
-        50,
-        55,
-        60,
-        70,
-        80,
-        90,
-    )
-)
-_TRIALS = 500
+_TENTHS = (10, 11, 12, 13, 14, 16, 18, 20, 22, 25, 28, 31, 35, 40, 45, 50, 55, 60, 70, 80, 90)
+_UNITS = tuple(tenths * 10**power for power in range(6) for tenths in _TENTHS)
+_TRIALS = 800
 _LONGEST = 800  # units simulated one by one
 _WANTED = 0.8
 

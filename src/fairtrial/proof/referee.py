@@ -6,7 +6,7 @@ from fairtrial.core.goal import Verdict
 from fairtrial.proof.finding import Status
 from fairtrial.proof.terms import Terms
 from fairtrial.proof.units import BASELINE, BEST, CANDIDATE, METRIC, UNCAPPED, UNSETTLED, WORST
-from fairtrial.stats.betting import Bettor, Floats
+from fairtrial.stats.betting import Bettor, Flags, Floats
 
 
 class Referee:
@@ -45,8 +45,8 @@ class Referee:
         peaks = np.maximum(np.maximum.accumulate(path), self.peaks)
         won = peaks >= self._bettor.target
         k = len(self.claims)
-        failed = won[:, k:].any(axis=1)
-        passed = won[:, :k].all(axis=1)
+        failed: Flags = np.logical_or.reduce(won[:, k:], axis=1)
+        passed: Flags = np.logical_and.reduce(won[:, :k], axis=1)
         if self._has_metric:
             passed &= self._saves_uncapped(rows)
         decided = failed | passed
@@ -71,7 +71,7 @@ class Referee:
         """Whether the candidate's uncapped mean is the lower, while there is no decision."""
         return not self._has_metric or bool(self._saved.min() > 0)
 
-    def _saves_uncapped(self, rows: Floats) -> np.ndarray:
+    def _saves_uncapped(self, rows: Floats) -> Flags:
         # Both with missing runs at their worst, and over the known pairs that are reported.
         saved = rows[:, [UNCAPPED + WORST, UNCAPPED + BASELINE]]
         saved[:, 1] -= rows[:, UNCAPPED + CANDIDATE]

@@ -17,11 +17,12 @@ Flags = NDArray[np.bool_]
 
 BOLDEST = 0.98  # the share of wealth that the worst value may take
 _STEADY = 0.75  # the same, when the plan does not call for more
-_PRIOR_SPREAD, _PRIOR_UNITS = 0.15, 4  # the spread is a share of the range
-_DOUBT = 0.5  # standard errors taken off the mean before it sizes a stake
-_LEAST_GAP = 0.5  # of log wealth
-_OVERTIME = 0.1  # of the plan
-_RESIZE = 8
+_PRIOR_SPREAD, _PRIOR_UNITS = 0.15, 15  # stands in for values not yet seen; a share of the range
+_CAUTION = 0.5  # how much large losses, once seen, lower a stake
+_DOUBT = 1.2  # standard errors taken off the mean before it raises a stake
+_LEAST_GAP = 0.3  # of log wealth: stand-ins may leave the true gap wider than the known one
+_OVERTIME = 0.05  # the share of the plan that always seems to be left, so the end is not all in
+_RESIZE = 8  # stakes are held for an eighth of the way to the nearer end of the plan
 
 
 class Bettor:
@@ -40,7 +41,7 @@ class Bettor:
         self.log_wealth: Floats = np.zeros(())
         self._played = 0
         self._block: list[tuple[Floats, Floats, Flags]] = []
-        self._count = self._sum = self._squares = self._gained = np.zeros(())
+        self._count = self._sum = self._squares = self._cubes = self._gained = np.zeros(())
         self._resize()
 
     def play(self, values: Floats, settled: Flags | None = None) -> Floats:
@@ -82,7 +83,9 @@ class Bettor:
             scaled, gains = scaled * settled, gains * settled
         self._count = self._count + settled.sum(axis=0)
         self._sum = self._sum + scaled.sum(axis=0)
-        self._squares = self._squares + (scaled * scaled).sum(axis=0)
+        squares = scaled * scaled
+        self._squares = self._squares + squares.sum(axis=0)
+        self._cubes = self._cubes - (squares * np.minimum(scaled, 0)).sum(axis=0)  # of losses
         self._gained = self._gained + gains.sum(axis=0)
 
     def _resize(self) -> None:
@@ -94,6 +97,8 @@ class Bettor:
         # Waudby-Smith and Ramdas, aimed afresh as in Voracek and Orabona, "STaR-Bets".
         gap = np.maximum(self.target - self._gained, _LEAST_GAP)
         aimed = np.sqrt(2 * gap / (left * square))
+        # That takes log(1 + x) for x - x^2 / 2, which makes too little of a large loss.
+        aimed = aimed / (1 + _CAUTION * aimed * self._cubes / (count * square))
         # The stake that grows fastest (their aGRAPA), so that a clear case stops early.
         growing = (self._sum / count - _DOUBT * np.sqrt(square / count)) / square
         self._stake = np.maximum(np.minimum(aimed, BOLDEST), np.minimum(growing, _STEADY))

@@ -1,0 +1,237 @@
+"""Error rates and power of the proof on simulated runs, as Markdown tables.
+
+    uv run python benchmarks/guarantees.py [TRIALS]
+
+Many proofs are played side by side. The tests check that each ends as it does in `Proof`.
+"""
+
+import sys
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import t as student
+
+from fairtrial.core.goal import Goal
+from fairtrial.proof import Observation, Pair, Terms
+from fairtrial.stats.betting import Bettor
+
+ALPHA = MARGIN = 0.05
+SIZES = (20, 100, 250, 500)
+
+
+class Runs(NamedTuple):
+    """Arrays of tasks by trials, for the baseline (old) and the candidate (new). NaN is missing."""
+
+    old: np.ndarray
+    new: np.ndarray
+    old_cost: np.ndarray
+    new_cost: np.ndarray
+    old_bound: float
+    new_bound: float
+
+    def terms(self):
+        return Terms(
+            goal=Goal(minimize="cost_usd", margin=MARGIN, alpha=ALPHA),
+            baseline_bound=self.old_bound,
+            candidate_bound=self.new_bound,
+            planned=len(self.old),
+        )
+
+    def units(self, trial):
+        table = np.stack([column[:, trial] for column in self[:4]], axis=1)
+        rows = np.where(np.isnan(table), None, table).tolist()
+        return [[[Pair(Observation(a, c), Observation(b, d))]] for a, b, c, d in rows]
+
+
+def play(runs, planned=None):
+    """Each trial's verdict, and the tasks it took."""
+    tasks = len(runs.old)
+    no_old, no_new = np.isnan(runs.old), np.isnan(runs.new)
+    settled = ~(no_old | no_new)
+
+    def reached(values, low, high, alpha):
+        path = Bettor(low, high, alpha, planned or tasks).play(values, settled)
+        return np.maximum.accumulate(path) >= -np.log(alpha)
+
+    old_bound, new_bound = runs.old_bound, runs.new_bound
+    old_cost, new_cost = np.minimum(runs.old_cost, old_bound), np.minimum(runs.new_cost, new_bound)
+    gain = np.where(no_new, 0, runs.new) - np.where(no_old, 1, runs.old) + MARGIN
+    saving = np.where(no_old, 0, old_cost) - np.where(no_new, new_bound, new_cost)
+    uncapped = np.where(no_old, 0, runs.old_cost) - np.where(no_new, new_bound, runs.new_cost)
+    known = np.where(settled, runs.old_cost - runs.new_cost, 0)
+    passed = reached(gain, MARGIN - 1, MARGIN + 1, ALPHA)
+    passed &= reached(saving, -new_bound, old_bound, ALPHA)
+    passed &= (uncapped.cumsum(axis=0) > 0) & (known.cumsum(axis=0) > 0)
+
+    loss = np.where(no_old, 0, runs.old) - np.where(no_new, 1, runs.new) - MARGIN
+    extra = np.where(no_new, 0, new_cost) - np.where(no_old, old_bound, old_cost)
+    failed = reached(loss, -1 - MARGIN, 1 - MARGIN, ALPHA / 2)
+    failed |= reached(extra, -old_bound, new_bound, ALPHA / 2)
+
+    decided = passed | failed
+    last = np.where(decided.any(axis=0), decided.argmax(axis=0), tasks - 1)
+    at = last, np.arange(len(last))
+    return np.select([failed[at], passed[at]], ["fail", "pass"], "inconclusive"), last + 1
+
+
+def t_test(runs):
+    """Whether one-sided paired t-tests pass both claims, with missing runs dropped."""
+    known = ~np.isnan(runs.old + runs.new)
+    count = known.sum(axis=0)
+    passed = np.ones(len(count), dtype=bool)
+    for values in (runs.new - runs.old + MARGIN, runs.old_cost - runs.new_cost):
+        error = values.std(axis=0, ddof=1, where=known) / np.sqrt(count)
+        passed &= values.mean(axis=0, where=known) > student.ppf(1 - ALPHA, count - 1) * error
+    return passed
+
+
+def disagreeing(rng, shape, worse, better):
+    """A free candidate, so that quality alone decides."""
+    draw = rng.random(shape)
+    old, new = 1.0 * (draw < 1 - better), 1.0 * (draw >= worse)
+    return Runs(old, new, np.ones(shape), np.zeros(shape), 2, 0.1)
+
+
+def costing(old_cost, new_cost, old_bound, new_bound):
+    """A candidate that wins every task, so that cost alone decides."""
+    shape = old_cost.shape
+    return Runs(np.zeros(shape), np.ones(shape), old_cost, new_cost, old_bound, new_bound)
+
+
+def spikes(rng, shape):
+    """Mean 1 when capped at 10: nearly always 0.55, and now and then far beyond the cap."""
+    return np.where(rng.random(shape) < 0.45 / 9.45, 10 + rng.pareto(1.5, shape), 0.55)
+
+
+def hidden(runs, old=False, new=False):
+    return runs._replace(old=np.where(old, np.nan, runs.old), new=np.where(new, np.nan, runs.new))
+
+
+def rare_losses(rng, shape):
+    return disagreeing(rng, shape, MARGIN, 0)
+
+
+def wins_and_losses(rng, shape):
+    return disagreeing(rng, shape, 0.1 + MARGIN, 0.1)
+
+
+def losses_go_missing(rng, shape):
+    runs = wins_and_losses(rng, shape)
+    lost, draw = runs.new < runs.old, rng.random(shape)
+    return hidden(runs, old=lost & (draw < 0.4), new=lost & (draw > 0.6))
+
+
+def missing_at_random(rng, shape):
+    old, new = rng.random((2, *shape)) < 0.01
+    return hidden(wins_and_losses(rng, shape), old, new)
+
+
+def cost_spikes(rng, shape):
+    return costing(np.ones(shape), spikes(rng, shape), 2, 10)
+
+
+def pareto_costs(rng, shape):
+    return costing(*rng.pareto(1.2, (2, *shape)), 10, 10)
+
+
+def spikes_go_missing(rng, shape):
+    runs = cost_spikes(rng, shape)
+    return hidden(runs, new=runs.new_cost > 1)
+
+
+def rare_wins(rng, shape):
+    """At the margin and at equal cost, but it nearly always looks worse on both."""
+    won = rng.random(shape) < 0.05
+    old, new = np.where(won, 0, 1.0), np.where(won, 1, 1 - 0.1 / 0.95)
+    return Runs(old, new, spikes(rng, shape), np.ones(shape), 10, 2)
+
+
+def both_noisy(rng, shape):
+    old_cost, new_cost = rng.pareto(1.2, (2, *shape))
+    return Runs(*wins_and_losses(rng, shape)[:2], old_cost, new_cost, 10, 10)
+
+
+def wins_go_missing(rng, shape):
+    runs = rare_wins(rng, shape)
+    return hidden(runs, old=runs.old_cost > 1, new=runs.new > runs.old)
+
+
+def equal(rng, shape):
+    return disagreeing(rng, shape, 0.05, 0.05)
+
+
+def equal_with_missing(rng, shape):
+    return hidden(equal(rng, shape), new=rng.random(shape) < 0.01)
+
+
+def skewed_saving(rng, shape):
+    """Log-normal costs with sigma 1, and bounds at twice their 99th percentiles."""
+    old_cost = rng.lognormal(0, 1, shape)
+    return costing(old_cost, 0.7 * old_cost * rng.lognormal(-0.125, 0.5, shape), 20.5, 16.6)
+
+
+def better(rng, shape):
+    return disagreeing(rng, shape, 0.05, 0.15)
+
+
+def worse(rng, shape):
+    return disagreeing(rng, shape, 0.3, 0.05)
+
+
+NO_PASS = {
+    "At the margin, by rare total losses": rare_losses,
+    "At the margin, winning 10% and losing 15%": wins_and_losses,
+    "The same, 1% of runs missing": missing_at_random,
+    "The same, most losses missing": losses_go_missing,
+    "Equal cost, by rare spikes": cost_spikes,
+    "The same, the spikes missing": spikes_go_missing,
+    "Equal cost, Pareto tails": pareto_costs,
+}
+NO_FAIL = {
+    "At the margin and equal cost, by rare wins": rare_wins,
+    "The same, the wins missing": wins_go_missing,
+    "At the margin and equal cost, both noisy": both_noisy,
+}
+POWER = {
+    "Equal, disagreeing on 10%: pass": (equal, "pass"),
+    "The same, 1% of its runs missing: pass": (equal_with_missing, "pass"),
+    "Better by 0.1: pass": (better, "pass"),
+    "30% cheaper, skewed costs: pass": (skewed_saving, "pass"),
+    "Worse by 0.25: fail": (worse, "fail"),
+}
+
+
+def table(title, cases, cell, trials):
+    print(f"| {title} | {' | '.join(f'{size} tasks' for size in SIZES)} |")
+    print("|---" * (1 + len(SIZES)) + "|")
+    for name, case in cases.items():
+        rng = np.random.default_rng(2024)
+        print(f"| {name} | {' | '.join(cell(case, rng, (size, trials)) for size in SIZES)} |")
+    print()
+
+
+def main(trials=20_000):
+    def false_pass(case, rng, shape):
+        runs = case(rng, shape)
+        return f"{np.mean(play(runs)[0] == 'pass'):.1%} ({t_test(runs).mean():.0%})"
+
+    def false_fail(case, rng, shape):
+        return f"{np.mean(play(case(rng, shape))[0] == 'fail'):.1%}"
+
+    def power(case, rng, shape):
+        verdicts, tasks = play(case[0](rng, shape))
+        return f"{np.mean(verdicts == case[1]):.0%} ({tasks.mean():.0f})"
+
+    def continued(case, rng, shape):
+        verdicts, _ = play(case(rng, (500, shape[1])), planned=shape[0])
+        return f"{np.mean(verdicts == 'pass'):.0%}"
+
+    table("False passes (t-test)", NO_PASS, false_pass, trials)
+    table("False fails", NO_FAIL, false_fail, trials)
+    table("Right verdicts (mean tasks used)", POWER, power, trials)
+    cases = {"Equal, disagreeing on 10%": equal, "At the margin": wins_and_losses}
+    table("Passes by task 500, when planned for", cases, continued, trials)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -28,7 +28,7 @@ def fairtrial(tmp_path):
 
 def test_init_writes_a_study_that_passes_as_it_stands(fairtrial, tmp_path):
     fairtrial("init", "mine")
-    assert "80% would take" in fairtrial("plan", "mine/study.py").stdout
+    assert "% to prove a candidate" in fairtrial("plan", "mine/study.py").stdout
     done = fairtrial("run", "mine/study.py", "--workers", "2")
     assert done.stderr == ""  # no progress in a pipe
     for words in ("Plan for study", "PASS", "iterations: 30 ->", "interval", "How sure", "Next"):
@@ -96,7 +96,8 @@ def test_users_text_is_not_obeyed_by_the_terminal(fairtrial, tmp_path):
 def test_a_terminal_shows_spend_the_leader_and_time_left(tmp_path):
     (tmp_path / "study.py").write_text(
         HEAD + "import time\n"
-        "def agent(config, task):\n    time.sleep(0.002)\n    return simulated.agent(config, task)\n"
+        "def agent(config, task):\n    time.sleep(0.002)\n"
+        "    return simulated.agent(config, task)\n"
         f"study = simulated.study({str(tmp_path)!r}, agent)\n"
     )
     ours, theirs = pty.openpty()

@@ -14,9 +14,9 @@ import fairtrial as ft
 from fairtrial.search import Shortlist
 
 KILLED = """
-import os, signal, sys, simulated
+import os, sys, simulated
 world = simulated.WORLD.get()
-world.hook = lambda *_: len(world.calls) >= int(sys.argv[2]) and os.kill(os.getpid(), signal.SIGKILL)
+world.hook = lambda *_: len(world.calls) >= int(sys.argv[2]) and os.kill(os.getpid(), 9)
 simulated.study(sys.argv[1], simulated.watched_agent, workers=3).run()
 """
 
@@ -116,7 +116,8 @@ def test_a_searched_task_is_never_held_out(tmp_path, world):
 def noisy(config, task):
     WORLD.get().meet(config, task)
     quality = agent(config, task)
-    return float(ft.draw("again", config.model) < 0.8) if ft.draw("swap") < 0.3 else quality
+    differs = task["n"] >= 1000 and ft.draw("swap") < 0.4
+    return float(ft.draw("again", config.model) < 0.8) if differs else quality
 
 
 def test_an_inconclusive_proof_goes_on_with_new_tasks_and_the_same_candidate(tmp_path, world):
@@ -124,9 +125,9 @@ def test_an_inconclusive_proof_goes_on_with_new_tasks_and_the_same_candidate(tmp
         "budget": ft.Budget(usd=60),
         "experts": [Shortlist([Config(model="medium", top_k=4)])],
     }
-    first = study(tmp_path, noisy, tasks=tasks(150), **options).run()
+    first = study(tmp_path, noisy, held_out=tasks(1070)[1000:], **options).run()
     assert first.verdict == "inconclusive" and first.finding.units > 50
-    second = study(tmp_path, noisy, tasks=tasks(3000), **options).run()
+    second = study(tmp_path, noisy, held_out=tasks(2500)[1000:], **options).run()
     assert second.verdict == "pass" and second.summary.proposal == first.summary.proposal
     assert len(world.calls) == len(set(world.calls))
 
@@ -179,5 +180,5 @@ def test_a_damaged_store_is_refused(tmp_path, damage):
     study(tmp_path).search(budget=ft.Budget(runs=50))
     with sqlite3.connect(tmp_path / "store.sqlite") as db:
         assert db.execute(damage).rowcount
-    with pytest.raises(ft.StoreError, match="damaged|format 99"):
+    with pytest.raises(ft.StoreError, match=r"damaged|format 99"):
         study(tmp_path).search(budget=ft.Budget(runs=100))

@@ -78,14 +78,15 @@ def test_it_runs_under_a_running_event_loop(tmp_path):
 def test_crashes_stay_in_the_denominator(tmp_path):
     def act(config, task):
         ft.charge(cost_usd=price(config))
-        if task["n"] % 10 == 0:
+        place = (task["n"] + ft.repetition()) % 10
+        if place == 0:
             raise RuntimeError("broken")
-        return float(task["n"] % 10 != 1)
+        return float(place != 1)
 
-    options = {"tasks": tasks(100), "held_out": 0, "experts": [Shortlist([MEDIUM])]}
-    found = study(tmp_path, act, **options).search()
-    assert (found.baseline.tasks, found.baseline.quality) == (100, pytest.approx(0.80))
-    assert (found.leaders[0].tasks, found.leaders[0].quality) == (100, pytest.approx(0.80))
+    options = {"tasks": tasks(10), "repetitions": 10, "held_out": 0}
+    found = study(tmp_path, act, experts=[Shortlist([MEDIUM])], **options).search()
+    assert found.spent.runs == 200  # for each config, 80 right, 10 wrong and 10 crashed
+    assert found.baseline.quality == found.leaders[0].quality == pytest.approx(0.80)
 
 
 @pytest.mark.parametrize("outage", [ft.Retry("busy", after=0), ConnectionError("reset")])

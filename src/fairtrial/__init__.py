@@ -1,4 +1,4 @@
-"""Find a better configuration of an AI agent, prove it on held-out tasks, and roll it out safely."""
+"""Find a better config of an AI agent, prove it on held-out tasks, and roll it out safely."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

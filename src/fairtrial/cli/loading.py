@@ -20,7 +20,7 @@ def load(target: str, *, workers: int | None = None, store: str | None = None) -
     match = _TARGET.fullmatch(target)
     place, attribute = match.groups() if match else (".", None)
     try:
-        as_file = place.endswith(".py") or os.sep in place or Path(place).is_file()
+        as_file = place.endswith(".py") or os.sep in place or _is_study(Path(place))
         module = _from_file(Path(place)) if as_file else _from_module(place)
         study = _study_in(module, place, attribute)
     except FairtrialError:
@@ -33,6 +33,11 @@ def load(target: str, *, workers: int | None = None, store: str | None = None) -
             f"{place} raised an error while it was loaded:\n{trace.rstrip()}"
         ) from None
     return study.with_options(workers=workers, store=store)
+
+
+def _is_study(path: Path) -> bool:
+    folder = (path / "study.py").is_file() and not (path / "__init__.py").exists()
+    return folder or path.is_file()
 
 
 def _is_machinery(filename: str) -> bool:

@@ -39,7 +39,7 @@ class Outages:
     def __init__(self, retry_on: Iterable[type[BaseException]], retries: int) -> None:
         self.retries = retries
         self.stopping = threading.Event()
-        self._kinds = (Retry, *retry_on)
+        self._kinds: tuple[type[BaseException], ...] = (Retry, *retry_on)
         self._resume_at = 0.0
 
     def cause(self, error: BaseException | None) -> BaseException | None:

@@ -55,7 +55,7 @@ class Lane:
 
 
 class Sums(NamedTuple):
-    """For each lane, sums over tasks: d is the quality difference, c its metric, b the baseline's."""
+    """Sums over tasks, by lane: d is the quality difference, c its metric, b the baseline's."""
 
     n: NDArray[np.float64]
     d: NDArray[np.float64]

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,8 @@ class Round(Record):
     leader: str | None = None
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request:
     """What the experts are to be asked."""
 
     index: int

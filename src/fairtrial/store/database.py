@@ -64,7 +64,7 @@ _PUT_FORMAT = sa.text(
     "INSERT INTO fairtrial_meta (name, value) VALUES ('format', :value) ON CONFLICT DO NOTHING"
 )
 _PUT_ENTRY = _journal.insert()
-_among = sa.bindparam("among", expanding=True)
+_among: sa.BindParameter[Any] = sa.bindparam("among", expanding=True)
 _BY_KEY = sa.select(_results).where(_results.c.key.in_(_among)).order_by(_results.c.address)
 _BY_ADDRESS = sa.select(_results).where(_results.c.address.in_(_among))
 

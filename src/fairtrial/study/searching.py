@@ -62,7 +62,7 @@ def finished(session: Session) -> events.SearchStopped:
 
 
 class Searching:
-    """The `Course` of a search. `part` is search's own budget; without it, the proof's comes first."""
+    """The `Course` of a search. Without a `part` of its own, it gets what the proof leaves."""
 
     decided = False
 

@@ -86,8 +86,7 @@ class Setup:
         return Subject(system=system, question=question, design=design)
 
     def _describe(self, expert: Expert) -> object:
-        ideas = expert.ideas if isinstance(expert, Shortlist) else ()
-        return [expert.name, [self.space.settle(idea.config) for idea in ideas]]
+        return [expert.name, expert.check(self.space) if isinstance(expert, Shortlist) else None]
 
 
 def checked_goal(minimize: object, maximize: object, margin: object, alpha: object) -> Goal:

@@ -70,6 +70,11 @@ def test_going_on_far_past_the_plan_stays_within_alpha():
     assert np.mean(verdicts == "pass") <= MOST_ERRORS
 
 
+def test_a_plan_that_was_too_short_leaves_wealth_to_go_on_with():
+    verdicts, _ = sim.play(simulated(sim.equal, 1500, trials=300), planned=100)
+    assert np.mean(verdicts == "pass") > 0.88
+
+
 @pytest.mark.parametrize(("size", "least"), [(100, 0.28), (250, 0.63), (500, 0.91)])
 def test_an_equal_candidate_passes_often(size, least):
     assert np.mean(sim.play(simulated(sim.equal, size))[0] == "pass") >= least

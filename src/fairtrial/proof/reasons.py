@@ -81,8 +81,7 @@ def _outlook(terms: Terms, found: Finding) -> Reason:
         code="more_units_needed",
         message=f"On {seen} the results point towards a pass, but do not prove it.",
         remedy=(
-            f"Go on with new {noun}s: about {found.units_needed:,} more would give an even "
-            "chance, if they are like these."
+            f"Go on with new {noun}s: roughly {found.units_needed:,} more, if they are like these."
         ),
     )
 

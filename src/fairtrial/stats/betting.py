@@ -21,6 +21,7 @@ _PRIOR_SPREAD, _PRIOR_UNITS = 0.15, 15  # stands in for values not yet seen; a s
 _CAUTION = 0.5  # how much large losses, once seen, lower a stake
 _DOUBT = 1.2  # standard errors taken off the mean before it raises a stake
 _LEAST_GAP = 0.3  # of log wealth: stand-ins may leave the true gap wider than the known one
+_GIVE_UP = -1.5  # the log wealth below which the plan is out of reach
 _OVERTIME = 0.05  # the share of the plan that always seems to be left, so the end is not all in
 _RESIZE = 8  # stakes are held for an eighth of the way to the nearer end of the plan
 
@@ -96,7 +97,10 @@ class Bettor:
         # The stake likeliest to close the gap in the rows that are left: the fixed-horizon bet of
         # Waudby-Smith and Ramdas, aimed afresh as in Voracek and Orabona, "STaR-Bets".
         gap = np.maximum(self.target - self._gained, _LEAST_GAP)
-        aimed = np.sqrt(2 * gap / (left * square))
+        # Chasing a plan that is over or out of reach would burn the wealth a longer test needs.
+        chasing = (self._gained > _GIVE_UP) & (played < planned)
+        pace = np.where(chasing, gap / left, np.minimum(gap, self.target) / max(planned, played))
+        aimed = np.sqrt(2 * pace / square)
         # That takes log(1 + x) for x - x^2 / 2, which makes too little of a large loss.
         aimed = aimed / (1 + _CAUTION * aimed * self._cubes / (count * square))
         # The stake that grows fastest (their aGRAPA), so that a clear case stops early.

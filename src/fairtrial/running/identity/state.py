@@ -30,7 +30,7 @@ from fairtrial.running.identity.objects import (
 )
 from fairtrial.running.identity.origin import Origin
 
-_CONTAINERS = (list, dict, set, deque, bytearray, array, np.ndarray)
+_CONTAINERS: tuple[type, ...] = (list, dict, set, deque, bytearray, array, np.ndarray)
 _MUTATORS = frozenset(
     """add append appendleft clear difference_update discard extend extendleft fill insert
     intersection_update move_to_end pop popitem popleft remove setdefault subtract
@@ -143,6 +143,8 @@ class State:
     def _attribute(self, holder: Any, name: str) -> list[Any]:
         if name == "__class__":
             return [type(holder)]
+        if type(holder) in _CONTAINERS and name not in _MUTATORS and name not in _REORDERERS:
+            return []  # spares a loop over a large corpus the general case
         if not is_a(holder, type) and name in (own := attributes(holder)):
             return [own[name]]
         cls = holder if is_a(holder, type) else type(holder)

@@ -131,6 +131,8 @@ class Values(ABC):
         base: Any = next(each for each in _COLLECTIONS if is_a(value, each))
         items = list(base.__iter__(value))
         if base in (set, frozenset) or id(value) in self.state.reordered:
+            if _is_sortable(items):
+                return self._items(sorted(items))
             return sorted(canonical(self.token(each)) for each in self._sorted(items))
         return self._items(items)
 
@@ -142,8 +144,7 @@ class Values(ABC):
 
     def _sorted(self, items: list[Any]) -> list[Any]:
         """An order that holds in every process, so that labels are handed out in one order."""
-        kinds = set(map(type, items))
-        return sorted(items) if kinds in ({str}, {int}) else sorted(items, key=_sketch)
+        return sorted(items) if _is_sortable(items) else sorted(items, key=_sketch)
 
     def _attributes(self, value: object, found: dict[str, Any]) -> object:
         kept = sorted(self.unwritten(value, found).items())
@@ -167,12 +168,12 @@ class Values(ABC):
     def _foreign(self, value: Any) -> object:
         if (fields := foreign.fields(value)) is not None:
             return self._attributes(value, fields)
-        if callable(value) and (name := _own_name(value)):  # a ufunc, or a method of a C type
-            return name
-        self.opaque.add(self._where)
+        function = _own_name(value) if callable(value) else None  # such as a ufunc
+        if function is None:
+            self.opaque.add(self._where)
         held = {} if is_fairtrial(type(value)) else attributes(value)
         code = {name: found for name, item in held.items() if (found := self.own_code([item]))}
-        return self._attributes(value, code | foreign.settings(value))
+        return [function, self._attributes(value, code | foreign.settings(value))]
 
     def own_code(self, values: Iterable[Any]) -> list[object]:
         """The user's functions and classes among `values`, or in a list or dict among them."""
@@ -187,6 +188,10 @@ class Values(ABC):
                 if self.origin.owns(inner if is_a(inner, FunctionType | type) else type(inner)):
                     found.append(each)
         return found
+
+
+def _is_sortable(items: list[Any]) -> bool:
+    return set(map(type, items)) in ({str}, {int})
 
 
 def _is_empty(value: object) -> bool:

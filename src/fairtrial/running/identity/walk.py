@@ -154,7 +154,11 @@ class Walk(Values):
             name: item for name, item in held.items() if type(item) in SCALARS - {type(None)}
         }
         name = library_name(fn.__globals__.get("__name__"), fn.__code__.co_qualname)
-        return [name, self.token([sorted(options.items()), self.own_code(held.values())])]
+        overloads = vars(fn).get("registry")  # of `singledispatch`
+        return [
+            name,
+            self.token([sorted(options.items()), self.own_code(held.values()), overloads]),
+        ]
 
     def _class(self, cls: type, declaration: bool) -> object:
         if not self.origin.owns(cls):

@@ -223,14 +223,14 @@ def main(trials=20_000):
         return f"{np.mean(verdicts == case[1]):.0%} ({tasks.mean():.0f})"
 
     def continued(case, rng, shape):
-        verdicts, _ = play(case(rng, (500, shape[1])), planned=shape[0])
+        verdicts, _ = play(case(rng, (1500, shape[1] // 4)), planned=shape[0])
         return f"{np.mean(verdicts == 'pass'):.0%}"
 
     table("False passes (t-test)", NO_PASS, false_pass, trials)
     table("False fails", NO_FAIL, false_fail, trials)
     table("Right verdicts (mean tasks used)", POWER, power, trials)
     cases = {"Equal, disagreeing on 10%": equal, "At the margin": wins_and_losses}
-    table("Passes by task 500, when planned for", cases, continued, trials)
+    table("Passes by task 1,500, when planned for", cases, continued, trials)
 
 
 if __name__ == "__main__":

@@ -35,18 +35,17 @@ def test_learning_the_true_value_of_a_stand_in_changes_no_other_bet():
     rng = np.random.default_rng(1)
     true = rng.uniform(-0.5, 0.6, (300, 50))
     settled = rng.random(true.shape) > 0.1
-    before = Bettor(-1, 1, 0.05, 200).play(np.where(settled, true, -1), settled)
-    after = Bettor(-1, 1, 0.05, 200).play(true, settled)
-    assert (before <= after).all()
-    steps_before, steps_after = (np.diff(path, axis=0, prepend=0) for path in (before, after))
-    assert steps_before[settled] == pytest.approx(steps_after[settled])
+    before, after = Bettor(-1, 1, 0.05, 200), Bettor(-1, 1, 0.05, 200)
+    for row, known in zip(true[:, None], settled[:, None], strict=True):
+        assert (before.play(np.where(known, row, -1), known) <= after.play(row, known)).all()
+        assert np.array_equal(before._stakes, after._stakes)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, 1), (-1, 0), (0, 0), (-1e-300, 1e-300)])
 def test_the_worst_values_never_win_or_ruin(low, high):
     path = Bettor(low, high, 0.05, 50).play(np.full((200, 1), float(low)))
     assert np.isfinite(path).all()
-    assert path.max() <= 0
+    assert path.max() < 1e-15
 
 
 def test_the_unit_of_measure_does_not_matter():

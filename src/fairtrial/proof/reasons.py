@@ -77,11 +77,13 @@ def _outlook(terms: Terms, found: Finding) -> Reason:
             message=f"On {seen} the results point away from a pass, so more may not help.",
             remedy="Keep the baseline, or search for another candidate.",
         )
+    far = found.units_needed > 5 * found.units
     return Reason(
         code="more_units_needed",
         message=f"On {seen} the results point towards a pass, but do not prove it.",
         remedy=(
             f"Go on with new {noun}s: roughly {found.units_needed:,} more, if they are like these."
+            + " That is many: a safer candidate may be quicker to prove." * far
         ),
     )
 

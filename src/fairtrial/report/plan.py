@@ -17,7 +17,7 @@ def plan_view(plan: Plan) -> Text:
 
 def _setting(plan: Plan) -> Iterator[Row]:
     endless = plan.configs is None or plan.configs > 10**9
-    yield "Space", "Continuous or vast" if endless else f"Up to {plan.configs:,} configs"
+    yield "Space", "Continuous or vast" if endless else f"{plan.configs:,} combinations of values"
     for name, why in plan.fixed.items():
         yield "Space", f"{name} is not varied by the built-in experts: {why}"
     repeats = f"; {counted(plan.duplicates, 'repeat')} left out" if plan.duplicates else ""

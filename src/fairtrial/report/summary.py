@@ -96,15 +96,10 @@ def _metric(effect: MetricEffect) -> str:
     name = words.metric_name(effect.name)
     if effect.baseline is None or effect.candidate is None:
         return f"{name}: no task has a result for both"
-    old, new, change, low, high = (
-        amount(effect.name, value)
-        for value in (
-            effect.baseline,
-            effect.candidate,
-            effect.difference or 0,
-            effect.low,
-            effect.high,
-        )
+    old, new = amount(effect.name, effect.baseline), amount(effect.name, effect.candidate)
+    change, low, high = (
+        "+" * (value > 0) + amount(effect.name, value)
+        for value in (effect.difference or 0, effect.low, effect.high)
     )
     return (
         f"{name} {old} -> {new} a run: {change} ({effect.level:.0%} interval {low} to {high}); "

@@ -21,8 +21,10 @@ _PRIOR_SPREAD, _PRIOR_UNITS = 0.15, 15  # stands in for values not yet seen; a s
 _CAUTION = 0.5  # how much large losses, once seen, lower a stake
 _DOUBT = 1.2  # standard errors taken off the mean before it raises a stake
 _LEAST_GAP = 0.3  # of log wealth: stand-ins may leave the true gap wider than the known one
-_GIVE_UP = -1.5  # the log wealth below which the plan is out of reach
 _OVERTIME = 0.05  # the share of the plan that always seems to be left, so the end is not all in
+# Stakes aimed at the end of the plan can leave nothing to go on with. So part of the wealth is
+# kept in a second account, which always bets as if the test were far from over.
+_RESERVE, _FAR = 0.1, 1.5
 _RESIZE = 8  # stakes are held for an eighth of the way to the nearer end of the plan
 
 
@@ -40,6 +42,7 @@ class Bettor:
         self._planned = planned
         self.target: Floats = -np.log(np.asarray(alpha, dtype=np.float64))
         self.log_wealth: Floats = np.zeros(())
+        self._accounts = [np.log(1 - _RESERVE), np.log(_RESERVE)]
         self._played = 0
         self._block: list[tuple[Floats, Floats, Flags]] = []
         self._count = self._sum = self._squares = self._cubes = self._gained = np.zeros(())
@@ -60,14 +63,12 @@ class Bettor:
         while start < len(values):
             stop = min(len(values), start + self._next_resize - self._played)
             scaled = values[start:stop] * self._scale
-            gains = np.log1p(self._stake * scaled)
-            self._block.append((scaled, gains, settled[start:stop]))
-            part = path[start:stop]
-            part[:] = gains
-            part[0] += self.log_wealth
-            if len(part) > 1:
-                part.cumsum(axis=0, out=part)
-            self.log_wealth = part[-1].copy()
+            gains = [np.log1p(stake * scaled) for stake in self._stakes]
+            self._block.append((scaled, gains[0], settled[start:stop]))
+            aimed, reserve = map(_running, self._accounts, gains)
+            path[start:stop] = np.logaddexp(aimed, reserve)
+            self._accounts = [aimed[-1], reserve[-1]]
+            self.log_wealth = path[stop - 1].copy()
             self._played += stop - start
             if self._played == self._next_resize:
                 self._learn()
@@ -97,18 +98,27 @@ class Bettor:
         # The stake likeliest to close the gap in the rows that are left: the fixed-horizon bet of
         # Waudby-Smith and Ramdas, aimed afresh as in Voracek and Orabona, "STaR-Bets".
         gap = np.maximum(self.target - self._gained, _LEAST_GAP)
-        # Chasing a plan that is over or out of reach would burn the wealth a longer test needs.
-        chasing = (self._gained > _GIVE_UP) & (played < planned)
-        pace = np.where(chasing, gap / left, np.minimum(gap, self.target) / max(planned, played))
-        aimed = np.sqrt(2 * pace / square)
-        # That takes log(1 + x) for x - x^2 / 2, which makes too little of a large loss.
-        aimed = aimed / (1 + _CAUTION * aimed * self._cubes / (count * square))
+        steady = self.target / (_FAR * max(played, planned))
+        paces = (gap / left if played < planned else steady, steady)
         # The stake that grows fastest (their aGRAPA), so that a clear case stops early.
         growing = (self._sum / count - _DOUBT * np.sqrt(square / count)) / square
-        self._stake = np.maximum(np.minimum(aimed, BOLDEST), np.minimum(growing, _STEADY))
+        self._stakes = []
+        for pace in paces:
+            aimed = np.sqrt(2 * pace / square)
+            # That takes log(1 + x) for x - x^2 / 2, which makes too little of a large loss.
+            aimed = aimed / (1 + _CAUTION * aimed * self._cubes / (count * square))
+            stake = np.maximum(np.minimum(aimed, BOLDEST), np.minimum(growing, _STEADY))
+            self._stakes.append(stake)
         # Stakes change most at the start and at the end of the plan. In between they are held
         # for a block of rows, so that a million rows take a few hundred steps.
         self._next_resize = played + max(1, int(min(played, left)) // _RESIZE)
+
+
+def _running(start: Floats, gains: Floats) -> Floats:
+    """The log wealth after each gain, summed in an order that no split of the rows changes."""
+    path = gains.copy()
+    path[0] += start
+    return path.cumsum(axis=0, out=path) if len(path) > 1 else path
 
 
 def rows_to_win(values: Floats, low: float, high: float, gap: float) -> int | None:

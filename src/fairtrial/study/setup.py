@@ -15,7 +15,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
-from fairtrial.running.identity import identify, identify_methods
+from fairtrial.running.identity import Identity, identify, identify_methods
 from fairtrial.running.outages import type_name
 from fairtrial.search.builtin_experts import Shortlist, default_experts
 from fairtrial.search.experts import Expert
@@ -73,10 +73,27 @@ class Setup:
         by_id = {task.id: task for task in self.tasks.search}
         return [by_id[each] for each in keyed_order(self.stream, "search", by_id)]
 
+    def identity(
+        self,
+        function: object,
+        version: str | None = None,
+        files: Iterable[str | Path] = (),
+        packages: Iterable[str] = (),
+    ) -> Identity:
+        """The identity of a function of this study, which the study's own options do not move."""
+        return identify(
+            function,
+            version=version,
+            files=files,
+            packages=packages,
+            space=self.space.model,
+            skip=lambda value: isinstance(value, Setup | Budget),
+        )
+
     def subject(self) -> Subject:
         """Read from the code as it is now, which in a notebook may not be as it was."""
-        agent = identify(self.agent, version=self.version, files=self.files, packages=self.packages)
-        score = identify(self.score).address if self.score else None
+        agent = self.identity(self.agent, self.version, self.files, self.packages)
+        score = self.identity(self.score).address if self.score else None
         methods = identify_methods(self.space.model).address
         system = address("system", [agent.address, score, methods, self.stream])
         rules = [self.goal.to_json(), self.repetitions, self.group_by, self.real_failures]

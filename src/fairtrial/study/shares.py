@@ -52,8 +52,8 @@ class Shares:
             remedy += f", or set margin={margin:g}"
         raise InputError(
             f"No proof could pass on {self.units} held-out {self.noun}: at margin "
-            f"{self.goal.margin:g}, even a candidate that always matches the baseline needs "
-            f"{needed}. {remedy}. `fairtrial plan` says how many make a pass likely."
+            f"{self.goal.margin:g}, it takes {needed} even for a candidate that never does worse "
+            f"than the baseline. {remedy}. `fairtrial plan` says how many make a pass likely."
         )
 
     def check_budget(self, budget: Budget, price: Amount) -> None:

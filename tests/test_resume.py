@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from simulated import WORLD, Config, agent, decided, study, tasks, watched_agent
@@ -182,3 +183,72 @@ def test_a_damaged_store_is_refused(tmp_path, damage):
         assert db.execute(damage).rowcount
     with pytest.raises(ft.StoreError, match=r"damaged|format 99"):
         study(tmp_path).search(budget=ft.Budget(runs=100))
+
+
+def codes(result):
+    return [reason.code for reason in result.reasons]
+
+
+def test_a_scorer_that_never_scores_earns_no_pass(tmp_path):
+    result = study(tmp_path, score=lambda task, output: float(str(output) == 1)).run()
+    assert (result.verdict, codes(result)) == ("inconclusive", ["baseline_quality_too_low"])
+
+
+def test_a_verdict_says_when_its_tasks_have_changed(tmp_path):
+    held = tasks(1300)[1000:]
+    assert study(tmp_path, held_out=held).run().verdict == "pass"
+    more = study(tmp_path, held_out=tasks(2000)[1000:]).run()
+    assert (more.verdict, more.summary.stale, codes(more)[-1]) == ("pass", True, "tasks_changed")
+    edited = study(tmp_path, held_out=[task | {"v": 2} for task in held]).run()
+    assert edited.summary.proposal != more.summary.proposal and "earlier_verdict" in codes(edited)
+    assert study(tmp_path, held_out=held).run().summary.proposal == more.summary.proposal
+
+
+def test_searching_again_hides_no_verdict_and_a_new_space_makes_it_stale(tmp_path):
+    held = tasks(1300)[1000:]
+    study(tmp_path, held_out=held).run()
+    assert study(tmp_path, held_out=held, tasks=tasks(410)).search().summary.verdict == "pass"
+
+    class Narrow(Config):
+        model: Literal["small", "large"] = "large"
+
+    assert study(tmp_path, held_out=held, tasks=tasks(410), baseline=Narrow()).status().stale
+
+
+def test_one_bad_group_or_one_unreachable_model_stalls_nothing(tmp_path, world):
+    def failing(config, task):
+        if config.model == "small":
+            raise ft.Retry
+        if task["n"] >= 1000 and task["n"] % 100 == 7:
+            raise ValueError
+
+    world.hook = failing
+    held = [{"n": n, "g": n % 100} for n in range(1000, 2500)]
+    options = {"tasks": [{"n": n, "g": -n - 1} for n in range(99)], "held_out": held, "retries": 0}
+    options |= {"group_by": "g", "repetitions": 2, "budget": ft.Budget(usd=200), "margin": 0.2}
+    made = study(tmp_path, watched_agent, **options)
+    assert made.run().verdict == "pass"
+
+
+@pytest.mark.parametrize("error", [ft.Retry("503"), ConnectionError("reset")])
+def test_a_config_that_never_ran_is_reported_and_tried_again(tmp_path, world, error):
+    def failing(config, task):
+        if config != Config():
+            raise error
+
+    world.hook = failing
+    options = {"experts": [Shortlist([Config(model="medium")])], "retries": 0}
+    first = study(tmp_path, watched_agent, **options).run()
+    assert (
+        "1 completed no run" in first.reasons[0].message and str(error) in first.reasons[0].message
+    )
+    world.__init__()
+    assert (
+        study(tmp_path, watched_agent, retry_on=ConnectionError, **options).run().verdict == "pass"
+    )
+
+
+def test_a_second_search_divides_what_the_first_left(tmp_path):
+    first = study(tmp_path, budget=ft.Budget(usd=8)).search()
+    second = study(tmp_path, budget=ft.Budget(usd=8), version="2").run()
+    assert second.summary.tried > 3 and first.spent.usd < second.spent.usd <= 8

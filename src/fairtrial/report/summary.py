@@ -18,7 +18,7 @@ _SHOWN_AS_FIGURES = ("_proven", "_unproven", "_refuted")
 def summary_view(summary: Summary) -> Text:
     rows: list[Row] = []
     if summary.stale:
-        rows.append(("Stale", "The study has changed since this was recorded. Run it again."))
+        rows.append(("Stale", "The study has changed since this was recorded."))
     config = summary.candidate or summary.best
     if config is not None:
         rows += (("Change", line) for line in words.changes(summary.baseline, config))
@@ -130,6 +130,9 @@ def _searched(summary: Summary) -> Iterator[Row]:
 
 
 def _next(summary: Summary) -> list[str]:
+    if summary.stale:
+        changed = [each.remedy for each in summary.reasons if each.code == "tasks_changed"]
+        return changed or ["`fairtrial run` takes up the study as it now stands."]
     if summary.verdict == "pass":
         return ["Review the change and roll it out. A pass changes nothing by itself."]
     if summary.verdict is not None:

@@ -52,6 +52,10 @@ class Outages:
             error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
         return None
 
+    def covers(self, error_types: Iterable[str]) -> bool:
+        """Whether a recorded error would now count as an outage."""
+        return not SDK_OUTAGES.union(map(type_name, self._kinds)).isdisjoint(error_types)
+
     def back_off(self, outage: BaseException, tries: int) -> None:
         """Wait before try number `tries + 1`."""
         from_sdk = bool(SDK_OUTAGES.intersection(type_names(outage)))

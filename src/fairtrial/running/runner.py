@@ -70,6 +70,8 @@ class Runner:
             done.run = self._run(job, done)
         except _Stopping:
             pass
+        except InputError as fault:
+            done.fault = InputError(f"{fault} This was on the task {job.task.content!r:.120}.")
         except BaseException as fault:
             done.fault = fault
         return done

@@ -8,12 +8,10 @@ from typing import Protocol
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
-from fairtrial.running.outages import SDK_OUTAGES, type_name
 from fairtrial.running.pool import Threads
 from fairtrial.running.runner import Done, Job
 from fairtrial.store import Result
-from fairtrial.study.events import Rewound, Stop, Worked
-from fairtrial.study.history import recorded_runs
+from fairtrial.study.events import Stop, Worked
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session
 from fairtrial.study.watchdog import Stalled, Watchdog
@@ -76,7 +74,6 @@ class Dispatcher:
         self._batch = _Batch()
         self._fault: BaseException | None = None
         self._shown = 0.0
-        self._outages = SDK_OUTAGES | {type_name(kind) for kind in session.setup.retry_on}
 
     def drive(self) -> Stop:
         """Why it stopped. Whatever happens, the runs in flight are awaited and recorded."""
@@ -88,7 +85,7 @@ class Dispatcher:
                 stopping.set()
                 self._drain()
                 if isinstance(error, Stalled):
-                    self._rewind(error.since)
+                    self._session.rewind(self._course.id, self._course.asked, error.since)
                 raise
             self._drain()
         finally:
@@ -122,7 +119,7 @@ class Dispatcher:
             if job.key in stored:
                 address, value = stored[job.key]
                 # A crash whose exception has since been declared an outage is tried again.
-                if self._outages.isdisjoint(value["error_types"]):
+                if not self._session.outages.covers(value["error_types"]):
                     run = Run.model_validate(value)
                     self._batch.results.append((job.key, address))
             self._waiting.append(_Slot(job, run))
@@ -139,7 +136,7 @@ class Dispatcher:
             line.popleft()
             self._held -= slot.held
             course.ledger.charge(slot.job.config_id, slot.run)
-            course.watchdog.see(slot.job.config_id, slot.run, fresh=slot.fresh)
+            course.watchdog.see(slot.job, slot.run, fresh=slot.fresh)
             course.tell(slot.job, slot.run)
             if not course.decided:
                 self._ask()
@@ -202,15 +199,6 @@ class Dispatcher:
             self._commit()
             self._collect()
         self._commit()
-
-    def _rewind(self, since: int) -> None:
-        session, course = self._session, self._course
-        results = session.history.log(course.id).results
-        undone = [(key, results[key]) for key in course.asked[since:] if key in results]
-        runs = recorded_runs(session.store, undone)
-        session.store.forget(key for key, run in runs.items() if run.status != "completed")
-        session.record(Rewound(course=course.id, told=since, keys=tuple(runs)))
-        session.journal.commit()
 
     def _commit(self) -> None:
         if any((batch := vars(self._batch)).values()):

@@ -89,7 +89,9 @@ class SearchStopped(Record):
     charged_usd: float  # by the logical ledger
     bills: dict[str, Bill]  # of the baseline and of the best
     decisions: str
+    proof_units: int
     tried: int
+    broken: dict[str, str]  # configs that completed no run, with the last error of each
     baseline: Estimate
     best: Estimate | None
     leaders: tuple[Estimate, ...]
@@ -143,6 +145,7 @@ class Concluded(Record):
     verdict: Verdict
     reasons: tuple[Reason, ...]
     finding: Finding | None = None
+    held_out: tuple[int, str]  # how many tasks were held out when it was reached, and their address
 
 
 Event = Annotated[

@@ -23,6 +23,7 @@ class CourseLog:
     results: dict[str, str] = field(default_factory=dict)  # a run's key to its result's address
     once_missing: set[str] = field(default_factory=set)
     spent: Amount = field(default_factory=Amount)
+    settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
 
 
@@ -38,6 +39,15 @@ class ProofLog(CourseLog):
     frozen: events.Frozen
     drawn: list[events.Drawn] = field(default_factory=list)
     concluded: events.Concluded | None = None
+
+    @property
+    def about(self) -> tuple[str, str]:
+        """The question, and the candidate's id."""
+        return self.frozen.proposal.subject.question, self.frozen.proposal.candidate_id
+
+    def keeps_tasks(self, held_out: set[str]) -> bool:
+        """Whether every task that it drew is among `held_out`, unchanged."""
+        return all(held_out.issuperset(drawn.tasks) for drawn in self.drawn)
 
     @property
     def final(self) -> bool:
@@ -99,7 +109,7 @@ class History:
             case events.Drawn():
                 self.proof = self.proofs[event.course]
                 self.proof.drawn.append(event)
-                self.concluded = None
+                self.concluded = self.proof.concluded = None
             case events.Concluded():
                 self.concluded = event
                 self.proof = self.proofs[event.course] if event.course else None
@@ -116,6 +126,9 @@ class History:
             usd += self._reserved[key]
         change, log = Amount(usd, len(event.started)), self.log(event.course)
         log.spent += change
+        log.settled += Amount(
+            sum((exact(usd) for _, usd in event.ended), Decimal(0)), len(event.ended)
+        )
         self.total += change
         log.seconds += event.seconds - self.seconds
         self.seconds = event.seconds
@@ -134,10 +147,10 @@ class History:
     def _stopped(self, event: events.SearchStopped) -> None:
         self.search = self.searches[event.course]
         self.search.stopped = event
-        proposal = self.proof.frozen.proposal if self.proof else None
-        same = proposal and proposal.subject == self.search.begun.subject
-        if not (proposal and same and event.best and event.best.id == proposal.candidate_id):
-            self.proof = self.concluded = None
+        wanted = (self.search.begun.subject.question, event.best and event.best.id)
+        proofs = [log for log in self.proofs.values() if log.about == wanted]
+        self.proof = proofs[-1] if proofs else None
+        self.concluded = self.proof.concluded if self.proof else None
 
 
 def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str, Run]:

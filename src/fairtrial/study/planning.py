@@ -66,7 +66,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         units |= {unit: tasks for unit, tasks in held_out_units(setup).items() if unit in own}
     shares = shares_of(setup, units)
     price = shares.price(bill)
-    planned = shares.planned(budget, price) if budget else shares.units
+    planned = shares.planned(budget.amount, price) if budget else shares.units
     left = (budget.amount - price * planned) * LOGICAL_SHARE if budget else None
     search_runs = left.buys(Amount(bill, 1)) if left else math.inf
     scenario, measured = _scenario(setup.goal, baseline, rival)

@@ -9,7 +9,7 @@ from fairtrial.core.draws import keyed_order, uniform
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import Run
 from fairtrial.core.tasks import Task
-from fairtrial.proof import Observation, Pair, Proof, Terms
+from fairtrial.proof import Finding, Observation, Pair, Proof, Terms
 from fairtrial.running.runner import Job
 from fairtrial.store import Look
 from fairtrial.study import events, reasons
@@ -32,9 +32,7 @@ def conclude(session: Session, budget: Budget, search: Searcher) -> None:
     if ground is None:
         ground = _too_few_unseen(session) or _propose(session, search(session), budget)
     if isinstance(ground, Reason):
-        concluded = events.Concluded(
-            course=None, subject=session.subject, verdict="inconclusive", reasons=(ground,)
-        )
+        concluded = _concluded(session, None, (ground,), None)
     else:
         concluded = _prove(session, ground, budget)
     if concluded != history.concluded:
@@ -60,21 +58,21 @@ def standing_proof(session: Session, candidate: str | None = None) -> ProofLog |
     """
     subject, history = session.subject, session.history
     held_out = {task.id for task in session.setup.tasks.held_out}
-    for log in reversed(history.proofs.values()):
-        proposal = log.frozen.proposal
-        if candidate is None:
-            wanted = log is history.proof and proposal.subject == subject
-        else:
-            same = proposal.subject.question == subject.question
-            wanted = same and proposal.candidate_id == candidate
-        if wanted and all(held_out.issuperset(drawn.tasks) for drawn in log.drawn):
-            return log
-    return None
+    if candidate is None:
+        same = history.search is not None and history.search.begun.subject == subject
+        logs = [history.proof] if history.proof and same else []
+    else:
+        logs = [log for log in history.proofs.values() if log.about[1] == candidate]
+    logs = [log for log in logs if log.about[0] == subject.question and log.keeps_tasks(held_out)]
+    return max(logs, key=lambda log: log.final, default=None)
 
 
 def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> ProofLog | Reason:
     """Freeze search's pick, or say why there will be no proof."""
     setup, history, best = session.setup, session.history, found.best
+    quality = found.baseline.quality
+    if setup.goal.minimize and quality is not None and quality <= setup.goal.margin:
+        return reasons.baseline_scores_nothing(found, setup.goal)
     if best is None:
         return reasons.nothing_to_prove(found, history.spent)
     if log := standing_proof(session, best.id):
@@ -131,17 +129,31 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
 def _prove(session: Session, log: ProofLog, budget: Budget) -> events.Concluded:
     """Go on with a proof until it is decided, or its tasks or the budget run out."""
     if log.concluded is not None and log.final:
-        return log.concluded.model_copy(update={"subject": session.subject})
+        return log.concluded
     course = Proving(session, log, budget)
     why = Dispatcher(session, course).drive()
     finding = course.proof.finding()
     more = [] if finding.verdict != "inconclusive" else course.obstacles(why)
+    return _concluded(session, course.id, (*finding.reasons, *more), finding)
+
+
+def _concluded(
+    session: Session, course: str | None, said: tuple[Reason, ...], finding: Finding | None
+) -> events.Concluded:
+    held_out = {task.id for task in session.setup.tasks.held_out}
+    earlier = [
+        log.concluded.verdict
+        for log in session.history.proofs.values()
+        if log.concluded and log.final and log.about[0] == session.subject.question
+        if not log.keeps_tasks(held_out)
+    ]
     return events.Concluded(
-        course=course.id,
+        course=course,
         subject=session.subject,
-        verdict=finding.verdict,
-        reasons=(*finding.reasons, *more),
+        verdict=finding.verdict if finding else "inconclusive",
+        reasons=(*said, *map(reasons.earlier_verdict, earlier)),
         finding=finding,
+        held_out=session.setup.held_out,
     )
 
 
@@ -165,7 +177,8 @@ class Proving:
         )
         self.id = frozen.course
         self.proof = Proof(frozen.proposal.terms)
-        self.ledger, self.watchdog = Ledger(), Watchdog(config for config, _ in self._arms)
+        self.ledger = Ledger()
+        self.watchdog = Watchdog(setup.real_failures, (config for config, _ in self._arms))
         for (config, _), bill in zip(self._arms, frozen.bills, strict=True):
             self.ledger.expect(config, exact(bill.largest))
         self.asked: list[str] = []

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fairtrial.core.budget import Spent
-from fairtrial.core.goal import Reason
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.study.events import SearchStopped
 from fairtrial.study.shares import Shares
 
@@ -11,15 +11,51 @@ _RAISE = "Raise the budget and run the study again: it goes on from here."
 
 
 def nothing_to_prove(found: SearchStopped, spent: Spent) -> Reason:
-    if not found.tried and found.why != "done":
-        return budget_spent(spent)
+    if found.why != "done" and not found.leaders and not found.broken:
+        return Reason(
+            code="budget_spent",
+            message=f"Search's share of the budget ran out after {_so_far(spent)}, counting every "
+            "command run under this study's name. The rest is kept for the proof.",
+            remedy=_RAISE,
+        )
     hopeful = any(each.worth > 0 for each in found.leaders)
     finding = "gains enough to be provable" if hopeful else "gains on the baseline"
+    message = (
+        f"Of {found.tried} tried, no config {finding} at the quality required, so no held-out "
+        "task was used."
+    )
+    remedy = _RAISE if found.why != "done" else "Widen the space or the margin, or add tasks."
+    if found.broken:
+        error = Counter(found.broken.values()).most_common(1)[0][0]
+        message += f" {len(found.broken)} completed no run, most often with: {error}."
+        remedy += " If that error is an outage, name it in retry_on= and run the study again."
+    return Reason(code="nothing_to_prove", message=message, remedy=remedy)
+
+
+def baseline_scores_nothing(found: SearchStopped, goal: Goal) -> Reason:
     return Reason(
-        code="nothing_to_prove",
-        message=f"None of the {found.tried} configs tried {finding} at the quality required, so "
-        "no held-out task was used.",
-        remedy=_RAISE if found.why != "done" else "Widen the space or the margin, or add tasks.",
+        code="baseline_quality_too_low",
+        message=f"The baseline's mean quality is {found.baseline.quality:.3g} on "
+        f"{found.baseline.tasks} search tasks, so at margin {goal.margin:g} a config that does "
+        "nothing would pass.",
+        remedy="Check the scorer against an output (`fairtrial explain`), or narrow the margin.",
+    )
+
+
+def earlier_verdict(verdict: str) -> Reason:
+    return Reason(
+        code="earlier_verdict",
+        message=f"An earlier proof in this study ended in {verdict!r}. It is set aside because "
+        "tasks that it ran have since been changed or removed.",
+    )
+
+
+def tasks_changed(then: int, now: int) -> Reason:
+    return Reason(
+        code="tasks_changed",
+        message=f"The held-out tasks have changed since this verdict ({then:,} then, {now:,} now). "
+        "It says nothing about those that were added.",
+        remedy="To test on them, give the study a new name=, which reuses every stored run.",
     )
 
 

@@ -10,7 +10,7 @@ from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.proof import Finding
 from fairtrial.search.racer import Estimate
-from fairtrial.study import events
+from fairtrial.study import events, reasons
 from fairtrial.study.history import History
 from fairtrial.study.setup import Setup
 
@@ -72,8 +72,8 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
         held_out = {task.id for task in setup.tasks.held_out}
         fields |= {
             "stage": "proving",
-            "stale": proposal.subject.question != subject.question
-            or not all(held_out.issuperset(drawn.tasks) for drawn in proof.drawn),
+            "stale": (search.begun if search else proposal).subject != subject
+            or not proof.keeps_tasks(held_out),
             "candidate": proposal.candidate,
             "proposal": proof.frozen.course,
         }
@@ -85,6 +85,9 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
             "reasons": concluded.reasons,
             "finding": concluded.finding,
         }
+        if concluded.finding and concluded.held_out != setup.held_out:
+            note = reasons.tasks_changed(concluded.held_out[0], setup.held_out[0])
+            fields |= {"stale": True, "reasons": (*concluded.reasons, note)}
     return Summary(study=setup.name, spent=history.spent, budget=setup.budget, **fields)
 
 

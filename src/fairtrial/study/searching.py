@@ -34,9 +34,12 @@ def search(session: Session, part: Budget | None, *, to_prove: bool) -> events.S
     course = Searching(session, part, to_prove)
     stopped = course.log.stopped
     if to_prove and stopped and stopped.allotment.budget == setup.budget:
-        course.part = part = stopped.allotment.part  # `run` after `search(budget=)` keeps to it
+        part = stopped.allotment.part  # `run` after `search(budget=)` keeps to it
     allotment = events.Allotment(budget=setup.budget, part=part, held_out=len(setup.tasks.held_out))
+    if stopped and stopped.broken and stopped.best is None and course.take_back_outages():
+        stopped = None
     if stopped is None or stopped.allotment != allotment:
+        course = Searching(session, part, to_prove)
         course.restore()
         why = Dispatcher(session, course).drive()
         course.check_pilot(ended=True)
@@ -89,7 +92,9 @@ class Searching:
                 )
             )
         self.log = session.history.searches[self.id]
-        self.ledger, self.watchdog = Ledger(), Watchdog()
+        self._spent_elsewhere = session.history.total - self.log.spent
+        self._lost = self.log.spent - self.log.settled
+        self.ledger, self.watchdog = Ledger(), Watchdog(setup.real_failures)
         self.asked: list[str] = []
         self.known: dict[str, Run] = {}
         self.allowance, self.ceiling, self.deadline = Amount(), Amount(), math.inf
@@ -100,6 +105,7 @@ class Searching:
         self._proof_units = _SUPPOSED_UNITS
         self._jobs: list[Job] = []
         self._pilot: list[Run] = []
+        self._errors: dict[str, str | None] = {}  # None once a config has completed a run
         self._looked = 0
 
     def restore(self) -> None:
@@ -110,13 +116,26 @@ class Searching:
                 job = self._jobs[self._search.told]
                 run = self.known.pop(job.key)
                 self.ledger.charge(job.config_id, run)
-                self.watchdog.see(job.config_id, run, fresh=False)
+                self.watchdog.see(job, run, fresh=False)
                 self._take(job, run)
             self._search.apply(decided)
             self._add_jobs(decided)
         del self._jobs[: self._search.told]
         self._divide_budget()
         self.check_pilot()
+
+    def take_back_outages(self) -> bool:
+        """Rewind to the first run that an outage spoilt, if any did."""
+        runs = recorded_runs(self._session.store, self.log.results.items())
+        covers = self._session.outages.covers
+        spoilt = {
+            k for k, run in runs.items() if run.status == "missing" or covers(run.error_types)
+        }
+        if spoilt:
+            self.restore()
+            since = next(place for place, key in enumerate(self.asked) if key in spoilt)
+            self._session.rewind(self.id, self.asked, since)
+        return bool(spoilt)
 
     def ask(self) -> list[Job]:
         while (decided := self._search.ask(self._proof_units, self._consult)) is not None:
@@ -171,7 +190,9 @@ class Searching:
             charged_usd=float(self.ledger.total.usd),
             bills={each.id: self.ledger.bill(each.id) for each in (baseline, best) if each},
             decisions=self._search.decisions,
-            tried=len(candidates),
+            proof_units=self._proof_units,
+            tried=len(self._search.race.lanes) - 1,
+            broken={config: error for config, error in self._errors.items() if error},
             baseline=baseline,
             best=best,
             leaders=tuple(candidates[:_LEADERS]),
@@ -183,6 +204,8 @@ class Searching:
             job.config_id == self._baseline
         ):
             self._pilot.append(run)
+        if self._errors.get(job.config_id, "") is not None:
+            self._errors[job.config_id] = run.error
         self._search.tell(run.quality, run.metrics)
 
     def _add_jobs(self, decided: Round) -> None:
@@ -230,8 +253,11 @@ class Searching:
             self.deadline = min(self.deadline, ends)
         elif budget is not None and provable:
             price = self._unit_price()
-            units = shares.planned(budget, price)
-            self.ceiling = share = share - price * units
+            units = shares.planned(budget.amount, price)
+            share -= price * units
+            # Real spend has only what earlier courses left. Kills may take from the proof's share.
+            aside = price * shares.planned(budget.amount - self._spent_elsewhere, price)
+            self.ceiling -= aside - self._lost.least(aside * 0.5)
             self.deadline *= 1 - SHARE
         self.allowance = share * LOGICAL_SHARE
         self._proof_units = units if units >= units_needed(self._setup.goal) else _SUPPOSED_UNITS

@@ -16,7 +16,7 @@ from fairtrial.running.runner import Runner
 from fairtrial.search.racer import Estimate
 from fairtrial.store import Journal, Store
 from fairtrial.study import events
-from fairtrial.study.history import History
+from fairtrial.study.history import History, recorded_runs
 from fairtrial.study.results import Summary, summarize
 from fairtrial.study.setup import Setup
 from fairtrial.study.shares import Shares
@@ -62,6 +62,14 @@ class Session:
     def record(self, event: events.Event) -> None:
         self.journal.append(event.to_json())
         self.history.apply(event)
+
+    def rewind(self, course: str, asked: list[str], since: int) -> None:
+        """Take back the runs from position `since`. Those that completed will be found again."""
+        results = self.history.log(course).results
+        runs = recorded_runs(self.store, [(k, results[k]) for k in asked[since:] if k in results])
+        self.store.forget(key for key, run in runs.items() if run.status != "completed")
+        self.record(events.Rewound(course=course, told=since, keys=tuple(runs)))
+        self.journal.commit()
 
     def summary(self) -> Summary:
         return summarize(self.setup, self.history, self.subject)

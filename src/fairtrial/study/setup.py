@@ -63,6 +63,12 @@ class Setup:
     def real_failures(self) -> tuple[str, ...]:
         return tuple(sorted(map(type_name, self.fail_on)))
 
+    @property
+    def held_out(self) -> tuple[int, str]:
+        """How many tasks are held out, and one address for them all."""
+        ids = [task.id for task in self.tasks.held_out]
+        return len(ids), address("tasks", ids)
+
     def require_budget(self, instead: Budget | None = None) -> Budget:
         if (budget := self.budget or instead) is None:
             raise InputError("The study has no budget. Give it one: budget=ft.Budget(usd=50).")

@@ -34,9 +34,9 @@ class Shares:
         both = (baseline or Decimal(0)) + ((baseline if candidate is None else candidate) or 0)
         return Amount(both * _PRICE_DOUBT, 2) * self.runs_per_unit
 
-    def planned(self, budget: Budget, price: Amount) -> int:
+    def planned(self, budget: Amount, price: Amount) -> int:
         """How many units the proof's share of `budget` is set aside for."""
-        affordable = budget.amount.buys(price)
+        affordable = budget.buys(price)
         least = min(2 * units_needed(self.goal), affordable * _LARGEST_SHARE)
         return int(min(self.units, max(affordable * SHARE, least)))
 
@@ -58,7 +58,7 @@ class Shares:
 
     def check_budget(self, budget: Budget, price: Amount) -> None:
         needed = units_needed(self.goal)
-        if (planned := self.planned(budget, price)) >= needed:
+        if (planned := self.planned(budget.amount, price)) >= needed:
             return
         enough = price * (needed / SHARE)
         raised = []

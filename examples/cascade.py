@@ -115,14 +115,22 @@ class Config(BaseModel):
         return self
 
 
-def attempt(task, system, cap=None):
-    """The recorded quality, or None if the cap stops the run, which then pays in proportion."""
+@ft.step
+def leg(task, system, start, stop):
+    """Go on with an attempt from one cap to the next. Its quality if it ends there, else None."""
     run = RUNS[task, system, REPETITIONS[ft.repetition()]]
-    if cap is not None and run.amount > cap:
-        ft.charge(cost_usd=run.cost_usd * cap / run.amount)
-        return None
-    ft.charge(cost_usd=run.cost_usd)
-    return run.quality
+    ends = stop is None or run.amount <= stop
+    reached = run.amount if ends else stop
+    ft.charge(cost_usd=run.cost_usd * ((reached - start) / run.amount if run.amount else 1))
+    return run.quality if ends else None
+
+
+def attempt(task, system, cap=None):
+    """A chain of legs, so that what one config paid for on a task is free to the rest."""
+    for start, stop in zip((0, *CAPS), (*CAPS, None), strict=True):
+        if (quality := leg(task, system, start, stop)) is not None or stop == cap:
+            break
+    return quality
 
 
 def agent(config, task):
@@ -148,6 +156,4 @@ study = ft.Study(
     name=f"cascade-{TABLE.stem}",
     repetitions=len(REPETITIONS),
     seed=int(seed),
-    files=[TABLE.absolute()],  # so that an edited table is never served old results
-    version=CAP_COLUMN,
 )

@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from fairtrial.core.goal import Reason
     from fairtrial.core.outcome import Outcome
     from fairtrial.core.space import Log
-    from fairtrial.running.context import charge, draw, draw_seed, repetition
+    from fairtrial.running.calls import charge
+    from fairtrial.running.context import SeedSource
+    from fairtrial.running.luck import draw, draw_seed, repetition, stream
+    from fairtrial.running.steps.decorator import step
     from fairtrial.study.planning import Plan
     from fairtrial.study.results import Found, Result, Summary
     from fairtrial.study.study import Study
@@ -25,7 +28,10 @@ _HOMES = {
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
-    "running.context": ("charge", "draw", "draw_seed", "repetition"),
+    "running.calls": ("charge",),
+    "running.context": ("SeedSource",),
+    "running.luck": ("draw", "draw_seed", "repetition", "stream"),
+    "running.steps.decorator": ("step",),
     "study.planning": ("Plan",),
     "study.results": ("Found", "Result", "Summary"),
     "study.study": ("Study",),
@@ -42,6 +48,7 @@ __all__ = [
     "Reason",
     "Result",
     "Retry",
+    "SeedSource",
     "Spent",
     "StoreError",
     "Study",
@@ -52,6 +59,8 @@ __all__ = [
     "draw_seed",
     "keyed_uniform",
     "repetition",
+    "step",
+    "stream",
 ]
 
 if not TYPE_CHECKING:

@@ -7,16 +7,19 @@ from typing import Any
 
 from rich.text import Text
 
-from fairtrial.cli.loading import load
+from fairtrial.cli.loading import load, names_store
 from fairtrial.cli.output import EXIT, Output, command
 from fairtrial.core.errors import InputError
 from fairtrial.report.plan import plan_view
 from fairtrial.report.progress import live_progress
+from fairtrial.report.records import explanation_view, pinned_view, verification_view
 from fairtrial.report.summary import summary_view
+from fairtrial.store import existing_store
+from fairtrial.study import verifying
 from fairtrial.study.results import Summary
 from fairtrial.study.study import Study
 
-__all__ = ["command", "demo", "init", "load", "plan", "prove", "run", "search", "status"]
+__all__ = ["command", "load"]
 
 
 def demo(output: Output, workers: int | None, store: str | None) -> None:
@@ -76,6 +79,40 @@ def prove(output: Output, study: Study[Any]) -> None:
 
 def status(output: Output, study: Study[Any]) -> None:
     _show(output, study.status())
+
+
+def explain(output: Output, study: Study[Any], **which: Any) -> None:
+    explained = study.explain(**which)
+    output.document = explained.to_json()
+    output.show(explanation_view(explained))
+
+
+def verify(output: Output, target: str, place: str | None) -> None:
+    if names_store(target):
+        with existing_store(target) as store:
+            checked = [verifying.verify(store, name) for name in store.studies()]
+        if not checked:
+            raise InputError(f"{target} holds no study. Name a store that a study has run in.")
+    else:
+        checked = [load(target, store=place).verify()]
+    ok = all(each.ok for each in checked)
+    output.document = {"ok": ok, "studies": [each.to_json() for each in checked]}
+    output.status = EXIT["pass" if ok else "fail"]
+    for each in checked:
+        output.show(verification_view(each))
+
+
+def export(output: Output, study: Study[Any], file: Path) -> None:
+    study.export(file)
+    output.document = {"file": str(file)}
+    output.show(Text(f"Wrote {file}. `fairtrial verify {file}` checks it on any machine."))
+
+
+def pin(output: Output, study: Study[Any], file: Path | None, **how: bool) -> None:
+    pinned = study.pin(file, **how)
+    output.document = {"ok": pinned.ok, **pinned.to_json()}
+    output.status = EXIT["pass" if pinned.ok else "fail"]
+    output.show(pinned_view(pinned))
 
 
 def _show(output: Output, summary: Summary) -> None:

@@ -20,6 +20,12 @@ app = typer.Typer(
 Target = Annotated[str, typer.Argument(metavar="STUDY", help="study.py, or module:attribute.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Runs at a time.")]
 Place = Annotated[str | None, typer.Option(metavar="PLACE", help="A folder or a database URL.")]
+Resume = Annotated[
+    str | None,
+    typer.Option(
+        metavar="POLICY", help="auto reuses, require executes no step, forbid reuses none."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 _DEFAULT = "study.py"
 
@@ -73,35 +79,47 @@ def plan(
 
 @app.command()
 def run(
-    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+    study: Target = _DEFAULT,
+    workers: Workers = None,
+    store: Place = None,
+    resume: Resume = None,
+    json: Json = False,
 ) -> None:
     """Search for a better config, then prove it. Run it again to resume."""
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.run(output, actions.load(study, workers=workers, store=store))
+        actions.run(output, actions.load(study, workers=workers, store=store, resume=resume))
 
 
 @app.command()
 def search(
-    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+    study: Target = _DEFAULT,
+    workers: Workers = None,
+    store: Place = None,
+    resume: Resume = None,
+    json: Json = False,
 ) -> None:
     """Search only, and leave the held-out tasks unseen."""
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.search(output, actions.load(study, workers=workers, store=store))
+        actions.search(output, actions.load(study, workers=workers, store=store, resume=resume))
 
 
 @app.command()
 def prove(
-    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+    study: Target = _DEFAULT,
+    workers: Workers = None,
+    store: Place = None,
+    resume: Resume = None,
+    json: Json = False,
 ) -> None:
     """Prove the pick of a finished search on held-out tasks."""
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.prove(output, actions.load(study, workers=workers, store=store))
+        actions.prove(output, actions.load(study, workers=workers, store=store, resume=resume))
 
 
 @app.command()
@@ -113,3 +131,66 @@ def status(
 
     with actions.command(json) as output:
         actions.status(output, actions.load(study, workers=workers, store=store))
+
+
+@app.command()
+def explain(
+    study: Target = _DEFAULT,
+    config: Annotated[str | None, typer.Option(help="baseline, best, or a config's id.")] = None,
+    task: Annotated[int, typer.Option(help="Which search task, from 1.")] = 1,
+    repetition: Annotated[int, typer.Option(help="Which repetition, from 0.")] = 0,
+    store: Place = None,
+    json: Json = False,
+) -> None:
+    """Show one run's steps, and why each that ran was not reused."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        loaded = actions.load(study, store=store)
+        actions.explain(output, loaded, config=config, task=task, repetition=repetition)
+
+
+@app.command()
+def verify(
+    study: Annotated[
+        str, typer.Argument(metavar="STUDY", help="A study, a store or an exported file.")
+    ] = _DEFAULT,
+    store: Place = None,
+    json: Json = False,
+) -> None:
+    """Check the record, and derive the decisions and the verdict again."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.verify(output, study, store)
+
+
+@app.command()
+def export(
+    study: Target = _DEFAULT,
+    *,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
+    store: Place = None,
+    json: Json = False,
+) -> None:
+    """Write a study's record to one file that verifies on any machine."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.export(output, actions.load(study, store=store), out)
+
+
+@app.command()
+def pin(
+    study: Target = _DEFAULT,
+    file: Annotated[Path | None, typer.Option(help="By default NAME.pins.json.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Compare, and write nothing.")] = False,
+    accept: Annotated[bool, typer.Option("--accept", help="Changed outputs are meant.")] = False,
+    reset: Annotated[bool, typer.Option("--reset", help="Start the file anew.")] = False,
+    json: Json = False,
+) -> None:
+    """Record each step's key and output on a few tasks, to guard refactors."""
+    from fairtrial.cli import actions
+
+    with actions.command(json) as output:
+        actions.pin(output, actions.load(study), file, check=check, accept=accept, reset=reset)

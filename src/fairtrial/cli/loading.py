@@ -10,12 +10,13 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.store import database_file
 from fairtrial.study.study import Study
 
 _TARGET = re.compile(r"(?P<place>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
 
 
-def load(target: str, *, workers: int | None = None, store: str | None = None) -> Study[Any]:
+def load(target: str, **options: Any) -> Study[Any]:
     """The study in `file.py`, `file.py:attribute` or `module:attribute`."""
     match = _TARGET.fullmatch(target)
     place, attribute = match.groups() if match else (".", None)
@@ -32,7 +33,16 @@ def load(target: str, *, workers: int | None = None, store: str | None = None) -
         raise InputError(
             f"{place} raised an error while it was loaded:\n{trace.rstrip()}"
         ) from None
-    return study.with_options(workers=workers, store=store)
+    return study.with_options(**options)
+
+
+def names_store(target: str) -> bool:
+    """Whether `target` is a store or an exported study, and not code."""
+    path = Path(target)
+    if path.is_file():
+        with path.open("rb") as file:
+            return path.suffix != ".py" and b"\0" in file.read(100)
+    return "://" in target or (path.is_dir() and database_file(path).exists())
 
 
 def _is_study(path: Path) -> bool:

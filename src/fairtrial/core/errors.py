@@ -26,3 +26,17 @@ class Retry(Exception):
     def __init__(self, *args: object, after: float | None = None) -> None:
         super().__init__(*args)
         self.after = after
+
+
+class LimitReached(Exception):
+    """A run's limit denied a call. The agent may catch it; uncaught, the run is `stopped`.
+
+    `limit` names it, such as "max_cost_usd".
+    """
+
+    def __init__(self, limit: str) -> None:
+        Exception.__init__(self, limit)
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return f"The run has reached its {self.limit}."

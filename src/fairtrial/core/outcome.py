@@ -10,6 +10,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
+from fairtrial.core.trace import Basis, CallRecord, StepRecord
 
 COST = "cost_usd"
 LATENCY = "latency_ms"
@@ -63,17 +64,24 @@ def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, floa
     }
 
 
-Status = Literal["completed", "crashed", "unscored", "missing"]
+Status = Literal["completed", "stopped", "crashed", "unscored", "missing"]
 
 
 class Run(Record):
     """One config on one task in one repetition, as stored.
 
-    A crash has quality 0. A run that the scorer broke on (`unscored`) or that an outage
-    prevented (`missing`) has none. A metric that nobody reported is absent, never 0.
+    A crash has quality 0, and so has a run that a limit `stopped`. A run that the scorer broke
+    on (`unscored`) or that an outage prevented (`missing`) has none. A metric that nobody reported
+    is absent, never 0.
     """
 
+    kind: Literal["run"] = "run"
     key: str
+    config: str
+    task: str
+    repetition: int
+    began: float
+    ended: float
     status: Status
     quality: float | None = None
     metrics: dict[str, float] = {}  # noqa: RUF012
@@ -82,6 +90,11 @@ class Run(Record):
     error_types: tuple[str, ...] = ()
     output: str | None = None
     feedback: str | None = None
+    cost_basis: tuple[Basis, ...] = ()
+    limits: dict[str, Any] | None = None
+    trace: tuple[CallRecord, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
+    scorer_steps: tuple[StepRecord, ...] = ()
 
     @property
     def bill(self) -> Decimal:

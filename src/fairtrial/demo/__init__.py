@@ -1,6 +1,5 @@
 """A study that needs no key and no network: look-ups in the standard library's docstrings."""
 
-import platform
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +20,6 @@ def build(store: str | Path, workers: int = 1, *, seed: int = 0) -> ft.Study[Con
         budget=ft.Budget(runs=12_000),
         name="demo",
         seed=seed,
-        version=platform.python_version(),  # the docstrings are this Python's
     )
     # Given to Study, a relative store would lie beside this file, inside the installed package.
     return made.with_options(workers=workers, store=store)

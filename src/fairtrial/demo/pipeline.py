@@ -1,19 +1,24 @@
-"""Retrieve, rerank and read: pure stages that take and give JSON, and charge what they read."""
+"""Retrieve, rerank and read: pure steps that take and give JSON, and charge what they read."""
 
+import platform
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 
-from fairtrial import charge
+from fairtrial import SeedSource, charge, step
 from fairtrial.demo.corpus import docstrings, words
 from fairtrial.demo.index import Retriever, index
 
+_DOCSTRINGS = platform.python_version()  # they are this Python's
 
+
+@step(seed=SeedSource.NONE, version=_DOCSTRINGS)
 def retrieve(query: str, retriever: Retriever, top_k: int) -> list[str]:
     """The likeliest names, from an index that knows nothing of word order. It costs no tokens."""
     return index(retriever).top(words(query), top_k)
 
 
+@step(seed=SeedSource.NONE, version=_DOCSTRINGS)
 def rerank(query: str, names: list[str], skim_words: int, keep: int) -> list[str]:
     """The `keep` names whose opening words share the most pairs of neighbours with the query."""
     asked, passages = _prompt(query, names, skim_words)
@@ -22,6 +27,7 @@ def rerank(query: str, names: list[str], skim_words: int, keep: int) -> list[str
     return sorted(names, key=lambda name: -shared[name])[:keep]
 
 
+@step(seed=SeedSource.NONE, version=_DOCSTRINGS)
 def read(query: str, names: list[str], passage_words: int) -> str:
     """The name whose passage has the most of the query in one place, typing slips forgiven."""
     asked, passages = _prompt(query, names, passage_words)

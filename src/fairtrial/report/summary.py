@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.proof import Effect, Finding, MetricEffect
 from fairtrial.report import words
 from fairtrial.report.layout import Row, page
@@ -30,6 +31,7 @@ def summary_view(summary: Summary) -> Text:
         time = words.duration(summary.spent.seconds)
         spent = f"{words.money_and_runs(summary.spent)} and {time}{budget}"
         rows.append(("Spent", f"{spent}; {counted(summary.tried, 'config')} tried"))
+    rows += _reuse(summary)
     rows += (("Next", step) for step in _next(summary))
     return page(headline(summary), rows, style=_STYLES[summary.verdict])
 
@@ -127,6 +129,24 @@ def _searched(summary: Summary) -> Iterator[Row]:
     elif leaders:
         change = ", ".join(words.changes(baseline.config, leaders[0].config))
         yield "Nearest", f"{change}: {means(leaders[0])}"
+
+
+def _reuse(summary: Summary) -> Iterator[Row]:
+    reuse = summary.reuse
+    parts = [counted(reuse.runs, "whole run")] if reuse.runs else []
+    if reuse.steps:
+        parts.append(f"{reuse.steps:,} of {counted(reuse.steps + reuse.steps_run, 'step')}")
+    names = dict.fromkeys([COST, summary.goal.minimize or COST])
+    saved = [
+        amount(name, value) + ("" if name in (COST, LATENCY) else f" {words.metric_name(name)}")
+        for name in names
+        if (value := reuse.saved.get(name))
+    ]
+    if parts:
+        yield (
+            "Reused",
+            " and ".join(parts) + (f", which saved {' and '.join(saved)}" if saved else ""),
+        )
 
 
 def _next(summary: Summary) -> list[str]:

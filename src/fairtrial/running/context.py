@@ -1,102 +1,147 @@
-"""What an agent can reach from inside a run: its meter and its luck."""
+"""Where the calling code is: in which run, and in which step of it."""
 
-import secrets
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from decimal import Decimal
+from enum import Enum
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn
 
-from fairtrial.core.budget import exact
-from fairtrial.core.draws import Coordinate, Stream, uniform
+from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError
-from fairtrial.core.outcome import COST, checked_metrics
+from fairtrial.core.trace import StepRecord
+from fairtrial.running.meter import Call, Meter
+
+if TYPE_CHECKING:
+    from fairtrial.running.steps.shelf import Shelf
+
+
+class SeedSource(Enum):
+    """Where a step's randomness comes from, which decides who may share its result."""
+
+    EXTERNAL = "external"
+    """The outside world, such as a model. Kept apart by task, repetition and identical call."""
+    NONE = "none"
+    """Pure. Shared across tasks and repetitions."""
+    PARAM = "param"
+    """A seed among its arguments. Shared like a pure step."""
+    EXECUTOR = "executor"
+    """A generator seeded from its own key, which it is handed as `rng`."""
+    KEYED = "keyed"
+    """Keyed draws from the study's stream."""
+
+
+Sharing = Literal["steps", "model_calls", "nothing"]
+
+
+class Scope(NamedTuple):
+    """Keeps a proof's steps apart from earlier ones, and where it must, from the other arm's."""
+
+    proposal: str
+    arm: str
+    shares: Sharing
 
 
 @dataclass
 class Attempt:
     """One try at a run, or at scoring it. Threads and tasks of that run share it."""
 
-    stream: Stream
-    task: str
-    repetition: int
-    usage: dict[str, Decimal] = field(default_factory=dict)
+    meter: Meter
+    stream: Stream | None = None
+    task: str = ""
+    repetition: int = 0
+    role: Literal["agent", "scorer"] = "agent"
+    scope: Scope | None = None
+    shelf: "Shelf | None" = None  # without one, steps are metered and never reused
     fault: FairtrialError | None = None  # kept here too, since the agent may swallow it
+    ended: bool = False
+    taken: dict[str, int] = field(default_factory=dict)  # how often each identical call was made
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def add(self, usage: Mapping[str, float]) -> None:
-        with self.lock:
-            for name, value in usage.items():
-                self.usage[name] = self.usage.get(name, Decimal(0)) + exact(value)
+    def fail(self, error: FairtrialError) -> NoReturn:
+        self.fault = self.fault or error
+        raise error
 
 
-_current: ContextVar[Attempt | None] = ContextVar("fairtrial_attempt", default=None)
-_live: dict[int, Attempt] = {}
+class Frame:
+    """The run's own code, or one step of it while that runs."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        parent: "Frame | None" = None,
+        name: str = "",
+        seed: SeedSource = SeedSource.EXTERNAL,
+        key: str = "",
+    ) -> None:
+        self.attempt, self.parent, self.name, self.seed, self.key = attempt, parent, name, seed, key
+        self.calls: list[Call] = []
+        self.steps: list[StepRecord] = []
+        self.taken: list[tuple[str, int]] = []  # the numbers of the identical calls inside it
+        self.drew = False  # whether it depends on the run's own luck
+        self.spoilt = False  # whether a denial or an outage shaped its result
+        self.skipped_seconds = 0.0  # that reuse spared it
+        self._running = 0
+        self._share = self._since = 0.0
+
+    def outwards(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
+    def spoil(self) -> None:
+        for frame in self.outwards():
+            frame.spoilt = True
+
+    def clock(self, change: int) -> float:
+        """A clock for the steps inside, of which `change` more now run.
+
+        Steps that overlap divide the time among them, so their durations add up to the wall's.
+        """
+        with self.attempt.lock:
+            now = time.perf_counter()
+            if self._running:
+                self._share += (now - self._since) / self._running
+            self._since = now
+            self._running += change
+            return self._share
+
+
+FRAME: ContextVar[Frame | None] = ContextVar("fairtrial_frame", default=None)
+_studied: dict[int, Attempt] = {}
 
 
 @contextmanager
-def inside(attempt: Attempt) -> Iterator[None]:
+def inside(attempt: Attempt) -> Iterator[Frame]:
     """Make `attempt` the run that this thread or task, and its child tasks, charge to."""
-    token = _current.set(attempt)
-    _live[id(attempt)] = attempt
+    frame = Frame(attempt)
+    token = FRAME.set(frame)
+    if attempt.shelf is not None:
+        _studied[id(attempt)] = attempt
     try:
-        yield
+        yield frame
     finally:
-        del _live[id(attempt)]
-        _current.reset(token)
+        attempt.ended = True
+        _studied.pop(id(attempt), None)
+        FRAME.reset(token)
 
 
-def current() -> Attempt | None:
-    """The caller's run, or None outside a study."""
-    attempt = _current.get()
-    if attempt is None and (running := list(_live.values())):
+def current() -> Frame | None:
+    """The caller's frame, or None outside a study. Work that no run could pay for is refused."""
+    frame = FRAME.get()
+    if frame is not None and not frame.attempt.ended:
+        return frame
+    if running := list(_studied.values()):
         error = InputError(
-            "fairtrial was called from a thread that belongs to no run, so the work could not be "
-            "charged to one. Start the thread's work with contextvars.copy_context().run, as in "
-            "pool.submit(copy_context().run, work, item), or with asyncio.to_thread."
+            "fairtrial was called from a thread that belongs to no run under way, so the work "
+            "could not be charged to one. Start the thread's work with copy_context().run from "
+            "contextvars, as in pool.submit(copy_context().run, work, item), or with "
+            "asyncio.to_thread; and wait for it before the agent returns."
         )
         for each in running:
-            each.fault = error
+            each.fault = each.fault or error
         raise error
-    return attempt
-
-
-def charge(
-    *,
-    cost_usd: float | None = None,
-    model_calls: int | None = None,
-    tool_calls: int | None = None,
-    tokens: float | None = None,
-    metrics: Mapping[str, float] | None = None,
-) -> None:
-    """Add to the current run's metrics. In a scorer it adds to spend only; outside, to nothing."""
-    if (attempt := current()) is None:
-        return
-    named = {COST: cost_usd, "model_calls": model_calls, "tool_calls": tool_calls, "tokens": tokens}
-    try:
-        attempt.add(checked_metrics(named, metrics or {}))
-    except InputError as error:
-        attempt.fault = error
-        raise
-
-
-def draw(name: Coordinate, *more: Coordinate) -> float:
-    """A uniform in [0, 1) keyed by the task, the repetition and `name`, but not by the config.
-
-    Every config therefore meets the same luck. Outside a study it is plain random.
-    """
-    if (attempt := current()) is None:
-        return secrets.randbits(53) / 2**53
-    return uniform(attempt.stream, "agent", attempt.task, attempt.repetition, name, *more)
-
-
-def draw_seed(name: Coordinate, *more: Coordinate) -> int:
-    """`draw` as an integer below 2**31, for a model call's `seed`."""
-    return int(draw(name, *more) * 2**31)
-
-
-def repetition() -> int:
-    """Which repetition of its task the current run is, from 0. Outside a study it is 0."""
-    attempt = current()
-    return attempt.repetition if attempt else 0
+    return None

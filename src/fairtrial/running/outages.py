@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fairtrial.core.errors import Retry
 
@@ -33,6 +33,15 @@ def type_names(error: BaseException) -> tuple[str, ...]:
     return tuple(type_name(kind) for kind in type(error).__mro__[:-2])
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, then whatever it was raised from."""
+    for _ in range(20):  # chains of causes can loop
+        if error is None:
+            return
+        yield error
+        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+
+
 class Outages:
     """The retry rule of one study. A wait that a service asks for holds back every worker."""
 
@@ -44,12 +53,9 @@ class Outages:
 
     def cause(self, error: BaseException | None) -> BaseException | None:
         """The outage that `error` is, or was raised from; None for a crash."""
-        for _ in range(20):  # chains of causes can loop
-            if error is None:
-                break
-            if isinstance(error, self._kinds) or SDK_OUTAGES.intersection(type_names(error)):
-                return error
-            error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+        for each in causes(error):
+            if isinstance(each, self._kinds) or SDK_OUTAGES.intersection(type_names(each)):
+                return each
         return None
 
     def covers(self, error_types: Iterable[str]) -> bool:

@@ -5,20 +5,23 @@ import copy
 import inspect
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.core.errors import FairtrialError, InputError, LimitReached
+from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST, LATENCY, Outcome, Run, Status
 from fairtrial.core.tasks import Task
-from fairtrial.running.context import Attempt, inside
+from fairtrial.running.context import Attempt, Frame, Scope, inside
 from fairtrial.running.loop import wait_for
-from fairtrial.running.outages import Outages, type_names
+from fairtrial.running.meter import Meter, Totals
+from fairtrial.running.outages import Outages, causes, type_names
+from fairtrial.running.steps.shelf import Shelf
 from fairtrial.running.text import error_text, stored_text
 
 
@@ -30,6 +33,8 @@ class Job(NamedTuple):
     config: BaseModel
     task: Task
     repetition: int
+    limits: Limits | None = None
+    scope: Scope | None = None
 
 
 @dataclass
@@ -38,16 +43,22 @@ class Done:
 
     job: Job
     spend: Decimal = Decimal(0)
+    reused: Totals = field(default_factory=dict)  # what stored steps added to its metrics
     run: Run | None = None
     fault: BaseException | None = None
 
 
-class _Call(NamedTuple):
+class _Try(NamedTuple):
     value: Any
     error: BaseException | None
     outage: bool
-    usage: dict[str, Decimal]
-    milliseconds: float
+    frame: Frame
+    began: float
+    seconds: float
+
+    @property
+    def meter(self) -> Meter:
+        return self.frame.attempt.meter
 
 
 class _Stopping(Exception):
@@ -63,6 +74,7 @@ class Runner:
     stream: Stream
     outages: Outages
     minimize: str | None
+    shelf: Shelf
 
     def __call__(self, job: Job) -> Done:
         done = Done(job)
@@ -78,75 +90,58 @@ class Runner:
 
     def _run(self, job: Job, done: Done) -> Run:
         # Copies, so that an agent which edits its task cannot change what others are given.
-        acted = self._call(
-            done, lambda: self.agent(copy.deepcopy(job.config), copy.deepcopy(job.task.content))
-        )
-        metrics = {name: float(value) for name, value in acted.usage.items()}
-        charged = acted.usage.get(COST, Decimal(0))
+        def task() -> Any:
+            return copy.deepcopy(job.task.content)
 
-        def record(status: Status, error: BaseException | None = None, **fields: Any) -> Run:
-            metrics.setdefault(LATENCY, round(acted.milliseconds, 3))
-            if error is not None:
-                fields |= {"error": error_text(error), "error_types": type_names(error)}
-            known = {} if status == "missing" else metrics
-            return Run(
-                key=job.key, status=status, metrics=known, charged_usd=float(charged), **fields
-            )
-
-        def report(outcome: Outcome) -> None:
-            nonlocal charged
-            reported = outcome.reported()
-            # A total for the run: only the part that was not charged already is new spend.
-            more = max(exact(reported.get(COST, 0.0)) - exact(metrics.get(COST, 0.0)), Decimal(0))
-            charged += more
-            done.spend += more
-            metrics.update(reported)
-
+        acted = self._try(done, "agent", lambda: self.agent(copy.deepcopy(job.config), task()))
+        draft = _Draft(done, acted)
         if acted.outage:
-            return record("missing", acted.error)
+            return draft.run("missing", acted.error)
         if acted.error is not None:
-            return record("crashed", acted.error, quality=0.0)
+            stopped = any(isinstance(each, LimitReached) for each in causes(acted.error))
+            return draft.run("stopped" if stopped else "crashed", acted.error, quality=0.0)
 
-        outcome = acted.value
-        output = outcome.output if isinstance(outcome, Outcome) else outcome
+        outcome = output = acted.value
         if isinstance(outcome, Outcome):
-            report(outcome)
+            output = outcome.output
+            draft.report(outcome)
         if (score := self.score) is None:
             outcome = _scored(outcome, "The agent", "Give the study a score= function, or return")
             output = outcome.output
         else:
-            judged = self._call(done, lambda: score(copy.deepcopy(job.task.content), output))
-            charged += judged.usage.get(COST, Decimal(0))
+            draft.judged = judged = self._try(done, "scorer", lambda: score(task(), output))
             if judged.error is not None:
                 status: Status = "missing" if judged.outage else "unscored"
-                return record(status, judged.error, output=stored_text(output))
+                return draft.run(status, judged.error, output=stored_text(output))
             outcome = _scored(judged.value, "The scorer", "Return")
-            _check_agreement(outcome, metrics)
-            report(outcome)
-        if metrics.get(self.minimize or "", 0) < 0:
+            _check_agreement(outcome, draft.metrics)
+            draft.report(outcome)
+        if (least := draft.metrics.get(self.minimize or "", 0)) < 0:
             raise InputError(
-                f"{self.minimize} is {metrics[self.minimize or '']}, but a metric to minimize "
-                "cannot be negative. Shift it so that its least value is 0."
+                f"{self.minimize} is {least}, but a metric to minimize cannot be negative. Shift "
+                "it so that its least value is 0."
             )
-        return record(
-            "completed",
-            quality=outcome.quality,
-            output=stored_text(output),
-            feedback=stored_text(outcome.feedback),
+        feedback = stored_text(outcome.feedback)
+        return draft.run(
+            "completed", quality=outcome.quality, output=stored_text(output), feedback=feedback
         )
 
-    def _call(self, done: Done, call: Callable[[], Any]) -> _Call:
+    def _try(self, done: Done, role: Literal["agent", "scorer"], call: Callable[[], Any]) -> _Try:
         """The last try at `call`. Every try is spend."""
-        tries = 0
+        job, tries = done.job, 0
         while True:
             self.outages.wait_turn()
             if tries and self.outages.stopping.is_set():
                 raise _Stopping
             tries += 1
-            attempt = Attempt(self.stream, done.job.task.id, done.job.repetition)
-            value, error, began = None, None, time.perf_counter()
+            began, clock = time.time(), time.perf_counter()
+            meter = Meter(job.limits if role == "agent" else None)
+            attempt = Attempt(
+                meter, self.stream, job.task.id, job.repetition, role, job.scope, self.shelf
+            )
+            value, error = None, None
             try:
-                with inside(attempt):
+                with inside(attempt) as frame:
                     value = call()
                     if inspect.isawaitable(value):
                         value = wait_for(value)
@@ -155,14 +150,61 @@ class Runner:
             except (Exception, SystemExit, asyncio.CancelledError) as raised:
                 error = raised
             finally:
-                done.spend += attempt.usage.get(COST, 0)
+                done.spend += meter.spend
             if attempt.fault is not None:
                 raise attempt.fault
             outage = self.outages.cause(error)
             if outage is None or tries > self.outages.retries:
-                elapsed = (time.perf_counter() - began) * 1000
-                return _Call(value, error, outage is not None, attempt.usage, elapsed)
+                seconds = max(time.perf_counter() - clock + frame.skipped_seconds, 0)
+                for name, total in meter.reused.items():
+                    done.reused[name] = done.reused.get(name, 0) + total
+                return _Try(value, error, outage is not None, frame, began, seconds)
             self.outages.back_off(outage, tries)
+
+
+class _Draft:
+    """A run's record, while its outcome is still being worked out."""
+
+    def __init__(self, done: Done, acted: _Try) -> None:
+        self._done, self._acted = done, acted
+        self._charged = acted.meter.used.get(COST, Decimal(0))
+        self._bases = set(acted.meter.bases)
+        self.metrics = {name: float(value) for name, value in acted.meter.used.items()}
+        self.judged: _Try | None = None
+
+    def report(self, outcome: Outcome) -> None:
+        reported = outcome.reported()
+        # A total for the run: only the part that was not charged already is new spend.
+        more = exact(reported.get(COST, 0.0)) - exact(self.metrics.get(COST, 0.0))
+        if more > 0:
+            self._charged += more
+            self._done.spend += more
+        if COST in reported and (more or COST not in self.metrics):
+            self._bases = {"user_reported"}
+        self.metrics.update(reported)
+
+    def run(self, status: Status, error: BaseException | None = None, **fields: Any) -> Run:
+        job, acted, judged = self._done.job, self._acted, self.judged
+        self.metrics.setdefault(LATENCY, round(1000 * acted.seconds, 3))
+        if error is not None:
+            fields |= {"error": error_text(error), "error_types": type_names(error)}
+        return Run(
+            key=job.key,
+            config=job.config_id,
+            task=job.task.id,
+            repetition=job.repetition,
+            began=acted.began,
+            ended=time.time(),
+            status=status,
+            metrics={} if status == "missing" else self.metrics,
+            charged_usd=float(self._charged + (judged.meter.used.get(COST, 0) if judged else 0)),
+            cost_basis=tuple(sorted(self._bases)),
+            limits=job.limits.to_json() if job.limits else None,
+            trace=tuple(acted.meter.trace),
+            steps=tuple(acted.frame.steps),
+            scorer_steps=tuple(judged.frame.steps) if judged else (),
+            **fields,
+        )
 
 
 def _scored(value: object, who: str, remedy: str) -> Outcome:

@@ -14,7 +14,8 @@ from fairtrial.search.panel import Admission, Offer, admit
 from fairtrial.search.race import Lane, Problem, Race, Trial
 from fairtrial.search.worth import Worths, worths
 
-POLICY = "racer/1"
+# Whatever could change a decision. A change to this file's rules needs a new policy name.
+VERSIONS = {"policy": "racer/1", "numpy": np.__version__}
 PILOT_TASKS = 10
 
 _FIRST_TASKS = 10

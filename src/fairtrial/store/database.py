@@ -129,6 +129,9 @@ class Store:
             self.close()
             raise
 
+    def __str__(self) -> str:
+        return str(self.file)
+
     def __enter__(self) -> Self:
         return self
 
@@ -205,6 +208,31 @@ class Store:
             if (value := result.value()) is not None
         }
 
+    def stored(self, addresses: Iterable[str]) -> Iterator[Result]:
+        """The results at these addresses as they are stored, whole or not."""
+        return self._select(_BY_ADDRESS, addresses)
+
+    def results(self) -> Iterator[Result]:
+        """Every result as it is stored, whole or not."""
+        with self._transaction() as db:
+            addresses = db.scalars(sa.select(_results.c.address)).all()
+        return self.stored(addresses)
+
+    def studies(self) -> list[str]:
+        with self._transaction() as db:
+            return sorted(db.scalars(sa.select(_journal.c.study).distinct()))
+
+    def seal(self, study: str, head: str, file: Path) -> None:
+        """Copy the store to one new file, noting where the study's journal ends."""
+        with self._transaction() as db:
+            db.execute(_meta.insert().values(name=f"head of {study}", value=head))
+        with self._transaction() as db:
+            db.exec_driver_sql("VACUUM INTO ?", (str(file),))
+
+    def sealed_head(self, study: str) -> str | None:
+        with self._transaction() as db:
+            return _noted(db, f"head of {study}")
+
     def forget(self, keys: Iterable[str]) -> None:
         """Stop reusing these results. They stay in the record."""
         with self._transaction() as db:
@@ -258,21 +286,31 @@ class Store:
             ) from error
 
 
+def existing_store(place: str | Path) -> Store:
+    """The store at `place`, for a command that only reads."""
+    if not database_file(place).exists():
+        raise InputError(f"There is no store at {place}. Run the study first, or name its store.")
+    return Store(place)
+
+
 def database_file(place: str | Path) -> Path:
-    """The database that a folder or a URL names."""
+    """The database that a folder, an exported file or a URL names."""
     if "://" not in str(place):
-        return Path(place).expanduser().absolute() / _FILE
-    scheme, _, path = str(place).partition(":///")
-    if scheme != "sqlite" or path in ("", ":memory:"):
+        path = Path(place).expanduser().absolute()
+        return path if path.is_file() else path / _FILE
+    scheme, _, file = str(place).partition(":///")
+    if scheme != "sqlite" or file in ("", ":memory:"):
         raise InputError(
             f"A store at a {str(place).partition('://')[0]!r} URL like this one is not supported. "
             "Give a folder, or sqlite:///path/to/file."
         )
-    return Path(path).absolute()
+    return Path(file).absolute()
 
 
 def _format(db: sa.Connection) -> str | None:
-    if not sa.inspect(db).has_table(_meta.name):
-        return None
-    found: str | None = db.scalar(sa.select(_meta.c.value).where(_meta.c.name == "format"))
+    return _noted(db, "format") if sa.inspect(db).has_table(_meta.name) else None
+
+
+def _noted(db: sa.Connection, name: str) -> str | None:
+    found: str | None = db.scalar(sa.select(_meta.c.value).where(_meta.c.name == name))
     return found

@@ -23,18 +23,18 @@ class Journal:
         self.store = store
         self.study = study
         self.head = ""
-        self._length = 0
+        self.length = 0
         self._rows: list[Row] = []
         self._results: list[Result] = []
         self._looks: list[Look] = []
 
     def read(self) -> Iterator[Entry]:
         """Every entry, each checked against the chain. Read to the end before appending."""
-        self.head, self._length = "", 0
+        self.head, self.length = "", 0
         for row in self.store.rows(self.study):
             if row != self._next(row.body):
                 raise StoreError(
-                    f"Entry {self._length} of the journal of {self.study!r} in {self.store.file} "
+                    f"Entry {self.length} of the journal of {self.study!r} in {self.store.file} "
                     "was changed, damaged or follows a lost entry. Restore the store from a "
                     "backup, or give the study a new name=, which reuses every intact result."
                 )
@@ -57,7 +57,7 @@ class Journal:
             self._rows, self._results, self._looks = [], [], []
 
     def _next(self, body: str) -> Row:
-        self._length += 1
-        link = f"[{canonical(self.study)},{self._length},{canonical(self.head)},{body}]"
+        self.length += 1
+        link = f"[{canonical(self.study)},{self.length},{canonical(self.head)},{body}]"
         self.head = address_of_text("entry", link)
-        return Row(self.study, self._length, self.head, body)
+        return Row(self.study, self.length, self.head, body)

@@ -7,16 +7,16 @@ from decimal import Decimal
 from typing import Protocol
 
 from fairtrial.core.budget import Amount
-from fairtrial.core.outcome import Run
+from fairtrial.core.outcome import COST, Run
 from fairtrial.running.pool import Threads
 from fairtrial.running.runner import Done, Job
 from fairtrial.store import Result
-from fairtrial.study.events import Stop, Worked
+from fairtrial.study.events import Reuse, Stop, Worked
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session
 from fairtrial.study.watchdog import Stalled, Watchdog
 
-_TICK = 0.2  # seconds between looks at the clock, at Ctrl-C and at the watcher
+_TICK = 0.1  # seconds between looks at the clock, at Ctrl-C and at the watcher
 
 
 class Course(Protocol):
@@ -58,6 +58,7 @@ class _Batch:
     ended: list[tuple[str, float]] = field(default_factory=list)
     results: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    reuse: Reuse = field(default_factory=Reuse)
 
 
 class Dispatcher:
@@ -122,6 +123,9 @@ class Dispatcher:
                 if not self._session.outages.covers(value["error_types"]):
                     run = Run.model_validate(value)
                     self._batch.results.append((job.key, address))
+                    if job.key not in self._session.history.log(course.id).once_missing:
+                        saved = run.metrics | {COST: run.charged_usd}
+                        self._batch.reuse += Reuse(runs=1, saved=saved)
             self._waiting.append(_Slot(job, run))
 
     def _tell(self) -> Stop | None:
@@ -159,6 +163,7 @@ class Dispatcher:
                     return jobs, "spend"
                 if unpriced and self._flying:
                     break  # with nothing known to reserve, runs go one at a time
+                self._session.check_may_execute()
                 self._batch.started.append((slot.job.key, float(price.usd)))
                 self._unrecorded += price
                 self._flying[slot.job.key] = slot
@@ -187,6 +192,12 @@ class Dispatcher:
             self._session.journal.keep(result)
             self._batch.results.append((key, result.address))
             self._batch.missing += [key] * missing
+            if states := [each.state for each in (*done.run.steps, *done.run.scorer_steps)]:
+                reused = states.count("reused")
+                saved = {name: float(total) for name, total in done.reused.items()}
+                self._batch.reuse += Reuse(
+                    steps=reused, steps_run=len(states) - reused, saved=saved
+                )
             change = Amount(done.run.bill - slot.held.usd)
             slot.run, slot.fresh, slot.held = done.run, True, slot.held + change
             self._held += change
@@ -201,11 +212,12 @@ class Dispatcher:
         self._commit()
 
     def _commit(self) -> None:
-        if any((batch := vars(self._batch)).values()):
+        batch = vars(self._batch)
+        if self._batch.started or self._batch.ended or self._batch.results:
             seconds = round(self._session.seconds, 4)
             self._session.record(Worked(course=self._course.id, seconds=seconds, **batch))
             self._batch, self._unrecorded = _Batch(), Amount()
-        self._session.journal.commit()
+        self._session.commit()
 
     def _priced(self, job: Job) -> bool:
         return self._course.ledger.largest(job.config_id) is not None

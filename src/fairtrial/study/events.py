@@ -44,6 +44,38 @@ class Decided(Record):
     round: Round
 
 
+class Reuse(Record):
+    """What was not paid for again: whole runs, steps, and the metrics that they added up to."""
+
+    runs: int = 0
+    steps: int = 0
+    steps_run: int = 0
+    saved: dict[str, float] = {}  # noqa: RUF012
+
+    def __add__(self, other: "Reuse") -> "Reuse":
+        names = self.saved.keys() | other.saved.keys()
+        return Reuse(
+            runs=self.runs + other.runs,
+            steps=self.steps + other.steps,
+            steps_run=self.steps_run + other.steps_run,
+            saved={n: self.saved.get(n, 0) + other.saved.get(n, 0) for n in sorted(names)},
+        )
+
+
+class Restarted(Record):
+    """From here on, no earlier run counts as this study's."""
+
+    kind: Literal["restarted"] = "restarted"
+
+
+class PolicySet(Record):
+    """The search policy, and the libraries behind it, that decide the rounds which follow."""
+
+    kind: Literal["policy_set"] = "policy_set"
+    course: str
+    versions: dict[str, str]
+
+
 class Worked(Record):
     """Runs that were started with a reservation, ended with a spend, or found in the store."""
 
@@ -54,6 +86,7 @@ class Worked(Record):
     ended: tuple[tuple[str, float], ...] = ()  # key, dollars
     results: tuple[tuple[str, str], ...] = ()  # key, address
     missing: tuple[str, ...] = ()  # keys
+    reuse: Reuse = Reuse()
 
 
 class Rewound(Record):
@@ -108,6 +141,7 @@ class Proposal(Record):
     baseline: dict[str, Any]
     candidate_id: str
     candidate: dict[str, Any]
+    method: Literal["betting/1"] = "betting/1"
     terms: Terms
     repetitions: int
     real_failures: tuple[str, ...]  # exceptions that count as the baseline's own failure
@@ -149,6 +183,15 @@ class Concluded(Record):
 
 
 Event = Annotated[
-    SearchBegun | Decided | Worked | Rewound | SearchStopped | Frozen | Drawn | Concluded,
+    SearchBegun
+    | Restarted
+    | PolicySet
+    | Decided
+    | Worked
+    | Rewound
+    | SearchStopped
+    | Frozen
+    | Drawn
+    | Concluded,
     Field(discriminator="kind"),
 ]

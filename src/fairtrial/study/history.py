@@ -1,6 +1,6 @@
 """A study's state, folded from its journal. A live study keeps it current by the same fold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
@@ -12,7 +12,7 @@ from fairtrial.core.budget import Amount, Spent, exact
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
 from fairtrial.search.racer import Round
-from fairtrial.store import Journal, Store
+from fairtrial.store import Entry, Journal, Store
 from fairtrial.study import events
 
 
@@ -21,6 +21,7 @@ class CourseLog:
     """What a search and a proof both leave behind."""
 
     results: dict[str, str] = field(default_factory=dict)  # a run's key to its result's address
+    executed: set[str] = field(default_factory=set)  # the keys of those that were not reused
     once_missing: set[str] = field(default_factory=set)
     spent: Amount = field(default_factory=Amount)
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
@@ -31,6 +32,8 @@ class CourseLog:
 class SearchLog(CourseLog):
     begun: events.SearchBegun
     rounds: list[Round] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
+    decided_by: list[dict[str, str]] = field(default_factory=list)  # for each round
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
 
 
@@ -65,19 +68,15 @@ class History:
     concluded: events.Concluded | None = None  # likewise
     total: Amount = field(default_factory=Amount)  # reservations not yet settled included
     seconds: float = 0.0
+    reuse: events.Reuse = field(default_factory=events.Reuse)
+    restarts: int = 0
     _reserved: dict[str, Decimal] = field(default_factory=dict)
 
     @classmethod
     def read(cls, journal: Journal) -> Self:
         history = cls()
-        for entry in journal.read():
-            try:
-                history.apply(_events().validate_python(entry.event))
-            except ValidationError as error:
-                raise StoreError(
-                    f"Entry {entry.number} of the journal of {journal.study!r} is of a kind that "
-                    "this fairtrial cannot read. Upgrade fairtrial."
-                ) from error
+        for _, event in read_events(journal):
+            history.apply(event)
         return history
 
     @property
@@ -98,7 +97,12 @@ class History:
             case events.Decided():
                 self.search = self.searches[event.course]
                 self.search.rounds.append(event.round)
+                self.search.decided_by.append(self.search.versions)
                 self.search.stopped = None
+            case events.PolicySet():
+                self.searches[event.course].versions = event.versions
+            case events.Restarted():
+                self.restarts += 1
             case events.Rewound():
                 self._rewound(event)
             case events.SearchStopped():
@@ -132,6 +136,9 @@ class History:
         self.total += change
         log.seconds += event.seconds - self.seconds
         self.seconds = event.seconds
+        if event.reuse.runs or event.reuse.steps or event.reuse.steps_run:
+            self.reuse += event.reuse
+        log.executed.update(key for key, _ in event.ended)
         log.results.update(event.results)
         log.once_missing.update(event.missing)
 
@@ -142,6 +149,7 @@ class History:
             del log.results[key]
         if isinstance(log, SearchLog):
             log.rounds = [each for each in log.rounds if each.told <= event.told]
+            del log.decided_by[len(log.rounds) :]
             log.stopped = None
 
     def _stopped(self, event: events.SearchStopped) -> None:
@@ -151,6 +159,17 @@ class History:
         proofs = [log for log in self.proofs.values() if log.about == wanted]
         self.proof = proofs[-1] if proofs else None
         self.concluded = self.proof.concluded if self.proof else None
+
+
+def read_events(journal: Journal) -> Iterator[tuple[Entry, events.Event]]:
+    for entry in journal.read():
+        try:
+            yield entry, _events().validate_python(entry.event)
+        except ValidationError as error:
+            raise StoreError(
+                f"Entry {entry.number} of the journal of {journal.study!r} is of a kind that "
+                "this fairtrial cannot read. Upgrade fairtrial."
+            ) from error
 
 
 def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str, Run]:

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from fairtrial.core.budget import Amount
+from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.study.events import Bill
 
@@ -14,16 +14,27 @@ class Ledger:
         self.total = Amount()
         self._largest: dict[str, Decimal] = {}
         self._largest_of_all: Decimal | None = None
+        self._steps: set[str] = set()
         self._sums: dict[str, tuple[Decimal, int]] = {}
 
     def charge(self, config: str, run: Run) -> None:
         bill = run.bill
-        self.total += Amount(bill, 1)
+        self.total += Amount(bill - self._paid_before(run), 1)
         if run.status != "missing":
             total, count = self._sums.get(config, (Decimal(0), 0))
             self._sums[config] = (total + bill, count + 1)
         if run.status in ("completed", "unscored"):
             self.expect(config, bill)
+
+    def _paid_before(self, run: Run) -> Decimal:
+        """A step is charged to its first asker, whichever run really computed it."""
+        paid = Decimal(0)
+        for step in (*run.steps, *run.scorer_steps):
+            if step.own_usd and step.state in ("ran", "reused"):
+                if step.key in self._steps:
+                    paid += exact(step.own_usd)
+                self._steps.add(step.key)
+        return paid
 
     def expect(self, config: str, bill: Decimal) -> None:
         """Note that a run of `config` can cost this much."""

@@ -51,7 +51,7 @@ class Plan(Record):
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
-    subject, budget = setup.subject(), setup.budget
+    subject, budget = setup.subject(history.restarts), setup.budget
     search = history.search if history.search and history.search.begun.subject == subject else None
     best = search.stopped.best if search and search.stopped else None
     baseline = _stored(setup, store, subject, setup.space.id(setup.baseline))

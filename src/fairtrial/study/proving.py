@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from fairtrial.core.budget import Amount, Budget, exact
 from fairtrial.core.draws import keyed_order, uniform
 from fairtrial.core.goal import Reason
-from fairtrial.core.outcome import Run
+from fairtrial.core.outcome import LATENCY, Run
 from fairtrial.core.tasks import Task
 from fairtrial.proof import Finding, Observation, Pair, Proof, Terms
+from fairtrial.running.context import Scope, Sharing
 from fairtrial.running.runner import Job
 from fairtrial.store import Look
 from fairtrial.study import events, reasons
@@ -22,7 +23,7 @@ from fairtrial.study.watchdog import Watchdog
 
 Searcher = Callable[[Session], events.SearchStopped]
 
-_BOUND = 2  # times an arm's largest search run
+BOUND = 2  # times an arm's largest search run
 
 
 def conclude(session: Session, budget: Budget, search: Searcher) -> None:
@@ -105,8 +106,8 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
         candidate=best.config,
         terms=Terms(
             goal=setup.goal,
-            baseline_bound=_BOUND * found.baseline.largest if measured else None,
-            candidate_bound=_BOUND * best.largest if measured else None,
+            baseline_bound=BOUND * found.baseline.largest if measured else None,
+            candidate_bound=BOUND * best.largest if measured else None,
             planned=int(min(shares.units, affordable)),
             grouped=setup.group_by is not None,
         ),
@@ -157,12 +158,18 @@ def _concluded(
     )
 
 
-def observed(run: Run, proposal: events.Proposal, *, baseline: bool) -> Observation:
-    """What the proof may take from a run. A crash of the baseline is no credit to its rival."""
-    excused = run.status == "crashed" and set(proposal.real_failures).isdisjoint(run.error_types)
-    if baseline and excused:
-        return Observation(None, None)
-    return Observation(run.quality, run.metrics.get(proposal.terms.goal.minimize or ""))
+def pair_of(baseline: Run, candidate: Run, log: ProofLog) -> Pair:
+    """What the proof may take from two runs. A crash of the baseline is no credit to its rival."""
+    proposal = log.frozen.proposal
+    old, new = (
+        Observation(run.quality, run.metrics.get(proposal.terms.goal.minimize or ""))
+        for run in (baseline, candidate)
+    )
+    if baseline.status == "crashed" and set(proposal.real_failures).isdisjoint(
+        baseline.error_types
+    ):
+        old = Observation(None, None)
+    return Pair(old, new, late=not log.once_missing.isdisjoint((baseline.key, candidate.key)))
 
 
 class Proving:
@@ -176,6 +183,8 @@ class Proving:
             (frozen.proposal.candidate_id, setup.space.load(frozen.proposal.candidate)),
         )
         self.id = frozen.course
+        timed = frozen.proposal.terms.goal.minimize == LATENCY
+        self._shares: Sharing = "nothing" if timed else "steps"
         self.proof = Proof(frozen.proposal.terms)
         self.ledger = Ledger()
         self.watchdog = Watchdog(setup.real_failures, (config for config, _ in self._arms))
@@ -207,7 +216,8 @@ class Proving:
                     swap = uniform(setup.stream, "arms", task.id, repetition) < 0.5
                     for config_id, config in self._arms[:: -1 if swap else 1]:
                         key = events.run_key(system, self.id, config_id, task.id, repetition)
-                        jobs.append(Job(key, config_id, config, task, repetition))
+                        scope = Scope(self.id, config_id, self._shares)
+                        jobs.append(Job(key, config_id, config, task, repetition, None, scope))
                         self.asked.append(key)
         return jobs
 
@@ -234,11 +244,10 @@ class Proving:
 
     def _pair(self, task: Task, repetition: int) -> Pair:
         first, second = (self._runs.pop((config, task.id, repetition)) for config, _ in self._arms)
-        baseline = observed(first, self._proposal, baseline=True)
-        if first.status == "crashed" and baseline.quality is None:
+        pair = pair_of(first, second, self._log)
+        if first.status == "crashed" and pair.baseline.quality is None:
             self._crashes.update(first.error_types[:1])
-        late = not self._log.once_missing.isdisjoint((first.key, second.key))
-        return Pair(baseline, observed(second, self._proposal, baseline=False), late)
+        return pair
 
     def _draw(self) -> Iterator[list[Task]]:
         session, setup = self._session, self._session.setup

@@ -31,6 +31,7 @@ class Summary(Record):
     candidate: dict[str, Any] | None = None  # the config under proof, whatever the verdict
     best: dict[str, Any] | None = None  # search's pick; the baseline if none wins
     spent: Spent = Spent()
+    reuse: events.Reuse = events.Reuse()
     budget: Budget | None = None
     tried: int = 0
     stopped: events.Stop | None = None
@@ -88,7 +89,9 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
         if concluded.finding and concluded.held_out != setup.held_out:
             note = reasons.tasks_changed(concluded.held_out[0], setup.held_out[0])
             fields |= {"stale": True, "reasons": (*concluded.reasons, note)}
-    return Summary(study=setup.name, spent=history.spent, budget=setup.budget, **fields)
+    return Summary(
+        study=setup.name, spent=history.spent, reuse=history.reuse, budget=setup.budget, **fields
+    )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fairtrial.search.experts import Standing
 from fairtrial.search.front import front
 from fairtrial.search.panel import Offer, consult
 from fairtrial.search.race import Problem
-from fairtrial.search.racer import PILOT_TASKS, Request, Round, Search
+from fairtrial.search.racer import PILOT_TASKS, VERSIONS, Request, Round, Search
 from fairtrial.store import Look
 from fairtrial.study import events, pilot
 from fairtrial.study.dispatch import Dispatcher
@@ -139,6 +139,8 @@ class Searching:
 
     def ask(self) -> list[Job]:
         while (decided := self._search.ask(self._proof_units, self._consult)) is not None:
+            if self.log.versions != VERSIONS:
+                self._session.record(events.PolicySet(course=self.id, versions=VERSIONS))
             self._session.record(events.Decided(course=self.id, round=decided))
             self._add_jobs(decided)
         reach = self._search.race.baseline.asked

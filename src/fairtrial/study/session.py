@@ -13,6 +13,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
 from fairtrial.running.outages import Outages
 from fairtrial.running.runner import Runner
+from fairtrial.running.steps.shelf import Shelf
 from fairtrial.search.racer import Estimate
 from fairtrial.store import Journal, Store
 from fairtrial.study import events
@@ -41,16 +42,21 @@ Watcher = Callable[[Progress], None]
 class Session:
     """Events go through `record`, so that `history` is always what the journal would give."""
 
-    def __init__(self, setup: Setup, store: Store, watch: Watcher | None = None) -> None:
+    def __init__(
+        self, setup: Setup, store: Store, watch: Watcher | None, *, searches: bool
+    ) -> None:
         self.setup = setup
         self.store = store
         self.watch = watch
         self.journal = Journal(store, setup.name)
         self.history = History.read(self.journal)
-        self.subject = setup.subject()
+        if searches and setup.resume == "forbid":
+            self.record(events.Restarted())
+        self.subject = setup.subject(self.history.restarts)
+        self.shelf = Shelf(store, setup.resume, setup.identity)
         self.outages = Outages(setup.retry_on, setup.retries)
         self.runner = Runner(
-            setup.agent, setup.score, setup.stream, self.outages, setup.goal.minimize
+            setup.agent, setup.score, setup.stream, self.outages, setup.goal.minimize, self.shelf
         )
         self._began = time.monotonic() - self.history.seconds
 
@@ -62,6 +68,19 @@ class Session:
     def record(self, event: events.Event) -> None:
         self.journal.append(event.to_json())
         self.history.apply(event)
+
+    def commit(self) -> None:
+        """Write all that was recorded, with the steps that have finished meanwhile."""
+        for result in self.shelf.drain():
+            self.journal.keep(result)
+        self.journal.commit()
+
+    def check_may_execute(self) -> None:
+        """Under resume='require', only an agent that has steps may be called, to replay them."""
+        if self.setup.resume == "require":
+            parts = self.shelf.implementations.of(self.setup.agent).parts
+            if not any(label.startswith("declaration of") for label in parts):
+                raise self.shelf.missed("a run that the study needs")
 
     def rewind(self, course: str, asked: list[str], since: int) -> None:
         """Take back the runs from position `since`. Those that completed will be found again."""

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from fairtrial.core.address import address
 from fairtrial.core.budget import Budget
@@ -17,6 +17,8 @@ from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
 from fairtrial.running.identity import Identity, identify, identify_methods
 from fairtrial.running.outages import type_name
+from fairtrial.running.steps.keys import PLATFORM_PART, fingerprint
+from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.builtin_experts import Shortlist, default_experts
 from fairtrial.search.experts import Expert
 from fairtrial.search.panel import check_experts
@@ -46,6 +48,7 @@ class Setup:
     lookahead: int
     seed: int
     workers: int
+    resume: Resume
     store: str | Path
     version: str | None
     files: tuple[Path, ...]
@@ -93,15 +96,26 @@ class Setup:
             files=files,
             packages=packages,
             space=self.space.model,
+            peers=[each for each in (self.agent, self.score) if each not in (None, function)],
             skip=lambda value: isinstance(value, Setup | Budget),
         )
 
-    def subject(self) -> Subject:
+    def subject(self, restarts: int) -> Subject:
         """Read from the code as it is now, which in a notebook may not be as it was."""
-        agent = self.identity(self.agent, self.version, self.files, self.packages)
-        score = self.identity(self.score).address if self.score else None
-        methods = identify_methods(self.space.model).address
-        system = address("system", [agent.address, score, methods, self.stream])
+        identities = [self.identity(self.agent, self.version, self.files, self.packages)]
+        identities += [self.identity(self.score)] if self.score else []
+        bound = any(PLATFORM_PART in each.parts for each in identities)
+        system = address(
+            "system",
+            {
+                "code": [
+                    each.address for each in (*identities, identify_methods(self.space.model))
+                ],
+                "platform": fingerprint() if bound else None,
+                "stream": self.stream,
+                "restart": [self.name, restarts] if restarts else None,
+            },
+        )
         rules = [self.goal.to_json(), self.repetitions, self.group_by, self.real_failures]
         question = address("question", [system, self.baseline, *rules])
         experts = [self._describe(expert) for expert in self.experts]
@@ -165,6 +179,12 @@ def checked_errors(name: str, given: Errors | None) -> tuple[type[BaseException]
             "(TimeoutError, ConnectionError)."
         )
     return kinds
+
+
+def checked_resume(resume: object) -> Resume:
+    if resume not in get_args(Resume):
+        raise InputError(f"resume is {resume!r:.80}. Use 'auto', 'require' or 'forbid'.")
+    return cast(Resume, resume)
 
 
 def checked_budget(budget: object) -> Budget | None:

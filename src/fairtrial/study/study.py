@@ -16,13 +16,17 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
 from fairtrial.readers import read_tasks
+from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.experts import Expert
-from fairtrial.store import Journal, Store, database_file
+from fairtrial.store import Journal, Store, database_file, existing_store
 from fairtrial.study import proving, searching, setup
+from fairtrial.study.explaining import Explanation, explain
 from fairtrial.study.history import History
+from fairtrial.study.pinning import Pinned, pin
 from fairtrial.study.planning import Plan, check_provable, plan
 from fairtrial.study.results import ConfigT, Found, Result, Summary, found_of, result_of, summarize
 from fairtrial.study.session import Session, Watcher
+from fairtrial.study.verifying import Verification, export, verify
 
 Tasks = str | os.PathLike[str] | Iterable[Any]
 
@@ -52,6 +56,7 @@ class Study(Generic[ConfigT]):
         lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
         seed: Keys every random choice but the held-out split.
         workers: Runs at a time. It changes no decision.
+        resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
         store: A folder, by default beside the study's file, or a database URL.
         version: Change it when the agent changes in a way that its code does not show.
         files: Data files that the agent or the scorer reads.
@@ -81,13 +86,14 @@ class Study(Generic[ConfigT]):
         lookahead: int = 32,
         seed: int = 0,
         workers: int = 1,
+        resume: Resume = "auto",
         store: str | os.PathLike[str] = ".fairtrial",
         version: str | None = None,
         files: Iterable[str | os.PathLike[str]] = (),
         packages: Iterable[str] = (),
     ) -> None:
         file = _calling_file()
-        folder = file.parent if file else Path.cwd()
+        self._folder = folder = file.parent if file else Path.cwd()
         if name is None:
             name = file.stem if file else getattr(agent, "__name__", "study")
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -115,6 +121,7 @@ class Study(Generic[ConfigT]):
             lookahead=whole("lookahead", lookahead, low=1),
             seed=whole("seed", seed),
             workers=whole("workers", workers, low=1),
+            resume=setup.checked_resume(resume),
             store=_place(store, folder),
             version=None if version is None else str(version),
             files=tuple(folder / each for each in names("files", files)),
@@ -134,14 +141,16 @@ class Study(Generic[ConfigT]):
         workers: int | None = None,
         store: str | os.PathLike[str] | None = None,
         budget: Budget | None = None,
+        resume: Resume | None = None,
     ) -> Self:
-        """The same study with other workers, another store or another budget."""
+        """The same study with these options changed."""
         study, was = copy.copy(self), self._setup
         study._setup = dataclasses.replace(
             was,
             workers=was.workers if workers is None else whole("workers", workers, low=1),
             store=was.store if store is None else _place(store, Path.cwd()),
             budget=setup.checked_budget(budget) or was.budget,
+            resume=setup.checked_resume(resume or was.resume),
         )
         return study
 
@@ -153,7 +162,7 @@ class Study(Generic[ConfigT]):
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it."""
         with self._reading() as (_, history):
-            return summarize(self._setup, history, self._setup.subject())
+            return summarize(self._setup, history, self._setup.subject(history.restarts))
 
     def search(
         self, *, budget: Budget | None = None, watch: Watcher | None = None
@@ -161,7 +170,7 @@ class Study(Generic[ConfigT]):
         """Search, or go on searching. `budget` is search's part of the study's."""
         part = setup.checked_budget(budget)
         self._setup.require_budget(part)
-        with self._session(watch) as session:
+        with self._session(watch, searches=True) as session:
             searching.search(session, part, to_prove=False)
             return found_of(self._setup, session.summary())
 
@@ -173,16 +182,54 @@ class Study(Generic[ConfigT]):
         """Search, then prove. Running it again resumes, and repeats no finished run."""
         return self._conclude(watch, lambda session: searching.search(session, None, to_prove=True))
 
+    def explain(
+        self, *, config: str | None = None, task: int = 1, repetition: int = 0
+    ) -> Explanation:
+        """A run of the latest search: its steps, and why each that ran was not reused.
+
+        `config` is "baseline", "best" or the start of a config's id. `task` counts from 1.
+        """
+        place = whole("task", task, low=1), whole("repetition", repetition)
+        with existing_store(self._setup.store) as store:
+            history = History.read(Journal(store, self.name))
+            return explain(self._setup, store, history, config, *place)
+
+    def verify(self) -> Verification:
+        """Check the record, and derive the decisions and the verdict again. Calls no agent."""
+        with existing_store(self._setup.store) as store:
+            return verify(store, self.name)
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Write the study's record to one new file, which verifies and replays anywhere."""
+        with existing_store(self._setup.store) as store:
+            export(store, self.name, Path(file))
+
+    def pin(
+        self,
+        file: str | os.PathLike[str] | None = None,
+        *,
+        check: bool = False,
+        accept: bool = False,
+        reset: bool = False,
+    ) -> Pinned:
+        """Run the baseline on three tasks, and record each step's key and output in `file`.
+
+        `check` compares instead. `accept` says that changed outputs are meant, and `reset` starts
+        the file anew. By default it is NAME.pins.json beside the study.
+        """
+        path = Path(file) if file else self._folder / f"{self.name.replace('/', '-')}.pins.json"
+        return pin(self._setup, path, check=check, accept=accept, reset=reset)
+
     def _conclude(self, watch: Watcher | None, search: proving.Searcher) -> Result[ConfigT]:
         check_provable(self._setup)
-        with self._session(watch) as session:
+        with self._session(watch, searches=search is not searching.finished) as session:
             proving.conclude(session, self._setup.require_budget(), search)
             return result_of(self._setup, session.summary())
 
     @contextmanager
-    def _session(self, watch: Watcher | None) -> Iterator[Session]:
+    def _session(self, watch: Watcher | None, *, searches: bool) -> Iterator[Session]:
         with Store(self._setup.store) as store, store.hold(self.name):
-            session = Session(self._setup, store, watch)
+            session = Session(self._setup, store, watch, searches=searches)
             with session.interruptible():
                 yield session
 

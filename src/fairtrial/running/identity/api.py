@@ -1,10 +1,12 @@
 """Identify a function, or the behaviour of a config class."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from fairtrial.core.address import address
+from fairtrial.running.identity.bindings import Bindings
 from fairtrial.running.identity.classes import behaviour
 from fairtrial.running.identity.declared import declared_parts
 from fairtrial.running.identity.objects import innermost
@@ -23,8 +25,10 @@ class Identity:
 
     parts: dict[str, str]
     opaque: tuple[str, ...] = ()
+    classes: tuple[type, ...] = field(default=(), compare=False, repr=False)  # the user's
+    bindings: Bindings = field(default_factory=Bindings, compare=False, repr=False)
 
-    @property
+    @cached_property
     def address(self) -> str:
         """A function of the parts alone."""
         return address("implementation", self.parts)
@@ -38,18 +42,20 @@ def identify(
     packages: Iterable[str] = (),
     skip: Callable[[object], bool] | None = None,
     space: type | None = None,
+    peers: Iterable[object] = (),
 ) -> Identity:
     """The identity of `fn`, of the user's code and constants it reaches, and of what is declared.
 
     Objects that `skip` accepts are left out. `space` is the study's config class: where the code
     names it, or a model or Enum inside it, only methods count. It defaults to the annotation of
     `fn`'s parameter `config` or `cfg`. Any other model counts with its fields, since it may be
-    the schema that a model is asked to fill.
+    the schema that a model is asked to fill. `peers` are functions that run beside `fn`, and may
+    keep their counters in the same object.
     """
     entry = innermost(fn)
     origin = Origin(entry, skip)
     declared = declared_parts(entry, version, files, packages)
-    walk = Walk(origin, State(origin, [fn]), space_classes(space or annotated_space(entry)))
+    walk = Walk(origin, State(origin, [fn], peers), space_classes(space or annotated_space(entry)))
     walk.run(fn)
     return _identity(walk, declared)
 
@@ -77,4 +83,6 @@ def identify_methods(cls: type) -> Identity:
 def _identity(walk: Walk, declared: Mapping[str, str]) -> Identity:
     for label, value in declared.items():
         walk.declare(label, value)
-    return Identity(dict(sorted(walk.parts.items())), tuple(sorted(walk.opaque)))
+    classes = tuple(each for each in walk.documented if isinstance(each, type))
+    parts = dict(sorted(walk.parts.items()))
+    return Identity(parts, tuple(sorted(walk.opaque)), classes, walk.bindings)

@@ -47,11 +47,12 @@ Bound = Mapping[str, list[Any]]
 class State:
     """What the code reachable from `entries` changes, by the `id` of each object."""
 
-    def __init__(self, origin: Origin, entries: Iterable[object]) -> None:
+    def __init__(self, origin: Origin, entries: Iterable[object], peers: Iterable[object] = ()):
         self.whole: set[int] = set()
         self.reordered: set[int] = set()
         self.slots: dict[int, set[object]] = {}  # single globals, attributes and keys
         self.called: set[int] = set()  # classes
+        self._read: dict[int, set[object]] = {}
         self._origin = origin
         self._seen: dict[object, object] = {}  # keeps objects alive, so that no id is reused
         self._todo: deque[tuple[FunctionType, Bound]] = deque()
@@ -60,10 +61,19 @@ class State:
         while self._todo:
             with suppress(Exception):  # a hostile object: missing a write only moves a key
                 self._run(*self._todo.popleft())
+        if self.slots and (peers := list(peers)):
+            self._share(State(origin, peers))
         self.touched = self.whole | self.reordered | set(self.slots)
 
     def writes(self, holder: object, key: object) -> bool:
         return key in self.slots.get(id(holder), ())
+
+    def _share(self, peers: "State") -> None:
+        """In an object that this code writes to, what others write and it never reads is state."""
+        for holder, written in self.slots.items():
+            read = self._read.get(holder, set())
+            if read and read.isdisjoint((ANY, "get", "items", "values")):
+                written |= peers.slots.get(holder, set()) - read
 
     def _first(self, purpose: object, value: Any) -> bool:
         key: tuple[object, ...] = (purpose, id(value))
@@ -96,6 +106,13 @@ class State:
         for each in every(frozenset(found.reads)):
             if type(each) not in (dict, list, tuple) and self._first("read", each):
                 self._use(each)
+        for place in (each for each in (*found.reads, *found.writes) if each.steps):
+            kind, key = place.steps[-1]
+            for each in find(place._replace(steps=place.steps[:-1])):
+                if not is_a(each, ModuleType):
+                    self._read.setdefault(id(each), set()).add(
+                        key if kind in ("attr", "item") else ANY
+                    )
         for each in every(frozenset(found.updates)):
             if is_a(each, _CONTAINERS):
                 self.whole.add(id(each))

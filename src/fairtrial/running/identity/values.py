@@ -13,6 +13,7 @@ from typing import Any
 
 from fairtrial.core.address import address, canonical
 from fairtrial.running.identity import foreign
+from fairtrial.running.identity.bindings import Bindings
 from fairtrial.running.identity.bulk import ORDERED, plain_bytes, sha
 from fairtrial.running.identity.bytecode import family
 from fairtrial.running.identity.objects import MISSING, SCALARS, attributes, innermost, is_a, peek
@@ -23,6 +24,7 @@ from fairtrial.running.identity.state import State
 STATE = ["state"]
 
 _DEEPEST = 30  # levels on Python's stack at once; the rest waits its turn
+_WATCHED = 2  # levels of a constant in which an edit is noticed at once
 _COLLECTIONS = (dict, list, tuple, deque, set, frozenset)
 _PASSIVE = frozenset({"builtins", "abc", "typing", "collections", "types", "enum", "contextlib"})
 
@@ -34,6 +36,7 @@ class Values(ABC):
         self.origin, self.state = origin, state
         self.scrubber = Scrubber()
         self.opaque: set[str] = set()
+        self.bindings = Bindings()
         self._where = ""
         self._depth = 0
         self._known: dict[int, tuple[object, object]] = {}  # holds the value: its id stays its own
@@ -62,6 +65,8 @@ class Values(ABC):
         if id(value) in self.state.whole:
             self.opaque.add(self._where)
             return STATE
+        if self._watches(value):
+            self.bindings.watch_content(value)
         if self._depth >= _DEEPEST:
             self._deeper.append(value)
             self._known[id(value)] = value, ["deeper", len(self._deeper)]
@@ -78,10 +83,20 @@ class Values(ABC):
         self._known[id(value)] = value, token
         return token
 
+    def _watches(self, value: object) -> bool:
+        watched = self._where == "entry point" or self._where.startswith("constant")
+        if not watched or self._depth > _WATCHED or id(value) in self.state.touched:
+            return False
+        plain = type(value) in (dict, list, set) or is_a(value, foreign.NAMESPACES)
+        return plain or (not is_a(value, type) and self.origin.owns(type(value)))
+
     def unwritten(self, holder: object, items: dict[Any, Any]) -> dict[Any, Any]:
         """`items` without those that the code itself assigns."""
         if written := self.state.slots.get(id(holder)):
             self.opaque.update(f"{self._where}: {name}" for name in written)
+            if len(items) <= ORDERED:
+                for name in items.keys() - written:
+                    self.bindings.watch_name(holder, name)
             return {name: item for name, item in items.items() if name not in written}
         return items
 

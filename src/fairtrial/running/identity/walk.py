@@ -49,7 +49,7 @@ class Walk(Values):
         self._labels: dict[object, str] = {}
         self._todo: deque[tuple[str, Callable[[], object]]] = deque()
         self._folders: set[object] = set()
-        self._documented: list[Any] = []
+        self.documented: list[Any] = []
         self._reads_docstrings = False
 
     def run(self, entry: object) -> None:
@@ -60,7 +60,7 @@ class Walk(Values):
             self.parts[label] = short(self.content(label, describe()))
         if self._reads_docstrings:  # as when they describe tools to a model
             self.parts["docstrings"] = short(
-                [str(each.__doc__).split() for each in self._documented]
+                [str(each.__doc__).split() for each in self.documented]
             )
 
     def declare(self, label: str, value: str) -> None:
@@ -114,6 +114,8 @@ class Walk(Values):
         rest = dict(getattr(wrapper, _DECLARED))
         version, files, packages = (rest.pop(key, None) for key in ("version", "files", "packages"))
         parts = declared_parts(innermost(wrapper), version, files or (), packages or ())
+        if rest.get("platform"):
+            self.declare("platform", "declared")
         for label, value in parts.items():
             self.declare(f"version of {name}" if label == "version" else label, value)
         return sorted(parts), sorted(rest.items())
@@ -129,7 +131,7 @@ class Walk(Values):
 
     def _function(self, fn: FunctionType) -> object:
         self._locate(fn)
-        self._documented.append(fn)
+        self.documented.append(fn)
         for code in family(fn.__code__):
             self._reads_docstrings |= "getdoc" in code.co_names or (
                 "__doc__" in code.co_names and "__qualname__" not in code.co_names  # not a class
@@ -175,7 +177,7 @@ class Walk(Values):
 
     def _behaviour(self, cls: type) -> object:
         self._locate(cls)
-        self._documented.append(cls)
+        self.documented.append(cls)
         members = classes.behaviour(cls, self.origin, validators=cls not in self._space)
         self._where = self._labels[id(cls)]
         metaclass = type(cls) if self.origin.owns(type(cls)) else None
@@ -200,12 +202,16 @@ class Walk(Values):
             return [v for k, v in found if k[0] != "_" and is_a(innermost(v), FunctionType)]
         else:
             value = MISSING if name in _LOCATION else fn.__globals__.get(name, MISSING)
+        slots = [slot]
         while path and not self.state.writes(*slot) and (step := self._narrow(value, path[0])):
             name = path[0] if is_a(value, ModuleType) else f"{name}.{path[0]}"
             slot, value = (step[0], path.pop(0)), step[1]
+            slots.append(slot)
         if self.state.writes(*slot) or id(value) in self.state.whole:
             self.opaque.add(f"variable {name}")
             return STATE
+        for each in slots:
+            self.bindings.watch_name(*each)
         if value is MISSING or self.origin.skips(value):
             return None
         if is_a(value, ModuleType | FunctionType | type) or _is_wrapper(value):

@@ -1,0 +1,39 @@
+"""What a run records of its calls and its steps. None of it holds a prompt, an answer or a key."""
+
+from typing import Literal, NamedTuple
+
+from fairtrial.core.limits import Mode
+
+Boundary = Literal["model", "tool", "iteration", "retry", "charge"]
+Basis = Literal["provider_reported", "calculated", "user_reported", "unknown"]
+Usage = dict[str, float]
+
+
+class CallRecord(NamedTuple):
+    """One side of a call. Before it, `usage` is what was reserved; after it, what was used."""
+
+    call: int  # its number in the run
+    phase: Literal["before", "after"]
+    time: float
+    boundary: Boundary
+    mode: Mode
+    limits: str | None  # their address
+    decision: Literal["allowed", "denied", "would_deny"]
+    limit: str | None  # the one that it would pass
+    dispatched: bool
+    usage: Usage
+    basis: Basis | None = None  # of the cost, if the call has one
+    usage_id: str | None = None
+    reused: bool = False
+
+
+class StepRecord(NamedTuple):
+    """One call of a step. `own_usd` leaves out the cost of the steps inside it."""
+
+    name: str
+    key: str
+    seed: str
+    depth: int
+    state: Literal["ran", "reused", "unstored", "failed"]
+    cost_usd: float
+    own_usd: float

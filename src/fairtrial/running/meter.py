@@ -1,0 +1,155 @@
+"""Counts what one run uses, and holds it to its limits."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from fairtrial.core.budget import exact
+from fairtrial.core.limits import Limits
+from fairtrial.core.outcome import COST
+from fairtrial.core.trace import Basis, Boundary, CallRecord, Usage
+
+Totals = dict[str, Decimal]
+_ZERO = Decimal(0)
+
+
+class Call(NamedTuple):
+    """A finished call, as a step keeps it to be played against other limits."""
+
+    boundary: Boundary
+    reserved: Usage
+    usage: Usage
+    basis: Basis | None
+    usage_id: str | None
+
+
+class Meter:
+    """Capacity is reserved before a call and settled after it, under one lock."""
+
+    def __init__(self, limits: Limits | None) -> None:
+        self.limits = limits
+        self.used: Totals = {}  # with the reservations of calls under way
+        self.reused: Totals = {}  # the part of it that stored steps added
+        self.bases: set[Basis] = set()
+        self.trace: list[CallRecord] = []
+        self.replayed_seconds = 0.0
+        self._caps = limits.caps if limits else {}
+        self._mode = limits.mode if limits else "off"
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._billed: set[str] = set()
+        self._began = time.monotonic()
+
+    @property
+    def spend(self) -> Decimal:
+        """What the run has really paid."""
+        return self.used.get(COST, _ZERO) - self.reused.get(COST, _ZERO)
+
+    @property
+    def enforcing(self) -> bool:
+        return self._mode == "enforce"
+
+    def reserve(self, boundary: Boundary, wanted: Usage) -> CallRecord:
+        """Decide on a call. Unless it is denied, `wanted` is held until it is settled."""
+        with self._lock:
+            before = self._before(boundary, wanted, self._passed(self.used, wanted, 0))
+            if before.decision == "denied":
+                self._after(before, {}, None, None)
+            else:
+                _add(self.used, wanted)
+            return before
+
+    def settle(
+        self, before: CallRecord, usage: Usage, basis: Basis | None, usage_id: str | None
+    ) -> Call:
+        """Put what a call used in place of its reservation. A bill seen before counts as 0."""
+        with self._lock:
+            if usage_id is not None and usage_id in self._billed:
+                usage = dict.fromkeys(usage, 0.0)
+            elif usage_id is not None:
+                self._billed.add(usage_id)
+            _add(self.used, usage)
+            for name, value in before.usage.items():
+                self.used[name] -= exact(value)
+            self._after(before, usage, basis, usage_id)
+        return Call(before.boundary, before.usage, usage, basis, usage_id)
+
+    def charge(self, usage: Usage, usage_id: str | None) -> tuple[Call, str | None]:
+        """Count what is already used, and say which limit that has passed, if any."""
+        with self._lock:
+            billed = usage_id is not None and usage_id in self._billed
+            limit = None if billed else self._passed(self.used, usage, 0)
+            before = self._before("charge", {}, limit)
+        basis: Basis | None = "user_reported" if COST in usage else None
+        return self.settle(before, usage, basis, usage_id), limit
+
+    def replay(self, calls: Sequence[Call], seconds: float) -> bool:
+        """Add a stored step's calls. If a limit would deny one, add nothing and say so."""
+        with self._lock:
+            limits = list(self._passed_by(calls, seconds)) if self._caps else [None] * len(calls)
+            if self.enforcing and any(limits):
+                return False
+            for call, limit in zip(calls, limits, strict=True):
+                _add(self.used, call.usage)
+                _add(self.reused, call.usage)
+                before = self._before(call.boundary, call.reserved, limit, reused=True)
+                self._after(before, call.usage, call.basis, call.usage_id)
+            self.replayed_seconds += seconds
+            return True
+
+    def _passed_by(self, calls: Sequence[Call], seconds: float) -> Iterable[str | None]:
+        used = dict(self.used)
+        for place, call in enumerate(calls):
+            wanted = call.usage if call.boundary == "charge" else call.reserved
+            # When a later call started is not recorded, so take the latest that it could have.
+            late = seconds if place or call.boundary == "charge" else 0
+            yield self._passed(used, wanted, late)
+            _add(used, call.usage)
+
+    def _passed(self, used: Totals, wanted: Usage, later: float) -> str | None:
+        for name, cap in self._caps.items():
+            if name == "seconds":
+                if time.monotonic() - self._began + self.replayed_seconds + later > cap:
+                    return "max_seconds"
+            elif name in wanted and used.get(name, _ZERO) + exact(wanted[name]) > cap:
+                return f"max_{name}"
+        return None
+
+    def _before(
+        self, boundary: Boundary, wanted: Usage, limit: str | None, *, reused: bool = False
+    ) -> CallRecord:
+        self._calls += 1
+        limits = self.limits.address if self.limits else None
+        record = CallRecord(
+            *(self._calls, "before", time.time(), boundary, self._mode, limits),
+            "allowed" if limit is None else "denied" if self.enforcing else "would_deny",
+            *(limit, False, wanted, None, None, reused),
+        )
+        if self.limits or boundary != "charge":  # with no limits, a charge decides nothing
+            self.trace.append(record)
+        return record
+
+    def _after(
+        self, before: CallRecord, usage: Usage, basis: Basis | None, usage_id: str | None
+    ) -> None:
+        if basis is not None:
+            self.bases.add(basis)
+        if self.limits or before.boundary != "charge":
+            made = before.boundary == "charge" or before.decision != "denied"
+            self.trace.append(
+                before._replace(
+                    phase="after",
+                    time=time.time(),
+                    dispatched=made and not before.reused,
+                    usage=usage,
+                    basis=basis,
+                    usage_id=usage_id,
+                )
+            )
+
+
+def _add(totals: Totals, usage: Mapping[str, float]) -> None:
+    for name, value in usage.items():
+        totals[name] = totals.get(name, _ZERO) + exact(value)

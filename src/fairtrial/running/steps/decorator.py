@@ -1,0 +1,99 @@
+"""`@ft.step`."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, overload
+
+from fairtrial.core.checks import names
+from fairtrial.core.errors import InputError
+from fairtrial.running.context import FRAME, SeedSource
+from fairtrial.running.steps.declaration import Step
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def step(function: F, /) -> F: ...
+@overload
+def step(
+    *,
+    seed: SeedSource = ...,
+    name: str | None = ...,
+    version: str | None = ...,
+    files: Iterable[str | os.PathLike[str]] = ...,
+    packages: Iterable[str] = ...,
+    platform: bool = ...,
+    ignore: Iterable[str] = ...,
+) -> Callable[[F], F]: ...
+def step(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    seed: SeedSource = SeedSource.EXTERNAL,
+    name: str | None = None,
+    version: str | None = None,
+    files: Iterable[str | os.PathLike[str]] = (),
+    packages: Iterable[str] = (),
+    platform: bool = False,
+    ignore: Iterable[str] = (),
+) -> Any:
+    """Make a function a step: inside a study, each piece of its work is paid for once.
+
+    A reused step does not run, so it must have no side effect that the agent relies on. Outside a
+    study it is the plain function.
+
+    Args:
+        seed: Where its randomness comes from, which decides who may share its result.
+        name: By default the function's.
+        version: Change it when the step changes in a way that its code does not show.
+        files: Data files that it reads.
+        packages: Packages whose version changes what it does.
+        platform: Whether its bytes depend on the operating system or the processor.
+        ignore: Parameters that have no bearing on its result, such as a logger.
+    """
+    if not isinstance(seed, SeedSource):
+        raise InputError(
+            f"seed is {seed!r}, but it says where a step's randomness comes from. Give one of "
+            f"{', '.join(f'ft.SeedSource.{each.name}' for each in SeedSource)}."
+        )
+    declared = {
+        "seed": seed.value,
+        "name": name,
+        "version": version,
+        "files": names("files", files),
+        "packages": names("packages", packages),
+        "platform": bool(platform),
+        "ignore": names("ignore", ignore),
+    }
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        made = Step(function, declared)
+        wrapper = _async(made) if inspect.iscoroutinefunction(function) else _sync(made)
+        functools.update_wrapper(wrapper, function)
+        vars(wrapper)["__fairtrial_declared__"] = declared
+        made.wrapper = wrapper
+        return wrapper
+
+    return decorate if function is None else decorate(function)
+
+
+def _sync(step: Step) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        frame = FRAME.get()
+        if frame is None or frame.attempt.shelf is None or frame.attempt.ended:
+            return step.function(*args, **step.unstudied(kwargs))
+        return frame.attempt.shelf.call(step, frame, args, kwargs).result()
+
+    return call
+
+
+def _async(step: Step) -> Callable[..., Any]:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        frame = FRAME.get()
+        if frame is None or frame.attempt.shelf is None or frame.attempt.ended:
+            return await step.function(*args, **step.unstudied(kwargs))
+        return await frame.attempt.shelf.call(step, frame, args, kwargs).awaited()
+
+    return call

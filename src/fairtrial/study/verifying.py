@@ -1,0 +1,152 @@
+"""Checks a study's record from end to end, without its code, and exports it as one file."""
+
+import tempfile
+from pathlib import Path
+
+from fairtrial.core.errors import InputError, StoreError
+from fairtrial.core.goal import Verdict
+from fairtrial.core.outcome import Run
+from fairtrial.core.record import Record
+from fairtrial.search.racer import VERSIONS
+from fairtrial.store import Journal, Result, Store
+from fairtrial.study import events
+from fairtrial.study.history import History, read_events, recorded_runs
+from fairtrial.study.proving import BOUND
+from fairtrial.study.replaying import Differs, SearchReplay, check_finding
+
+
+class Verification(Record):
+    """What was checked, and the first thing that differs, if anything does."""
+
+    study: str
+    difference: str | None = None
+    entries: int = 0
+    head: str = ""  # the last entry's address, which covers the whole journal
+    results: int = 0
+    rounds_derived: int = 0
+    not_derived: tuple[str, ...] = ()  # why other rounds could not be
+    verdict: Verdict | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.difference is None
+
+
+def verify(store: Store, study: str) -> Verification:
+    journal, audit = Journal(store, study), _Audit(store)
+    results, difference = 0, None
+    try:
+        for entry, event in read_events(journal):
+            try:
+                audit.take(event)
+            except (Differs, KeyError, IndexError) as error:
+                why = error if isinstance(error, Differs) else "it does not fit the entries before"
+                raise Differs(f"Entry {entry.number} ({event.kind}): {why}.") from None
+        if store.sealed_head(study) not in (None, journal.head):
+            raise Differs("The journal does not end where it did when it was exported.")
+        for log in audit.history.searches.values():
+            if log.stopped is None:
+                SearchReplay(log, audit.runs)
+        for result in store.results():
+            if result.value() is None:
+                raise Differs(f"The result {result.address[:12]} does not match its address.")
+            results += 1
+    except (Differs, StoreError) as error:
+        difference = str(error)
+    if not journal.head:
+        raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
+    concluded = audit.history.concluded
+    versions = [each for log in audit.history.searches.values() for each in log.decided_by]
+    others = {_named(each) for each in versions if each != VERSIONS}
+    return Verification(
+        study=study,
+        difference=difference,
+        entries=journal.length,
+        head=journal.head,
+        results=results,
+        rounds_derived=0 if difference else versions.count(VERSIONS),
+        not_derived=tuple(
+            f"Some rounds were decided by {each}, and {_named(VERSIONS)} is installed."
+            for each in sorted(others)
+        ),
+        verdict=concluded.verdict if concluded and not difference else None,
+    )
+
+
+def export(store: Store, study: str, file: Path) -> None:
+    """Write the study's journal, runs and steps to `file`, which is a store of its own."""
+    if file.exists() or not file.absolute().parent.is_dir():
+        raise InputError(f"{file} exists already, or its folder does not. Name a new file.")
+    journal = Journal(store, study)
+    worked = [event for _, event in read_events(journal) if isinstance(event, events.Worked)]
+    if not journal.head:
+        raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
+    with tempfile.TemporaryDirectory() as folder, Store(folder) as copy:
+        for event in worked:
+            runs = recorded_runs(store, event.results).values()
+            steps = store.find(step.key for run in runs for step in (*run.steps, *run.scorer_steps))
+            code = store.find(value["origin"]["implementation"] for _, value in steps.values())
+            found = [Result.of(value) for _, value in (*steps.values(), *code.values())]
+            copy.write(results=[*store.stored(address for _, address in event.results), *found])
+        copy.write(store.rows(study)[: journal.length], looks=store.looks())
+        copy.seal(study, journal.head, file)
+
+
+class _Audit:
+    """Folds the journal, checking each conclusion against what came before it."""
+
+    def __init__(self, store: Store) -> None:
+        self.history = History()
+        self.runs: dict[str, Run] = {}
+        self._store = store
+        self._seen: set[str] = set()
+
+    def take(self, event: events.Event) -> None:
+        if isinstance(event, events.Worked):
+            self.runs |= recorded_runs(self._store, event.results)
+        self.history.apply(event)
+        match event:
+            case events.Decided():
+                tasks = self.history.searches[event.course].begun.tasks
+                for _, start, stop in event.round.legs:
+                    self._seen.update(tasks[start:stop])
+            case events.SearchStopped():
+                SearchReplay(self.history.searches[event.course], self.runs).check(event)
+            case events.Frozen():
+                self._check_proposal(event)
+            case events.Drawn():
+                if not self._seen.isdisjoint(event.tasks):
+                    raise Differs("a held-out task had been searched or revealed before")
+                self._seen.update(event.tasks)
+            case events.Concluded():
+                if event.verdict != (event.finding.verdict if event.finding else "inconclusive"):
+                    raise Differs(f"the verdict {event.verdict!r} is not that of its finding")
+                if event.finding is not None:
+                    check_finding(self.history.proofs[event.course or ""], self.runs, event.finding)
+
+    def _check_proposal(self, event: events.Frozen) -> None:
+        proposal = event.proposal
+        search = self.history.searches[proposal.search]
+        if proposal.address != event.course:
+            raise Differs("the proposal does not match its address")
+        found = search.stopped
+        if found is None or found.best is None or found.decisions != proposal.decisions:
+            raise Differs("the proposal does not follow from a finished search")
+        arms = (proposal.baseline_id, proposal.baseline, proposal.candidate_id, proposal.candidate)
+        if arms != (found.baseline.id, found.baseline.config, found.best.id, found.best.config):
+            raise Differs("the proposal is not of the baseline and search's pick")
+        terms = proposal.terms
+        if terms.goal != search.begun.problem.goal:
+            raise Differs("the proposal's goal is not that of the search")
+        enforced = (terms.baseline_enforced, terms.candidate_enforced)
+        for arm, bound, held in zip(
+            (found.baseline, found.best), terms.bounds, enforced, strict=True
+        ):
+            if terms.goal.minimize and not held and bound != BOUND * arm.largest:
+                raise Differs("a bound of the proposal is not twice its arm's largest search run")
+
+
+def _named(versions: dict[str, str]) -> str:
+    return " with ".join(
+        f"{name} {version}" for name, version in sorted(versions.items(), reverse=True)
+    )

@@ -1,0 +1,138 @@
+"""A record verifies without its code, and any edit to it is named."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from simulated import Config, price, study
+
+import fairtrial as ft
+from fairtrial.search import racer
+from fairtrial.store import Journal, Result, Store
+from fairtrial.study.verifying import verify
+
+
+@ft.step
+def think(model):
+    ft.charge(cost_usd=price(Config(model=model)))
+    return float(ft.draw("difficulty") < (0.5 if model == "small" else 0.8))
+
+
+def act(config, task):
+    return think(config.model)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    assert study(folder, act).run().verdict == "pass"
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "store")
+
+
+def forge(folder, edit):
+    """Edits events as someone would who also mends the chain."""
+    with Store(folder) as store:
+        events = [entry.event for entry in Journal(store, "s").read()]
+        journal = Journal(store, "forged")
+        edit({event["kind"]: event for event in events}, events, store)
+        for event in events:
+            journal.append(event)
+        journal.commit()
+        return verify(store, "forged")
+
+
+def test_an_untouched_study_verifies_in_full(folder):
+    checked = study(folder, lambda config, task: 1 / 0).verify()
+    assert (checked.ok, checked.verdict, checked.not_derived) == (True, "pass", ())
+    assert checked.rounds_derived > 10 and forge(folder, lambda *_: None).ok
+
+
+def test_an_export_verifies_and_replays_elsewhere(folder, tmp_path):
+    (away := tmp_path / "away").mkdir()
+    first = study(folder, act).run()
+    study(folder, act).export(away / "study.fairtrial")
+    shutil.rmtree(folder)
+    command = [sys.executable, "-m", "fairtrial", "verify", "study.fairtrial", "--json"]
+    checked = json.loads(subprocess.check_output(command, cwd=away))
+    assert checked["ok"] and checked["studies"][0]["verdict"] == "pass"
+    assert [each.name for each in away.iterdir()] == ["study.fairtrial"]
+    replay = study(away / "study.fairtrial", act, name="again", version="2", resume="require")
+    assert replay.search(budget=ft.Budget(runs=100)).spent.usd == 0 < first.spent.usd
+    with sqlite3.connect(away / "study.fairtrial") as db:
+        db.execute("DELETE FROM fairtrial_journal WHERE body LIKE '%\"concluded\"%'")
+    done = subprocess.run(command[:-1], cwd=away, capture_output=True, text=True)
+    assert done.returncode == 1 and "does not end where it did" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        ("UPDATE fairtrial_journal SET body = body || ' ' WHERE number IN (7, 9)", "Entry 7 "),
+        ("DELETE FROM fairtrial_journal WHERE number = 1", "Entry 1 "),
+        ("DELETE FROM fairtrial_results WHERE body LIKE '%\"run\"%'", "lost or damaged"),
+        ("UPDATE fairtrial_results SET body = '{}' WHERE body LIKE '%\"origin\"%'", "its address"),
+    ],
+)
+def test_damage_is_named(folder, damage, words):
+    with sqlite3.connect(folder / "store.sqlite") as db:
+        db.execute(damage)
+    assert words in study(folder, act).verify().difference
+
+
+def test_a_damaged_step_is_run_again_and_never_used(folder):
+    clean = study(folder, act, name="clean", version="2").search()
+    with sqlite3.connect(folder / "store.sqlite") as db:
+        edit = ('"value":"0.0"', '"value":"1.0"')
+        db.execute("UPDATE fairtrial_results SET body = replace(body, ?, ?)", edit)
+    again = study(folder, act, name="again", version="3").search()
+    assert again.spent.usd > clean.spent.usd and again.baseline.quality == clean.baseline.quality
+
+
+def worsen_the_candidate(last, events, store):
+    proposal = last["frozen"]["proposal"]
+    for event in events:
+        if event["kind"] == "worked" and event["course"] == last["frozen"]["course"]:
+            for pair in event["results"]:
+                run = store.fetch([pair[1]])[pair[1]]
+                if run["config"] == proposal["candidate_id"]:
+                    store.write(results=[result := Result.of(run | {"quality": 0.0})])
+                    pair[1] = result.address
+
+
+FORGERIES = {
+    "proof's verdict is pass, but its runs give fail": worsen_the_candidate,
+    "not that of its finding": lambda last, *_: last["concluded"].update(verdict="fail"),
+    "proof's quality": lambda last, *_: last["concluded"]["finding"]["quality"].update(low=0.0),
+    "match its address": lambda last, *_: last["frozen"]["proposal"]["terms"].update(planned=61),
+    "is not what its outcomes lead to": lambda last, *_: last["decided"]["round"].update(
+        leader="x"
+    ),
+    "search's pick": lambda last, *_: last["search_stopped"].update(best=None),
+    "searched or revealed": lambda last, *_: last["drawn"].update(
+        tasks=last["search_begun"]["tasks"][:1]
+    ),
+}
+
+
+@pytest.mark.parametrize("words", FORGERIES)
+def test_a_forgery_with_a_mended_chain_is_named(folder, words):
+    assert words in forge(folder, FORGERIES[words]).difference
+
+
+def test_under_another_policy_it_says_what_it_cannot_derive(tmp_path, monkeypatch):
+    made = study(tmp_path, act)
+    made.search(budget=ft.Budget(runs=60))
+    assert made.verify().rounds_derived > 0
+    monkeypatch.setitem(racer.VERSIONS, "policy", "later/2")
+    checked = made.verify()
+    assert (checked.ok, checked.rounds_derived) == (True, 0) and "later/2" in checked.not_derived[0]
+    made.search(budget=ft.Budget(runs=200))
+    assert made.verify().rounds_derived > 0 and made.verify().not_derived

@@ -23,3 +23,12 @@ def world():
 
     WORLD.get().__init__()
     return WORLD.get()
+
+
+@pytest.fixture
+def server():
+    from fake_model import Server
+
+    with Server() as running:
+        yield running
+        running.shutdown()

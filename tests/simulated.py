@@ -6,6 +6,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 import fairtrial as ft
+from fairtrial.core.outcome import Run
+from fairtrial.search import Shortlist
+from fairtrial.store import Journal, Store
 
 
 class Config(BaseModel):
@@ -62,3 +65,23 @@ def decided(result):
     summary = result.summary
     standings = [(each.id, each.tasks, each.quality, each.worth) for each in summary.standings]
     return summary.decisions, summary.candidate, summary.proposal, summary.finding, standings
+
+
+def one_run(store, act, **options):
+    """The record of the baseline's run on one task, and the study's real spend."""
+    options = {
+        "tasks": tasks(1),
+        "held_out": 0,
+        "experts": [Shortlist([])],
+        "minimize": "latency_ms",
+    } | options
+    made = study(store, act, **{"budget": ft.Budget(runs=9)} | options)
+    try:
+        made.search()
+    except ft.StudyError as error:
+        if "A limit stopped it" not in str(error):
+            raise
+    with Store(store) as opened:
+        events = [entry.event for entry in Journal(opened, made.name).read()]
+        address = next(each["results"][0][1] for each in events if each.get("results"))
+        return Run.model_validate(opened.fetch([address])[address]), made.status().spent.usd

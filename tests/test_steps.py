@@ -3,9 +3,12 @@
 import asyncio
 import dataclasses
 import enum
+import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -20,8 +23,7 @@ from pydantic import BaseModel, field_validator
 from simulated import WORLD, Config, agent, decided, price, study, tasks
 
 import fairtrial as ft
-from fairtrial.core.errors import LimitReached
-from fairtrial.core.limits import Limits
+from fairtrial.running import loop
 from fairtrial.running.context import Attempt, inside
 from fairtrial.running.identity import identify
 from fairtrial.running.meter import Meter
@@ -312,16 +314,16 @@ def test_recorded_calls_are_played_against_the_limits(within, world):
         note("body")
         try:
             return [ask("a"), ask("b")]
-        except LimitReached:
+        except ft.LimitReached:
             return "cut short"
 
     whole = within(chain)
-    assert within(chain, limits=Limits(max_model_calls=2)) == whole
-    assert within(chain, limits=Limits(max_model_calls=1, mode="shadow")) == whole
+    assert within(chain, limits=ft.Limits(max_model_calls=2)) == whole
+    assert within(chain, limits=ft.Limits(max_model_calls=1, mode="shadow")) == whole
     assert [each.decision for each in within.meter.trace[::2]] == ["allowed", "would_deny"]
     assert world.calls.count("body") == 1
-    assert within(chain, limits=Limits(max_model_calls=1)) == "cut short"
-    assert within(chain, "u", limits=Limits(max_model_calls=1)) == "cut short"
+    assert within(chain, limits=ft.Limits(max_model_calls=1)) == "cut short"
+    assert within(chain, "u", limits=ft.Limits(max_model_calls=1)) == "cut short"
     assert within(chain) == whole and within(chain, "u") != "cut short"
 
 
@@ -445,3 +447,123 @@ def test_resume_policies(tmp_path, world):
 
 def test_outside_a_study_a_step_is_the_plain_function(world):
     assert (ask("p"), ask("p")) == (1, 2) and ask.__name__ == "ask"
+
+
+@pytest.mark.parametrize("error", [ValueError("bad JSON"), ft.Retry(after=0)])
+def test_the_later_arm_gets_no_second_chance_at_a_step_that_fails(tmp_path, error):
+    luck = random.Random(0)
+
+    @ft.step
+    def flaky(n):
+        if luck.random() < 0.5:
+            raise error
+        return 1.0
+
+    def act(config, task):
+        ft.charge(cost_usd=price(config))
+        time.sleep(0.003 * (config != Config()))
+        try:
+            return flaky(task["n"])
+        except Exception:
+            return 0.0
+
+    finding = study(tmp_path, act, workers=4, retries=20).run().finding
+    assert finding.quality.difference == 0 and finding.units > 50
+
+
+def test_what_a_run_made_from_its_config_counts_even_if_the_step_may_write_it(tmp_path):
+    calls = []
+
+    class Lazy:
+        def __init__(self, model):
+            self.model = model
+
+        @ft.step
+        def ask(self):
+            if self.model is None:
+                self.model = "large"
+            return self.model
+
+    def act(config, task):
+        messages = [config.model]
+
+        @ft.step
+        def chat():
+            calls.append(1)
+            messages.append("hello")
+            return messages[0]
+
+        if not Lazy(config.model).ask() == chat() == config.model:
+            raise ft.InputError("stale")
+        return agent(config, task)
+
+    study(tmp_path, act, tasks=tasks(10), held_out=0).search(budget=ft.Budget(runs=150))
+    assert len(calls) == 30
+
+
+def test_settings_that_the_caller_puts_aside_for_a_step_count(within):
+    chosen, local = ContextVar("chosen"), threading.local()
+
+    class Bot:
+        def __init__(self):
+            self.options = {}
+
+        @ft.step
+        def ask(self):
+            return [self.options["model"], chosen.get(), local.model]
+
+    def work(a, b, c):
+        bot.options["model"], local.model = a, c
+        chosen.set(b)
+        return bot.ask()
+
+    bot = Bot()
+    for values in ("aaa", "baa", "aba", "aab"):
+        assert within(lambda values=values: work(*values)) == list(values)
+
+
+def test_overlapping_steps_with_one_inner_call_are_all_reused(within, world):
+    check = ft.step(lambda: note())
+
+    @ft.step
+    async def persona(delay):
+        note()
+        await asyncio.sleep(delay)
+        return check()
+
+    async def both():
+        return await asyncio.gather(persona(0.01), persona(0))
+
+    assert within(lambda: asyncio.run(both())) == within(lambda: asyncio.run(both()))
+    assert ran(world) == 4
+
+
+def test_cost_that_a_step_returns_is_paid_once(tmp_path):
+    once = ft.step(lambda: ft.Outcome(quality=1, cost_usd=0.05))
+    made = study(tmp_path, lambda config, task: once(), tasks=tasks(8), held_out=0)
+    found = made.search(budget=ft.Budget(runs=50))
+    assert (found.spent.usd, found.baseline.metrics["cost_usd"]) == pytest.approx((0.4, 0.05))
+
+
+def test_a_step_in_a_stray_thread_or_one_that_edits_its_argument_is_refused(within):
+    with ThreadPoolExecutor() as pool, pytest.raises(ft.InputError, match="copy_context"):
+        within(lambda: pool.submit(ft.step(lambda: 1)).result())
+    with pytest.raises(ft.InputError, match="changed its argument messages"):
+        within(lambda: ft.step(lambda messages: messages.append(1))([]))
+
+
+def test_blocking_the_loop_on_a_step_under_way_ends(within, monkeypatch):
+    monkeypatch.setattr(loop, "_PATIENCE", 0.05)
+
+    @ft.step(seed=NONE)
+    async def embed():
+        await asyncio.sleep(0.01)
+        return 1
+
+    async def act():
+        first = asyncio.create_task(embed())
+        await asyncio.sleep(0)
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(copy_context().run, asyncio.run, embed()).result(5) + await first
+
+    assert within(lambda: loop.wait_for(act())) == 2

@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.draws import keyed_uniform
-    from fairtrial.core.errors import FairtrialError, InputError, Retry, StoreError, StudyError
+    from fairtrial.core.errors import (
+        FairtrialError,
+        InputError,
+        LimitReached,
+        Retry,
+        StoreError,
+        StudyError,
+    )
     from fairtrial.core.goal import Reason
+    from fairtrial.core.limits import Limits
     from fairtrial.core.outcome import Outcome
     from fairtrial.core.space import Log
-    from fairtrial.running.calls import charge
+    from fairtrial.integrations.metering.client import metered
+    from fairtrial.integrations.metering.prices import Price
+    from fairtrial.integrations.model_expert import ModelExpert
+    from fairtrial.running.calls import charge, iteration, model_call, retrying, tool
     from fairtrial.running.context import SeedSource
     from fairtrial.running.luck import draw, draw_seed, repetition, stream
     from fairtrial.running.steps.decorator import step
@@ -24,11 +35,22 @@ __version__ = "0.1.0"
 _HOMES = {
     "core.budget": ("Budget", "Spent"),
     "core.draws": ("keyed_uniform",),
-    "core.errors": ("FairtrialError", "InputError", "Retry", "StoreError", "StudyError"),
+    "core.errors": (
+        "FairtrialError",
+        "InputError",
+        "LimitReached",
+        "Retry",
+        "StoreError",
+        "StudyError",
+    ),
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
-    "running.calls": ("charge",),
+    "running.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
+    "core.limits": ("Limits",),
+    "integrations.metering.client": ("metered",),
+    "integrations.metering.prices": ("Price",),
+    "integrations.model_expert": ("ModelExpert",),
     "running.context": ("SeedSource",),
     "running.luck": ("draw", "draw_seed", "repetition", "stream"),
     "running.steps.decorator": ("step",),
@@ -42,9 +64,13 @@ __all__ = [
     "FairtrialError",
     "Found",
     "InputError",
+    "LimitReached",
+    "Limits",
     "Log",
+    "ModelExpert",
     "Outcome",
     "Plan",
+    "Price",
     "Reason",
     "Result",
     "Retry",
@@ -57,10 +83,15 @@ __all__ = [
     "charge",
     "draw",
     "draw_seed",
+    "iteration",
     "keyed_uniform",
+    "metered",
+    "model_call",
     "repetition",
+    "retrying",
     "step",
     "stream",
+    "tool",
 ]
 
 if not TYPE_CHECKING:

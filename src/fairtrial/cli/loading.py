@@ -77,7 +77,8 @@ def _from_module(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
     raise InputError(
-        f"There is no file or module {name!r}. Name a study as study.py or as module:attribute."
+        f"There is no file or module {name!r}. Check the path, or name a study as "
+        "study.py or module:attribute."
     )
 
 

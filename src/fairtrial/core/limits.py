@@ -55,3 +55,8 @@ class Limits:
         """Each cap that is checked, by the name of the metric that it caps."""
         given = {} if self.mode == "off" else self.to_json()
         return {name[4:]: exact(value) for name, value in given.items() if name != "mode"}
+
+    def enforced(self, metric: str) -> float | None:
+        """The cap that holds every run's `metric`, if there is one."""
+        cap = self.caps.get(metric) if self.mode == "enforce" and metric != "seconds" else None
+        return None if cap is None else float(cap)

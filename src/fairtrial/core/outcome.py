@@ -100,3 +100,8 @@ class Run(Record):
     def bill(self) -> Decimal:
         """What the run takes from a budget when nothing in it is reused."""
         return exact(self.charged_usd)
+
+    def is_traced(self, metric: str) -> bool:
+        """Whether the calls in its trace add up to all of `metric`."""
+        total = sum(each.usage.get(metric, 0) for each in self.trace if each.phase == "after")
+        return math.isclose(total, self.metrics.get(metric, total), rel_tol=1e-9, abs_tol=1e-12)

@@ -111,7 +111,10 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
         arms = zip(
             ("baseline", "candidate"),
             terms.bounds,
-            (terms.baseline_enforced, terms.candidate_enforced),
+            (
+                terms.baseline_enforced and not metric.excesses.baseline,
+                terms.candidate_enforced and not metric.excesses.candidate,
+            ),
             strict=True,
         )
         caps = [f"each {arm} run capped at {bound:.4g}" for arm, bound, held in arms if not held]

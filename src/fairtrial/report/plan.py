@@ -40,7 +40,11 @@ def _budget(plan: Plan) -> Iterator[Row]:
     if plan.budget.usd is not None:
         if plan.run_usd is None:
             yield "Note", "No run is stored yet: the baseline's first runs will set the price."
-        yield "Note", "Charges made after the fact can pass the budget by one per run in flight."
+        yield (
+            "Note",
+            "Metered calls with an output cap stay within the budget. "
+            "Charges made after the fact can pass it by one for each run in flight.",
+        )
 
 
 def _chance(plan: Plan) -> Iterator[Row]:

@@ -2,15 +2,16 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import Enum
 from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn
 
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.core.errors import FairtrialError, InputError, Retry
 from fairtrial.core.trace import StepRecord
 from fairtrial.running.meter import Call, Meter
 
@@ -33,6 +34,7 @@ class SeedSource(Enum):
     """Keyed draws from the study's stream."""
 
 
+Role = Literal["agent", "scorer", "expert"]
 Sharing = Literal["steps", "model_calls", "nothing"]
 
 
@@ -52,13 +54,25 @@ class Attempt:
     stream: Stream | None = None
     task: str = ""
     repetition: int = 0
-    role: Literal["agent", "scorer"] = "agent"
+    role: Role = "agent"
     scope: Scope | None = None
     shelf: "Shelf | None" = None  # without one, steps are metered and never reused
     fault: FairtrialError | None = None  # kept here too, since the agent may swallow it
+    outage: Retry | None = None  # likewise
+    in_dollars: bool = False  # whether the study's goal or budget is
+    reserve: Callable[[Decimal, bool], bool] | None = None  # from the budget; see `cover`
+    is_outage: Callable[[BaseException], object] = lambda error: False
     ended: bool = False
-    taken: dict[str, int] = field(default_factory=dict)  # how often each identical call was made
+    taken: dict[str, set[int]] = field(default_factory=dict)  # the numbers of identical calls
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def counts_dollars(self) -> bool:
+        return self.in_dollars or self.meter.caps_cost
+
+    def cover(self, *, force: bool = False) -> bool:
+        """Have the budget hold all that this try has spent or reserved, if there is room."""
+        return self.reserve is None or self.ended or self.reserve(self.meter.spend, force)
 
     def fail(self, error: FairtrialError) -> NoReturn:
         self.fault = self.fault or error

@@ -3,10 +3,12 @@
 import asyncio
 import threading
 from collections.abc import Awaitable
+from concurrent.futures import Future
 from typing import Any
 
 # It outlives a study, because an async client stays bound to the loop that first used it.
 _loop: asyncio.AbstractEventLoop | None = None
+_PATIENCE = 3  # seconds
 _lock = threading.Lock()
 
 
@@ -40,3 +42,15 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
         except (SystemExit, KeyboardInterrupt):  # from a task that an agent started
             continue
+
+
+async def finished(work: Future[None]) -> bool:
+    """Wait for `work`. False if it may never end, because the agents' loop is blocked on us."""
+    waiter = asyncio.wrap_future(work)
+    while True:
+        beat = threading.Event()
+        if _loop is not None:
+            _loop.call_soon_threadsafe(beat.set)
+        done, _ = await asyncio.wait([waiter], timeout=_PATIENCE)
+        if done or (_loop not in (None, asyncio.get_running_loop()) and not beat.is_set()):
+            return bool(done)

@@ -23,6 +23,7 @@ class Call(NamedTuple):
     usage: Usage
     basis: Basis | None
     usage_id: str | None
+    unknown: Sequence[str]  # metrics for which `usage` has only the reservation, or nothing
 
 
 class Meter:
@@ -33,6 +34,7 @@ class Meter:
         self.used: Totals = {}  # with the reservations of calls under way
         self.reused: Totals = {}  # the part of it that stored steps added
         self.bases: set[Basis] = set()
+        self.unknown: set[str] = set()
         self.trace: list[CallRecord] = []
         self.replayed_seconds = 0.0
         self._caps = limits.caps if limits else {}
@@ -51,18 +53,28 @@ class Meter:
     def enforcing(self) -> bool:
         return self._mode == "enforce"
 
+    @property
+    def caps_cost(self) -> bool:
+        return COST in self._caps
+
     def reserve(self, boundary: Boundary, wanted: Usage) -> CallRecord:
         """Decide on a call. Unless it is denied, `wanted` is held until it is settled."""
         with self._lock:
             before = self._before(boundary, wanted, self._passed(self.used, wanted, 0))
             if before.decision == "denied":
-                self._after(before, {}, None, None)
+                self._after(before, Call(boundary, wanted, {}, None, None, ()), False)
             else:
                 _add(self.used, wanted)
             return before
 
     def settle(
-        self, before: CallRecord, usage: Usage, basis: Basis | None, usage_id: str | None
+        self,
+        before: CallRecord,
+        usage: Usage,
+        basis: Basis | None,
+        usage_id: str | None,
+        unknown: Sequence[str] = (),
+        dispatched: bool = True,
     ) -> Call:
         """Put what a call used in place of its reservation. A bill seen before counts as 0."""
         with self._lock:
@@ -73,8 +85,9 @@ class Meter:
             _add(self.used, usage)
             for name, value in before.usage.items():
                 self.used[name] -= exact(value)
-            self._after(before, usage, basis, usage_id)
-        return Call(before.boundary, before.usage, usage, basis, usage_id)
+            call = Call(before.boundary, before.usage, usage, basis, usage_id, unknown)
+            self._after(before, call, dispatched)
+        return call
 
     def charge(self, usage: Usage, usage_id: str | None) -> tuple[Call, str | None]:
         """Count what is already used, and say which limit that has passed, if any."""
@@ -95,7 +108,7 @@ class Meter:
                 _add(self.used, call.usage)
                 _add(self.reused, call.usage)
                 before = self._before(call.boundary, call.reserved, limit, reused=True)
-                self._after(before, call.usage, call.basis, call.usage_id)
+                self._after(before, call, False)
             self.replayed_seconds += seconds
             return True
 
@@ -131,21 +144,19 @@ class Meter:
             self.trace.append(record)
         return record
 
-    def _after(
-        self, before: CallRecord, usage: Usage, basis: Basis | None, usage_id: str | None
-    ) -> None:
-        if basis is not None:
-            self.bases.add(basis)
+    def _after(self, before: CallRecord, call: Call, dispatched: bool) -> None:
+        if call.basis is not None:
+            self.bases.add(call.basis)
+        self.unknown.update(call.unknown)
         if self.limits or before.boundary != "charge":
-            made = before.boundary == "charge" or before.decision != "denied"
             self.trace.append(
                 before._replace(
                     phase="after",
                     time=time.time(),
-                    dispatched=made and not before.reused,
-                    usage=usage,
-                    basis=basis,
-                    usage_id=usage_id,
+                    dispatched=dispatched,
+                    usage=call.usage,
+                    basis=call.basis,
+                    usage_id=call.usage_id,
                 )
             )
 

@@ -64,7 +64,8 @@ class Outages:
 
     def back_off(self, outage: BaseException, tries: int) -> None:
         """Wait before try number `tries + 1`."""
-        from_sdk = bool(SDK_OUTAGES.intersection(type_names(outage)))
+        from_sdk = not SDK_OUTAGES.isdisjoint(type_names(outage))
+        from_sdk |= isinstance(outage, Retry) and outage.from_service
         wait = (_FIRST_SDK_WAIT if from_sdk else _FIRST_WAIT) * _GROWTH ** min(tries - 1, 10)
         asked = outage.after if isinstance(outage, Retry) else None
         wait = min(wait if asked is None else asked, _LONGEST_WAIT)

@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError, LimitReached
+from fairtrial.core.errors import FairtrialError, InputError, LimitReached, StudyError
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST, LATENCY, Outcome, Run, Status
 from fairtrial.core.tasks import Task
-from fairtrial.running.context import Attempt, Frame, Scope, inside
+from fairtrial.running.context import Attempt, Frame, Role, Scope, inside
 from fairtrial.running.loop import wait_for
 from fairtrial.running.meter import Meter, Totals
 from fairtrial.running.outages import Outages, causes, type_names
+from fairtrial.running.purse import Purse
 from fairtrial.running.steps.shelf import Shelf
 from fairtrial.running.text import error_text, stored_text
 
@@ -48,7 +49,7 @@ class Done:
     fault: BaseException | None = None
 
 
-class _Try(NamedTuple):
+class Try(NamedTuple):
     value: Any
     error: BaseException | None
     outage: bool
@@ -61,7 +62,7 @@ class _Try(NamedTuple):
         return self.frame.attempt.meter
 
 
-class _Stopping(Exception):
+class _Stopping(StudyError):
     pass
 
 
@@ -75,6 +76,7 @@ class Runner:
     outages: Outages
     minimize: str | None
     shelf: Shelf
+    purse: Purse = field(default_factory=lambda: Purse(Decimal(0)))
 
     def __call__(self, job: Job) -> Done:
         done = Done(job)
@@ -93,7 +95,7 @@ class Runner:
         def task() -> Any:
             return copy.deepcopy(job.task.content)
 
-        acted = self._try(done, "agent", lambda: self.agent(copy.deepcopy(job.config), task()))
+        acted = self.attempt(done, "agent", lambda: self.agent(copy.deepcopy(job.config), task()))
         draft = _Draft(done, acted)
         if acted.outage:
             return draft.run("missing", acted.error)
@@ -109,7 +111,7 @@ class Runner:
             outcome = _scored(outcome, "The agent", "Give the study a score= function, or return")
             output = outcome.output
         else:
-            draft.judged = judged = self._try(done, "scorer", lambda: score(task(), output))
+            draft.judged = judged = self.attempt(done, "scorer", lambda: score(task(), output))
             if judged.error is not None:
                 status: Status = "missing" if judged.outage else "unscored"
                 return draft.run(status, judged.error, output=stored_text(output))
@@ -126,56 +128,71 @@ class Runner:
             "completed", quality=outcome.quality, output=stored_text(output), feedback=feedback
         )
 
-    def _try(self, done: Done, role: Literal["agent", "scorer"], call: Callable[[], Any]) -> _Try:
+    def attempt(self, done: Done, role: Role, call: Callable[[], Any]) -> Try:
         """The last try at `call`. Every try is spend."""
-        job, tries = done.job, 0
+        tries, furthest = 0, 0
         while True:
             self.outages.wait_turn()
             if tries and self.outages.stopping.is_set():
-                raise _Stopping
-            tries += 1
-            began, clock = time.time(), time.perf_counter()
-            meter = Meter(job.limits if role == "agent" else None)
-            attempt = Attempt(
-                meter, self.stream, job.task.id, job.repetition, role, job.scope, self.shelf
-            )
+                raise _Stopping("The study was asked to stop.")
+            attempt, began, clock = self._new_attempt(done, role), time.time(), time.perf_counter()
             value, error = None, None
             try:
                 with inside(attempt) as frame:
                     value = call()
                     if inspect.isawaitable(value):
                         value = wait_for(value)
-            except FairtrialError:
-                raise
+            except FairtrialError as raised:
+                attempt.fault = attempt.fault or raised
             except (Exception, SystemExit, asyncio.CancelledError) as raised:
                 error = raised
             finally:
-                done.spend += meter.spend
+                done.spend += attempt.meter.spend
             if attempt.fault is not None:
                 raise attempt.fault
-            outage = self.outages.cause(error)
+            outage = attempt.outage or self.outages.cause(error)
+            # A long run that gets further each time is not in one long outage.
+            stored = sum(each.state in ("ran", "reused") for each in frame.steps)
+            tries, furthest = 1 if stored > furthest else tries + 1, max(stored, furthest)
             if outage is None or tries > self.outages.retries:
                 seconds = max(time.perf_counter() - clock + frame.skipped_seconds, 0)
-                for name, total in meter.reused.items():
+                for name, total in attempt.meter.reused.items():
                     done.reused[name] = done.reused.get(name, 0) + total
-                return _Try(value, error, outage is not None, frame, began, seconds)
+                return Try(
+                    value, attempt.outage or error, outage is not None, frame, began, seconds
+                )
             self.outages.back_off(outage, tries)
+
+    def _new_attempt(self, done: Done, role: Role) -> Attempt:
+        job = done.job
+
+        def reserve(usd: Decimal, force: bool) -> bool:
+            return self.purse.cover(job.key, done.spend + usd, force=force)
+
+        meter = Meter(job.limits if role == "agent" else None)
+        return Attempt(
+            *(meter, self.stream, job.task.id, job.repetition, role, job.scope, self.shelf),
+            in_dollars=self.purse.cap.is_finite() or (role, self.minimize) == ("agent", COST),
+            reserve=reserve,
+            is_outage=self.outages.cause,
+        )
 
 
 class _Draft:
     """A run's record, while its outcome is still being worked out."""
 
-    def __init__(self, done: Done, acted: _Try) -> None:
+    def __init__(self, done: Done, acted: Try) -> None:
         self._done, self._acted = done, acted
         self._charged = acted.meter.used.get(COST, Decimal(0))
         self._bases = set(acted.meter.bases)
-        self.metrics = {name: float(value) for name, value in acted.meter.used.items()}
-        self.judged: _Try | None = None
+        used, unknown = acted.meter.used, acted.meter.unknown
+        self.metrics = {name: float(value) for name, value in used.items() if name not in unknown}
+        self.judged: Try | None = None
 
     def report(self, outcome: Outcome) -> None:
         reported = outcome.reported()
         # A total for the run: only the part that was not charged already is new spend.
-        more = exact(reported.get(COST, 0.0)) - exact(self.metrics.get(COST, 0.0))
+        more = exact(reported.get(COST, 0.0)) - self._charged
         if more > 0:
             self._charged += more
             self._done.spend += more

@@ -12,6 +12,21 @@ _KEY_SHAPES = re.compile(r"\bsk-[\w*-]{12,}|(?<=Bearer )[\w.~+/=-]{12,}")
 _SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 
 
+_hidden: set[str] = set()
+
+
+def hide(secret: str) -> None:
+    """Keep a credential out of all text that is stored from now on."""
+    if len(secret) >= 8:
+        _hidden.add(secret)
+
+
+def unsecret(text: str) -> str:
+    for secret in tuple(_hidden):
+        text = text.replace(secret, "[secret]")
+    return text
+
+
 def stored_text(value: object) -> str | None:
     """`value` as at most `LONGEST` characters."""
     if value is None:
@@ -21,13 +36,14 @@ def stored_text(value: object) -> str | None:
             value = pydantic_core.to_json(value, fallback=_type_of).decode()
         except Exception:  # circular, or a serializer of the user's raised
             value = _type_of(value)
+    value = unsecret(value)
     text = value if len(value) <= LONGEST else value[: LONGEST - 1] + "…"
     return _KEY_SHAPES.sub("[secret]", text.encode(errors="backslashreplace").decode())
 
 
 def error_text(error: BaseException) -> str:
     """An error and the line that raised it, without credentials."""
-    text = traceback.format_exception_only(error)[-1].strip()
+    text = traceback.format_exception_only(error)[-1].strip().removeprefix("fairtrial.core.errors.")
     for name, secret in os.environ.items():
         if name.upper().endswith(_SECRET_ENDINGS) and len(secret) >= 8:
             text = text.replace(secret, "[secret]")

@@ -41,6 +41,16 @@ class Idea:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """A search run that lost quality, as text. `feedback` is the scorer's, or the error."""
+
+    task: str
+    quality: float
+    output: str | None
+    feedback: str | None
+
+
+@dataclass(frozen=True)
 class Brief:
     """All that an expert may know. Nothing in it comes from a held-out task.
 
@@ -55,6 +65,8 @@ class Brief:
     tried: Container[str]
     rng: np.random.Generator
     index: int = 1
+    failures: Sequence[Failure] = ()  # for a `costly` expert: the leader's, then the baseline's
+    rejected: Sequence[str] = ()  # what was wrong with this expert's last answer
 
     @property
     def leaders(self) -> Sequence[Standing]:
@@ -79,7 +91,7 @@ class Brief:
 
 
 class Expert(Protocol):
-    """A source of suggestions."""
+    """A source of suggestions. One that pays for calls must have the attribute `costly = True`."""
 
     @property
     def name(self) -> str:

@@ -48,6 +48,9 @@ class Advice(_Sparse):
     repeated: int = 0
     messages: tuple[str, ...] = ()
     error: str | None = None
+    cost_usd: float = 0.0
+    held_over: bool = False  # it was not asked again: these are left from its last answer
+    waiting: bool = False  # for the outcomes of what it last suggested
 
 
 class Offer(Record):

@@ -76,6 +76,7 @@ class Search:
         self.told = 0
         self.decisions = address("decisions", None)
         self._consultations = 0
+        self._quiet_until = 0
         self._dry_under: set[str | None] = set()  # leaders for which no expert had anything new
 
     def ask(self, proof_units: int, consult: Callable[[Request], Offer]) -> Round | None:
@@ -90,7 +91,9 @@ class Search:
         """Take a round as decided, which is how a journal is replayed."""
         if decided.offer is not None:
             self._consultations += 1
-            if decided.admission is None:
+            if decided.admission is None and any(each.waiting for each in decided.offer.advice):
+                self._quiet_until = self.told + len(self.pending)
+            elif decided.admission is None:
                 self._dry_under.add(decided.leader)
         for entrant in decided.admission.entrants if decided.admission else ():
             self.race.enter(entrant.id, entrant.config, entrant.credit)
@@ -139,7 +142,7 @@ class Search:
         admitting = self._admitting(leader, worth)
         offer = admission = None
         legs = self._extensions(leader, worth, admitting)
-        if not legs and admitting:
+        if not legs and admitting and self.told >= self._quiet_until:
             standings = [_estimate(lane, worth) for lane in (baseline, *ranked[:_LEADERS])]
             offer = consult(Request(self._consultations + 1, _SUGGESTIONS, standings))
             admission = admit(

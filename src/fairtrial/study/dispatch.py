@@ -9,6 +9,7 @@ from typing import Protocol
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import COST, Run
 from fairtrial.running.pool import Threads
+from fairtrial.running.purse import NoRoom
 from fairtrial.running.runner import Done, Job
 from fairtrial.store import Result
 from fairtrial.study.events import Reuse, Stop, Worked
@@ -50,11 +51,13 @@ class _Slot:
     run: Run | None
     fresh: bool = False
     held: Amount = field(default_factory=Amount)
+    needs: Decimal = Decimal(0)  # for a call that found no room
 
 
 @dataclass
 class _Batch:
     started: list[tuple[str, float]] = field(default_factory=list)
+    raised: list[tuple[str, float]] = field(default_factory=list)
     ended: list[tuple[str, float]] = field(default_factory=list)
     results: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
@@ -69,9 +72,9 @@ class Dispatcher:
         self._pool = Threads(session.runner, session.setup.workers)
         self._waiting: deque[_Slot] = deque()  # asked for
         self._going: deque[_Slot] = deque()  # then started or found, and not yet told
+        self._again: deque[_Slot] = deque()  # of those, the ones to start over
         self._flying: dict[str, _Slot] = {}
         self._held = Amount()  # what `_going` may yet add to the logical ledger
-        self._unrecorded = Amount()  # what `_batch` adds to real spend
         self._batch = _Batch()
         self._fault: BaseException | None = None
         self._shown = 0.0
@@ -96,6 +99,7 @@ class Dispatcher:
         return why
 
     def _loop(self) -> Stop | None:
+        self._session.purse.cap = self._course.ceiling.usd
         self._ask()
         while not self._session.outages.stopping.is_set():
             if why := self._tell():
@@ -103,7 +107,7 @@ class Dispatcher:
             jobs, why = self._start()
             if self._going and self._going[0].run is not None and not jobs:
                 continue
-            if why and not self._going:
+            if why and not self._flying:
                 return why
             self._commit()  # a reservation is on disk before its run starts
             for job in jobs:
@@ -148,30 +152,41 @@ class Dispatcher:
 
     def _start(self) -> tuple[list[Job], Stop | None]:
         """The jobs to start now, in order, and what keeps the next one from starting."""
-        course, history = self._course, self._session.history
+        course = self._course
+        self._session.purse.cap = course.ceiling.usd
         jobs: list[Job] = []
-        while self._waiting and len(self._flying) < self._pool.workers:
-            slot = self._waiting[0]
+        while (line := self._again or self._waiting) and len(self._flying) < self._pool.workers:
+            slot = line[0]
             price = self._price(slot.job)
-            unpriced = course.ceiling.usd.is_finite() and not self._priced(slot.job)
-            if not (course.ledger.total + self._held + price).within(course.allowance):
+            first_time = line is self._waiting
+            if first_time and not (course.ledger.total + self._held + price).within(
+                course.allowance
+            ):
                 return jobs, "budget"
             if slot.run is None:
-                if self._session.seconds >= course.deadline:
-                    return jobs, "time"
-                if not (history.total + self._unrecorded + price).within(course.ceiling):
-                    return jobs, "spend"
-                if unpriced and self._flying:
+                if self._flying and course.ceiling.usd.is_finite() and not self._priced(slot.job):
                     break  # with nothing known to reserve, runs go one at a time
-                self._session.check_may_execute()
-                self._batch.started.append((slot.job.key, float(price.usd)))
-                self._unrecorded += price
-                self._flying[slot.job.key] = slot
+                if why := self._reserve(slot, price.usd if first_time else slot.needs):
+                    return jobs, why
                 jobs.append(slot.job)
-            slot.held = price
-            self._held += price
-            self._going.append(self._waiting.popleft())
+            line.popleft()
+            if first_time:
+                slot.held = price
+                self._held += price
+                self._going.append(slot)
         return jobs, None
+
+    def _reserve(self, slot: _Slot, usd: Decimal) -> Stop | None:
+        session, course = self._session, self._course
+        if session.seconds >= course.deadline:
+            return "time"
+        session.check_may_execute()
+        runs = session.history.total.runs + len(self._batch.started) + 1
+        if runs > course.ceiling.runs or not session.purse.open(slot.job.key, usd):
+            return "spend"
+        self._batch.started.append((slot.job.key, float(usd)))
+        self._flying[slot.job.key] = slot
+        return None
 
     def _collect(self) -> None:
         for done in self._pool.collect(_TICK):
@@ -185,7 +200,7 @@ class Dispatcher:
         key = done.job.key
         slot = self._flying.pop(key)
         self._batch.ended.append((key, float(done.spend)))
-        self._unrecorded += Amount(done.spend - slot.held.usd)
+        self._session.purse.close(key, done.spend)
         if done.run is not None:
             missing = done.run.status == "missing"
             result = Result.of(done.run.to_json(), reusable=not missing)
@@ -201,6 +216,10 @@ class Dispatcher:
             change = Amount(done.run.bill - slot.held.usd)
             slot.run, slot.fresh, slot.held = done.run, True, slot.held + change
             self._held += change
+        elif isinstance(done.fault, NoRoom):
+            # Its finished calls are stored, so it starts over once those in flight have settled.
+            slot.needs = done.fault.usd
+            self._again.append(slot)
         elif done.fault is not None:
             self._fault = self._fault or done.fault
             self._session.outages.stopping.set()
@@ -213,10 +232,13 @@ class Dispatcher:
 
     def _commit(self) -> None:
         batch = vars(self._batch)
-        if self._batch.started or self._batch.ended or self._batch.results:
+        self._batch.raised = [
+            each for each in self._session.purse.raised() if each[0] in self._flying
+        ]
+        if self._batch.started or self._batch.raised or self._batch.ended or self._batch.results:
             seconds = round(self._session.seconds, 4)
             self._session.record(Worked(course=self._course.id, seconds=seconds, **batch))
-            self._batch, self._unrecorded = _Batch(), Amount()
+            self._batch = _Batch()
         self._session.commit()
 
     def _priced(self, job: Job) -> bool:

@@ -21,13 +21,15 @@ class Subject(Record):
     """What is being studied. A change to any of it asks a new question."""
 
     system: str  # the address of the agent, the scorer and the stream
-    question: str  # of the system, the baseline, the goal and the rules for failures
+    baseline: str  # the baseline's id
+    limits: tuple[str | None, str | None]  # the addresses of the baseline's and of the others'
+    question: str  # of all that, the goal and the rules for failures
     design: str  # of the question, the space and the experts
 
-
-def run_key(system: str, scope: str, config: str, task: str, repetition: int) -> str:
-    """The address of all that determines a run. `scope` is "search", or a proposal's address."""
-    return address("run", [system, scope, config, task, repetition])
+    def run_key(self, scope: str, config: str, task: str, repetition: int) -> str:
+        """The address of all that determines a run. `scope` is "search", or a proposal."""
+        limits = self.limits[config != self.baseline]
+        return address("run", [self.system, scope, config, limits, task, repetition])
 
 
 class SearchBegun(Record):
@@ -83,10 +85,20 @@ class Worked(Record):
     course: str
     seconds: float  # of the whole study so far
     started: tuple[tuple[str, float], ...] = ()  # key, dollars
+    raised: tuple[tuple[str, float], ...] = ()  # key, the dollars that its reservation grew to
     ended: tuple[tuple[str, float], ...] = ()  # key, dollars
     results: tuple[tuple[str, str], ...] = ()  # key, address
     missing: tuple[str, ...] = ()  # keys
     reuse: Reuse = Reuse()
+
+
+class Consulted(Record):
+    """What hearing an expert really cost."""
+
+    kind: Literal["consulted"] = "consulted"
+    course: str
+    expert: str
+    usd: float
 
 
 class Rewound(Record):
@@ -111,6 +123,7 @@ class Bill(Record):
 
     mean: float
     largest: float
+    limit: float | None = None  # on the minimized metric, if one is enforced on all of it
 
 
 class SearchStopped(Record):
@@ -141,6 +154,8 @@ class Proposal(Record):
     baseline: dict[str, Any]
     candidate_id: str
     candidate: dict[str, Any]
+    baseline_limits: dict[str, Any] | None
+    candidate_limits: dict[str, Any] | None
     method: Literal["betting/1"] = "betting/1"
     terms: Terms
     repetitions: int
@@ -188,6 +203,7 @@ Event = Annotated[
     | PolicySet
     | Decided
     | Worked
+    | Consulted
     | Rewound
     | SearchStopped
     | Frozen

@@ -10,7 +10,6 @@ from fairtrial.core.trace import StepRecord
 from fairtrial.running.steps.entry import Entry
 from fairtrial.running.text import stored_text
 from fairtrial.store import Store
-from fairtrial.study.events import run_key
 from fairtrial.study.history import History, SearchLog, recorded_runs
 from fairtrial.study.setup import Setup
 
@@ -91,8 +90,9 @@ def _configs(log: SearchLog) -> dict[str, dict[str, Any]]:
 
 
 def _runs_on(store: Store, log: SearchLog, task: str, repetition: int) -> list[Run]:
-    system = log.begun.subject.system
-    keys = (run_key(system, "search", config, task, repetition) for config in _configs(log))
+    keys = (
+        log.begun.subject.run_key("search", config, task, repetition) for config in _configs(log)
+    )
     found = recorded_runs(store, [(key, log.results[key]) for key in keys if key in log.results])
     return list(found.values())
 

@@ -101,6 +101,13 @@ class History:
                 self.search.stopped = None
             case events.PolicySet():
                 self.searches[event.course].versions = event.versions
+            case events.Consulted():
+                paid, log = Amount(exact(event.usd)), self.searches[event.course]
+                log.spent, log.settled, self.total = (
+                    log.spent + paid,
+                    log.settled + paid,
+                    self.total + paid,
+                )
             case events.Restarted():
                 self.restarts += 1
             case events.Rewound():
@@ -128,6 +135,9 @@ class History:
         for key, reservation in event.started:
             self._reserved[key] = exact(reservation)
             usd += self._reserved[key]
+        for key, reservation in event.raised:
+            usd += exact(reservation) - self._reserved[key]
+            self._reserved[key] = exact(reservation)
         change, log = Amount(usd, len(event.started)), self.log(event.course)
         log.spent += change
         log.settled += Amount(

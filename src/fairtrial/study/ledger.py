@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
+from fairtrial.search.panel import Offer
 from fairtrial.study.events import Bill
 
 
@@ -23,8 +24,11 @@ class Ledger:
         if run.status != "missing":
             total, count = self._sums.get(config, (Decimal(0), 0))
             self._sums[config] = (total + bill, count + 1)
-        if run.status in ("completed", "unscored"):
+        if run.status in ("completed", "stopped", "unscored"):
             self.expect(config, bill)
+
+    def consulted(self, offer: Offer) -> None:
+        self.total += Amount(sum((exact(each.cost_usd) for each in offer.advice), Decimal(0)))
 
     def _paid_before(self, run: Run) -> Decimal:
         """A step is charged to its first asker, whichever run really computed it."""

@@ -18,6 +18,7 @@ def check_working(runs: list[Run]) -> None:
     last = runs[-1]
     problem, remedy = {
         "crashed": ("The agent crashed", "Mend the agent and run the command again."),
+        "stopped": ("A limit stopped it", "Give baseline_limits as they are in production."),
         "unscored": ("The scorer raised an error", "Mend the scorer and run the command again."),
         "missing": ("There was an outage", "When the service is back, run the command again."),
     }[last.status]
@@ -38,7 +39,7 @@ def check_measured(completed: list[Run], goal: Goal, budgets: Iterable[Budget | 
         raise InputError(
             f"The study minimizes {metric!r}, but the baseline's first {len(completed)} runs "
             f"report only {', '.join(reported)}. Call ft.charge({argument}) in the agent, or "
-            "minimize one of those."
+            "use ft.metered on a server that reports usage, or minimize one of those."
         )
     dollars = any(budget and budget.usd is not None for budget in budgets)
     if dollars and COST not in reported and not any(run.charged_usd for run in completed):

@@ -16,6 +16,7 @@ from fairtrial.running.identity import Identity
 from fairtrial.running.outages import Outages
 from fairtrial.running.runner import Job, Runner
 from fairtrial.running.steps import keys
+from fairtrial.running.steps.codec import without_modules
 from fairtrial.running.steps.entry import Entry
 from fairtrial.running.steps.keys import Origin
 from fairtrial.running.steps.shelf import Shelf
@@ -93,23 +94,23 @@ class _Local:
         self.pins: dict[str, Pin] = {}
         self.spent = 0.0
         self._origins: dict[str, Origin] = {}
-        code: dict[str, object] = {}
+        code: dict[str, tuple[object, bool]] = {}
 
-        def identify(function: object) -> Identity:
-            identity = setup.identity(function)
-            code[identity.address] = function
+        def identify(function: object, local: bool) -> Identity:
+            identity = setup.identity(function, local=local)
+            code[identity.address] = function, local
             return identity
 
         shelf = Shelf(None, "forbid", identify)
         outages = Outages(setup.retry_on, setup.retries)
         runner = Runner(setup.agent, setup.score, setup.stream, outages, None, shelf)
         for task in tasks:
-            self._execute(runner, Job("", "", setup.space.baseline, task, 0))
+            self._execute(runner, Job("", "", setup.space.baseline, task, 0, setup.baseline_limits))
         if not self.pins:
             raise InputError(
                 "The baseline calls no step, so there is nothing to pin. Use @ft.step."
             )
-        afresh = {old: setup.identity(function) for old, function in code.items()}
+        afresh = {old: setup.identity(each, local=local) for old, (each, local) in code.items()}
         self.unstable = [
             f"{label}: the key derived from its code is not the one that it ran under, so "
             "something that it refers to changes while it runs. Pass that in as an argument."
@@ -154,7 +155,7 @@ class _Local:
             if entry := entries.get(step.key):
                 calls[step.name] += 1
                 label = f"{job.task.id[:8]}/{step.name}#{calls[step.name]}"
-                output = address_of_text("output", entry.value)[:16]
+                output = address_of_text("output", without_modules(entry.value))[:16]
                 self.pins[label] = Pin(
                     key=step.key, arguments=entry.origin.arguments, output=output
                 )

@@ -6,12 +6,13 @@ from decimal import Decimal
 from fairtrial.core.budget import Amount, Budget, Spent
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
+from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.proof import Observation, Pair
 from fairtrial.proof.power import Power, Scenario, forecast
 from fairtrial.store import Store
-from fairtrial.study.events import Subject, run_key
+from fairtrial.study.events import Subject
 from fairtrial.study.history import History
 from fairtrial.study.searching import LOGICAL_SHARE
 from fairtrial.study.session import held_out_units, shares_of, unseen_units
@@ -70,6 +71,10 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     left = (budget.amount - price * planned) * LOGICAL_SHARE if budget else None
     search_runs = left.buys(Amount(bill, 1)) if left else math.inf
     scenario, measured = _scenario(setup.goal, baseline, rival)
+    limits = setup.limits_of(setup.space.load(best.config)) if best else setup.limits
+    if isinstance(limits, Limits) and scenario.baseline_metrics:  # a loose one costs power
+        bound = limits.enforced(setup.goal.minimize or "")
+        scenario = scenario.model_copy(update={"candidate_bound": bound})
     return Plan(
         study=setup.name,
         goal=setup.goal,
@@ -117,7 +122,7 @@ def _stored(setup: Setup, store: Store | None, subject: Subject, config: str) ->
     if store is None:
         return {}
     tasks = setup.search_order()[:_SAMPLE]
-    keys = {run_key(subject.system, "search", config, task.id, 0): task.id for task in tasks}
+    keys = {subject.run_key("search", config, task.id, 0): task.id for task in tasks}
     found = store.find(keys)
     return {task: Run.model_validate(found[key][1]) for key, task in keys.items() if key in found}
 

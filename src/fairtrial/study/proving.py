@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from fairtrial.core.budget import Amount, Budget, exact
 from fairtrial.core.draws import keyed_order, uniform
 from fairtrial.core.goal import Reason
+from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY, Run
 from fairtrial.core.tasks import Task
 from fairtrial.proof import Finding, Observation, Pair, Proof, Terms
 from fairtrial.running.context import Scope, Sharing
 from fairtrial.running.runner import Job
+from fairtrial.search.racer import Estimate
 from fairtrial.store import Look
 from fairtrial.study import events, reasons
 from fairtrial.study.dispatch import Dispatcher
@@ -23,7 +25,7 @@ from fairtrial.study.watchdog import Watchdog
 
 Searcher = Callable[[Session], events.SearchStopped]
 
-BOUND = 2  # times an arm's largest search run
+_BOUND = 2  # times an arm's largest search run
 
 
 def conclude(session: Session, budget: Budget, search: Searcher) -> None:
@@ -95,6 +97,7 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
     if affordable < needed:
         return reasons.no_budget_for_proof(history.spent, shares, needed)
 
+    limits = setup.limits_of(setup.space.load(best.config))
     measured = setup.goal.minimize is not None
     proposal = events.Proposal(
         subject=session.subject,
@@ -104,10 +107,14 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
         baseline=found.baseline.config,
         candidate_id=best.id,
         candidate=best.config,
+        baseline_limits=setup.baseline_limits.to_json() if setup.baseline_limits else None,
+        candidate_limits=limits.to_json() if limits else None,
         terms=Terms(
             goal=setup.goal,
-            baseline_bound=BOUND * found.baseline.largest if measured else None,
-            candidate_bound=BOUND * best.largest if measured else None,
+            baseline_bound=bound_of(found.baseline, bills[0]) if measured else None,
+            candidate_bound=bound_of(best, bills[1]) if measured else None,
+            baseline_enforced=bills[0].limit is not None,
+            candidate_enforced=bills[1].limit is not None,
             planned=int(min(shares.units, affordable)),
             grouped=setup.group_by is not None,
         ),
@@ -125,6 +132,11 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
         )
     )
     return history.proofs[proposal.address]
+
+
+def bound_of(arm: Estimate, bill: events.Bill) -> float:
+    """The most that one run of an arm counts for in the proof."""
+    return _BOUND * arm.largest if bill.limit is None else bill.limit
 
 
 def _prove(session: Session, log: ProofLog, budget: Budget) -> events.Concluded:
@@ -183,8 +195,15 @@ class Proving:
             (frozen.proposal.candidate_id, setup.space.load(frozen.proposal.candidate)),
         )
         self.id = frozen.course
-        timed = frozen.proposal.terms.goal.minimize == LATENCY
-        self._shares: Sharing = "nothing" if timed else "steps"
+        timed = frozen.proposal.terms.goal.minimize == LATENCY or not setup.proof_shares_steps
+        given = (frozen.proposal.baseline_limits, frozen.proposal.candidate_limits)
+        self._limits = {
+            id: Limits(**each) if each else None
+            for (id, _), each in zip(self._arms, given, strict=True)
+        }
+        # A step in which a limit denies a call runs again, which would be a second chance.
+        free = all(not each or each["mode"] != "enforce" for each in given)
+        self._shares: Sharing = "nothing" if timed else "steps" if free else "model_calls"
         self.proof = Proof(frozen.proposal.terms)
         self.ledger = Ledger()
         self.watchdog = Watchdog(setup.real_failures, (config for config, _ in self._arms))
@@ -206,7 +225,7 @@ class Proving:
         return self.proof.verdict != "inconclusive"
 
     def ask(self) -> list[Job]:
-        setup, system = self._session.setup, self._proposal.subject.system
+        setup, subject = self._session.setup, self._proposal.subject
         jobs: list[Job] = []
         while len(self.asked) - self._told < setup.lookahead and (unit := next(self._units, None)):
             self._open.append(unit)
@@ -215,9 +234,19 @@ class Proving:
                     # Whichever arm goes second may find a provider's cache warm.
                     swap = uniform(setup.stream, "arms", task.id, repetition) < 0.5
                     for config_id, config in self._arms[:: -1 if swap else 1]:
-                        key = events.run_key(system, self.id, config_id, task.id, repetition)
+                        key = subject.run_key(self.id, config_id, task.id, repetition)
                         scope = Scope(self.id, config_id, self._shares)
-                        jobs.append(Job(key, config_id, config, task, repetition, None, scope))
+                        jobs.append(
+                            Job(
+                                key,
+                                config_id,
+                                config,
+                                task,
+                                repetition,
+                                self._limits[config_id],
+                                scope,
+                            )
+                        )
                         self.asked.append(key)
         return jobs
 

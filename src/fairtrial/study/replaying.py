@@ -24,6 +24,8 @@ class SearchReplay:
         self.search, self.ledger = Search(log.begun.problem), Ledger()
         for number, (decided, versions) in enumerate(zip(log.rounds, log.decided_by, strict=True)):
             self._tell(decided.told)
+            if decided.offer is not None:
+                self.ledger.consulted(decided.offer)
             if versions != VERSIONS:
                 self.search.apply(decided)
             elif not _same_round(self._decide(decided), decided):
@@ -97,7 +99,7 @@ def _run(
     task: str,
     repetition: int,
 ) -> Run:
-    run = runs.get(events.run_key(subject.system, scope, config, task, repetition))
+    run = runs.get(subject.run_key(scope, config, task, repetition))
     if run is None or (run.config, run.task, run.repetition) != (config, task, repetition):
         raise Differs(f"the run of config {config[:12]} on task {task[:12]} is not in the record")
     return run

@@ -8,13 +8,12 @@ from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import Run
 from fairtrial.running.runner import Job
-from fairtrial.search.experts import Standing
 from fairtrial.search.front import front
-from fairtrial.search.panel import Offer, consult
 from fairtrial.search.race import Problem
-from fairtrial.search.racer import PILOT_TASKS, VERSIONS, Request, Round, Search
+from fairtrial.search.racer import PILOT_TASKS, VERSIONS, Estimate, Round, Search
 from fairtrial.store import Look
 from fairtrial.study import events, pilot
+from fairtrial.study.consulting import Panel
 from fairtrial.study.dispatch import Dispatcher
 from fairtrial.study.history import recorded_runs
 from fairtrial.study.ledger import Ledger
@@ -101,6 +100,9 @@ class Searching:
         self._search = Search(problem)
         self._baseline = problem.baseline_id
         self._configs = {self._baseline: setup.space.baseline}
+        self._limits = {self._baseline: setup.baseline_limits}
+        self._unmetered: set[str] = set()  # configs whose limits do not see all of the metric
+        self._panel = Panel(session, self.id, self._configs)
         self._shares = shares_of(setup, unseen_units(setup, session.store))
         self._proof_units = _SUPPOSED_UNITS
         self._jobs: list[Job] = []
@@ -138,7 +140,7 @@ class Searching:
         return bool(spoilt)
 
     def ask(self) -> list[Job]:
-        while (decided := self._search.ask(self._proof_units, self._consult)) is not None:
+        while (decided := self._search.ask(self._proof_units, self._panel.consult)) is not None:
             if self.log.versions != VERSIONS:
                 self._session.record(events.PolicySet(course=self.id, versions=VERSIONS))
             self._session.record(events.Decided(course=self.id, round=decided))
@@ -190,7 +192,7 @@ class Searching:
             allotment=allotment,
             told=self._search.told,
             charged_usd=float(self.ledger.total.usd),
-            bills={each.id: self.ledger.bill(each.id) for each in (baseline, best) if each},
+            bills={each.id: self._bill(each) for each in (baseline, best) if each},
             decisions=self._search.decisions,
             proof_units=self._proof_units,
             tried=len(self._search.race.lanes) - 1,
@@ -207,36 +209,33 @@ class Searching:
         ):
             self._pilot.append(run)
         if self._errors.get(job.config_id, "") is not None:
-            self._errors[job.config_id] = run.error
+            self._errors[job.config_id] = None if run.status == "stopped" else run.error
+        if job.limits and not run.is_traced(self._setup.goal.minimize or ""):
+            self._unmetered.add(job.config_id)
+        self._panel.see(job, run)
         self._search.tell(run.quality, run.metrics)
 
     def _add_jobs(self, decided: Round) -> None:
-        system = self._session.subject.system
+        subject = self._session.subject
+        if decided.offer is not None:
+            self._panel.note(decided.offer)
+            self.ledger.consulted(decided.offer)
         for entrant in decided.admission.entrants if decided.admission else ():
             self._configs[entrant.id] = self._setup.space.load(entrant.config)
-        for config, start, stop in decided.legs:
+            self._limits[entrant.id] = self._setup.limits_of(self._configs[entrant.id])
+        for id, start, stop in decided.legs:
+            config, limits = self._configs[id], self._limits[id]
             for task in self._tasks[start:stop]:
                 for repetition in range(self._setup.repetitions):
-                    key = events.run_key(system, "search", config, task.id, repetition)
-                    self._jobs.append(Job(key, config, self._configs[config], task, repetition))
+                    key = subject.run_key("search", id, task.id, repetition)
+                    self._jobs.append(Job(key, id, config, task, repetition, limits))
                     self.asked.append(key)
 
-    def _consult(self, request: Request) -> Offer:
-        setup = self._setup
-        standings = [
-            Standing(e.id, self._configs[e.id], e.tasks, e.quality, e.metrics, e.worth)
-            for e in request.standings
-        ]
-        return consult(
-            setup.experts,
-            space=setup.space,
-            goal=setup.goal,
-            standings=standings,
-            tried=self._configs.keys(),
-            stream=setup.stream,
-            index=request.index,
-            count=request.count,
-        )
+    def _bill(self, each: Estimate) -> events.Bill:
+        limits, metric = self._limits[each.id], self._setup.goal.minimize or ""
+        cap = limits.enforced(metric) if limits and each.id not in self._unmetered else None
+        held = cap is not None and each.largest <= cap
+        return self.ledger.bill(each.id).model_copy(update={"limit": cap if held else None})
 
     def _unit_price(self) -> Amount:
         return self._shares.price(self.ledger.mean(self._baseline))

@@ -12,6 +12,7 @@ from fairtrial.core.budget import Spent
 from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
 from fairtrial.running.outages import Outages
+from fairtrial.running.purse import Purse
 from fairtrial.running.runner import Runner
 from fairtrial.running.steps.shelf import Shelf
 from fairtrial.search.racer import Estimate
@@ -53,10 +54,17 @@ class Session:
         if searches and setup.resume == "forbid":
             self.record(events.Restarted())
         self.subject = setup.subject(self.history.restarts)
+        self.purse = Purse(self.history.total.usd)
         self.shelf = Shelf(store, setup.resume, setup.identity)
         self.outages = Outages(setup.retry_on, setup.retries)
         self.runner = Runner(
-            setup.agent, setup.score, setup.stream, self.outages, setup.goal.minimize, self.shelf
+            setup.agent,
+            setup.score,
+            setup.stream,
+            self.outages,
+            setup.goal.minimize,
+            self.shelf,
+            self.purse,
         )
         self._began = time.monotonic() - self.history.seconds
 
@@ -87,6 +95,8 @@ class Session:
         results = self.history.log(course).results
         runs = recorded_runs(self.store, [(k, results[k]) for k in asked[since:] if k in results])
         self.store.forget(key for key, run in runs.items() if run.status != "completed")
+        steps = (step for run in runs.values() for step in (*run.steps, *run.scorer_steps))
+        self.store.forget(step.key for step in steps if step.state == "failed")
         self.record(events.Rewound(course=course, told=since, keys=tuple(runs)))
         self.journal.commit()
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
 
+from pydantic import BaseModel
+
 from fairtrial.core.address import address
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import number
 from fairtrial.core.draws import Stream, keyed_order, study_stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
+from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
@@ -40,6 +43,8 @@ class Setup:
     group_by: str | None
     goal: Goal
     budget: Budget | None
+    limits: Limits | Callable[[Any], Limits | None] | None
+    baseline_limits: Limits | None
     repetitions: int
     retry_on: tuple[type[BaseException], ...]
     retries: int
@@ -49,6 +54,7 @@ class Setup:
     seed: int
     workers: int
     resume: Resume
+    proof_shares_steps: bool
     store: str | Path
     version: str | None
     files: tuple[Path, ...]
@@ -88,6 +94,8 @@ class Setup:
         version: str | None = None,
         files: Iterable[str | Path] = (),
         packages: Iterable[str] = (),
+        *,
+        local: bool = False,
     ) -> Identity:
         """The identity of a function of this study, which the study's own options do not move."""
         return identify(
@@ -97,6 +105,7 @@ class Setup:
             packages=packages,
             space=self.space.model,
             peers=[each for each in (self.agent, self.score) if each not in (None, function)],
+            local=local,
             skip=lambda value: isinstance(value, Setup | Budget),
         )
 
@@ -116,14 +125,40 @@ class Setup:
                 "restart": [self.name, restarts] if restarts else None,
             },
         )
-        rules = [self.goal.to_json(), self.repetitions, self.group_by, self.real_failures]
-        question = address("question", [system, self.baseline, *rules])
+        rules = [
+            self.goal.to_json(),
+            self.repetitions,
+            self.group_by,
+            self.real_failures,
+            self.proof_shares_steps,
+        ]
+        limits = self._address(self.baseline_limits), self._address(self.limits)
+        question = address("question", [system, self.baseline, limits, *rules])
         experts = [self._describe(expert) for expert in self.experts]
         design = address("design", [question, self.space.describe(), experts])
-        return Subject(system=system, question=question, design=design)
+        baseline = self.space.baseline_id
+        return Subject(
+            system=system, baseline=baseline, limits=limits, question=question, design=design
+        )
+
+    def limits_of(self, config: BaseModel) -> Limits | None:
+        """A candidate's limits."""
+        if not callable(self.limits):
+            return self.limits
+        try:
+            limits = self.limits(config.model_copy(deep=True))
+        except Exception as error:
+            raise InputError(f"limits= raised {error!r} for {config!r:.200}. Mend it.") from error
+        return checked_limits(f"What limits= returns for {config!r:.120}", limits)
+
+    def _address(self, limits: object) -> str | None:
+        if isinstance(limits, Limits):
+            return address("limits", limits.to_json())
+        return None if limits is None else self.identity(limits).address
 
     def _describe(self, expert: Expert) -> object:
-        return [expert.name, expert.check(self.space) if isinstance(expert, Shortlist) else None]
+        listed = expert.check(self.space) if isinstance(expert, Shortlist) else None
+        return [expert.name, listed, str(getattr(expert, "model", ""))]
 
 
 def checked_goal(minimize: object, maximize: object, margin: object, alpha: object) -> Goal:
@@ -179,6 +214,15 @@ def checked_errors(name: str, given: Errors | None) -> tuple[type[BaseException]
             "(TimeoutError, ConnectionError)."
         )
     return kinds
+
+
+def checked_limits(name: str, limits: object) -> Limits | None:
+    if limits is not None and not isinstance(limits, Limits):
+        raise InputError(
+            f"{name} is {limits!r:.80}, but it must be an ft.Limits, such as "
+            "ft.Limits(max_cost_usd=0.10)."
+        )
+    return limits
 
 
 def checked_resume(resume: object) -> Resume:

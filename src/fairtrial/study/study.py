@@ -13,6 +13,7 @@ from typing import Any, Generic, Literal, Self
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import names, whole
 from fairtrial.core.errors import InputError
+from fairtrial.core.limits import Limits
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
 from fairtrial.readers import read_tasks
@@ -49,6 +50,8 @@ class Study(Generic[ConfigT]):
         group_by: A field whose equal values keep tasks on one side, and make them one unit.
         repetitions: Runs of each config on each task.
         alpha: The greatest chance of a wrong pass.
+        limits: Caps on each run of a candidate, or a function of its config that gives them.
+        baseline_limits: The caps that the baseline has in production.
         retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
         retries: How often a run is tried again through outages before it is missing.
         fail_on: Exceptions that are a real failure when the baseline raises them in a proof.
@@ -57,6 +60,7 @@ class Study(Generic[ConfigT]):
         seed: Keys every random choice but the held-out split.
         workers: Runs at a time. It changes no decision.
         resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
+        proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
         store: A folder, by default beside the study's file, or a database URL.
         version: Change it when the agent changes in a way that its code does not show.
         files: Data files that the agent or the scorer reads.
@@ -79,6 +83,8 @@ class Study(Generic[ConfigT]):
         group_by: str | None = None,
         repetitions: int = 1,
         alpha: float = 0.05,
+        limits: Limits | Callable[[ConfigT], Limits | None] | None = None,
+        baseline_limits: Limits | None = None,
         retry_on: setup.Errors | None = None,
         retries: int = 3,
         fail_on: setup.Errors | None = None,
@@ -87,6 +93,7 @@ class Study(Generic[ConfigT]):
         seed: int = 0,
         workers: int = 1,
         resume: Resume = "auto",
+        proof_shares_steps: bool = True,
         store: str | os.PathLike[str] = ".fairtrial",
         version: str | None = None,
         files: Iterable[str | os.PathLike[str]] = (),
@@ -113,6 +120,10 @@ class Study(Generic[ConfigT]):
             group_by=group_by,
             goal=setup.checked_goal(minimize, maximize, margin, alpha),
             budget=setup.checked_budget(budget),
+            limits=setup.checked_function("limits", limits, "config")
+            if callable(limits)
+            else setup.checked_limits("limits", limits),
+            baseline_limits=setup.checked_limits("baseline_limits", baseline_limits),
             repetitions=whole("repetitions", repetitions, low=1),
             retry_on=setup.checked_errors("retry_on", retry_on),
             retries=whole("retries", retries),
@@ -122,6 +133,7 @@ class Study(Generic[ConfigT]):
             seed=whole("seed", seed),
             workers=whole("workers", workers, low=1),
             resume=setup.checked_resume(resume),
+            proof_shares_steps=bool(proof_shares_steps),
             store=_place(store, folder),
             version=None if version is None else str(version),
             files=tuple(folder / each for each in names("files", files)),

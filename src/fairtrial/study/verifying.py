@@ -11,7 +11,7 @@ from fairtrial.search.racer import VERSIONS
 from fairtrial.store import Journal, Result, Store
 from fairtrial.study import events
 from fairtrial.study.history import History, read_events, recorded_runs
-from fairtrial.study.proving import BOUND
+from fairtrial.study.proving import bound_of
 from fairtrial.study.replaying import Differs, SearchReplay, check_finding
 
 
@@ -138,12 +138,9 @@ class _Audit:
         terms = proposal.terms
         if terms.goal != search.begun.problem.goal:
             raise Differs("the proposal's goal is not that of the search")
-        enforced = (terms.baseline_enforced, terms.candidate_enforced)
-        for arm, bound, held in zip(
-            (found.baseline, found.best), terms.bounds, enforced, strict=True
-        ):
-            if terms.goal.minimize and not held and bound != BOUND * arm.largest:
-                raise Differs("a bound of the proposal is not twice its arm's largest search run")
+        bounds = tuple(bound_of(arm, found.bills[arm.id]) for arm in (found.baseline, found.best))
+        if terms.goal.minimize and terms.bounds != bounds:
+            raise Differs("the proposal's bounds do not follow from its limits and search runs")
 
 
 def _named(versions: dict[str, str]) -> str:

@@ -32,9 +32,9 @@ class Watchdog:
 
     def see(self, job: Job, run: Run, *, fresh: bool = True) -> None:
         self._position += 1
-        if run.status == "completed":
+        if worked := run.status in ("completed", "stopped"):
             self._balance[job.config_id] += 1
-        if run.status == "completed" or not fresh:
+        if worked or not fresh:
             self._restart()
         elif self._balance[job.config_id] <= 0:  # one that never worked may be only a bad config
             if run.status == "missing":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fairtrial.core.address import address
 from fairtrial.running.identity.bindings import Bindings
@@ -26,6 +27,7 @@ class Identity:
     parts: dict[str, str]
     opaque: tuple[str, ...] = ()
     classes: tuple[type, ...] = field(default=(), compare=False, repr=False)  # the user's
+    ambient: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # set by a caller
     bindings: Bindings = field(default_factory=Bindings, compare=False, repr=False)
 
     @cached_property
@@ -43,6 +45,7 @@ def identify(
     skip: Callable[[object], bool] | None = None,
     space: type | None = None,
     peers: Iterable[object] = (),
+    local: bool = False,
 ) -> Identity:
     """The identity of `fn`, of the user's code and constants it reaches, and of what is declared.
 
@@ -50,12 +53,16 @@ def identify(
     names it, or a model or Enum inside it, only methods count. It defaults to the annotation of
     `fn`'s parameter `config` or `cfg`. Any other model counts with its fields, since it may be
     the schema that a model is asked to fill. `peers` are functions that run beside `fn`, and may
-    keep their counters in the same object.
+    keep their counters in the same object. With `local`, what `fn` writes in its own object or
+    closure counts, unless the peers reach it too.
     """
     entry = innermost(fn)
     origin = Origin(entry, skip)
     declared = declared_parts(entry, version, files, packages)
-    walk = Walk(origin, State(origin, [fn], peers), space_classes(space or annotated_space(entry)))
+    state = State(origin, [fn])
+    if state.touched and (peers := list(peers)):
+        state.compare(State(origin, peers), State(origin, [entry], entry) if local else None)
+    walk = Walk(origin, state, space_classes(space or annotated_space(entry)))
     walk.run(fn)
     return _identity(walk, declared)
 
@@ -85,4 +92,4 @@ def _identity(walk: Walk, declared: Mapping[str, str]) -> Identity:
         walk.declare(label, value)
     classes = tuple(each for each in walk.documented if isinstance(each, type))
     parts = dict(sorted(walk.parts.items()))
-    return Identity(parts, tuple(sorted(walk.opaque)), classes, walk.bindings)
+    return Identity(parts, tuple(sorted(walk.opaque)), classes, tuple(walk.ambient), walk.bindings)

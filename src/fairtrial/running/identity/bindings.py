@@ -25,7 +25,7 @@ class Bindings:
 
     def watch_content(self, value: Any) -> None:
         inside = value if type(value) in (dict, list, set) else _namespace(value)
-        if inside is not None and len(inside) <= _SMALL:
+        if inside is not None and max(len(inside), len(self._containers)) <= _SMALL:
             items = inside.values() if type(inside) is dict else inside
             self._containers.append((items, tuple(items)))
 

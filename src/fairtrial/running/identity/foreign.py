@@ -23,7 +23,6 @@ from pydantic_core import PydanticUndefined
 
 from fairtrial.running.identity.bulk import array_content, table_content
 from fairtrial.running.identity.objects import MISSING, attributes, is_a, peek
-from fairtrial.running.identity.origin import is_fairtrial
 
 NAMESPACES = SimpleNamespace | argparse.Namespace
 
@@ -36,7 +35,7 @@ _RECORDS = (
     *(collections.UserDict, collections.UserList, collections.UserString, collections.ChainMap),
 )
 _MARKERS = (..., NotImplemented, PydanticUndefined, dataclasses.MISSING, MISSING)
-_SETTINGS = ("base_url", "model", "model_name")
+_SETTINGS = ("base_url", "model", "model_name", "fairtrial_prices")
 
 
 def content(value: Any) -> object:
@@ -93,7 +92,7 @@ def settings(value: Any) -> dict[str, str]:
     """Which service and which model an SDK client talks to."""
     found = {}
     for name in _SETTINGS:
-        if peek(value, name) is not MISSING or is_fairtrial(type(value)):  # a metered client
+        if peek(value, name) is not MISSING:
             with suppress(Exception):
                 setting = getattr(value, name)
                 if is_a(setting, str) or type(setting).__name__ == "URL":

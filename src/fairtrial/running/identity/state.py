@@ -47,13 +47,14 @@ Bound = Mapping[str, list[Any]]
 class State:
     """What the code reachable from `entries` changes, by the `id` of each object."""
 
-    def __init__(self, origin: Origin, entries: Iterable[object], peers: Iterable[object] = ()):
+    def __init__(self, origin: Origin, entries: Iterable[object], unclosed: object = None) -> None:
         self.whole: set[int] = set()
         self.reordered: set[int] = set()
         self.slots: dict[int, set[object]] = {}  # single globals, attributes and keys
         self.called: set[int] = set()  # classes
         self._read: dict[int, set[object]] = {}
         self._origin = origin
+        self._unclosed = unclosed  # a function whose closure is not followed
         self._seen: dict[object, object] = {}  # keeps objects alive, so that no id is reused
         self._todo: deque[tuple[FunctionType, Bound]] = deque()
         for entry in entries:
@@ -61,15 +62,19 @@ class State:
         while self._todo:
             with suppress(Exception):  # a hostile object: missing a write only moves a key
                 self._run(*self._todo.popleft())
-        if self.slots and (peers := list(peers)):
-            self._share(State(origin, peers))
         self.touched = self.whole | self.reordered | set(self.slots)
 
     def writes(self, holder: object, key: object) -> bool:
         return key in self.slots.get(id(holder), ())
 
-    def _share(self, peers: "State") -> None:
-        """In an object that this code writes to, what others write and it never reads is state."""
+    def compare(self, peers: "State", lasting: "State | None") -> None:
+        """Correct this by what `peers` write. With `lasting`, only what is in either is state."""
+        if lasting is not None:
+            self.whole &= peers.whole | lasting.whole
+            for holder, written in self.slots.items():
+                written &= peers.slots.get(holder, set()) | lasting.slots.get(holder, set())
+            self.touched = self.whole | self.reordered | {k for k, v in self.slots.items() if v}
+        # In an object that this code writes to, what others write and it never reads is state.
         for holder, written in self.slots.items():
             read = self._read.get(holder, set())
             if read and read.isdisjoint((ANY, "get", "items", "values")):
@@ -122,7 +127,7 @@ class State:
                     self._write(each, *place.steps[-1])
             elif place.scope == "global":
                 self._write(fn.__globals__, "item", place.name)
-            else:
+            elif fn is not self._unclosed:
                 self._write(cells(fn)[place.name], "attr", "cell_contents")
         # Changing an entry of a defaultdict also creates it.
         changed = [p for p in found.reads if p.steps and p.steps[-1][1] in _MUTATORS]
@@ -136,7 +141,7 @@ class State:
         if place.scope == "global":
             return [fn.__globals__.get(place.name, MISSING)]
         if place.scope == "cell":
-            return [contents(cells(fn)[place.name])]
+            return [] if fn is self._unclosed else [contents(cells(fn)[place.name])]
         if place.scope == "import":
             return [self._origin.imported(fn, *place.name)]
         return bound.get(place.name, []) if place.scope == "parameter" else []

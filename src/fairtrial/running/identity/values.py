@@ -1,11 +1,13 @@
 """Constants, by content."""
 
 import functools
+import threading
 import typing
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum
 from pathlib import PurePath
 from types import FunctionType, ModuleType, UnionType
@@ -24,7 +26,7 @@ from fairtrial.running.identity.state import State
 STATE = ["state"]
 
 _DEEPEST = 30  # levels on Python's stack at once; the rest waits its turn
-_WATCHED = 2  # levels of a constant in which an edit is noticed at once
+_WATCHED = 5  # levels of a constant in which an edit is noticed at once
 _COLLECTIONS = (dict, list, tuple, deque, set, frozenset)
 _PASSIVE = frozenset({"builtins", "abc", "typing", "collections", "types", "enum", "contextlib"})
 
@@ -36,6 +38,7 @@ class Values(ABC):
         self.origin, self.state = origin, state
         self.scrubber = Scrubber()
         self.opaque: set[str] = set()
+        self.ambient: list[Any] = []
         self.bindings = Bindings()
         self._where = ""
         self._depth = 0
@@ -181,12 +184,16 @@ class Values(ABC):
         )
 
     def _foreign(self, value: Any) -> object:
+        if is_a(value, ContextVar | threading.local):
+            self.ambient.append(value)
         if (fields := foreign.fields(value)) is not None:
             return self._attributes(value, fields)
         function = _own_name(value) if callable(value) else None  # such as a ufunc
         if function is None:
             self.opaque.add(self._where)
-        held = {} if is_fairtrial(type(value)) else attributes(value)
+        held = (
+            {} if is_a(value, threading.local) or is_fairtrial(type(value)) else attributes(value)
+        )
         code = {name: found for name, item in held.items() if (found := self.own_code([item]))}
         return [function, self._attributes(value, code | foreign.settings(value))]
 

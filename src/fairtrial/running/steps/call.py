@@ -1,21 +1,22 @@
 """One call of a step inside a study: its key, then its reuse or its execution."""
 
-import asyncio
 import inspect
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from decimal import Decimal
+from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from fairtrial.core.address import address, address_of_text
 from fairtrial.core.budget import exact
-from fairtrial.core.errors import FairtrialError, InputError
-from fairtrial.core.outcome import COST
+from fairtrial.core.errors import FairtrialError, InputError, Retry
+from fairtrial.core.outcome import COST, Outcome
 from fairtrial.core.trace import StepRecord
 from fairtrial.running.context import FRAME, Frame, SeedSource
+from fairtrial.running.loop import finished
 from fairtrial.running.steps.codec import Unstorable
 from fairtrial.running.steps.declaration import RNG, Step
 from fairtrial.running.steps.entry import Entry
@@ -62,18 +63,23 @@ class StepCall:
         if self._value is _NOTHING:
             with self._executing():
                 self._value = self._step.function(*self._args, **self._kwargs)
-        return self._value
+        return self._outcome()
 
     async def awaited(self) -> Any:
         try:
-            while (other := self._look()) is not None:
-                await asyncio.wrap_future(other)
+            while (other := self._look()) is not None and await finished(other):
+                pass
         except BaseException:
             self._parent.clock(-1)
             raise
         if self._value is _NOTHING:
             with self._executing():
                 self._value = await self._step.function(*self._args, **self._kwargs)
+        return self._outcome()
+
+    def _outcome(self) -> Any:
+        if isinstance(self._value, BaseException):  # which the other arm of a proof met
+            raise self._value
         return self._value
 
     def _find_origin(self) -> Origin:
@@ -88,16 +94,22 @@ class StepCall:
         arguments = step.arguments(self._args, self._kwargs)
         owner = arguments.pop(step.owner, None) if step.owner else None
         try:
-            self._identity = self._shelf.implementations.of(step.wrapper, owner)
+            self._identity = self._shelf.implementations.of(
+                step.wrapper, owner, local=step.made_in_run
+            )
         except FairtrialError as error:
             attempt.fail(error)
+        self._arguments = arguments
         self._texts = {name: self._argument(name, value) for name, value in arguments.items()}
+        if self._identity.ambient:
+            self._texts |= self._shelf.implementations.ambient(self._identity)
         digest = address_of_text("arguments", "\n".join(map("=".join, self._texts.items())))
         randomness: list[object] = [attempt.stream] if seed in ("keyed", "executor") else []
         if seed in ("external", "executor"):
             call = f"{self._identity.address[:16]}{digest[:32]}"
             with attempt.lock:
-                number = attempt.taken[call] = attempt.taken.get(call, 0) + 1
+                used = attempt.taken.setdefault(call, set())
+                used.add(number := next(n for n in count(1) if n not in used))
             parent.taken.append((call, number))
             randomness += (attempt.task, attempt.repetition, attempt.role, number)
         platform = fingerprint() if PLATFORM_PART in self._identity.parts else None
@@ -122,7 +134,7 @@ class StepCall:
             return [scope.proposal, scope.arm, attempt.task, attempt.repetition]
         if step.seed is not SeedSource.EXTERNAL:
             return []
-        shared = scope.shares == "steps" or step.is_model_call
+        shared = scope.shares == "steps" or step.reprice is not None
         return [scope.proposal] if shared else [scope.proposal, scope.arm]
 
     def _look(self) -> Future[None] | None:
@@ -149,19 +161,23 @@ class StepCall:
         attempt, parent = self._attempt, self._parent
         if entry.luck is not None and entry.luck != self._luck():
             return self._luck()
+        if self._step.reprice is not None:
+            entry = self._step.reprice(self._args, entry)
         try:
-            value = self._shelf.implementations.decode(entry.value, self._identity)
+            if entry.steps[0].state == "failed":
+                value = self._shelf.implementations.failure(entry, self._identity)
+            else:
+                value = self._shelf.implementations.decode(entry.value, self._identity)
         except Unstorable as error:
             return f"no class {error.value}"
         with attempt.lock:
-            # The steps inside it were the first, second... identical call, and must be so here.
-            made = {call: attempt.taken.get(call, 0) for call, _ in entry.taken}
-            if any(made[call] + 1 != min(n for c, n in entry.taken if c == call) for call in made):
-                return made
+            # An outside call inside it must not be one that this run has had already.
+            if had := [each for each in entry.taken if each[1] in attempt.taken.get(each[0], ())]:
+                return had
             if not attempt.meter.replay(entry.calls, entry.seconds):
                 return None
             for call, number in entry.taken:
-                attempt.taken[call] = max(attempt.taken.get(call, 0), number)
+                attempt.taken.setdefault(call, set()).add(number)
         self._value = value
         parent.skipped_seconds += entry.seconds - (parent.clock(-1) - self._began)
         self._report(entry.calls, entry.steps, entry.taken, drew=entry.luck is not None)
@@ -172,7 +188,7 @@ class StepCall:
         step, parent, attempt = self._step, self._parent, self._attempt
         frame = Frame(attempt, parent, step.name, step.seed, self._key)
         began, token = parent.clock(0), FRAME.set(frame)
-        text = None
+        text, failed = None, True
         try:
             if self._shelf.resume == "require":
                 attempt.fail(self._shelf.missed(f"the step {step.name} on these arguments"))
@@ -180,16 +196,46 @@ class StepCall:
                 portable = self._origin._replace(platform=None, scope=[])
                 self._kwargs = self._kwargs | {RNG: np.random.default_rng(int(portable.key, 16))}
             yield
-            text = self._stored_form()
+            self._check_arguments()
+            self._charge_outcome(frame)
+            text, failed = self._stored_form(), False
+        except Exception as error:
+            text = self._shared_failure(error)
+            raise
         finally:
             FRAME.reset(token)
             ended = parent.clock(-1)
             parent.skipped_seconds += frame.skipped_seconds - (began - self._began)
             try:
-                self._record(frame, text, ended - began + frame.skipped_seconds)
+                self._record(frame, text, ended - began + frame.skipped_seconds, failed=failed)
             finally:
                 if self._claimed:
                     self._shelf.release(self._key)
+
+    def _check_arguments(self) -> None:
+        for name, value in self._arguments.items():
+            if self._argument(name, value) != self._texts[name]:
+                self._refuse(
+                    f"changed its argument {name}, which would not happen when it is reused. "
+                    f"Return the new value; or, for a log or a counter, declare ignore=[{name!r}]."
+                )
+
+    def _charge_outcome(self, frame: Frame) -> None:
+        """Cost that a step returns is charged to it, or its reuse would count as spend."""
+        if isinstance(self._value, Outcome) and self._attempt.role == "agent":
+            more = exact(self._value.reported().get(COST, 0.0)) - _cost(frame)
+            if more > 0:
+                frame.calls.append(self._attempt.meter.charge({COST: float(more)}, None)[0])
+
+    def _shared_failure(self, error: Exception) -> str | None:
+        """Arms that shared only successes would give the later one a second chance."""
+        if len(self._origin.scope) != 1 or self._step.reprice is not None:
+            return None
+        if self._attempt.is_outage(error):  # the whole run is tried again, even if this is caught
+            outage = error if isinstance(error, Retry) else Retry(repr(error))
+            self._attempt.outage = self._attempt.outage or outage
+            return None
+        return self._shelf.implementations.failure_text(self._key, error)
 
     def _stored_form(self) -> str:
         """The result as text. The caller gets it read back, exactly as a later one will."""
@@ -205,14 +251,18 @@ class StepCall:
             self._refuse(f"returned {_named(error.value)}, which cannot be stored. {way}")
         return text
 
-    def _record(self, frame: Frame, text: str | None, seconds: float) -> None:
-        cost = sum((exact(call.usage.get(COST, 0.0)) for call in frame.calls), Decimal(0))
-        whole = text is not None and not frame.spoilt and self._attempt.fault is None
-        if whole and self._claimed:  # what failed inside it is stored, and paid for, as its own
+    def _record(self, frame: Frame, text: str | None, seconds: float, *, failed: bool) -> None:
+        cost = _cost(frame)
+        whole = text is not None and not (
+            frame.spoilt or self._attempt.fault or self._attempt.outage
+        )
+        if (
+            whole and self._claimed and not failed
+        ):  # what failed inside it is stored, and paid for, as its own
             kept = ("ran", "reused")
             frame.steps = [s if s.state in kept else s._replace(own_usd=0.0) for s in frame.steps]
         own = cost - sum(exact(each.own_usd) for each in frame.steps)
-        state: Any = "failed" if text is None else "ran" if whole and self._claimed else "unstored"
+        state: Any = "failed" if failed else "ran" if whole and self._claimed else "unstored"
         record = StepRecord(
             frame.name, self._key, frame.seed.value, 0, state, float(cost), float(own)
         )
@@ -225,7 +275,9 @@ class StepCall:
                 value=text,
                 seconds=round(max(seconds, 0), 6),
                 calls=list(frame.calls),
-                steps=[each._replace(state="reused") for each in steps],
+                steps=[
+                    s if failed and s.state != "ran" else s._replace(state="reused") for s in steps
+                ],
                 taken=list(frame.taken),
                 luck=self._luck() if frame.drew else None,
             )
@@ -250,6 +302,10 @@ class StepCall:
 
     def _refuse(self, problem: str) -> NoReturn:
         self._attempt.fail(InputError(f"The step {self._step.name} {problem}"))
+
+
+def _cost(frame: Frame) -> Decimal:
+    return sum((exact(call.usage.get(COST, 0.0)) for call in frame.calls), Decimal(0))
 
 
 def _named(value: object) -> str:

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import hashlib
 import json
+import re
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
@@ -123,6 +124,11 @@ def decode(text: str, find_class: Callable[[Any], Any]) -> Any:
     if '{"\\u0000":' not in text:
         return json.loads(text)
     return json.loads(text, object_hook=lambda d: _built(find_class, *d[_TAG]) if _TAG in d else d)
+
+
+def without_modules(text: str) -> str:
+    """`Encoder.text`, the same wherever its classes are defined."""
+    return re.sub(r'(\["(?:enum|model|dataclass|namedtuple)",\[)"[^"]*",', r"\1", text)
 
 
 def _time_parts(value: Any) -> list[object] | None:

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from fairtrial.core.errors import InputError
-from fairtrial.running.context import SeedSource
+from fairtrial.running.context import FRAME, SeedSource
+from fairtrial.running.steps.entry import Entry
 
 RNG = "rng"
+Reprice = Callable[[tuple[Any, ...], Entry], Entry]
 
 
 class Step:
     """A function with its declaration."""
 
     def __init__(self, function: Callable[..., Any], declared: dict[str, Any]) -> None:
-        if not callable(function) or isinstance(function, type | staticmethod):
+        if isinstance(function, classmethod | staticmethod | property):
+            raise InputError(f"@ft.step is above @{type(function).__name__}. Swap the two.")
+        if not callable(function) or isinstance(function, type):
             raise InputError(
                 f"@ft.step was given {function!r:.80}, but it goes directly on a function. Options "
                 "are keywords, as in @ft.step(seed=ft.SeedSource.NONE)."
@@ -24,7 +28,8 @@ class Step:
         self.function = self.wrapper = function
         self.name: str = declared["name"] or getattr(function, "__name__", type(function).__name__)
         self.seed = SeedSource(declared["seed"])
-        self.is_model_call: bool = declared.get("model_call", False)
+        self.made_in_run = FRAME.get() is not None
+        self.reprice: Reprice | None = None  # only a metered call has one
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InputError(f"The step {self.name} yields, which cannot be stored. Return a list.")
         parameters = dict(inspect.signature(function).parameters)
@@ -45,7 +50,10 @@ class Step:
         if self._plain and not kwargs and len(args) == len(self._names):
             bound = dict(zip(self._names, args, strict=True))
         else:
-            call = self._signature.bind(*args, **kwargs)
+            try:
+                call = self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self.name}(): {error}") from None
             call.apply_defaults()
             bound = call.arguments
             if self._more:

@@ -4,12 +4,12 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from fairtrial.core.checks import names
 from fairtrial.core.errors import InputError
-from fairtrial.running.context import FRAME, SeedSource
-from fairtrial.running.steps.declaration import Step
+from fairtrial.running.context import FRAME, Frame, SeedSource, current
+from fairtrial.running.steps.declaration import Reprice, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,19 +69,42 @@ def step(
     }
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        made = Step(function, declared)
-        wrapper = _async(made) if inspect.iscoroutinefunction(function) else _sync(made)
-        functools.update_wrapper(wrapper, function)
-        vars(wrapper)["__fairtrial_declared__"] = declared
-        made.wrapper = wrapper
-        return wrapper
+        return _wrap(Step(function, declared), declared)
 
     return decorate if function is None else decorate(function)
 
 
+def model_step(reprice: Reprice) -> Callable[[F], F]:
+    """For a metered call, sync or async. Its parameter `means` is no part of its key."""
+    declared = {"seed": SeedSource.EXTERNAL.value, "name": "model call", "ignore": ("means",)}
+
+    def decorate(function: F) -> F:
+        function.__name__ = "model_call"  # its identity, so both kinds share their results
+        made = Step(function, declared)
+        made.reprice = reprice
+        return cast(F, _wrap(made, declared))
+
+    return decorate
+
+
+def _wrap(made: Step, declared: dict[str, Any]) -> Callable[..., Any]:
+    function = made.function
+    made.wrapper = _async(made) if inspect.iscoroutinefunction(function) else _sync(made)
+    functools.update_wrapper(made.wrapper, function)
+    vars(made.wrapper)["__fairtrial_declared__"] = declared
+    return made.wrapper
+
+
+def _finder(step: Step) -> Callable[[], Frame | None]:
+    """In a thread of no run, a pure step just runs. An outside call would be paid for twice."""
+    return current if step.seed is SeedSource.EXTERNAL else FRAME.get
+
+
 def _sync(step: Step) -> Callable[..., Any]:
+    find_frame = _finder(step)
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        frame = FRAME.get()
+        frame = find_frame()
         if frame is None or frame.attempt.shelf is None or frame.attempt.ended:
             return step.function(*args, **step.unstudied(kwargs))
         return frame.attempt.shelf.call(step, frame, args, kwargs).result()
@@ -90,8 +113,10 @@ def _sync(step: Step) -> Callable[..., Any]:
 
 
 def _async(step: Step) -> Callable[..., Any]:
+    find_frame = _finder(step)
+
     async def call(*args: Any, **kwargs: Any) -> Any:
-        frame = FRAME.get()
+        frame = find_frame()
         if frame is None or frame.attempt.shelf is None or frame.attempt.ended:
             return await step.function(*args, **step.unstudied(kwargs))
         return await frame.attempt.shelf.call(step, frame, args, kwargs).awaited()

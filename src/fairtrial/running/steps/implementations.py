@@ -2,16 +2,23 @@
 
 import dataclasses
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
+from fairtrial.core.address import canonical
 from fairtrial.running.identity import Identity, identify_methods
+from fairtrial.running.identity.foreign import settings
 from fairtrial.running.steps.codec import ArgumentEncoder, Encoder, Unstorable, decode
+from fairtrial.running.steps.entry import Entry
+from fairtrial.running.text import stored_text
 
 _CODE = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, type)
 _MOST = 2048  # closures and instances may be made afresh in every run
@@ -20,16 +27,20 @@ _MOST = 2048  # closures and instances may be made afresh in every run
 class Implementations:
     """An identity is taken again only when a name that the code reads has been bound anew."""
 
-    def __init__(self, identify: Callable[[object], Identity]) -> None:
+    def __init__(self, identify: Callable[..., Identity]) -> None:
         self._identify = identify
         self._known: dict[tuple[int, int], tuple[object, Identity]] = {}
         self._methods: dict[type, str] = {}
+        self._failures: dict[str, Exception] = {}
         self._classes: dict[str, type] = {}
         self.arguments = ArgumentEncoder(self._argument_class, self._described)
         self.results = Encoder(self._result_class)
 
-    def of(self, code: Any, owner: object = None) -> Identity:
-        """The identity of `code`, as a method of `owner` if there is one."""
+    def of(self, code: Any, owner: object = None, *, local: bool = False) -> Identity:
+        """The identity of `code`, as a method of `owner` if there is one.
+
+        A method's object, or a `local` function's closure, may have been made from the config.
+        """
         if isinstance(code, MethodType):
             code, owner = code.__func__, code.__self__
         known = self._known.get((id(code), id(owner)))
@@ -38,8 +49,36 @@ class Implementations:
                 self._known.clear()
             bound = code if owner is None else MethodType(code, owner)
             # Holding the objects keeps their ids from being reused.
-            known = self._known[id(code), id(owner)] = bound, self._identify(bound)
+            identity = self._identify(bound, local=local or owner is not None)
+            known = self._known[id(code), id(owner)] = bound, identity
         return known[1]
+
+    def ambient(self, identity: Identity) -> dict[str, str]:
+        """What is in the context variables and thread-locals that the code reads."""
+        texts = {}
+        for place, holder in enumerate(identity.ambient):
+            value = holder.get(None) if isinstance(holder, ContextVar) else dict(vars(holder))
+            with suppress(Unstorable):  # such as a connection
+                texts[f"context {place + 1}"] = self.arguments.text(value)
+        return texts
+
+    def failure_text(self, key: str, error: Exception) -> str:
+        self._failures[key] = error
+        if len(self._failures) > _MOST:
+            self._failures.pop(next(iter(self._failures)), None)
+        return canonical([self._result_class(type(error)), stored_text(str(error))])
+
+    def failure(self, entry: Entry, identity: Identity) -> BaseException:
+        """The error itself, or in another process one of its class with its message."""
+        if (error := self._failures.get(entry.key)) is None:
+            name, message = json.loads(entry.value)
+            try:
+                kind: Any = self._find(identity, *name)
+            except Unstorable:
+                kind = RuntimeError
+            error = kind.__new__(kind) if issubclass(kind, Exception) else RuntimeError()
+            error.args = (message,)
+        return error
 
     def decode(self, text: str, identity: Identity) -> Any:
         """A result of the step with this identity."""
@@ -65,7 +104,7 @@ class Implementations:
         if isinstance(value, range | os.PathLike):
             return str(value)
         if type(value).__module__.partition(".")[0] in ("openai", "anthropic"):
-            return str(getattr(value, "base_url", None) or _refuse(value))
+            return settings(value) or _refuse(value)
         return _refuse(value)
 
     def _find(self, identity: Identity, module: str, name: str, fields: list[str]) -> type:

@@ -24,7 +24,7 @@ class Shelf:
     """Safe to share between threads. New entries reach the store through `drain`."""
 
     def __init__(
-        self, store: Store | None, resume: Resume, identify: Callable[[object], Identity]
+        self, store: Store | None, resume: Resume, identify: Callable[..., Identity]
     ) -> None:
         self.resume = resume
         self.implementations = Implementations(identify)

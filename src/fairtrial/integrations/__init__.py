@@ -1,0 +1,1 @@
+"""Other people's libraries: model SDKs, and what plugs into a study."""

@@ -1,0 +1,1 @@
+"""Meters the OpenAI and Anthropic SDKs at their HTTP transport."""

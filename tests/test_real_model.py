@@ -1,0 +1,56 @@
+"""Both SDKs against a real model. `.ci/model` starts one, and names it in FAIRTRIAL_TEST_MODEL."""
+
+import os
+
+import anthropic
+import openai
+import pytest
+from fake_model import KEY, WAYS, ask
+from simulated import Config, agent, one_run, study
+
+import fairtrial as ft
+
+URL = os.environ.get("FAIRTRIAL_TEST_MODEL", "")
+PRICES = {"smol": ft.Price(input=1, output=1)}
+pytestmark = pytest.mark.skipif(not URL, reason="needs a llama-server: see .ci/model")
+
+
+def client_of(kind):
+    assert URL.startswith("http://127.0.0.1:")
+    url = URL + ("" if kind in (anthropic.Anthropic, anthropic.AsyncAnthropic) else "/v1")
+    return ft.metered(kind(base_url=url, api_key=KEY), prices=PRICES)
+
+
+@pytest.mark.parametrize(("kind", "api", "stream"), WAYS)
+def test_metering_reuse_and_denial(tmp_path, kind, api, stream):
+    client = client_of(kind)
+
+    def act(config, task):
+        return ask(client, api, "smol", stream=stream, max_tokens=6)
+
+    def score(task, output):
+        return float(len(output) > 0)
+
+    run, spend = one_run(tmp_path, act, score=score)
+    assert run.quality == 1 and 10 < run.metrics["tokens"] <= run.trace[0].usage["tokens"]
+    assert spend == pytest.approx(run.metrics["tokens"] / 1e6)
+    again, spend = one_run(tmp_path, act, score=score, name="again", version="2")
+    assert (again.output, spend, again.trace[1].dispatched) == (run.output, 0, False)
+    denied, spend = one_run(tmp_path / "new", act, baseline_limits=ft.Limits(max_cost_usd=1e-5))
+    assert (denied.status, spend) == ("stopped", 0)
+
+
+@pytest.mark.parametrize("kind", [openai.OpenAI, anthropic.Anthropic])
+def test_an_expert_is_heard_and_paid(tmp_path, kind):
+    from fairtrial.store import Journal, Store
+    from fairtrial.study.history import History
+
+    expert = ft.ModelExpert(client_of(kind), "smol", max_tokens=90)
+    study(tmp_path, agent, baseline=Config(top_k=12), experts=[expert]).search(
+        budget=ft.Budget(runs=20)
+    )
+    with Store(tmp_path) as store:
+        advice = History.read(Journal(store, "s")).search.rounds[1].offer.advice[0]
+    assert advice.cost_usd > 0
+    # The server holds only Chat Completions to a schema, and this model cannot keep to one unaided.
+    assert advice.offered or advice.repeated or (kind is anthropic.Anthropic and advice.error)

@@ -41,6 +41,11 @@ def test_every_vector_is_reproduced_bit_for_bit():
     assert len(VECTORS["cases"]) == 300
     for case in VECTORS["cases"]:
         (draw,) = keyed_uniform(stream=tuple(case["stream"]), keys=[tuple(coordinates(case))])
+        by_column = [[part] for part in coordinates(case)]
+        as_arrays = [np.array(part) if type(part[0]) is int else part for part in by_column]
+        for columns in (by_column, as_arrays, coordinates(case)):
+            assert keyed_uniform(stream=tuple(case["stream"]), columns=columns).tolist() == [draw]
+        assert draw == uniform(tuple(case["stream"]), *coordinates(case))
         assert draw == float.fromhex(case["u_hex"]) == case["u53"] / 2**53, case["id"]
 
 
@@ -90,3 +95,65 @@ def test_draws_and_order_do_not_depend_on_the_other_keys(ids, rng):
     assert draws.tolist() == [uniform(STREAM, each) for each in ids]
     whole = keyed_order(STREAM, "order", ids)
     assert keyed_order(STREAM, "order", some) == [each for each in whole if each in some]
+
+
+COORDINATES = [
+    st.booleans(),
+    st.integers(),
+    st.text(),
+    st.floats(allow_nan=False, allow_infinity=False),
+]
+COLUMN_KINDS = st.lists(
+    st.sampled_from([*COORDINATES, st.one_of(COORDINATES)]), min_size=1, max_size=4
+)
+
+
+@given(COLUMN_KINDS.flatmap(lambda kinds: st.lists(st.tuples(*kinds), min_size=1)), st.text())
+def test_every_path_gives_the_same_bits(keys, scalar):
+    stream = ("sha256-u53-v1", "100%d", 0, 1)
+    one_by_one = [uniform(stream, *key, scalar) for key in keys]
+    assert (
+        keyed_uniform(stream=stream, keys=[(*key, scalar) for key in keys]).tolist() == one_by_one
+    )
+    columns = [list(column) for column in zip(*keys, strict=True)]
+    assert keyed_uniform(stream=stream, columns=[*columns, scalar]).tolist() == one_by_one
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.arange(-5000, 5000, dtype=np.int16),
+        np.array([2**64 - 1, 0], dtype=np.uint64),
+        np.array(["a b", "", "é", "%s"]),
+        np.array(['quo"te', "new\nline"]),
+        np.array(["x", 1, 1.0, True], dtype=object),
+        np.array([True, False]),
+        np.array([-128, -100, -128], dtype=np.int8),
+        np.array(["a", "b"] * 40 + ["c"]),
+        np.array([0.1, -0.0], dtype=np.float32),
+        np.array([], dtype=int),
+    ],
+)
+def test_an_array_draws_as_its_values_do(column):
+    stream = ("sha256-u53-v1", "e", 0, 1)
+    drawn = keyed_uniform(stream=stream, columns=[column, "50%", np.int8(3)])
+    assert drawn.tolist() == [uniform(stream, each, "50%", 3) for each in column.tolist()]
+    assert not drawn.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [],
+        "ids",
+        [[1, 2], [1]],
+        [np.zeros((2, 2), int)],
+        [np.array([np.nan])],
+        [np.array(["2026"], dtype="datetime64[ns]")],
+        [np.array([b"x"])],
+        [[1], None],
+    ],
+)
+def test_columns_that_are_no_keys_are_refused(columns):
+    with pytest.raises((TypeError, ValueError)):
+        keyed_uniform(stream=("sha256-u53-v1", "e", 0, 1), columns=columns)

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, model_validator
 from simulated import Config, agent, decided, one_run, study, tasks
 
 import fairtrial as ft
+from fairtrial.integrations.metering.wire import Reading
 from fairtrial.running.context import Attempt, inside
 from fairtrial.running.loop import wait_for
 from fairtrial.running.meter import Meter
@@ -68,9 +69,11 @@ def test_listed_prices_cache_writes_and_reported_costs(tmp_path, server):
 
 
 def test_a_new_price_or_key_pays_for_nothing_and_serves_no_old_cost(tmp_path, server):
-    one_run(tmp_path, asking(server.client()), score=said)
+    one_run(tmp_path, asking(server.client().with_options(timeout=9)), score=said)
     other = openai.OpenAI(base_url=f"{server.url}/v1", api_key="another-credential")
-    dearer = ft.metered(other, prices={"small": ft.Price(input=1e4, output=0)})
+    dearer = ft.metered(other, prices={"small": ft.Price(input=1e4, output=0)}).with_options(
+        timeout=9
+    )
     run, spend = one_run(tmp_path, asking(dearer), score=said, name="b")
     assert (run.metrics["cost_usd"], spend, len(server.requests)) == (1, 0, 1)
 
@@ -153,7 +156,7 @@ def modelled(client):
     return act
 
 
-@pytest.mark.parametrize("fault", [401, (429, "insufficient_quota")])
+@pytest.mark.parametrize("fault", [401, 403, (400, "usage limit"), (429, "insufficient_quota")])
 def test_a_bad_key_or_no_quota_stops_the_study_and_it_resumes(tmp_path, server, fault):
     part, act = ft.Budget(runs=80), modelled(server.client())
     server.fault = lambda body: fault if len(server.requests) > 15 else None
@@ -281,3 +284,47 @@ def test_a_failing_expert_does_not_stop_the_study(tmp_path, server, fault):
     made = study(tmp_path, agent, tasks=tasks(), experts=experts, retries=0)
     assert made.run().verdict == "pass" and 1 <= len(server.requests) <= 6
     assert KEY.encode() not in b"".join(file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_calls_beside_one_that_meets_an_outage_finish_and_are_paid_once(tmp_path, server):
+    client = server.client(openai.AsyncOpenAI)
+
+    async def act(config, task):
+        async with asyncio.TaskGroup() as group:
+            calls = [group.create_task(ask(client, "chat", "small", str(n))) for n in range(4)]
+        return calls[0].result()
+
+    first = iter([429])
+    server.fault = lambda body: next(first, None) or time.sleep(0.1)
+    run, spend = one_run(tmp_path, act, score=said)
+    assert (run.quality, len(server.requests), spend) == (1, 5, pytest.approx(4 * SMALL_CALL))
+
+
+def test_a_call_whose_cost_cannot_be_read_is_never_free(tmp_path, server):
+    client = server.client()
+    with pytest.raises(ft.InputError, match="cannot be read"):
+        one_run(tmp_path, lambda c, t: client.images.generate(prompt="x"), minimize="cost_usd")
+
+    def bare(config, task):
+        with ft.model_call():
+            return said(task, ask(client, "chat", "small"))
+
+    assert "cost_usd" not in one_run(tmp_path, bare, name="b")[0].metrics
+
+
+def test_output_without_a_cap_is_not_reserved_and_a_placeholder_key_is_no_secret(tmp_path, server):
+    plain = openai.OpenAI(base_url=f"{server.url}/v1", api_key="anything")
+    server.answer = lambda body: "anything else?"
+
+    def act(config, task):
+        return ask(ft.metered(plain, prices=PRICES), "chat", "small", max_tokens=None)
+
+    run, _ = one_run(tmp_path, act, score=said, baseline_limits=ft.Limits(max_cost_usd=1))
+    assert run.output == "anything else?" and not run.is_reserved("cost_usd")
+
+
+def test_a_failure_inside_a_choice_is_an_error():
+    reading = Reading("completions", streamed=False)
+    reading.feed(b'{"choices": [{"finish_reason": "error", "message": {"content": "hel"}}]}')
+    reading.end()
+    assert reading.error

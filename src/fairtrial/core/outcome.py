@@ -10,7 +10,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
-from fairtrial.core.trace import Basis, CallRecord, StepRecord
+from fairtrial.core.trace import OPEN_ENDED, Basis, CallRecord, StepRecord
 
 COST = "cost_usd"
 LATENCY = "latency_ms"
@@ -105,3 +105,9 @@ class Run(Record):
         """Whether the calls in its trace add up to all of `metric`."""
         total = sum(each.usage.get(metric, 0) for each in self.trace if each.phase == "after")
         return math.isclose(total, self.metrics.get(metric, total), rel_tol=1e-9, abs_tol=1e-12)
+
+    def is_reserved(self, metric: str) -> bool:
+        """Whether each call that used `metric` reserved all that it could use beforehand."""
+        used = {each.call for each in self.trace if each.phase == "after" and metric in each.usage}
+        before = (each for each in self.trace if each.phase == "before" and each.call in used)
+        return all(metric in each.usage and OPEN_ENDED not in each.usage for each in before)

@@ -8,6 +8,8 @@ Boundary = Literal["model", "tool", "iteration", "retry", "charge"]
 Basis = Literal["provider_reported", "calculated", "user_reported", "unknown"]
 Usage = dict[str, float]
 
+OPEN_ENDED = "open_ended"  # in a reservation that the call may well pass
+
 
 class CallRecord(NamedTuple):
     """One side of a call. Before it, `usage` is what was reserved; after it, what was used."""

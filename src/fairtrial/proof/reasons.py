@@ -125,7 +125,9 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
                     f"The claim is about mean {metric.name} with {' and '.join(caps)}. "
                     "No limit enforces that, so rare runs far above it could change the true mean."
                 ),
-                remedy="" if terms.candidate_enforced else "Set a limit on the candidate's runs.",
+                remedy=""
+                if terms.candidate_enforced
+                else "To lift that caveat, set limits= and cap each call.",
             )
         if metric.excesses.total:
             yield Reason(

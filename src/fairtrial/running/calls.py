@@ -112,6 +112,7 @@ class Mark:
                     InputError("A mark is in use already. Make one for each `with`.")
                 )
             self._wanted = _checked(frame, {self._counter: 1, **self._most})
+            self._calls, self._first = frame.calls, len(frame.calls)
             self._ticket = Ticket(frame, self._boundary, self._wanted)
         return self
 
@@ -120,7 +121,9 @@ class Mark:
         if ticket is not None:
             usage, basis, usage_id = self._reported
             self._reported = ({}, "user_reported", None)
-            unknown = self._wanted.keys() - usage.keys() - {self._counter}
+            charges = [each for each in self._calls[self._first :] if each.boundary == "charge"]
+            told = usage.keys() | {name for each in charges for name in each.usage}
+            unknown = self._most.keys() - told
             known = basis if COST in usage else None
             ticket.settle({self._counter: 1.0} | usage, known, usage_id, unknown=sorted(unknown))
 

@@ -62,6 +62,8 @@ class Attempt:
     in_dollars: bool = False  # whether the study's goal or budget is
     reserve: Callable[[Decimal, bool], bool] | None = None  # from the budget; see `cover`
     is_outage: Callable[[BaseException], object] = lambda error: False
+    calls_out: list[threading.Event] = field(default_factory=list)  # set as each ends
+    seconds: float = 0.0
     ended: bool = False
     taken: dict[str, set[int]] = field(default_factory=dict)  # the numbers of identical calls
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -124,6 +126,7 @@ class Frame:
             return self._share
 
 
+_LONGEST_CALL = 600  # seconds, in case its event loop has stopped
 FRAME: ContextVar[Frame | None] = ContextVar("fairtrial_frame", default=None)
 _studied: dict[int, Attempt] = {}
 
@@ -135,9 +138,13 @@ def inside(attempt: Attempt) -> Iterator[Frame]:
     token = FRAME.set(frame)
     if attempt.shelf is not None:
         _studied[id(attempt)] = attempt
+    began = time.perf_counter()
     try:
         yield frame
     finally:
+        attempt.seconds = max(time.perf_counter() - began + frame.skipped_seconds, 0)
+        for ended in attempt.calls_out:
+            ended.wait(_LONGEST_CALL)
         attempt.ended = True
         _studied.pop(id(attempt), None)
         FRAME.reset(token)

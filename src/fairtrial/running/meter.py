@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairtrial.core.budget import exact
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST
-from fairtrial.core.trace import Basis, Boundary, CallRecord, Usage
+from fairtrial.core.trace import OPEN_ENDED, Basis, Boundary, CallRecord, Usage
 
 Totals = dict[str, Decimal]
 _ZERO = Decimal(0)
@@ -83,8 +83,7 @@ class Meter:
             elif usage_id is not None:
                 self._billed.add(usage_id)
             _add(self.used, usage)
-            for name, value in before.usage.items():
-                self.used[name] -= exact(value)
+            _add(self.used, {name: -value for name, value in before.usage.items()})
             call = Call(before.boundary, before.usage, usage, basis, usage_id, unknown)
             self._after(before, call, dispatched)
         return call
@@ -163,4 +162,5 @@ class Meter:
 
 def _add(totals: Totals, usage: Mapping[str, float]) -> None:
     for name, value in usage.items():
-        totals[name] = totals.get(name, _ZERO) + exact(value)
+        if name != OPEN_ENDED:
+            totals[name] = totals.get(name, _ZERO) + exact(value)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 
-from fairtrial.core.errors import Retry
+from fairtrial.core.errors import LimitReached, Retry
 
 # By name, so that no SDK has to be imported to recognise its errors.
 SDK_OUTAGES = frozenset(
@@ -53,6 +53,8 @@ class Outages:
 
     def cause(self, error: BaseException | None) -> BaseException | None:
         """The outage that `error` is, or was raised from; None for a crash."""
+        if any(isinstance(each, LimitReached) for each in causes(error)):
+            return None  # which a library took for a broken connection
         for each in causes(error):
             if isinstance(each, self._kinds) or SDK_OUTAGES.intersection(type_names(each)):
                 return each

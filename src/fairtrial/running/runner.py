@@ -55,7 +55,6 @@ class Try(NamedTuple):
     outage: bool
     frame: Frame
     began: float
-    seconds: float
 
     @property
     def meter(self) -> Meter:
@@ -135,7 +134,7 @@ class Runner:
             self.outages.wait_turn()
             if tries and self.outages.stopping.is_set():
                 raise _Stopping("The study was asked to stop.")
-            attempt, began, clock = self._new_attempt(done, role), time.time(), time.perf_counter()
+            attempt, began = self._new_attempt(done, role), time.time()
             value, error = None, None
             try:
                 with inside(attempt) as frame:
@@ -155,12 +154,9 @@ class Runner:
             stored = sum(each.state in ("ran", "reused") for each in frame.steps)
             tries, furthest = 1 if stored > furthest else tries + 1, max(stored, furthest)
             if outage is None or tries > self.outages.retries:
-                seconds = max(time.perf_counter() - clock + frame.skipped_seconds, 0)
                 for name, total in attempt.meter.reused.items():
                     done.reused[name] = done.reused.get(name, 0) + total
-                return Try(
-                    value, attempt.outage or error, outage is not None, frame, began, seconds
-                )
+                return Try(value, attempt.outage or error, outage is not None, frame, began)
             self.outages.back_off(outage, tries)
 
     def _new_attempt(self, done: Done, role: Role) -> Attempt:
@@ -202,7 +198,7 @@ class _Draft:
 
     def run(self, status: Status, error: BaseException | None = None, **fields: Any) -> Run:
         job, acted, judged = self._done.job, self._acted, self.judged
-        self.metrics.setdefault(LATENCY, round(1000 * acted.seconds, 3))
+        self.metrics.setdefault(LATENCY, round(1000 * acted.frame.attempt.seconds, 3))
         if error is not None:
             fields |= {"error": error_text(error), "error_types": type_names(error)}
         return Run(

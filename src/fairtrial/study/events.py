@@ -124,6 +124,7 @@ class Bill(Record):
     mean: float
     largest: float
     limit: float | None = None  # on the minimized metric, if one is enforced on all of it
+    holds: bool = False  # whether no call can pass that limit
 
 
 class SearchStopped(Record):

@@ -102,6 +102,7 @@ class Searching:
         self._configs = {self._baseline: setup.space.baseline}
         self._limits = {self._baseline: setup.baseline_limits}
         self._unmetered: set[str] = set()  # configs whose limits do not see all of the metric
+        self._unreserved: set[str] = set()  # or see some of it only after the fact
         self._panel = Panel(session, self.id, self._configs)
         self._shares = shares_of(setup, unseen_units(setup, session.store))
         self._proof_units = _SUPPOSED_UNITS
@@ -212,6 +213,8 @@ class Searching:
             self._errors[job.config_id] = None if run.status == "stopped" else run.error
         if job.limits and not run.is_traced(self._setup.goal.minimize or ""):
             self._unmetered.add(job.config_id)
+        if job.limits and not run.is_reserved(self._setup.goal.minimize or ""):
+            self._unreserved.add(job.config_id)
         self._panel.see(job, run)
         self._search.tell(run.quality, run.metrics)
 
@@ -235,7 +238,12 @@ class Searching:
         limits, metric = self._limits[each.id], self._setup.goal.minimize or ""
         cap = limits.enforced(metric) if limits and each.id not in self._unmetered else None
         held = cap is not None and each.largest <= cap
-        return self.ledger.bill(each.id).model_copy(update={"limit": cap if held else None})
+        return self.ledger.bill(each.id).model_copy(
+            update={
+                "limit": cap if held else None,
+                "holds": held and each.id not in self._unreserved,
+            }
+        )
 
     def _unit_price(self) -> Amount:
         return self._shares.price(self.ledger.mean(self._baseline))

@@ -29,17 +29,16 @@ def metered(client: ClientT, *, prices: Mapping[str, Price] | None = None) -> Cl
     if (earlier := getattr(inner, "_fairtrial_transport", None)) is not None:
         inner, prices = earlier.inner, earlier.prices.given | Prices(prices).given
     is_async = isinstance(inner, http.AsyncClient)
-    transport = (AsyncTransport if is_async else Transport)(http, inner, Prices(prices))
+    transport = (AsyncTransport if is_async else Transport)(http, inner, Prices(prices), sdk=is_sdk)
     wrapped = (http.AsyncClient if is_async else http.Client)(
         transport=transport,
         trust_env=False,  # proxies, like authentication and hooks, stay the inner client's job
         **{name: getattr(inner, name) for name in ("base_url", "headers", "params", "timeout")},
     )
     wrapped._fairtrial_transport = transport
-    result = given.copy(http_client=wrapped) if is_sdk else wrapped
     # Part of the identity of code that uses it, since its costs change with them.
-    result.fairtrial_prices = repr(transport.prices.given)
-    return cast(ClientT, result)
+    wrapped.fairtrial_prices = repr(transport.prices.given)
+    return cast(ClientT, given.copy(http_client=wrapped) if is_sdk else wrapped)
 
 
 def _library(value: object, *names: str) -> Any:

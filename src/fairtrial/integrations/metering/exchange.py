@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from fairtrial.core.errors import InputError, Retry, StudyError
 from fairtrial.core.outcome import COST
-from fairtrial.core.trace import Basis, Usage
+from fairtrial.core.trace import OPEN_ENDED, Basis, Usage
 from fairtrial.integrations.metering import wire
 from fairtrial.integrations.metering.prices import Prices, Tokens, line
 from fairtrial.running import text
@@ -19,7 +19,10 @@ from fairtrial.running.steps.entry import Entry
 
 _CREDENTIAL = re.compile("key|token|secret|sig|auth|password", re.IGNORECASE)
 _TELLING_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
-_NO_QUOTA = re.compile("insufficient_quota|billing_hard_limit|credit balance|budget_exceeded")
+_NO_QUOTA = re.compile(
+    "insufficient_quota|billing_hard_limit|credit balance|budget_exceeded|usage limit|key not valid"
+)
+_MODERATED = re.compile("moderation|flagged|content.policy")
 _THE_REQUESTS_FAULT = re.compile("invalid_request|context_length|context_size|invalid_prompt")
 _DEPLOYMENT = re.compile("/deployments/([^/]+)/")
 
@@ -68,7 +71,7 @@ class Exchange:
                     f"dollars cannot be kept. Set one, for a million tokens: {line(self._model)}."
                 )
             )
-        self._ticket = Ticket(frame, "model", _usage(sum(self._most), most))
+        self._ticket = Ticket(frame, "model", self._wanted(most))
 
     def reading(self, response: Any) -> wire.Reading:
         streamed = "event-stream" in response.headers.get("content-type", "")
@@ -104,7 +107,7 @@ class Exchange:
         if response.is_success and reading.finished and not reading.error:
             return reply
         said = text.stored_text(json.dumps(reading.error) if reading.error else body) or ""
-        if status in (401, 402) or _NO_QUOTA.search(said):
+        if (status in (401, 402, 403) and not _MODERATED.search(said)) or _NO_QUOTA.search(said):
             self._frame.attempt.fail(
                 StudyError(
                     f"{self._origin} refused the key or has no quota left ({status}: {said:.300}). "
@@ -130,12 +133,16 @@ class Exchange:
         reply, (call,), (step,) = json.loads(entry.value), entry.calls, entry.steps
         caching = b'"cache_control"' in self.content
         most = self._prices.most(self._origin, self._model, *self._most, caching=caching)
-        call = call._replace(reserved=_usage(sum(self._most), most))
+        call = call._replace(reserved=self._wanted(most))
         if reply["tokens"] is not None:
             usage, basis = self._priced(Tokens(*reply["tokens"]), reply["billed"])
             call = call._replace(usage=usage, basis=basis, unknown=(COST,) * (COST not in usage))
         cost = call.usage.get(COST, 0.0)
         return entry._replace(calls=[call], steps=[step._replace(cost_usd=cost, own_usd=cost)])
+
+    def _wanted(self, cost: float | None) -> Usage:
+        capped = self._most[1] or self._api == "embeddings"
+        return _usage(sum(self._most), cost) | ({} if capped else {OPEN_ENDED: 1.0})
 
     def _priced(self, tokens: Tokens | None, billed: float | None) -> tuple[Usage, Basis]:
         cost = billed

@@ -1,8 +1,10 @@
 """The HTTP transports that stand between an SDK and the client that it was given."""
 
+import asyncio
 import json
 import sys
-from collections.abc import AsyncIterator, Iterator
+import threading
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
@@ -23,13 +25,13 @@ _OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 class _Base:
     """`http` is httpx2 or httpx, whichever `inner` comes from."""
 
-    def __init__(self, http: Any, inner: Any, prices: Prices) -> None:
-        self.http, self.inner, self.prices = http, inner, prices
+    def __init__(self, http: Any, inner: Any, prices: Prices, *, sdk: bool) -> None:
+        self.http, self.inner, self.prices, self._sdk = http, inner, prices, sdk
 
     def exchange(self, request: Any) -> tuple[Frame, Exchange] | None:
         """None for a request that is not metered."""
         api = wire.api_of(request.url.path)
-        billed = api is not None or wire.is_billed_unreadably(request.url.path)
+        billed = api is not None or wire.may_be_billed(request.url.path, sdk=self._sdk)
         if request.method != "POST" or not billed or (frame := current()) is None:
             return None
         if api is not None:
@@ -39,7 +41,8 @@ class _Base:
                 return None
             if isinstance(body, dict) and body.keys() & {"model", "messages", "input", "prompt"}:
                 return frame, Exchange(request, api, body, self.prices)
-            return None
+            if not self._sdk:
+                return None
         if frame.attempt.counts_dollars:
             frame.attempt.fail(
                 InputError(
@@ -122,8 +125,11 @@ class AsyncTransport(_Base):
             if frame.attempt.shelf is not None:
                 try:
                     return self.stored(
-                        await _async_call(
-                            exchange.endpoint, request.content, (self, outgoing, exchange)
+                        await _seen_through(
+                            frame,
+                            _async_call(
+                                exchange.endpoint, request.content, (self, outgoing, exchange)
+                            ),
                         )
                     )
                 except Refused as refused:
@@ -161,6 +167,14 @@ async def _async_call(endpoint: list[Any], request: bytes, means: Means) -> dict
     with transport.sending(exchange, studied=True):
         response = await transport.inner.send(outgoing)
     return exchange.reply(response, response.content)
+
+
+async def _seen_through(frame: Frame, call: Awaitable[dict[str, Any]]) -> dict[str, Any]:
+    """A call that is sent is paid for, so it finishes and is stored even if its caller goes."""
+    task, ended = asyncio.ensure_future(call), threading.Event()
+    task.add_done_callback(lambda _: (ended.set(), task.cancelled() or task.exception()))
+    frame.attempt.calls_out.append(ended)
+    return await asyncio.shield(task)
 
 
 class _Relay:

@@ -12,6 +12,7 @@ Api = Literal["completions", "responses", "messages", "embeddings"]
 
 _APIS: tuple[Api, ...] = ("completions", "responses", "messages", "embeddings")
 _UNREAD = re.compile(r"/(images|audio|videos|batches|realtime)(/|$)")
+_FREE = re.compile(r"/(count_tokens|input_tokens|moderations|files|uploads|conversations)(/|$)")
 _BASE64 = re.compile(rb'(?:"|base64,)([A-Za-z0-9+/]{5000,})')
 _ATTACHMENT, _TEMPLATE, _TOOLS = 5000, 64, 800  # tokens allowed for each
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -20,12 +21,13 @@ _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
 def api_of(path: str) -> Api | None:
-    last = path.rstrip("/").rpartition("/")[2]
+    last = path.rstrip("/").removesuffix("/compact").rpartition("/")[2]
     return next((api for api in _APIS if api == last), None)
 
 
-def is_billed_unreadably(path: str) -> bool:
-    return _UNREAD.search(path) is not None
+def may_be_billed(path: str, *, sdk: bool) -> bool:
+    """An SDK's request may, unless it is known not to. A plain HTTP client may be a tool's."""
+    return _FREE.search(path) is None if sdk else _UNREAD.search(path) is not None
 
 
 def most_tokens(content: bytes, body: Mapping[str, Any]) -> tuple[int, int]:
@@ -120,6 +122,11 @@ class Reading:
         return not (self._hide_usage and value.get("usage") and not choices)
 
     def _take(self, reply: dict[str, Any]) -> None:
+        for choice in reply.get("choices") or ():
+            if isinstance(choice, dict) and (
+                choice.get("error") or choice.get("finish_reason") == "error"
+            ):
+                self.error = choice.get("error") or "the provider failed midway"
         if isinstance(reply.get("id"), str):
             self.id = self.id or reply["id"]
         if isinstance(usage := reply.get("usage"), dict):

@@ -22,7 +22,7 @@ from pydantic import AnyUrl, BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticUndefined
 
 from fairtrial.running.identity.bulk import array_content, table_content
-from fairtrial.running.identity.objects import MISSING, attributes, is_a, peek
+from fairtrial.running.identity.objects import MISSING, attributes, is_a, is_saved, peek
 
 NAMESPACES = SimpleNamespace | argparse.Namespace
 
@@ -35,7 +35,7 @@ _RECORDS = (
     *(collections.UserDict, collections.UserList, collections.UserString, collections.ChainMap),
 )
 _MARKERS = (..., NotImplemented, PydanticUndefined, dataclasses.MISSING, MISSING)
-_SETTINGS = ("base_url", "model", "model_name", "fairtrial_prices")
+_SETTINGS = ("base_url", "model", "model_name")
 
 
 def content(value: Any) -> object:
@@ -44,6 +44,8 @@ def content(value: Any) -> object:
         return None
     if is_a(value, np.ndarray | np.generic):
         return array_content(value)
+    if is_saved(value):
+        return value.to_bytes()
     if is_a(value, PRINTED):
         return str(value)
     if is_a(value, re.Pattern):
@@ -90,7 +92,8 @@ def fields(value: Any) -> dict[str, Any] | None:
 
 def settings(value: Any) -> dict[str, str]:
     """Which service and which model an SDK client talks to."""
-    found = {}
+    prices = [peek(each, "fairtrial_prices") for each in (value, peek(value, "_client"))]
+    found = {"prices": each for each in prices if is_a(each, str)}
     for name in _SETTINGS:
         if peek(value, name) is not MISSING:
             with suppress(Exception):

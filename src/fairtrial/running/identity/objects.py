@@ -15,6 +15,11 @@ def is_a(value: object, kinds: Any) -> bool:
     return issubclass(type(value), kinds)
 
 
+def is_saved(value: object) -> bool:
+    """Whether it is one of fairtrial's own models, whose content is its `to_bytes`."""
+    return peek(type(value), "__fairtrial_saved__") is True
+
+
 def peek(value: object, name: str) -> Any:
     """An attribute as it is stored, or MISSING. No property and no `__getattr__` is called."""
     try:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from pydantic import BaseModel
 
-from fairtrial.running.identity.objects import attributes
+from fairtrial.running.identity.objects import attributes, is_saved
 
 # What JSON cannot say is written {_TAG: [kind, ...]}. No mapping of the user's is written so.
 _TAG = "\0"
@@ -79,6 +79,8 @@ class Encoder:
             shape = value.shape if kind is np.ndarray else None
             dtype = self._plain(dtype_to_descr(value.dtype))
             return ["array", dtype, shape, self._bytes(value.tobytes())]
+        if is_saved(value):
+            return ["saved", self._name_class(kind), self._bytes(value.to_bytes())]
         if isinstance(value, Enum):
             return ["enum", self._name_class(kind), self._plain(value.value)]
         if isinstance(value, BaseModel):
@@ -161,6 +163,8 @@ def _built(find_class: Callable[[Any], Any], kind: str, first: Any, *rest: Any) 
             )
             array = np.ndarray(shape or (), dtype, data if dtype.itemsize else None)
             return array[()] if shape is None else array
+        case "saved":
+            return find_class(first).from_bytes(base64.b64decode(rest[0]))
         case "enum":
             return find_class(first)(rest[0])
         case "namedtuple":

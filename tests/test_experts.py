@@ -19,10 +19,12 @@ from fairtrial.search import (
     Mutation,
     Shortlist,
     SpaceFilling,
-    Standing,
     default_experts,
 )
+from fairtrial.search.board import estimate
 from fairtrial.search.panel import Offer, admit, check_experts, consult
+from fairtrial.search.race import Lane
+from fairtrial.search.rounds import Request
 
 GOAL = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
 
@@ -67,17 +69,9 @@ def id_of(space=SPACE, **changes):
 
 def ask(*experts, space=SPACE, leaders=(), tried=(), index=1, seed=0, count=4):
     configs = [space.baseline, *leaders]
-    standings = [Standing(space.id(space.dump(c)), c, 10, 0.8, {}, 0.1) for c in configs]
-    return consult(
-        experts,
-        space=space,
-        goal=GOAL,
-        standings=standings,
-        tried={*tried, *(each.id for each in standings)},
-        stream=study_stream(seed),
-        index=index,
-        count=count,
-    )
+    standings = [estimate(Lane(space.id(space.dump(c)), space.dump(c), 0)) for c in configs]
+    request = Request(index, count, standings, {*tried, *(e.id for e in standings)}, list)
+    return consult(experts, request, space=space, goal=GOAL, stream=study_stream(seed))
 
 
 def configs(offer):

@@ -63,7 +63,7 @@ def agent(config, task):
 def score(task, output):
     return float(isinstance(output, Reply))
 
-TASKS = [{"q": f"q{n}"} for n in range(6)]
+TASKS = [{"q": f"q{n}"} for n in range(4)]
 study = ft.Study(agent, score=score, baseline=Config(), tasks=TASKS, held_out=0,
                  budget=ft.Budget(usd=100))
 '''
@@ -114,7 +114,7 @@ EDITS = {
     "a comment": (('    log("retrieve")', "\n    # a note\n    log( 'retrieve' )"), set(), None),
     "a docstring": (("Finds passages", "Looks"), set(), None),
     "an unrelated function": (("return 1", "return 2"), set(), None),
-    "reordered tasks": (("range(6)", "reversed(range(6))"), set(), None),
+    "reordered tasks": (("range(4)", "reversed(range(4))"), set(), None),
     "an argument, same output": (('"], 5)', '"], 4)'), {"retrieve"}, "argument depth changed"),
     "an argument, new output": (('"], 5)', '"], 2)'), {"retrieve", *ANSWERS}, "argument passages"),
     "a helper": (("text.strip()", "text.rstrip()"), {"retrieve"}, "function tidy changed"),

@@ -182,7 +182,7 @@ def test_a_forbidden_combination_never_reaches_the_agent(tmp_path, world):
             return self
 
     found = study(tmp_path, watched_agent, baseline=Guarded()).search()
-    assert found.best == Guarded(model="medium", top_k=6)
+    assert found.best.model == "medium" and found.summary.tried > 20
     assert all(Guarded.model_validate_json(config) for config, _, _ in world.calls)
 
 

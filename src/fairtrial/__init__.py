@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fairtrial.integrations.metering.client import metered
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
+    from fairtrial.integrations.optuna_expert import OptunaExpert
     from fairtrial.running.calls import charge, iteration, model_call, retrying, tool
     from fairtrial.running.context import SeedSource
     from fairtrial.running.luck import draw, draw_seed, repetition, stream
@@ -46,6 +47,7 @@ _HOMES = {
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
+    "integrations.optuna_expert": ("OptunaExpert",),
     "running.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
     "core.limits": ("Limits",),
     "integrations.metering.client": ("metered",),
@@ -68,6 +70,7 @@ __all__ = [
     "Limits",
     "Log",
     "ModelExpert",
+    "OptunaExpert",
     "Outcome",
     "Plan",
     "Price",

@@ -18,6 +18,18 @@ class Goal(Record):
     minimize: str | None
     margin: float
     alpha: float
+    ceiling: tuple[str, float] | None = None  # a metric, and what its mean must be below
+    guardrails: dict[str, float] = {}  # noqa: RUF012 (the share by which a metric may rise)
+
+    @property
+    def metrics(self) -> list[str]:
+        """Every metric that a claim is about."""
+        return [*filter(None, [self.metric]), *self.guardrails]
+
+    @property
+    def metric(self) -> str | None:
+        """The metric that is minimized, or that is kept under the ceiling."""
+        return self.minimize or (self.ceiling[0] if self.ceiling else None)
 
 
 class Reason(Record):

@@ -80,6 +80,8 @@ def _prompt(brief: Brief, schema: object) -> str:
     goal, space = brief.goal, brief.space
     baseline = space.dump(space.baseline)
     aim = "Raise mean quality."
+    if goal.ceiling:
+        aim = f"Raise mean quality, with mean {goal.ceiling[0]} below {goal.ceiling[1]:g}."
     if goal.minimize:
         aim = f"Lower {goal.minimize}, while mean quality falls by no more than {goal.margin:g}."
     lines = [aim, f"The schema of a config: {_json(schema)}", f"The baseline: {_json(baseline)}"]
@@ -87,7 +89,7 @@ def _prompt(brief: Brief, schema: object) -> str:
     for each in brief.standings:
         changes = {path: new for path, _, new in diff(baseline, space.dump(each.config))}
         # Latency is shown only when it is the goal: it would keep any call from being reused.
-        figures = {"quality": each.quality, goal.minimize: each.metrics.get(goal.minimize or "")}
+        figures = {"quality": each.quality, goal.metric: each.metrics.get(goal.metric or "")}
         known = ", ".join(
             f"{name} {value:.3g}" for name, value in figures.items() if value is not None
         )

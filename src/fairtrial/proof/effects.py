@@ -11,11 +11,11 @@ from fairtrial.proof.units import (
     CANDIDATE,
     EXCESS,
     KNOWN,
-    METRIC,
     MISSING,
     UNCAPPED,
     UNMEASURED,
     WORST,
+    offsets,
 )
 from fairtrial.stats.betting import Floats, rows_to_win
 from fairtrial.stats.intervals import interval
@@ -26,11 +26,11 @@ _MOST_LOG_WEALTH = math.log(1e300)  # JSON has no infinity
 def measure(terms: Terms, referee: Referee, rows: Floats) -> Finding:
     """The finding on the rows that `referee` has read, as yet without reasons."""
     metric = None
-    if terms.goal.minimize is not None:
+    if terms.goal.metric is not None:
         baseline, candidate = _means(rows[:, UNCAPPED:])
         metric = MetricEffect(
             **dict(_effect(terms, referee, rows, claim=1, sign=-1)),
-            name=terms.goal.minimize,
+            name=terms.goal.metric,
             uncapped_baseline=baseline,
             uncapped_candidate=candidate,
             excesses=_count(rows, EXCESS),
@@ -46,13 +46,17 @@ def measure(terms: Terms, referee: Referee, rows: Floats) -> Finding:
         missing=_count(rows, MISSING),
         quality=_effect(terms, referee, rows, claim=0, sign=1),
         metric=metric,
-        units_needed=None if decided else _units_needed(referee, rows),
+        guardrails={
+            name: _effect(terms, referee, rows, claim=claim, sign=-1)
+            for claim, (name, _, _) in enumerate(terms.guards, 1 + (metric is not None))
+        },
+        units_needed=None if decided else _units_needed(terms, referee, rows),
     )
 
 
 def _effect(terms: Terms, referee: Referee, rows: Floats, *, claim: int, sign: int) -> Effect:
     """`sign` turns the claim's gain into the candidate's value less the baseline's."""
-    columns = rows[:, METRIC * claim :]
+    columns = rows[:, offsets(terms)[claim] :]
     least, most, _ = referee.claims[claim]
     level = 1 - terms.goal.alpha
     gains = interval(
@@ -86,14 +90,14 @@ def _count(rows: Floats, column: int) -> ByArm:
     return ByArm(baseline=int(rows[:, column].sum()), candidate=int(rows[:, column + 1].sum()))
 
 
-def _units_needed(referee: Referee, rows: Floats) -> int | None:
+def _units_needed(terms: Terms, referee: Referee, rows: Floats) -> int | None:
     """If further units are like those so far, missing runs included."""
     if not referee.saves_uncapped:
         return None
     needed = 1
     for claim, (low, high, slack) in enumerate(referee.claims):
         if referee.status(claim) == "open":
-            values = rows[:, METRIC * claim + WORST] + slack
+            values = rows[:, offsets(terms)[claim] + WORST] + slack
             more = rows_to_win(values, low + slack, high + slack, referee.gap(claim))
             if more is None:
                 return None

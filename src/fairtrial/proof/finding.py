@@ -67,5 +67,6 @@ class Finding(Record):
     stopped_early: bool
     missing: ByArm
     quality: Effect
-    metric: MetricEffect | None
+    metric: MetricEffect | None  # under a ceiling, its `baseline` is the ceiling
+    guardrails: dict[str, Effect] = {}  # noqa: RUF012 (each `baseline` is what is allowed)
     units_needed: int | None

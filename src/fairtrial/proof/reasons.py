@@ -13,7 +13,15 @@ def reasons(terms: Terms, found: Finding) -> tuple[Reason, ...]:
     """Every reason that applies to `found`."""
     claims = [(found.quality, _quality(terms, found.quality))]
     if found.metric:
-        claims.append((found.metric, _metric(found.metric)))
+        claims.append((found.metric, _metric(terms, found.metric)))
+    for name, factor, bounds in terms.guards:
+        allowed = (
+            f"{factor:g} times the baseline's (runs capped at {bounds[1]:.4g} and {bounds[0]:.4g})"
+        )
+        effect = found.guardrails[name]
+        claims.append(
+            (effect, _claim("guardrail", name, effect, f"below {allowed}", f"above {allowed}"))
+        )
     claims.sort(key=lambda claim: ("refuted", "open", "proven").index(claim[0].status))
     said = [reason for _, reason in claims]
     if found.verdict == "inconclusive":
@@ -31,8 +39,9 @@ def _quality(terms: Terms, effect: Effect) -> Reason:
     return _claim("quality", "quality", effect, claim, opposite)
 
 
-def _metric(effect: MetricEffect) -> Reason:
-    return _claim("metric", effect.name, effect, "below the baseline's", "above the baseline's")
+def _metric(terms: Terms, effect: MetricEffect) -> Reason:
+    other = "the ceiling" if terms.goal.ceiling else "the baseline's"
+    return _claim("metric", effect.name, effect, f"below {other}", f"above {other}")
 
 
 def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> Reason:
@@ -112,7 +121,8 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
             ("baseline", "candidate"),
             terms.bounds,
             (
-                terms.baseline_enforced and not metric.excesses.baseline,
+                bool(terms.goal.ceiling)
+                or (terms.baseline_enforced and not metric.excesses.baseline),
                 terms.candidate_enforced and not metric.excesses.candidate,
             ),
             strict=True,

@@ -5,7 +5,7 @@ import numpy as np
 from fairtrial.core.goal import Verdict
 from fairtrial.proof.finding import Status
 from fairtrial.proof.terms import Terms
-from fairtrial.proof.units import BASELINE, BEST, CANDIDATE, METRIC, UNCAPPED, UNSETTLED, WORST
+from fairtrial.proof.units import BASELINE, BEST, CANDIDATE, UNCAPPED, UNSETTLED, WORST, offsets
 from fairtrial.stats.betting import Bettor, Flags, Floats
 
 
@@ -24,7 +24,7 @@ class Referee:
         low, high, slack = np.array(self.claims).T
         # The first k bettors are for the claims, on the worst that missing runs could hold. The
         # others are against them, on the best.
-        self._columns = np.array([METRIC * i + side for side in (WORST, BEST) for i in range(k)])
+        self._columns = np.array([i + side for side in (WORST, BEST) for i in offsets(terms)])
         self._signs = np.repeat([1.0, -1.0], k)
         self._slack = np.tile(slack, 2)
         self._bettor = Bettor(
@@ -33,7 +33,7 @@ class Referee:
             np.repeat([alpha, alpha / k], k),
             terms.planned,
         )
-        self._has_metric = terms.goal.minimize is not None
+        self._has_metric = terms.goal.metric is not None
         self._saved = np.zeros(2)
         self.peaks = np.zeros(2 * k)  # of log wealth
         self.verdict: Verdict = "inconclusive"

@@ -26,15 +26,14 @@ class Proof:
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._referee = Referee(terms)
-        self._bounds = None if terms.goal.minimize is None else terms.bounds
         self._waiting: list[Row] = []  # bets are settled in batches, unless someone asks sooner
-        self._rows: list[Floats] = [np.empty((0, COLUMNS))]
+        self._rows: list[Floats] = [np.empty((0, COLUMNS + 5 * len(terms.guards)))]
         self._units = 0
 
     def add(self, unit: Unit) -> None:
         """Add a task, or a group's tasks, each with a pair for every repetition."""
         if self._referee.verdict == "inconclusive":
-            self._waiting.append(row(unit, self._bounds))
+            self._waiting.append(row(unit, self.terms))
             if len(self._waiting) >= _BATCH:
                 self._settle()
 

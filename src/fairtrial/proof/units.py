@@ -1,10 +1,11 @@
 """Turns a unit's runs into one row of numbers: capped, imputed both ways, and averaged."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fairtrial.core.errors import InputError
+from fairtrial.proof.terms import Terms
 
 
 class Observation(NamedTuple):
@@ -12,6 +13,7 @@ class Observation(NamedTuple):
 
     quality: float | None
     metric: float | None = None
+    guarded: Mapping[str, float] = {}
 
 
 class Pair(NamedTuple):
@@ -35,14 +37,41 @@ QUALITY, METRIC, UNCAPPED = 0, 5, 10  # where each five start
 # Then counts, which are summed and not averaged. The last three are the baseline's column, with
 # the candidate's after it.
 UNSETTLED, MISSING, UNMEASURED, EXCESS = 15, 16, 18, 20
-COLUMNS = 22
+COLUMNS = 22  # and then five for each guardrail
 
 _NO_METRIC = (0.0,) * 10
 
 
-def row(unit: Unit, bounds: tuple[float, float] | None) -> Row:
-    """The row of a unit. `bounds` are the baseline's and the candidate's, if there is a metric."""
-    return _merged([_merged([_pair(pair, bounds) for pair in task]) for task in unit])
+def row(unit: Unit, terms: Terms) -> Row:
+    bounds, ceiling = terms.bounds if terms.goal.metric else None, terms.goal.ceiling is not None
+
+    def of(pair: Pair) -> Row:
+        own = _pair(pair, bounds, ceiling)
+        return _with_guards(own, pair, terms) if terms.guards else own
+
+    return _merged([_merged([of(pair) for pair in task]) for task in unit])
+
+
+def offsets(terms: Terms) -> list[int]:
+    """Where each claim's five columns start."""
+    guards = range(COLUMNS, COLUMNS + 5 * len(terms.guards), 5)
+    return [QUALITY, *[METRIC] * (terms.goal.metric is not None), *guards]
+
+
+def _with_guards(own: Row, pair: Pair, terms: Terms) -> Row:
+    columns = list(own)
+    for name, factor, bounds in terms.guards:
+        old, new = (
+            None if each.quality is None else _capped(each.guarded.get(name), bound)
+            for each, bound in zip((pair.baseline, pair.candidate), bounds, strict=True)
+        )
+        allowed = None if old is None else factor * old
+        columns += (
+            *_difference(allowed, factor * bounds[0], new, bounds[1]),
+            *_known(allowed, new),
+        )
+        columns[UNSETTLED] += old is None or new is None
+    return tuple(columns)
 
 
 def _merged(rows: list[Row]) -> Row:
@@ -51,11 +80,12 @@ def _merged(rows: list[Row]) -> Row:
     if not rows:
         raise InputError("A unit has no runs, or a task with none. Give missing runs as None.")
     sums = [math.fsum(column) for column in zip(*rows, strict=True)]
-    return (*(total / len(rows) for total in sums[:UNSETTLED]), *sums[UNSETTLED:])
+    counted = range(UNSETTLED, COLUMNS)
+    return tuple(total if i in counted else total / len(rows) for i, total in enumerate(sums))
 
 
-def _pair(pair: Pair, bounds: tuple[float, float] | None) -> Row:
-    (old, old_metric), (new, new_metric), late = pair
+def _pair(pair: Pair, bounds: tuple[float, float] | None, ceiling: bool) -> Row:
+    (old, old_metric, _), (new, new_metric, _), late = pair
     missing = (old is None, new is None)
     if (old is not None and not 0 <= old <= 1) or (new is not None and not 0 <= new <= 1):
         raise InputError(f"A quality in {pair} is not from 0 to 1. Scale the score to that range.")
@@ -66,8 +96,9 @@ def _pair(pair: Pair, bounds: tuple[float, float] | None) -> Row:
         return (*quality, *_NO_METRIC, late or old is None or new is None, *missing, 0, 0, 0, 0)
 
     old_bound, new_bound = bounds
+    old_metric = old_bound if ceiling else old_metric
     unmeasured = (old is not None and old_metric is None, new is not None and new_metric is None)
-    old_metric = None if old is None else old_metric
+    old_metric = None if old is None and not ceiling else old_metric
     new_metric = None if new is None else new_metric
     old_capped, new_capped = _capped(old_metric, old_bound), _capped(new_metric, new_bound)
     return (
@@ -76,7 +107,7 @@ def _pair(pair: Pair, bounds: tuple[float, float] | None) -> Row:
         *_known(old_capped, new_capped),
         *_difference(old_metric, old_bound, new_metric, new_bound),
         *_known(old_metric, new_metric),
-        late or old_metric is None or new_metric is None,
+        late or old is None or old_metric is None or new_metric is None,
         *missing,
         *unmeasured,
         old_capped != old_metric,

@@ -41,7 +41,7 @@ def progress_view(progress: Progress, seconds_left: float | None) -> Text:
     if progress.stage == "proof":
         lines.append(f"       {progress.units:,} held-out units done")
     elif (leader := progress.leader) and progress.baseline is not None:
-        change = ", ".join(words.changes(progress.baseline, leader.config))
+        change = ", ".join(words.changes(progress.baseline, leader))
         lines.append(f"       leader of {progress.tried} tried: {change}")
     else:
         lines.append(f"       no leader among {progress.tried} tried")

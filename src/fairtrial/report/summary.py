@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.proof import Effect, Finding, MetricEffect
+from fairtrial.proof import Effect, Finding
 from fairtrial.report import words
 from fairtrial.report.layout import Row, page
 from fairtrial.report.words import amount, counted, points
-from fairtrial.search.racer import Estimate
+from fairtrial.search.rounds import Estimate
 from fairtrial.study.results import Summary
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", None: "bold"}
@@ -31,6 +31,11 @@ def summary_view(summary: Summary) -> Text:
         time = words.duration(summary.spent.seconds)
         spent = f"{words.money_and_runs(summary.spent)} and {time}{budget}"
         rows.append(("Spent", f"{spent}; {counted(summary.tried, 'config')} tried"))
+    if finders := [name for name, each in summary.experts.items() if each.found_pick]:
+        shares = ", ".join(f"{name} {each.tried}" for name, each in summary.experts.items())
+        rows.append(
+            ("Experts", f"{' and '.join(finders)} found the pick. Configs tried: {shares}.")
+        )
     rows += _reuse(summary)
     rows += (("Next", step) for step in _next(summary))
     return page(headline(summary), rows, style=_STYLES[summary.verdict])
@@ -53,12 +58,15 @@ def headline(summary: Summary) -> str:
     if summary.verdict == "inconclusive":
         return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."
     if summary.verdict == "fail":
-        worse = "quality"
-        if finding.metric and finding.quality.status != "refuted":
-            worse = words.metric_name(finding.metric.name)
+        effects = {"quality": finding.quality, **finding.guardrails}
+        effects |= {finding.metric.name: finding.metric} if finding.metric else {}
+        worse = " and ".join(
+            words.metric_name(n) for n, e in effects.items() if e.status == "refuted"
+        )
         return f"FAIL: the candidate is proven worse on {worse}. The baseline stays."
-    if (metric := finding.metric) is None:
-        return "PASS: the candidate's quality is proven higher than the baseline's."
+    if (metric := finding.metric) is None or summary.goal.ceiling:
+        under = f", with {words.metric_name(metric.name)} under the ceiling" if metric else ""
+        return f"PASS: the candidate's quality is proven higher than the baseline's{under}."
     saving = (
         f" by about {1 - (metric.candidate or 0) / metric.baseline:.0%}" if metric.baseline else ""
     )
@@ -70,7 +78,12 @@ def headline(summary: Summary) -> str:
 
 def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
     if finding.metric:
-        yield "Effect", _metric(finding.metric)
+        yield (
+            "Effect",
+            _metric(finding.metric.name, finding.metric, "ceiling " * bool(summary.goal.ceiling)),
+        )
+    for name, effect in finding.guardrails.items():
+        yield "Effect", _metric(name, effect, "allowed ")
     yield "Effect", _quality(finding.quality)
     grouped = any(each.code == "groups_weighted_equally" for each in summary.reasons)
     seen = counted(finding.units, "held-out group" if grouped else "held-out task")
@@ -94,18 +107,18 @@ def _quality(effect: Effect) -> str:
     )
 
 
-def _metric(effect: MetricEffect) -> str:
-    name = words.metric_name(effect.name)
+def _metric(metric: str, effect: Effect, against: str) -> str:
+    name = words.metric_name(metric)
     if effect.baseline is None or effect.candidate is None:
         return f"{name}: no task has a result for both"
-    old, new = amount(effect.name, effect.baseline), amount(effect.name, effect.candidate)
+    old, new = amount(metric, effect.baseline), amount(metric, effect.candidate)
     change, low, high = (
-        "+" * (value > 0) + amount(effect.name, value)
+        "+" * (value > 0) + amount(metric, value)
         for value in (effect.difference or 0, effect.low, effect.high)
     )
     return (
-        f"{name} {old} -> {new} a run: {change} ({effect.level:.0%} interval {low} to {high}); "
-        + _status(effect)
+        f"{name} {against}{old} -> {new} a run: {change} "
+        f"({effect.level:.0%} interval {low} to {high}); " + _status(effect)
     )
 
 
@@ -116,7 +129,7 @@ def _status(effect: Effect) -> str:
 def _searched(summary: Summary) -> Iterator[Row]:
     def means(each: Estimate) -> str:
         parts = [] if each.quality is None else [f"quality {each.quality:.1%}"]
-        if (metric := summary.goal.minimize) in each.metrics and metric:
+        if (metric := summary.goal.metric) in each.metrics and metric:
             parts.append(f"{words.metric_name(metric)} {amount(metric, each.metrics[metric])}")
         return f"{', '.join(parts) or 'no result'} on {counted(each.tasks, 'search task')}"
 
@@ -136,7 +149,7 @@ def _reuse(summary: Summary) -> Iterator[Row]:
     parts = [counted(reuse.runs, "whole run")] if reuse.runs else []
     if reuse.steps:
         parts.append(f"{reuse.steps:,} of {counted(reuse.steps + reuse.steps_run, 'step')}")
-    names = dict.fromkeys([COST, summary.goal.minimize or COST])
+    names = dict.fromkeys([COST, summary.goal.metric or COST])
     saved = [
         amount(name, value) + ("" if name in (COST, LATENCY) else f" {words.metric_name(name)}")
         for name in names

@@ -73,7 +73,11 @@ def caps(budget: Budget) -> str:
 
 def aim(goal: Goal) -> str:
     if goal.minimize is None:
-        return "raise quality"
+        under = (
+            goal.ceiling
+            and f", with mean {metric_name(goal.ceiling[0])} below {amount(*goal.ceiling)}"
+        )
+        return f"raise quality{under or ''}"
     loss = f"{100 * goal.margin:g}"
     return f"lower {metric_name(goal.minimize)}, losing at most {loss} points of quality"
 

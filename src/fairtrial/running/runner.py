@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -73,7 +73,7 @@ class Runner:
     score: Callable[..., Any] | None
     stream: Stream
     outages: Outages
-    minimize: str | None
+    claimed: Sequence[str]  # the metrics that the goal is about
     shelf: Shelf
     purse: Purse = field(default_factory=lambda: Purse(Decimal(0)))
 
@@ -117,10 +117,10 @@ class Runner:
             outcome = _scored(judged.value, "The scorer", "Return")
             _check_agreement(outcome, draft.metrics)
             draft.report(outcome)
-        if (least := draft.metrics.get(self.minimize or "", 0)) < 0:
+        for name in (each for each in self.claimed if draft.metrics.get(each, 0) < 0):
             raise InputError(
-                f"{self.minimize} is {least}, but a metric to minimize cannot be negative. Shift "
-                "it so that its least value is 0."
+                f"{name} is {draft.metrics[name]}, but a metric in the goal cannot be negative. "
+                "Shift it so that its least value is 0."
             )
         feedback = stored_text(outcome.feedback)
         return draft.run(
@@ -168,7 +168,7 @@ class Runner:
         meter = Meter(job.limits if role == "agent" else None)
         return Attempt(
             *(meter, self.stream, job.task.id, job.repetition, role, job.scope, self.shelf),
-            in_dollars=self.purse.cap.is_finite() or (role, self.minimize) == ("agent", COST),
+            in_dollars=self.purse.cap.is_finite() or (role == "agent" and COST in self.claimed),
             reserve=reserve,
             is_outage=self.outages.cause,
         )

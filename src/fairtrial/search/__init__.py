@@ -8,13 +8,16 @@ from fairtrial.search.builtin_experts import (
     SpaceFilling,
     default_experts,
 )
-from fairtrial.search.experts import Brief, Expert, Idea, Standing
+from fairtrial.search.experts import Brief, Expert, Failure, Idea, Standing
+from fairtrial.search.forest_expert import ForestExpert
 
 __all__ = [
     "Allocation",
     "Brief",
     "Crossover",
     "Expert",
+    "Failure",
+    "ForestExpert",
     "Idea",
     "Mutation",
     "Shortlist",

@@ -1,6 +1,6 @@
 """The seam for sources of suggestions: what an expert is told, and what it answers."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -23,6 +23,7 @@ class Standing:
     quality: float | None
     metrics: Mapping[str, float]
     worth: float
+    change: float = 0.0  # its likely change in quality from the baseline, corrected for luck
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Brief:
     index: int = 1
     failures: Sequence[Failure] = ()  # for a `costly` expert: the leader's, then the baseline's
     rejected: Sequence[str] = ()  # what was wrong with this expert's last answer
+    history: Callable[[], Sequence[Standing]] = tuple  # like `standings`, but of up to 200 configs
 
     @property
     def leaders(self) -> Sequence[Standing]:

@@ -1,20 +1,32 @@
-"""The configs that no other beats on both quality and the metric."""
+"""The configs that no other beats on quality and on every metric at once."""
 
 import math
 from collections.abc import Sequence
 
 from fairtrial.core.goal import Goal
-from fairtrial.core.outcome import COST
-from fairtrial.search.racer import Estimate
+from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.search.rounds import Estimate
+
+_NOTICEABLE_MS = 50  # below this, latency is mostly the machine's noise
 
 
 def front(estimates: Sequence[Estimate], goal: Goal) -> list[Estimate]:
-    """The Pareto front, cheapest first, among configs with enough tasks to be compared."""
-    metric = goal.minimize or COST
-    enough = min(20, max(each.tasks for each in estimates))
-    known = [each for each in estimates if each.quality is not None and each.tasks >= enough]
+    """The Pareto front, cheapest first, among configs with enough tasks to be compared.
+
+    The first estimate is the baseline's, whose metrics are the ones that count.
+    """
+    metrics = estimates[0].metrics
+    names = [n for n in metrics if n != LATENCY or n == goal.metric or metrics[n] >= _NOTICEABLE_MS]
+    names.sort(key=lambda name: name != (goal.metric or COST))
+    enough = min(19, max(each.tasks for each in estimates))
+
+    def losses(each: Estimate) -> tuple[float, ...]:
+        return (*(each.metrics.get(name, math.inf) for name in names), -each.change)
+
     kept: list[Estimate] = []
-    for each in sorted(known, key=lambda e: (e.metrics.get(metric, math.inf), -(e.quality or 0))):
-        if not kept or (each.quality or 0) > (kept[-1].quality or 0):
+    for each in sorted(
+        (e for e in estimates if e.quality is not None and e.tasks >= enough), key=losses
+    ):
+        if not any(all(map(float.__le__, losses(other), losses(each))) for other in kept):
             kept.append(each)
     return kept

@@ -1,9 +1,10 @@
 """Hearing the experts, and admitting some of what they offer to the race."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
@@ -14,6 +15,9 @@ from fairtrial.core.record import Record
 from fairtrial.core.space import Dump, Rejected, Space, diff, patch
 from fairtrial.search.allocation import Allocation, Suggestion, allocate, check_label
 from fairtrial.search.experts import Brief, Expert, Idea, Standing
+
+if TYPE_CHECKING:
+    from fairtrial.search.rounds import Estimate, Request
 
 _READ = 1000  # suggestions from one expert at most, since a generator may never end
 _MESSAGES, _MESSAGE_LENGTH = 4, 300
@@ -49,8 +53,7 @@ class Advice(_Sparse):
     messages: tuple[str, ...] = ()
     error: str | None = None
     cost_usd: float = 0.0
-    held_over: bool = False  # it was not asked again: these are left from its last answer
-    waiting: bool = False  # for the outcomes of what it last suggested
+    held_over: bool = False  # it was not asked this time
 
 
 class Offer(Record):
@@ -91,22 +94,42 @@ def check_experts(experts: Sequence[Expert], space: Space) -> None:
 
 
 def consult(
-    experts: Sequence[Expert],
-    *,
-    space: Space,
-    goal: Goal,
-    standings: Sequence[Standing],
-    tried: Container[str],
-    stream: Stream,
-    index: int,
-    count: int,
+    experts: Sequence[Expert], request: "Request", *, space: Space, goal: Goal, stream: Stream
 ) -> Offer:
-    """Hear every expert. Each has draws of its own, so that adding one changes no other's."""
-    advice = []
-    for expert in experts:
-        rng = generator(stream, "expert", expert.name, index)
-        advice.append(hear(expert, Brief(space, goal, count, tuple(standings), tried, rng, index)))
-    return Offer(baseline=space.dump(space.baseline), advice=tuple(advice))
+    """Hear every expert."""
+    brief = briefing(request, space, goal, stream)
+    advice = tuple(hear(expert, brief(expert)) for expert in experts)
+    return Offer(baseline=space.dump(space.baseline), advice=advice)
+
+
+def briefing(
+    request: "Request", space: Space, goal: Goal, stream: Stream
+) -> Callable[[Expert], Brief]:
+    """Each expert has draws of its own, so that adding one changes no other's."""
+
+    def standing(each: "Estimate") -> Standing:
+        config = space.load(each.config)
+        return Standing(
+            each.id, config, each.tasks, each.quality, each.metrics, each.worth, each.change
+        )
+
+    standings = tuple(map(standing, request.standings))
+    history = cache(lambda: tuple(map(standing, request.history())))
+
+    def brief(expert: Expert) -> Brief:
+        rng = generator(stream, "expert", expert.name, request.index)
+        return Brief(
+            space,
+            goal,
+            request.count,
+            standings,
+            request.known,
+            rng,
+            request.index,
+            history=history,
+        )
+
+    return brief
 
 
 def hear(expert: Expert, brief: Brief) -> Advice:

@@ -1,16 +1,22 @@
-"""What search knows: each config's outcomes, paired with the baseline's on the same tasks."""
+"""What search knows: each config's outcomes, summed up to each rung of a ladder of task counts."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairtrial.core.goal import Goal
 from fairtrial.core.record import Record
+from fairtrial.core.space import Space
+
+PILOT_TASKS = 10
+_FIRST_RUNG, _GROWTH = 4, 1.45
+
+# The columns of `Race.means`. The last three pair a lane with the baseline on the same tasks.
+QUALITY, METRIC, BILL, CHANGE_SQUARED, SAVING_SQUARED, LOG_SCATTER = range(6)
 
 
 class Problem(Record):
@@ -23,6 +29,13 @@ class Problem(Record):
     lookahead: int = 32
     baseline_id: str
     baseline: dict[str, Any]
+    dimensions: tuple[dict[str, Any], ...]  # as `Space.describe` gives them
+
+    @classmethod
+    def of(cls, space: Space, goal: Goal, **more: Any) -> Self:
+        described = space.describe()
+        fixed = {name: described[name] for name in ("baseline", "dimensions")}
+        return cls(goal=goal, baseline_id=space.baseline_id, **fixed, **more)
 
 
 class Trial(NamedTuple):
@@ -31,6 +44,15 @@ class Trial(NamedTuple):
     config: str
     task: int
     repetition: int
+
+
+class Told(NamedTuple):
+    """A run's outcome. With no quality it is missing. `paid` is the part of `bill` that was new."""
+
+    quality: float | None
+    metrics: Mapping[str, float]
+    bill: float = 0.0
+    paid: float = 0.0
 
 
 @dataclass
@@ -43,78 +65,98 @@ class Lane:
     credit: dict[str, int] = field(default_factory=dict)
     asked: int = 0
     told: int = 0
-    quality: list[float] = field(default_factory=list)  # by task; NaN where unknown
-    metric: list[float] = field(default_factory=list)
-    largest: float = 0.0  # of the minimized metric, in one run
-    totals: dict[str, float] = field(default_factory=dict)
+    tasks: list[tuple[float, float, float]] = field(default_factory=list)  # NaN where unknown
+    largest: dict[str, float] = field(default_factory=dict)  # of each metric, in one run
+    totals: Counter[str] = field(default_factory=Counter)
+    squares: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
-    runs: list[tuple[float | None, float | None]] = field(default_factory=list)  # of an open task
-
-    def mean(self, name: str) -> float | None:
-        return self.totals[name] / self.counts[name] if name in self.totals else None
+    runs: list[Told] = field(default_factory=list)  # since its last rung
 
 
-class Sums(NamedTuple):
-    """Sums over tasks, by lane: d is the quality difference, c its metric, b the baseline's."""
-
-    n: NDArray[np.float64]
-    d: NDArray[np.float64]
-    dd: NDArray[np.float64]
-    m: NDArray[np.float64]  # tasks on which the metric is paired
-    c: NDArray[np.float64]
-    b: NDArray[np.float64]
-    cc: NDArray[np.float64]
-    cb: NDArray[np.float64]
-    bb: NDArray[np.float64]
+def ladder(tasks: int) -> list[int]:
+    rungs = [_FIRST_RUNG, PILOT_TASKS]
+    while rungs[-1] < tasks:
+        rungs.append(round(rungs[-1] * max(_GROWTH, 2 - rungs[-1] / 100)))
+    return [*(rung for rung in rungs if rung * 1.1 < tasks or rung == PILOT_TASKS < tasks), tasks]
 
 
 class Race:
-    """The lanes, the baseline's first. Its outcome on a task is told before any other lane's."""
+    """The lanes, the baseline's first. `level` is each lane's highest whole rung, or -1."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.rungs = ladder(problem.tasks)
         self.baseline = Lane(problem.baseline_id, problem.baseline, 0)
         self.lanes = [self.baseline]
         self.by_id = {self.baseline.id: self.baseline}
-        self._sums = np.zeros((64, len(Sums._fields)))
+        self._level = np.full(64, -1)
+        self._means = np.zeros((64, len(self.rungs), 6))
 
     @property
-    def sums(self) -> Sums:
-        return Sums(*self._sums[: len(self.lanes)].T)
+    def level(self) -> Any:
+        return self._level[: len(self.lanes)]
+
+    @property
+    def means(self) -> Any:
+        """Lanes by rungs by columns."""
+        return self._means[: len(self.lanes)]
 
     def enter(self, id: str, config: dict[str, Any], credit: Mapping[str, int]) -> None:
-        if len(self.lanes) == len(self._sums):
-            self._sums = np.concatenate([self._sums, np.zeros_like(self._sums)])
+        if len(self.lanes) == len(self._level):
+            self._level = np.concatenate([self._level, np.full_like(self._level, -1)])
+            self._means = np.concatenate([self._means, np.zeros_like(self._means)])
         self.by_id[id] = Lane(id, config, len(self.lanes), dict(credit))
         self.lanes.append(self.by_id[id])
 
-    def record(self, config: str, quality: float | None, metrics: Mapping[str, float]) -> None:
-        """Take the next run of `config`. A quality of None is a missing run."""
-        lane = self.by_id[config]
-        metric = metrics.get(self.problem.goal.minimize or "")
-        if quality is not None:
-            for name, value in (*metrics.items(), ("quality", quality)):
-                lane.totals[name] = lane.totals.get(name, 0.0) + value
-                lane.counts[name] += 1
-            lane.largest = max(lane.largest, metric or 0.0)
-            if metric is None and lane is not self.baseline:
-                metric = max(lane.largest, self.baseline.largest)  # unknown is never cheap
-        lane.runs.append((quality, metric))
-        if len(lane.runs) == self.problem.repetitions:
-            self._close_task(lane)
+    def record(self, lane: Lane, run: Told) -> list[Told] | None:
+        """Take a lane's next run. If that ends a rung, return the rung's runs."""
+        lane.runs.append(run)
+        level, repetitions = int(self._level[lane.row]) + 1, self.problem.repetitions
+        lane.told = len(lane.tasks) + len(lane.runs) // repetitions
+        if lane.told < self.rungs[level]:
+            return None
+        runs, lane.runs = lane.runs, []
+        self._close(lane, runs, level)
+        return runs
 
-    def _close_task(self, lane: Lane) -> None:
-        quality, c = (_mean(values) for values in zip(*lane.runs, strict=True))
-        lane.runs.clear()
-        lane.quality.append(quality)
-        lane.metric.append(c)
-        d, b = quality - self.baseline.quality[lane.told], self.baseline.metric[lane.told]
-        lane.told += 1
-        paired = (0, 0, 0) if math.isnan(d) else (1, d, d * d)
-        costed = (0,) * 6 if math.isnan(c + b) else (1, c, b, c * c, c * b, b * b)
-        self._sums[lane.row] += (*paired, *costed)
+    def _close(self, lane: Lane, runs: list[Told], level: int) -> None:
+        scored = [run for run in runs if run.quality is not None]
+        for name in {"quality"}.union(*(run.metrics for run in scored)):
+            values: list[Any] = [
+                r.quality if name == "quality" else r.metrics.get(name) for r in scored
+            ]
+            if values := [value for value in values if value is not None]:
+                lane.totals[name] += math.fsum(values)  # type: ignore[assignment]
+                lane.squares[name] += math.fsum(value * value for value in values)  # type: ignore[assignment]
+                lane.counts[name] += len(values)
+                lane.largest[name] = max(*values, lane.largest.get(name, 0.0))
+        name = self.problem.goal.metric or ""
+        # Unknown is never cheap.
+        worst = max(each.largest.get(name, 0.0) for each in (lane, self.baseline))
+        unknown = math.nan if lane is self.baseline else worst
+        table = np.array(
+            [
+                (math.nan,) * 3
+                if r.quality is None
+                else (r.quality, r.metrics.get(name, unknown) if name else r.bill, r.bill)
+                for r in runs
+            ]
+        )
+        lane.tasks += _mean(table.reshape(-1, self.problem.repetitions, 3), 1, math.nan).tolist()
+        self._level[lane.row] = level
+        self._means[lane.row, level, :3] = _mean(np.array(lane.tasks), 0, 0.0)
+        others = [lane] if lane is not self.baseline else self.lanes
+        if level <= self._level[0]:
+            own = np.array(self.baseline.tasks[: self.rungs[level]])[:, :2]
+            for each in (each for each in others if self._level[each.row] >= level):
+                theirs = np.array(each.tasks[: len(own)])[:, :2]
+                least = 0.01 * self._means[0, level, METRIC] + 1e-12
+                logs = np.log((theirs[:, 1] + least) / (own[:, 1] + least))
+                gaps = np.column_stack([theirs - own, logs - _mean(logs, 0, 0.0)])
+                self._means[each.row, level, 3:] = _mean(gaps**2, 0, 0.0)
 
 
-def _mean(values: tuple[float | None, ...]) -> float:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else math.nan
+def _mean(values: Any, axis: int, empty: float) -> Any:
+    known = ~np.isnan(values)
+    count = known.sum(axis)
+    return np.where(count, values.sum(axis, where=known) / np.maximum(count, 1), empty)

@@ -1,65 +1,35 @@
-"""Search as ask and tell: candidates race on the same tasks, and the hopeless drop out."""
+"""Search as ask and tell: it spends where the most provable gain is to be expected."""
 
-from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import ChainMap, deque
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fairtrial.core.address import address
 from fairtrial.core.draws import study_stream
-from fairtrial.core.record import Record
-from fairtrial.search.panel import Admission, Offer, admit
-from fairtrial.search.race import Lane, Problem, Race, Trial
-from fairtrial.search.worth import Worths, worths
+from fairtrial.search.acquisition import RUN, best_legs
+from fairtrial.search.board import Board, estimate
+from fairtrial.search.panel import Admission, Entrant, Offer, admit
+from fairtrial.search.race import BILL, PILOT_TASKS, Problem, Race, Told, Trial
+from fairtrial.search.reuse import Reuse
+from fairtrial.search.rounds import Consult, Estimate, Outlook, Request, Round
+from fairtrial.search.suggestions import Suggestions
 
-# Whatever could change a decision. A change to this file's rules needs a new policy name.
-VERSIONS = {"policy": "racer/1", "numpy": np.__version__}
-PILOT_TASKS = 10
+# Whatever could change a decision. A change to any of search's rules needs a new policy name.
+VERSIONS = {"policy": "worth/1", "numpy": np.__version__, "scipy": scipy.__version__}
 
-_FIRST_TASKS = 10
-_SLOTS = 3  # newcomers a round
-_SUGGESTIONS = 4  # from each expert, so that none gains by flooding
+_SUGGESTIONS = 6  # from each expert, so that none gains by flooding
 _LEADERS = 5
-_RUNS_PER_DEPTH = 10  # the leaders get one more task for this many runs of the whole search
-_PATIENCE = 60  # newcomers without a new leader, at the least, before no more are admitted
-_EDGE = 0.01  # of the leader's worth: a smaller hope of gain is not worth a run
-_LEAST_CHANCE, _LEAST_WORTH = 0.1, 0.002
+_COLD_SLOTS = 8
+_PROTECTED = 0.1  # of later newcomers
+_ROUND, _ROUND_GROWTH = 24, 0.015  # runs in a round, at least; and as a share of all so far
+_BASELINE = 0.15  # its share of what is spent
+_EDGE = 0.003  # of the leader's worth: a smaller hope of gain is not worth a run
+_PATIENCE = 6  # rounds without any such hope
+_LEAST_WORTH = 0.002
 
-
-class Estimate(Record):
-    """How one config has done on search tasks. The leaders' figures are optimistic."""
-
-    id: str
-    config: dict[str, Any]
-    tasks: int
-    quality: float | None
-    metrics: dict[str, float]
-    largest: float  # of the minimized metric, in one run
-    worth: float
-    chance: float
-    credit: dict[str, int]
-
-
-class Round(Record):
-    """One decision. Each leg gives a config the tasks from `start` up to `stop`."""
-
-    told: int  # how many outcomes it was made from
-    proof_units: int
-    offer: Offer | None = None
-    admission: Admission | None = None
-    legs: tuple[tuple[str, int, int], ...] = ()
-    leader: str | None = None
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the experts are to be asked."""
-
-    index: int
-    count: int
-    standings: list[Estimate]  # the baseline, then the leaders
+Legs = list[tuple[str, int, int]]
 
 
 class Search:
@@ -75,148 +45,143 @@ class Search:
         self.pending: deque[Trial] = deque()
         self.told = 0
         self.decisions = address("decisions", None)
-        self._consultations = 0
-        self._quiet_until = 0
-        self._dry_under: set[str | None] = set()  # leaders for which no expert had anything new
+        self._suggestions, self._reuse = Suggestions(problem), Reuse()
+        self._patterns: dict[tuple[str, int], int] = {}
+        self._consultations = self._protected = self._idle = 0
+        self._resting = False
+        # Dollars and runs: the baseline's, and then the candidates' on each rung.
+        self._spent = np.zeros((1 + len(self.race.rungs), 2))
 
-    def ask(self, proof_units: int, consult: Callable[[Request], Offer]) -> Round | None:
+    def ask(self, outlook: Outlook, consult: Consult) -> Round | None:
         """Decide the next round and add its trials to `pending`; None if it must wait."""
-        if len(self.pending) >= self.problem.lookahead:
+        baseline, pilot = self.race.baseline, min(PILOT_TASKS, self.problem.tasks)
+        if len(self.pending) >= self.problem.lookahead or self._resting or self._idle >= _PATIENCE:
             return None
-        if (decided := self._decide(proof_units, consult)) is not None:
-            self.apply(decided)
+        if baseline.told >= pilot:
+            decided = self._decide(outlook, consult)
+        elif baseline.asked:
+            return None  # until the baseline has shown that the agent works, and its price
+        else:
+            decided = Round(told=self.told, outlook=outlook, legs=((baseline.id, 0, pilot),))
+        self.apply(decided)
         return decided
 
     def apply(self, decided: Round) -> None:
         """Take a round as decided, which is how a journal is replayed."""
         if decided.offer is not None:
             self._consultations += 1
-            if decided.admission is None and any(each.waiting for each in decided.offer.advice):
-                self._quiet_until = self.told + len(self.pending)
-            elif decided.admission is None:
-                self._dry_under.add(decided.leader)
-        for entrant in decided.admission.entrants if decided.admission else ():
+            self._suggestions.take(decided.offer)
+        self._protected += len(decided.allocation.selected) if decided.allocation else 0
+        for entrant in decided.entrants:
+            self._suggestions.enter(entrant)
             self.race.enter(entrant.id, entrant.config, entrant.credit)
         repetitions = range(self.problem.repetitions)
         for config, start, stop in decided.legs:
-            self.race.by_id[config].asked = stop
+            lane = self.race.by_id[config]
+            lane.asked = stop
+            point = self._suggestions.entered[lane.row].point
+            self._patterns[config, stop] = self._reuse.asked(point, stop)
             self.pending += (Trial(config, t, r) for t in range(start, stop) for r in repetitions)
-        allocation = decided.admission.allocation.address if decided.admission else None
+        self._idle = 0 if decided.legs else self._idle + (not self.pending)
+        self._resting = bool(self.pending) and not decided.legs
+        allocation = decided.allocation and decided.allocation.address
         self.decisions = address(
             "decisions", [self.decisions, decided.told, allocation, decided.legs]
         )
 
-    def tell(self, quality: float | None, metrics: Mapping[str, float]) -> None:
-        """The outcome of the oldest pending trial. A quality of None is a missing run."""
-        self.race.record(self.pending.popleft().config, quality, metrics)
+    def tell(self, run: Told) -> None:
+        """The outcome of the oldest pending trial."""
+        lane = self.race.by_id[self.pending.popleft().config]
         self.told += 1
+        self._resting &= bool(self.pending)
+        if (runs := self.race.record(lane, run)) is not None:
+            paid, billed = sum(each.paid for each in runs), sum(each.bill for each in runs)
+            self._spent[1 + self.race.level[lane.row] if lane.row else 0] += paid, len(runs)
+            if (pattern := self._patterns.pop((lane.id, lane.told), None)) is not None:
+                self._reuse.learn(pattern, paid, billed)
 
-    def standings(self, proof_units: int) -> list[Estimate]:
-        """The baseline, then every candidate that has an outcome, best first."""
-        worth = self._worths(proof_units)
-        lanes = [self.race.baseline, *self._ranked(worth)]
-        return [_estimate(lane, worth) for lane in lanes]
+    def standings(self, outlook: Outlook) -> list[Estimate]:
+        """The baseline, then the candidates that are best known, best first."""
+        if self.race.level[0] < 0:
+            return [estimate(self.race.baseline)]
+        return Board(self.race, self._suggestions, outlook.proof_units, waiting=False).standings()
 
-    def best(self, proof_units: int) -> Estimate | None:
-        """The candidate to prove, or None if none is worth a proof."""
-        worth = self._worths(proof_units)
-        for lane in self._ranked(worth):
-            enough = lane.told >= min(_FIRST_TASKS, self.problem.tasks)
-            likely = worth.chance[lane.row] >= _LEAST_CHANCE
-            if enough and likely and worth.expected[lane.row] >= _LEAST_WORTH:
-                return _estimate(lane, worth)
-        return None
+    def best(self, outlook: Outlook) -> Estimate | None:
+        """The candidate of the highest expected worth, or None if none is worth anything."""
+        enough = min(PILOT_TASKS, self.problem.tasks)
+        known = (each for each in self.standings(outlook)[1:] if each.tasks >= enough)
+        return next((each for each in known if each.worth >= _LEAST_WORTH), None)
 
-    def _decide(self, proof_units: int, consult: Callable[[Request], Offer]) -> Round | None:
-        baseline, tasks = self.race.baseline, self.problem.tasks
-        if baseline.told < min(PILOT_TASKS, tasks):
-            # Nothing else starts until the baseline has shown that the agent works, and its price.
-            pilot = ((baseline.id, 0, min(PILOT_TASKS, tasks)),)
-            first = Round(told=self.told, proof_units=proof_units, legs=pilot)
-            return None if baseline.asked else first
-
-        worth = self._worths(proof_units)
-        ranked = self._ranked(worth)
-        leader = ranked[0] if ranked else None
-        leader_id = leader.id if leader else None
-        admitting = self._admitting(leader, worth)
-        offer = admission = None
-        legs = self._extensions(leader, worth, admitting)
-        if not legs and admitting and self.told >= self._quiet_until:
-            standings = [_estimate(lane, worth) for lane in (baseline, *ranked[:_LEADERS])]
-            offer = consult(Request(self._consultations + 1, _SUGGESTIONS, standings))
-            admission = admit(
-                offer,
-                slots=_SLOTS,
-                tried=self.race.by_id.keys(),
-                stream=study_stream(self.problem.seed),
-                index=self._consultations + 1,
-                turn=len(self.race.lanes) - 1,
-            )
-            entrants = admission.entrants if admission else ()
-            legs = [(entrant.id, 0, min(_FIRST_TASKS, tasks)) for entrant in entrants]
-        if not legs and offer is None:
-            return None
-        if (furthest := max((stop for _, _, stop in legs), default=0)) > baseline.asked:
-            legs.insert(0, (baseline.id, baseline.asked, furthest))
+    def _decide(self, outlook: Outlook, consult: Consult) -> Round:
+        board = Board(self.race, self._suggestions, outlook.proof_units)
+        standings = board.standings(_LEADERS)
+        known = ChainMap[str, Any](self.race.by_id, self._suggestions.waiting)
+        offer = consult(
+            Request(self._consultations + 1, _SUGGESTIONS, standings, known, board.standings)
+        )
+        cold = len(board.lanes) == 1
+        admission = self._allocated(offer, cold=cold)
+        entrants = {each.id: each for each in self._suggestions.listed(offer)}
+        entrants |= {each.id: each for each in (admission.entrants if admission else ())}
+        legs = [(id, 0, self.race.rungs[0]) for id in entrants]
+        paid = {} if cold else self._acquire(board, outlook, entrants, legs)
+        if self._baseline_is_due(outlook, alone=not legs):
+            baseline = self.race.baseline
+            legs.insert(0, (baseline.id, baseline.asked, self.race.rungs[self.race.level[0] + 1]))
+        forecasts = {id: board.forecast(place, share) for id, (place, share) in paid.items()}
         return Round(
             told=self.told,
-            proof_units=proof_units,
+            outlook=outlook,
             offer=offer,
-            admission=admission,
+            allocation=admission.allocation if admission else None,
+            entrants=tuple(entrants.values()),
             legs=tuple(legs),
-            leader=leader_id,
+            forecasts=forecasts,
+            leader=standings[1].id if standings[1:] else None,
         )
 
-    def _admitting(self, leader: Lane | None, worth: Worths) -> bool:
-        """Whether newcomers are still worth their price."""
-        if (leader.id if leader else None) in self._dry_under:
-            return False
-        promising = leader is not None and worth.expected[leader.row] >= _LEAST_WORTH
-        found_at = leader.row if leader and promising else _PATIENCE
-        return len(self.race.lanes) - found_at <= max(_PATIENCE, 2 * found_at)
+    def _allocated(self, offer: Offer, *, cold: bool) -> Admission | None:
+        """The slots that go out whatever the outcomes: all at first, and then a protected share."""
+        owed = round(_PROTECTED * len(self.race.lanes)) + _COLD_SLOTS - self._protected
+        if (slots := _COLD_SLOTS if cold else owed) <= 0:
+            return None
+        return admit(
+            offer,
+            slots=slots,
+            tried=self.race.by_id.keys(),
+            stream=study_stream(self.problem.seed),
+            index=self._consultations + 1,
+            turn=self._protected,
+        )
 
-    def _extensions(
-        self, leader: Lane | None, worth: Worths, admitting: bool
-    ) -> list[tuple[str, int, int]]:
-        """More tasks for the most hopeful candidate that could still win, if there is one."""
-        if leader is None:
-            return []
-        depth = self.problem.tasks
-        if admitting:
-            runs = self.told // self.problem.repetitions
-            depth = min(depth, 2 * _FIRST_TASKS + runs // _RUNS_PER_DEPTH)
-        bar = max(worth.expected[leader.row] * (1 + _EDGE), _LEAST_WORTH)
-        hopeful = np.flatnonzero(worth.optimistic > bar)
-        rows = hopeful[np.argsort(-worth.optimistic[hopeful], kind="stable")].tolist()
-        for lane in (self.race.lanes[row] for row in rows):
-            stop = min(2 * lane.told, depth)
-            # Small top-ups would make a round of every few runs.
-            worthwhile = stop >= 1.25 * lane.told or stop == self.problem.tasks
-            if lane.asked == lane.told < stop and worthwhile:
-                return [(lane.id, lane.told, stop)]
-        return []
+    def _acquire(
+        self, board: Board, outlook: Outlook, entrants: dict[str, Entrant], legs: Legs
+    ) -> dict[str, tuple[int, float]]:
+        """Add a round's worth to `entrants` and `legs`. Gives each one's place and paid share."""
+        size = max(_ROUND, _ROUND_GROWTH * self.told) / self.problem.repetitions
+        least = _EDGE * max(board.worths.expected[board.worths.leader], 0.05)
+        used, chosen = self._used(outlook)[1:], {}
+        for leg in best_legs(board, self._reuse, used, by_dollars=outlook.by_dollars, least=least):
+            entrant = board.everyone[leg.place].entrant
+            if entrant.id in entrants:
+                continue
+            if leg.start == 0:
+                entrants[entrant.id] = entrant
+            legs.append((entrant.id, leg.start, leg.stop))
+            chosen[entrant.id] = leg.place, leg.paid_share
+            if (size := size - (leg.stop - leg.start)) <= 0:
+                break
+        return chosen
 
-    def _worths(self, proof_units: int) -> Worths:
-        return worths(self.race.sums, self.problem.goal, proof_units)
+    def _baseline_is_due(self, outlook: Outlook, *, alone: bool) -> bool:
+        """It is often the dearest config, so it trails the others by its share of the spend."""
+        baseline, used = self.race.baseline, self._used(outlook)
+        behind = (
+            baseline.asked == len(baseline.tasks) and self.race.level[0] < self.race.level.max()
+        )
+        return bool(behind and (alone or used[0] < _BASELINE * used.sum()))
 
-    def _ranked(self, worth: Worths) -> list[Lane]:
-        """Candidates with outcomes, by expected worth."""
-        order = np.argsort(-worth.expected, kind="stable")
-        known = order[(self.race.sums.n[order] > 0) & (order > 0)]
-        return [self.race.lanes[row] for row in known.tolist()]
-
-
-def _estimate(lane: Lane, worth: Worths) -> Estimate:
-    means = {name: total / lane.counts[name] for name, total in lane.totals.items()}
-    return Estimate(
-        id=lane.id,
-        config=lane.config,
-        tasks=lane.told,
-        quality=means.pop("quality", None),
-        metrics=means,
-        largest=lane.largest,
-        worth=float(worth.expected[lane.row]),
-        chance=float(worth.chance[lane.row]),
-        credit=lane.credit,
-    )
+    def _used(self, outlook: Outlook) -> Any:
+        paid, runs = self._spent.T / self.problem.repetitions
+        bill = self.race.means[0, self.race.level[0], BILL]
+        return paid / bill + RUN * runs if outlook.by_dollars and bill > 0 else runs

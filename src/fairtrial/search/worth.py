@@ -1,74 +1,108 @@
-"""What each candidate is worth: its gain, times the chance that the proof will confirm it."""
+"""What a candidate is worth: its gain, times the chance that the proof will confirm it."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
 
 from fairtrial.core.goal import Goal
-from fairtrial.search.race import Sums
+from fairtrial.search.belief import Belief
+from fairtrial.search.likeness import Floats
 
-Floats = NDArray[np.float64]
+# A test by betting needs about this much more than a z-test; set to match `proof.power`.
+_BETTING = 1.2
+_MOST_GAIN = 0.05  # of quality, believed of a cheaper config: more is a winner's luck
+_CHEAPER = 0.5
+_CAUTION, _PICK = 1.0, 0.5  # standard deviations taken off the leader, and off the pick
+_POINTS = np.linspace(-1.5, 4.0, 12)  # of a standard normal: only the upper side can beat a leader
+_WEIGHTS = np.diff(ndtr(np.concatenate([[-np.inf], _POINTS[1:] - 0.25, [np.inf]])))
+_SIDES, _SIDE_WEIGHTS = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6
 
-# Most configs are worse than one that someone chose to ship. Shrinking towards that belief
-# keeps a few lucky tasks from making a leader.
-_PRIOR_LOSS, _PRIOR_SPREAD = 0.08, 0.12
-_PRIOR_VARIANCE, _PRIOR_TASKS = 0.2, 4
-_OPTIMISM = 1.3  # standard errors
 
-
-class Worths(NamedTuple):
-    """One value for each lane."""
+@dataclass(frozen=True)
+class Worths:
+    """One value for each config. `hope` is the expected gain over the leader, were all known."""
 
     expected: Floats
-    optimistic: Floats
     chance: Floats
+    leader: int
+    hope: Floats
+    doubt: Floats  # the variance of its difference in quality from the leader
 
 
-def worths(sums: Sums, goal: Goal, proof_units: int) -> Worths:
-    """The worth of each lane when the proof will have `proof_units` tasks or groups."""
-    n = np.maximum(sums.n, 1)
-    scatter = np.maximum(sums.dd - sums.d**2 / n, 0)
-    variance = (scatter + _PRIOR_VARIANCE * _PRIOR_TASKS) / (sums.n + _PRIOR_TASKS)
-    precision = sums.n / variance + _PRIOR_SPREAD**-2
-    shift = (sums.d / variance - _PRIOR_LOSS / _PRIOR_SPREAD**2) / precision
-    doubt = precision**-0.5
-    proof = _Proof(goal.alpha, proof_units)
+def worths(belief: Belief, goal: Goal, units: int, level: float, guarded: Floats) -> Worths:
+    """`level` is the baseline's mean metric; `guarded`, each lane's chance on the guardrails."""
+    tried = len(guarded)
+    needed = _Needed(goal.alpha, units)
+    error = np.sqrt(np.maximum(belief.disagreement, 0.002) / units)
+    bar = needed.slack(error) - goal.margin
+    slack, spread = belief.metric * 0, belief.metric * np.sqrt(belief.metric_doubt_against(0))
+    fits: Any = 1.0
+    if goal.metric is not None:
+        most = 1.0 if goal.ceiling is None else goal.ceiling[1] / max(level, 1e-12)
+        slack, noise = most - belief.metric, np.sqrt(belief.saving_variance / units)
+        fits = ndtr((slack - needed.slack(noise, 2 * belief.metric)) / np.hypot(noise, spread))
+    # What may be saved once the metric is known, which for an untried config is more than its mean.
+    gain = fits * (_positive_part(slack, spread) if goal.minimize else 1.0) + 0 * slack
+    gain[:tried] *= guarded
+    gain[0] = 0
 
-    chance = proof.chance(shift + goal.margin, variance, doubt)
-    hope = proof.chance(shift + goal.margin + _OPTIMISM * doubt, variance, 0 * doubt)
-    if goal.minimize is None:
-        gain, high = shift, shift + _OPTIMISM * doubt
-    else:
-        gain, spread, error = _saving(sums)
-        high = np.minimum(gain + _OPTIMISM * error, 1)
-        chance *= proof.chance(gain, spread, error)
-        hope *= proof.chance(high, spread, 0 * error)
-    chance[0] = hope[0] = 0  # the baseline is no gain over itself
-    return Worths(np.maximum(gain, 0) * chance, np.maximum(high, 0) * hope, chance)
+    def worth(change: Any, doubt: Any, each: Any = slice(None)) -> Any:
+        if goal.minimize is None:
+            return gain[each] * _positive_part(change, doubt + 1e-4)
+        return gain[each] * ndtr((change - bar[each]) / np.hypot(error[each], doubt))
+
+    raw, change = np.sqrt(belief.doubt_against(0)), belief.change
+    unsure = raw
+    if goal.minimize is not None:
+        change, unsure = _below(change, raw, _MOST_GAIN)
+    chance = fits * ndtr((change - bar) / np.hypot(error, unsure))
+
+    def believed(caution: float) -> Any:
+        if goal.minimize is None:
+            return gain * np.maximum(change - caution * unsure, 0)
+        return worth(change - caution * unsure, unsure / 2)
+
+    expected, safe = believed(_PICK), believed(_CAUTION)
+    ranking = safe if safe[:tried].any() else gain * (1 + change - unsure)
+    leader = int(np.argmax(ranking[1:tried].round(9))) + 1 if tried > 1 else 0
+
+    # The leader's own change is uncertain too, and moves every config's with it.
+    doubt = belief.doubt_against(leader)
+    along = (raw**2 + raw[leader] ** 2 - doubt) / np.maximum(2 * raw * raw[leader], 1e-12)
+    sides, across = _SIDES[:, None, None], np.sqrt(np.maximum(1 - along**2, 0))
+    theirs = worth(change + unsure * (along * sides + across * _POINTS[:, None]), 0.0)
+    ours = worth(change[leader] + unsure[leader] * sides, 0.0, leader)
+    hope = _SIDE_WEIGHTS @ (_WEIGHTS @ np.maximum(theirs - ours, 0))
+    if goal.minimize is not None:  # it may also be as good, and cheaper than it seems
+        apart = belief.metric * np.sqrt(belief.metric_doubt_against(leader))
+        behind = -np.abs(belief.metric - belief.metric[leader])
+        hope += _CHEAPER * chance * _positive_part(behind, apart)
+    hope[leader] = 0
+    return Worths(expected, chance, leader, hope, doubt)
 
 
-def _saving(sums: Sums) -> tuple[Floats, Floats, Floats]:
-    """The share saved, the variance of one task's saving, and the share's standard error."""
-    m = np.maximum(sums.m, 1)
-    known = sums.b > 0
-    b = np.where(known, sums.b, 1)
-    ratio = np.where(known, sums.c / b, 1)
-    residual = np.maximum(sums.cc - 2 * ratio * sums.cb + ratio**2 * sums.bb, 0)
-    spread = np.maximum((sums.cc - 2 * sums.cb + sums.bb) * m / b**2 - (1 - ratio) ** 2, 1e-6)
-    return 1 - ratio, spread, np.sqrt(residual) / b
-
-
-class _Proof(NamedTuple):
+@dataclass(frozen=True)
+class _Needed:
     alpha: float
     units: int
 
-    def chance(self, slack: Floats, variance: Floats, doubt: Floats) -> Floats:
-        """The chance of proving a claim that holds by `slack`, give or take `doubt`."""
-        evidence = math.log(1 / self.alpha) / self.units
-        # A bettor's log wealth grows by slack^2 / (2 variance) a task, and by the slack at most.
-        needed = np.maximum(np.sqrt(2 * evidence * variance), evidence)
-        z = (slack - needed) / np.sqrt(variance / self.units + doubt**2)
-        result: Floats = 0.5 + 0.5 * np.tanh(0.7979 * z + 0.0357 * z**3)  # the normal CDF
-        return result
+    def slack(self, error: Floats, worst_loss: Any = 1.0) -> Floats:
+        """By how much a claim must hold to be proven half the time."""
+        # However steady the gains, wealth grows by no more than the slack over the worst loss.
+        least = math.log(1 / self.alpha) / self.units * worst_loss
+        return np.asarray(np.maximum(-_BETTING * ndtri(self.alpha) * error, 0.9 * least))
+
+
+def _below(mean: Floats, spread: Floats, top: float) -> tuple[Floats, Floats]:
+    """The mean and the spread of a normal that is cut off above `top`."""
+    z = ((top - mean) / (spread + 1e-9)).clip(-5, 10)
+    ratio = np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi) / ndtr(z)
+    return mean - spread * ratio, spread * np.sqrt(1 - z * ratio - ratio**2)
+
+
+def _positive_part(mean: Any, spread: Any) -> Any:
+    z = mean / (spread + 1e-9)
+    return mean * ndtr(z) + spread * np.exp(-0.5 * np.minimum(z * z, 99)) / math.sqrt(2 * math.pi)

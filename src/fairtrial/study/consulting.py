@@ -1,91 +1,95 @@
 """Hears the experts of a live search, on its budget."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
+from typing import Any, cast
 
-from pydantic import BaseModel
-
-from fairtrial.core.draws import generator
 from fairtrial.core.errors import StudyError
 from fairtrial.core.outcome import COST, Run
 from fairtrial.core.tasks import Task
 from fairtrial.running.runner import Done, Job
 from fairtrial.running.text import stored_text
 from fairtrial.search.experts import Brief, Expert, Failure, Standing
-from fairtrial.search.panel import Advice, Offer, hear
-from fairtrial.search.racer import Request
+from fairtrial.search.panel import Advice, Offer, briefing, hear
+from fairtrial.search.race import Lane
+from fairtrial.search.rounds import Estimate, Request
 from fairtrial.study import events
 from fairtrial.study.session import Session
 
+_REST = 5  # rounds, while some of what it suggested is untried
 _FAILURES = 3  # kept for each config
 
 
 class Panel:
     """All that it knows comes from told runs and journaled offers, so a resume hears the same."""
 
-    def __init__(self, session: Session, course: str, configs: Mapping[str, BaseModel]) -> None:
-        self._session, self._course, self._configs = session, course, configs
-        self._failed: dict[str, deque[tuple[Task, Run]]] = defaultdict(
-            lambda: deque(maxlen=_FAILURES)
-        )
+    def __init__(self, session: Session, course: str) -> None:
+        self._session, self._course = session, course
+        self._failed: dict[str, deque[tuple[Task, Run]]] = {}  # for each config that has run a task
         self._last: dict[str, Advice] = {}
         self._fruitless: dict[str, int] = {}  # consultations in a row
-        self._rest_until: dict[str, int] = {}
-        self._seen: set[str] = set()  # configs that have the outcome of a task
+        self._asked_at: dict[str, int] = {}
+        self._heard: dict[str, Counter[str]] = defaultdict(Counter)
         self._index = 0
 
     def see(self, job: Job, run: Run) -> None:
-        if job.repetition == self._session.setup.repetitions - 1:
-            self._seen.add(job.config_id)
+        failed = self._failed.setdefault(job.config_id, deque(maxlen=_FAILURES))
         if run.quality is not None and run.quality < 1:
-            self._failed[job.config_id].append((job.task, run))
+            failed.append((job.task, run))
 
     def note(self, offer: Offer) -> None:
         """Take an offer that has been journaled."""
         self._index += 1
-        for advice in offer.advice:
-            if not advice.held_over:
-                self._last[advice.expert] = advice
-                misses = 0 if advice.offered else self._fruitless.get(advice.expert, 0) + 1
-                self._fruitless[advice.expert] = misses
-                self._rest_until[advice.expert] = self._index + 2 ** max(misses - 1, 0)
+        for advice in (each for each in offer.advice if not each.held_over):
+            name = advice.expert
+            self._last[name], self._asked_at[name] = advice, self._index
+            self._fruitless[name] = 0 if advice.offered else self._fruitless.get(name, 0) + 1
+            counts: dict[str, Any] = {"offered": len(advice.offered), "errors": bool(advice.error)}
+            counts |= {"dropped": advice.invalid + advice.repeated, "cost_usd": advice.cost_usd}
+            self._heard[name].update(counts)
 
     def consult(self, request: Request) -> Offer:
         setup = self._session.setup
-        standings = tuple(
-            Standing(
-                each.id, self._configs[each.id], each.tasks, each.quality, each.metrics, each.worth
-            )
-            for each in request.standings
-        )
-        advice = [self._advice(expert, request, standings) for expert in setup.experts]
+        brief = briefing(request, setup.space, setup.goal, setup.stream)
+        advice = [self._advice(expert, request.index, brief) for expert in setup.experts]
         return Offer(baseline=setup.baseline, advice=tuple(advice))
 
-    def _advice(self, expert: Expert, request: Request, standings: tuple[Standing, ...]) -> Advice:
-        setup, last = self._session.setup, self._last.get(expert.name)
-        costly = getattr(expert, "costly", False)
-        if costly and last is not None:
-            # What it was paid for is used up first, and one that keeps failing is asked ever less.
-            left = tuple(each for each in last.offered if each.id not in self._configs)
-            waiting = not left and any(each.id not in self._seen for each in last.offered)
-            if left or waiting or request.index < self._rest_until[expert.name]:
-                return Advice(expert=expert.name, offered=left, held_over=True, waiting=waiting)
+    def contributions(
+        self, lanes: list[Lane], candidates: list[Estimate], best: Estimate | None
+    ) -> dict[str, events.Contribution]:
+        repetitions = self._session.setup.repetitions
+        return {
+            name: events.Contribution(
+                **cast(dict[str, Any], heard),
+                tried=sum(name in lane.credit for lane in lanes),
+                runs=sum(lane.told * repetitions for lane in lanes if name in lane.credit),
+                best_worth=max((e.worth for e in candidates if name in e.credit), default=0.0),
+                found_pick=best is not None and name in best.credit,
+            )
+            for name, heard in self._heard.items()
+        }
+
+    def _advice(self, expert: Expert, index: int, brief_for: Callable[[Expert], Brief]) -> Advice:
+        last = self._last.get(expert.name)
+        rejected = tuple(filter(None, (*last.messages, last.error))) if last else ()
+        if not getattr(expert, "costly", False):
+            return _masked(hear(expert, replace(brief_for(expert), rejected=rejected)))
+        if last is not None:
+            # It is paid again once it can learn something, and ever less often while it fails.
+            untried = any(each.id not in self._failed for each in last.offered)
+            rest = _REST if untried else 2 ** max(self._fruitless[expert.name] - 1, 0)
+            if index < self._asked_at[expert.name] + rest:
+                return Advice(expert=expert.name, held_over=True)
 
         def brief() -> Brief:
-            return Brief(
-                *(setup.space, setup.goal, request.count, standings, self._configs.keys()),
-                rng=generator(setup.stream, "expert", expert.name, request.index),
-                index=request.index,
-                failures=self._failures(standings) if costly else (),
-                rejected=tuple(filter(None, (*last.messages, last.error))) if last else (),
-            )
+            plain = brief_for(expert)
+            return replace(plain, failures=self._failures(plain.standings), rejected=rejected)
 
-        return (
-            self._paid(expert, request.index, brief) if costly else _masked(hear(expert, brief()))
-        )
+        return self._paid(expert, index, brief)
 
-    def _failures(self, standings: tuple[Standing, ...]) -> tuple[Failure, ...]:
+    def _failures(self, standings: Sequence[Standing]) -> tuple[Failure, ...]:
         # The leader's come first, then the baseline's.
         failed = (
             each for place in (*standings[1:2], standings[0]) for each in self._failed[place.id]

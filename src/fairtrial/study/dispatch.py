@@ -40,7 +40,7 @@ class Course(Protocol):
         """All the jobs that can be asked for before the next outcome."""
 
     def tell(self, job: Job, run: Run) -> None:
-        """Take the outcome of the oldest pending job."""
+        """Take the outcome of the oldest pending job, and charge it to the ledger."""
 
     def progress(self) -> Progress: ...
 
@@ -143,7 +143,6 @@ class Dispatcher:
                 return None
             line.popleft()
             self._held -= slot.held
-            course.ledger.charge(slot.job.config_id, slot.run)
             course.watchdog.see(slot.job, slot.run, fresh=slot.fresh)
             course.tell(slot.job, slot.run)
             if not course.decided:

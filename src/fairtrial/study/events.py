@@ -10,7 +10,7 @@ from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.proof import Finding, Terms
 from fairtrial.search.race import Problem
-from fairtrial.search.racer import Estimate, Round
+from fairtrial.search.rounds import Estimate, Outlook, Round
 
 # Why runs stopped being started: nothing was left to ask, the logical ledger was full, or real
 # spend or the clock reached the budget first.
@@ -127,6 +127,19 @@ class Bill(Record):
     holds: bool = False  # whether no call can pass that limit
 
 
+class Contribution(Record):
+    """What one expert was given, and what it found. A config counts for all who suggested it."""
+
+    offered: int = 0
+    dropped: int = 0  # as invalid or repeated
+    errors: int = 0
+    cost_usd: float = 0.0  # of hearing it
+    tried: int = 0
+    runs: int = 0
+    best_worth: float = 0.0
+    found_pick: bool = False
+
+
 class SearchStopped(Record):
     kind: Literal["search_stopped"] = "search_stopped"
     course: str
@@ -136,13 +149,14 @@ class SearchStopped(Record):
     charged_usd: float  # by the logical ledger
     bills: dict[str, Bill]  # of the baseline and of the best
     decisions: str
-    proof_units: int
+    outlook: Outlook
     tried: int
     broken: dict[str, str]  # configs that completed no run, with the last error of each
     baseline: Estimate
     best: Estimate | None
     leaders: tuple[Estimate, ...]
     front: tuple[Estimate, ...]
+    experts: dict[str, Contribution]
 
 
 class Proposal(Record):

@@ -85,7 +85,7 @@ def explain(
 
 def _configs(log: SearchLog) -> dict[str, dict[str, Any]]:
     problem = log.begun.problem
-    entrants = (e for each in log.rounds if each.admission for e in each.admission.entrants)
+    entrants = (e for each in log.rounds for e in each.entrants)
     return {problem.baseline_id: problem.baseline} | {each.id: each.config for each in entrants}
 
 

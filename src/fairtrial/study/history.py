@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from fairtrial.core.budget import Amount, Spent, exact
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
-from fairtrial.search.racer import Round
+from fairtrial.search.rounds import Round
 from fairtrial.store import Entry, Journal, Store
 from fairtrial.study import events
 

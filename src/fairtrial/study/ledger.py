@@ -5,6 +5,7 @@ from decimal import Decimal
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.search.panel import Offer
+from fairtrial.search.race import Told
 from fairtrial.study.events import Bill
 
 
@@ -18,14 +19,17 @@ class Ledger:
         self._steps: set[str] = set()
         self._sums: dict[str, tuple[Decimal, int]] = {}
 
-    def charge(self, config: str, run: Run) -> None:
+    def charge(self, config: str, run: Run) -> Told:
+        """Count a run, and say what search is to be told of it."""
         bill = run.bill
-        self.total += Amount(bill - self._paid_before(run), 1)
+        paid = bill - self._paid_before(run)
+        self.total += Amount(paid, 1)
         if run.status != "missing":
             total, count = self._sums.get(config, (Decimal(0), 0))
             self._sums[config] = (total + bill, count + 1)
         if run.status in ("completed", "stopped", "unscored"):
             self.expect(config, bill)
+        return Told(run.quality, run.metrics, run.charged_usd, float(paid))
 
     def consulted(self, offer: Offer) -> None:
         self.total += Amount(sum((exact(each.cost_usd) for each in offer.advice), Decimal(0)))

@@ -33,11 +33,12 @@ def check_measured(completed: list[Run], goal: Goal, budgets: Iterable[Budget | 
     if not completed:
         return
     reported = sorted({name for run in completed for name in run.metrics})
-    if (metric := goal.minimize) and metric not in reported:
+    for metric in (each for each in goal.metrics if each not in reported):
         known = metric in (COST, "tokens", "model_calls", "tool_calls")
         argument = f"{metric}=..." if known else f"metrics={{{metric!r}: ...}}"
         raise InputError(
-            f"The study minimizes {metric!r}, but the baseline's first {len(completed)} runs "
+            f"The study {'minimizes' if metric == goal.minimize else 'caps'} {metric!r}, but "
+            f"the baseline's first {len(completed)} runs "
             f"report only {', '.join(reported)}. Call ft.charge({argument}) in the agent, or "
             "use ft.metered on a server that reports usage, or minimize one of those."
         )

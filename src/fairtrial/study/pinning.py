@@ -103,7 +103,7 @@ class _Local:
 
         shelf = Shelf(None, "forbid", identify)
         outages = Outages(setup.retry_on, setup.retries)
-        runner = Runner(setup.agent, setup.score, setup.stream, outages, None, shelf)
+        runner = Runner(setup.agent, setup.score, setup.stream, outages, (), shelf)
         for task in tasks:
             self._execute(runner, Job("", "", setup.space.baseline, task, 0, setup.baseline_limits))
         if not self.pins:

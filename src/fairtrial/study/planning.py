@@ -132,7 +132,7 @@ def _scenario(goal: Goal, baseline: dict[str, Run], rival: dict[str, Run]) -> tu
         return Observation(run.quality, run.metrics.get(goal.minimize or ""))
 
     pairs = [Pair(seen(run), seen(rival[task])) for task, run in baseline.items() if task in rival]
-    metrics = [metric for _, metric in map(seen, baseline.values()) if metric is not None]
+    metrics = [metric for _, metric, _ in map(seen, baseline.values()) if metric is not None]
     if len(pairs) >= _ENOUGH:
         scenario = Scenario.from_pairs(pairs)
     else:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 from fairtrial.core.budget import Amount, Budget, exact
 from fairtrial.core.draws import keyed_order, uniform
-from fairtrial.core.goal import Reason
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY, Run
 from fairtrial.core.tasks import Task
 from fairtrial.proof import Finding, Observation, Pair, Proof, Terms
 from fairtrial.running.context import Scope, Sharing
 from fairtrial.running.runner import Job
-from fairtrial.search.racer import Estimate
+from fairtrial.search.rounds import Estimate
 from fairtrial.store import Look
 from fairtrial.study import events, reasons
 from fairtrial.study.dispatch import Dispatcher
@@ -25,6 +25,7 @@ from fairtrial.study.watchdog import Watchdog
 
 Searcher = Callable[[Session], events.SearchStopped]
 
+_LEAST_CHANCE = 0.05
 _BOUND = 2  # times an arm's largest search run
 
 
@@ -76,7 +77,7 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
     quality = found.baseline.quality
     if setup.goal.minimize and quality is not None and quality <= setup.goal.margin:
         return reasons.baseline_scores_nothing(found, setup.goal)
-    if best is None:
+    if best is None or best.chance < _LEAST_CHANCE:
         return reasons.nothing_to_prove(found, history.spent)
     if log := standing_proof(session, best.id):
         return log
@@ -98,7 +99,6 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
         return reasons.no_budget_for_proof(history.spent, shares, needed)
 
     limits = setup.limits_of(setup.space.load(best.config))
-    measured = setup.goal.minimize is not None
     proposal = events.Proposal(
         subject=session.subject,
         search=found.course,
@@ -109,14 +109,8 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
         candidate=best.config,
         baseline_limits=setup.baseline_limits.to_json() if setup.baseline_limits else None,
         candidate_limits=limits.to_json() if limits else None,
-        terms=Terms(
-            goal=setup.goal,
-            baseline_bound=bound_of(found.baseline, bills[0]) if measured else None,
-            candidate_bound=bound_of(best, bills[1]) if measured else None,
-            baseline_enforced=bills[0].holds,
-            candidate_enforced=bills[1].holds,
-            planned=int(min(shares.units, affordable)),
-            grouped=setup.group_by is not None,
+        terms=terms_of(
+            setup.goal, found, best, int(min(shares.units, affordable)), setup.group_by is not None
         ),
         repetitions=setup.repetitions,
         real_failures=setup.real_failures,
@@ -134,9 +128,24 @@ def _propose(session: Session, found: events.SearchStopped, budget: Budget) -> P
     return history.proofs[proposal.address]
 
 
-def bound_of(arm: Estimate, bill: events.Bill) -> float:
-    """The most that one run of an arm counts for in the proof."""
-    return _BOUND * arm.largest if bill.limit is None else bill.limit
+def terms_of(
+    goal: Goal, found: events.SearchStopped, candidate: Estimate, planned: int, grouped: bool
+) -> Terms:
+    """A run counts for no more than its arm's limit, or else twice its largest search run."""
+    arms = (found.baseline, candidate)
+    old, new = (found.bills[arm.id] for arm in arms)
+    bounds = {name: [_BOUND * arm.largest.get(name, 0.0) for arm in arms] for name in goal.metrics}
+    own = bounds.get(goal.metric or "", [None, None])
+    return Terms(
+        goal=goal,
+        baseline_bound=own[0] if old.limit is None else old.limit,
+        candidate_bound=own[1] if new.limit is None else new.limit,
+        baseline_enforced=old.holds,
+        candidate_enforced=new.holds,
+        guard_bounds={name: (bounds[name][0], bounds[name][1]) for name in goal.guardrails},
+        planned=planned,
+        grouped=grouped,
+    )
 
 
 def _prove(session: Session, log: ProofLog, budget: Budget) -> events.Concluded:
@@ -174,7 +183,7 @@ def pair_of(baseline: Run, candidate: Run, log: ProofLog) -> Pair:
     """What the proof may take from two runs. A crash of the baseline is no credit to its rival."""
     proposal = log.frozen.proposal
     old, new = (
-        Observation(run.quality, run.metrics.get(proposal.terms.goal.minimize or ""))
+        Observation(run.quality, run.metrics.get(proposal.terms.goal.metric or ""), run.metrics)
         for run in (baseline, candidate)
     )
     if baseline.status == "crashed" and set(proposal.real_failures).isdisjoint(
@@ -195,7 +204,7 @@ class Proving:
             (frozen.proposal.candidate_id, setup.space.load(frozen.proposal.candidate)),
         )
         self.id = frozen.course
-        timed = frozen.proposal.terms.goal.minimize == LATENCY or not setup.proof_shares_steps
+        timed = LATENCY in frozen.proposal.terms.goal.metrics or not setup.proof_shares_steps
         given = (frozen.proposal.baseline_limits, frozen.proposal.candidate_limits)
         self._limits = {
             id: Limits(**each) if each else None
@@ -252,6 +261,7 @@ class Proving:
 
     def tell(self, job: Job, run: Run) -> None:
         self._told += 1
+        self.ledger.charge(job.config_id, run)
         self._runs[job.config_id, job.task.id, job.repetition] = run
         repetitions = range(self._proposal.repetitions)
         if len(self._runs) == 2 * len(self._open[0]) * len(repetitions):

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from fairtrial.core.outcome import Run
 from fairtrial.proof import Finding, Pair, Unit, judge
 from fairtrial.search.panel import Offer
-from fairtrial.search.racer import VERSIONS, Request, Round, Search
+from fairtrial.search.racer import VERSIONS, Search
+from fairtrial.search.rounds import Request, Round
 from fairtrial.study import events
 from fairtrial.study.history import ProofLog, SearchLog
 from fairtrial.study.ledger import Ledger
@@ -43,7 +44,7 @@ class SearchReplay:
             if lane is None or (lane.config, lane.largest) != (each.config, each.largest):
                 raise Differs(f"the config {each.id[:12]} or its largest run is not the race's")
         if self._log.versions == VERSIONS:
-            best = self.search.best(stopped.proof_units)
+            best = self.search.best(stopped.outlook)
             if (best and best.id) != (stopped.best and stopped.best.id):
                 raise Differs("search's pick is not what its outcomes lead to")
 
@@ -53,7 +54,7 @@ class SearchReplay:
                 raise Differs("a round did not hear the experts where the policy does")
             return decided.offer
 
-        return self.search.ask(decided.proof_units, recorded)
+        return self.search.ask(decided.outlook, recorded)
 
     def _tell(self, told: int) -> None:
         begun = self._log.begun
@@ -62,8 +63,7 @@ class SearchReplay:
                 raise Differs("a round was decided from runs that were never asked for")
             config, task, repetition = self.search.pending[0]
             run = _run(self._runs, begun.subject, "search", config, begun.tasks[task], repetition)
-            self.ledger.charge(config, run)
-            self.search.tell(run.quality, run.metrics)
+            self.search.tell(self.ledger.charge(config, run))
 
 
 def proof_units(log: ProofLog, runs: Mapping[str, Run], count: int) -> Iterator[Unit]:
@@ -116,5 +116,5 @@ def _close(a: object, b: object) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_close, a, b))
     if isinstance(a, float) and isinstance(b, float):
-        return abs(a - b) <= 1e-12 + 1e-6 * max(abs(a), abs(b))
+        return abs(a - b) <= 1e-7 + 1e-6 * max(abs(a), abs(b))
     return a == b

@@ -9,7 +9,7 @@ from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.proof import Finding
-from fairtrial.search.racer import Estimate
+from fairtrial.search.rounds import Estimate
 from fairtrial.study import events, reasons
 from fairtrial.study.history import History
 from fairtrial.study.setup import Setup
@@ -37,6 +37,7 @@ class Summary(Record):
     stopped: events.Stop | None = None
     standings: tuple[Estimate, ...] = ()  # the baseline, then the leaders
     front: tuple[Estimate, ...] = ()
+    experts: dict[str, events.Contribution] = {}  # noqa: RUF012
     decisions: str | None = None
     proposal: str | None = None
     finding: Finding | None = None
@@ -56,7 +57,7 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
             "stale": search.begun.subject != subject or tasks != set(search.begun.tasks),
             "goal": problem.goal,
             "baseline": problem.baseline,
-            "tried": sum(len(each.admission.entrants) for each in search.rounds if each.admission),
+            "tried": sum(len(each.entrants) for each in search.rounds),
         }
     if search is not None and (found := search.stopped):
         fields |= {
@@ -66,6 +67,7 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
             "stopped": found.why,
             "standings": (found.baseline, *found.leaders),
             "front": found.front,
+            "experts": found.experts,
             "decisions": found.decisions,
         }
     if proof is not None:
@@ -102,6 +104,7 @@ class Point(Generic[ConfigT]):
     tasks: int
     quality: float | None
     metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]  # rough, at 95%
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,9 @@ class Result(Generic[ConfigT]):
 
 def found_of(setup: Setup, summary: Summary) -> Found[Any]:
     def point(each: Estimate) -> Point[Any]:
-        return Point(setup.space.load(each.config), each.tasks, each.quality, each.metrics)
+        return Point(
+            setup.space.load(each.config), each.tasks, each.quality, each.metrics, each.intervals
+        )
 
     assert summary.best is not None and summary.decisions is not None
     baseline, *leaders = map(point, summary.standings)

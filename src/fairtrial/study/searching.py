@@ -9,8 +9,9 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import Run
 from fairtrial.running.runner import Job
 from fairtrial.search.front import front
-from fairtrial.search.race import Problem
-from fairtrial.search.racer import PILOT_TASKS, VERSIONS, Estimate, Round, Search
+from fairtrial.search.race import PILOT_TASKS, Problem
+from fairtrial.search.racer import VERSIONS, Search
+from fairtrial.search.rounds import Estimate, Outlook, Round
 from fairtrial.store import Look
 from fairtrial.study import events, pilot
 from fairtrial.study.consulting import Panel
@@ -73,15 +74,8 @@ class Searching:
         self._session, self._to_prove = session, to_prove
         self._setup = setup = session.setup
         self._tasks = setup.search_order()
-        problem = Problem(
-            goal=setup.goal,
-            tasks=len(self._tasks),
-            repetitions=setup.repetitions,
-            seed=setup.seed,
-            lookahead=setup.lookahead,
-            baseline_id=setup.space.id(setup.baseline),
-            baseline=setup.baseline,
-        )
+        more = {name: getattr(setup, name) for name in ("repetitions", "seed", "lookahead")}
+        problem = Problem.of(setup.space, setup.goal, tasks=len(self._tasks), **more)
         ids = tuple(task.id for task in self._tasks)
         self.id = address("search", [session.subject.design, problem.to_json(), ids])
         if self.id not in session.history.searches:
@@ -103,9 +97,10 @@ class Searching:
         self._limits = {self._baseline: setup.baseline_limits}
         self._unmetered: set[str] = set()  # configs whose limits do not see all of the metric
         self._unreserved: set[str] = set()  # or see some of it only after the fact
-        self._panel = Panel(session, self.id, self._configs)
+        self._panel = Panel(session, self.id)
         self._shares = shares_of(setup, unseen_units(setup, session.store))
-        self._proof_units = _SUPPOSED_UNITS
+        self._outlook = Outlook(_SUPPOSED_UNITS)
+        self._leader: str | None = None
         self._jobs: list[Job] = []
         self._pilot: list[Run] = []
         self._errors: dict[str, str | None] = {}  # None once a config has completed a run
@@ -118,7 +113,6 @@ class Searching:
             while self._search.told < decided.told:
                 job = self._jobs[self._search.told]
                 run = self.known.pop(job.key)
-                self.ledger.charge(job.config_id, run)
                 self.watchdog.see(job, run, fresh=False)
                 self._take(job, run)
             self._search.apply(decided)
@@ -141,7 +135,7 @@ class Searching:
         return bool(spoilt)
 
     def ask(self) -> list[Job]:
-        while (decided := self._search.ask(self._proof_units, self._panel.consult)) is not None:
+        while (decided := self._search.ask(self._outlook, self._panel.consult)) is not None:
             if self.log.versions != VERSIONS:
                 self._session.record(events.PolicySet(course=self.id, versions=VERSIONS))
             self._session.record(events.Decided(course=self.id, round=decided))
@@ -167,7 +161,7 @@ class Searching:
             stage="search",
             spent=self._session.history.spent,
             fraction=min(fraction, 1),
-            leader=self._search.best(self._proof_units),
+            leader=self._search.race.by_id[self._leader].config if self._leader else None,
             baseline=self._setup.baseline,
             tried=len(self._search.race.lanes) - 1,
         )
@@ -185,8 +179,8 @@ class Searching:
                 self._shares.check_budget(setup.budget, self._unit_price())
 
     def summary(self, why: events.Stop, allotment: events.Allotment) -> events.SearchStopped:
-        baseline, *candidates = self._search.standings(self._proof_units)
-        best = self._search.best(self._proof_units)
+        baseline, *candidates = self._search.standings(self._outlook)
+        best = self._search.best(self._outlook)
         return events.SearchStopped(
             course=self.id,
             why=why,
@@ -195,12 +189,13 @@ class Searching:
             charged_usd=float(self.ledger.total.usd),
             bills={each.id: self._bill(each) for each in (baseline, best) if each},
             decisions=self._search.decisions,
-            proof_units=self._proof_units,
+            outlook=self._outlook,
             tried=len(self._search.race.lanes) - 1,
             broken={config: error for config, error in self._errors.items() if error},
             baseline=baseline,
             best=best,
             leaders=tuple(candidates[:_LEADERS]),
+            experts=self._panel.contributions(self._search.race.lanes, candidates, best),
             front=tuple(front([baseline, *candidates], self._setup.goal)),
         )
 
@@ -211,19 +206,19 @@ class Searching:
             self._pilot.append(run)
         if self._errors.get(job.config_id, "") is not None:
             self._errors[job.config_id] = None if run.status == "stopped" else run.error
-        if job.limits and not run.is_traced(self._setup.goal.minimize or ""):
+        if job.limits and not run.is_traced(self._setup.goal.metric or ""):
             self._unmetered.add(job.config_id)
-        if job.limits and not run.is_reserved(self._setup.goal.minimize or ""):
+        if job.limits and not run.is_reserved(self._setup.goal.metric or ""):
             self._unreserved.add(job.config_id)
         self._panel.see(job, run)
-        self._search.tell(run.quality, run.metrics)
+        self._search.tell(self.ledger.charge(job.config_id, run))
 
     def _add_jobs(self, decided: Round) -> None:
-        subject = self._session.subject
+        subject, self._leader = self._session.subject, decided.leader
         if decided.offer is not None:
             self._panel.note(decided.offer)
             self.ledger.consulted(decided.offer)
-        for entrant in decided.admission.entrants if decided.admission else ():
+        for entrant in decided.entrants:
             self._configs[entrant.id] = self._setup.space.load(entrant.config)
             self._limits[entrant.id] = self._setup.limits_of(self._configs[entrant.id])
         for id, start, stop in decided.legs:
@@ -235,9 +230,9 @@ class Searching:
                     self.asked.append(key)
 
     def _bill(self, each: Estimate) -> events.Bill:
-        limits, metric = self._limits[each.id], self._setup.goal.minimize or ""
+        limits, metric = self._limits[each.id], self._setup.goal.metric or ""
         cap = limits.enforced(metric) if limits and each.id not in self._unmetered else None
-        held = cap is not None and each.largest <= cap
+        held = cap is not None and each.largest.get(metric, 0) <= cap
         return self.ledger.bill(each.id).model_copy(
             update={
                 "limit": cap if held else None,
@@ -269,4 +264,12 @@ class Searching:
             self.ceiling -= aside - self._lost.least(aside * 0.5)
             self.deadline *= 1 - SHARE
         self.allowance = share * LOGICAL_SHARE
-        self._proof_units = units if units >= units_needed(self._setup.goal) else _SUPPOSED_UNITS
+        # Dollars count unless runs would run out first, even at a fifth of the baseline's bill.
+        bill = self.ledger.mean(self._baseline) or Decimal(0)
+        by_dollars = (
+            bill > 0
+            and math.isfinite(share.usd)
+            and float(share.usd) < share.runs * float(bill) / 5
+        )
+        provable = units >= units_needed(self._setup.goal)
+        self._outlook = Outlook(units if provable else _SUPPOSED_UNITS, by_dollars)

@@ -15,7 +15,6 @@ from fairtrial.running.outages import Outages
 from fairtrial.running.purse import Purse
 from fairtrial.running.runner import Runner
 from fairtrial.running.steps.shelf import Shelf
-from fairtrial.search.racer import Estimate
 from fairtrial.store import Journal, Store
 from fairtrial.study import events
 from fairtrial.study.history import History, recorded_runs
@@ -30,7 +29,7 @@ class Progress(Record):
     stage: Literal["search", "proof"]
     spent: Spent
     fraction: float
-    leader: Estimate | None = None
+    leader: dict[str, Any] | None = None
     baseline: dict[str, Any] | None = None
     tried: int = 0
     units: int = 0
@@ -62,7 +61,7 @@ class Session:
             setup.score,
             setup.stream,
             self.outages,
-            setup.goal.minimize,
+            setup.goal.metrics,
             self.shelf,
             self.purse,
         )

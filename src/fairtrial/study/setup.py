@@ -1,7 +1,7 @@
 """A study's settings, after they have been checked."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -161,8 +161,21 @@ class Setup:
         return [expert.name, listed, str(getattr(expert, "model", ""))]
 
 
-def checked_goal(minimize: object, maximize: object, margin: object, alpha: object) -> Goal:
+def checked_goal(
+    minimize: object,
+    maximize: object,
+    margin: object,
+    alpha: object,
+    ceiling: object,
+    guardrails: object,
+) -> Goal:
     """The goal that these options state."""
+    ceilings, rises = _by_metric("ceiling", ceiling), _by_metric("guardrails", guardrails)
+    if len(ceilings) > (maximize is not None):
+        raise InputError(
+            f'ceiling is {ceiling!r}, but it caps one metric under maximize="quality". To hold '
+            "other metrics near the baseline's, use guardrails=."
+        )
     if (level := number("alpha", alpha, high=0.5)) == 0:
         raise InputError("alpha is 0, at which nothing can be proven. The usual level is 0.05.")
     if maximize is not None:
@@ -171,7 +184,13 @@ def checked_goal(minimize: object, maximize: object, margin: object, alpha: obje
                 f"maximize={maximize!r} with minimize={minimize!r} is not a goal. Give either "
                 'minimize= a metric, such as "cost_usd", or maximize="quality".'
             )
-        return Goal(minimize=None, margin=0.0, alpha=level)
+        return Goal(
+            minimize=None,
+            margin=0.0,
+            alpha=level,
+            ceiling=next(iter(ceilings.items()), None),
+            guardrails=rises,
+        )
     minimize = COST if minimize is None else minimize
     if not isinstance(minimize, str) or minimize in ("", "quality"):
         raise InputError(
@@ -182,7 +201,16 @@ def checked_goal(minimize: object, maximize: object, margin: object, alpha: obje
         loss = number("margin", margin, high=0.99)
     except InputError as error:
         raise InputError(f"{error} It is a loss of quality: 0.05 is five points.") from None
-    return Goal(minimize=minimize, margin=loss, alpha=level)
+    return Goal(minimize=minimize, margin=loss, alpha=level, guardrails=rises)
+
+
+def _by_metric(option: str, given: object) -> dict[str, float]:
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(
+        isinstance(n, str) and n != "quality" for n in given
+    ):
+        raise InputError(f'{option} is {given!r:.80}, but it must be like {{"cost_usd": 0.1}}.')
+    return {name: number(f"{option}[{name!r}]", value) for name, value in given.items()}
 
 
 def checked_function(role: str, function: object, *arguments: str) -> Callable[..., Any]:

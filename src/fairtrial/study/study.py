@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
@@ -44,6 +44,8 @@ class Study(Generic[ConfigT]):
         minimize: The metric to lower, "cost_usd" unless `maximize` is given.
         maximize: "quality", to look for better quality instead.
         margin: How much mean quality a cheaper config may lose.
+        ceiling: With `maximize`, one metric and what its mean must be below.
+        guardrails: Other metrics, each with the share by which its mean may rise.
         budget: Caps all that is spent under the study's name. Raising it continues the study.
         name: By default the name of the file that makes the study.
         held_out: The share of tasks kept for the proof, or tasks of its own.
@@ -77,6 +79,8 @@ class Study(Generic[ConfigT]):
         minimize: str | None = None,
         maximize: Literal["quality"] | None = None,
         margin: float = 0.05,
+        ceiling: Mapping[str, float] | None = None,
+        guardrails: Mapping[str, float] | None = None,
         budget: Budget | None = None,
         name: str | None = None,
         held_out: float | Tasks = 0.5,
@@ -118,7 +122,7 @@ class Study(Generic[ConfigT]):
             tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
             held_out_share=split if share else None,
             group_by=group_by,
-            goal=setup.checked_goal(minimize, maximize, margin, alpha),
+            goal=setup.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails),
             budget=setup.checked_budget(budget),
             limits=setup.checked_function("limits", limits, "config")
             if callable(limits)

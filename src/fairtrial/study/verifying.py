@@ -11,7 +11,7 @@ from fairtrial.search.racer import VERSIONS
 from fairtrial.store import Journal, Result, Store
 from fairtrial.study import events
 from fairtrial.study.history import History, read_events, recorded_runs
-from fairtrial.study.proving import bound_of
+from fairtrial.study.proving import terms_of
 from fairtrial.study.replaying import Differs, SearchReplay, check_finding
 
 
@@ -138,8 +138,7 @@ class _Audit:
         terms = proposal.terms
         if terms.goal != search.begun.problem.goal:
             raise Differs("the proposal's goal is not that of the search")
-        bounds = tuple(bound_of(arm, found.bills[arm.id]) for arm in (found.baseline, found.best))
-        if terms.goal.minimize and terms.bounds != bounds:
+        if terms != terms_of(terms.goal, found, found.best, terms.planned, terms.grouped):
             raise Differs("the proposal's bounds do not follow from its limits and search runs")
 
 

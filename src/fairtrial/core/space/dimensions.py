@@ -120,3 +120,13 @@ class Dimension:
         if place < count:
             return self.choices[int(place)]
         return self.range.at((place - count) / weight)
+
+    def where(self, value: Any) -> float | None:
+        """With a range, the uniform at which `at` gives `value`, if there is one."""
+        assert self.range is not None
+        count, weight = len(self.choices), min(self.range.size, 4)
+        if type(value) in (int, float) and value not in self.choices:
+            return (count + weight * self.range.share(value)) / (count + weight)
+        return (
+            (self.choices.index(value) + 0.5) / (count + weight) if value in self.choices else None
+        )

@@ -172,7 +172,8 @@ async def _async_call(endpoint: list[Any], request: bytes, means: Means) -> dict
 async def _seen_through(frame: Frame, call: Awaitable[dict[str, Any]]) -> dict[str, Any]:
     """A call that is sent is paid for, so it finishes and is stored even if its caller goes."""
     task, ended = asyncio.ensure_future(call), threading.Event()
-    task.add_done_callback(lambda _: (ended.set(), task.cancelled() or task.exception()))
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())  # so none is logged
+    task.add_done_callback(lambda _: ended.set())
     frame.attempt.calls_out.append(ended)
     return await asyncio.shield(task)
 

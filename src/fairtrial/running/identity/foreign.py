@@ -92,8 +92,10 @@ def fields(value: Any) -> dict[str, Any] | None:
 
 def settings(value: Any) -> dict[str, str]:
     """Which service and which model an SDK client talks to."""
-    prices = [peek(each, "fairtrial_prices") for each in (value, peek(value, "_client"))]
-    found = {"prices": each for each in prices if is_a(each, str)}
+    found = {}
+    for client in (value, peek(value, "_client")):
+        if is_a(prices := peek(client, "fairtrial_prices"), str):
+            found["prices"] = prices
     for name in _SETTINGS:
         if peek(value, name) is not MISSING:
             with suppress(Exception):

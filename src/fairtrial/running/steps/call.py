@@ -253,9 +253,9 @@ class StepCall:
 
     def _record(self, frame: Frame, text: str | None, seconds: float, *, failed: bool) -> None:
         cost = _cost(frame)
-        whole = text is not None and not (
-            frame.spoilt or self._attempt.fault or self._attempt.outage
-        )
+        # The agent may have swallowed a fault or an outage. A single model call swallows nothing.
+        troubled = (self._attempt.fault or self._attempt.outage) and self._step.reprice is None
+        whole = text is not None and not frame.spoilt and not troubled
         if (
             whole and self._claimed and not failed
         ):  # what failed inside it is stored, and paid for, as its own

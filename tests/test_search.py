@@ -1,0 +1,201 @@
+"""The search policy, on simulated problems whose truth is known."""
+
+import numpy as np
+import optuna
+import pytest
+from problems import Problem
+from pydantic import Field
+from replay import BETTER, replay
+from simulated import Config, accuracy, agent, price, study, tasks
+
+import fairtrial as ft
+from fairtrial.search import ForestExpert, Mutation, Shortlist, SpaceFilling, default_experts
+from fairtrial.search.rounds import Outlook
+from fairtrial.store import Journal, Store
+
+
+class Table(Problem):
+    """Each system has an accuracy, a share of tasks on which it goes its own way, and a cost."""
+
+    def __init__(self, systems, seed=0, tasks=400, extra=(0,)):
+        rng = np.random.default_rng(seed)
+        common, size = rng.random(tasks), rng.lognormal(0, 0.4, tasks)
+        self.tasks, self.baseline = tasks, {"system": "s0", "extra": extra[0]}
+        self.choices = {"system": tuple(f"s{n}" for n in range(len(systems))), "extra": extra}
+        self.table = {
+            f"s{n}": (
+                1.0 * (np.where(rng.random(tasks) < own, rng.random(tasks), common) < right),
+                cost * size,
+            )
+            for n, (right, own, cost) in enumerate(systems)
+        }
+
+    def outcomes(self, config):
+        return self.table[config["system"]]
+
+    def payer(self, shared):
+        unpaid = {name: cost.copy() for name, (_, cost) in self.table.items()}
+
+        def pay(config, tasks):
+            spend, unpaid[config["system"]][tasks] = unpaid[config["system"]][tasks], 0
+            return spend
+
+        return pay if shared else super().payer(shared)
+
+
+BASELINE = (0.75, 0, 1)
+
+
+def picks(systems, budget, seeds=10, **options):
+    return [
+        replay(Table(systems, s), False, s, (budget,), **options)[0][0]["system"]
+        for s in range(seeds)
+    ]
+
+
+def test_it_finds_the_one_good_config_among_many_cheaper_ones_that_are_only_lucky():
+    found = picks([BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 20], 4)
+    assert found.count("s1") >= 8
+
+
+def test_it_prefers_a_candidate_that_seldom_disagrees():
+    assert picks([BASELINE, (0.735, 0.02, 0.5), (0.735, 1, 0.48)], 3, 20).count("s1") >= 13
+
+
+def test_it_maximizes_quality():
+    systems = [BASELINE, (0.9, 0.3, 1), *[(0.72, 0.3, 1)] * 15]
+    assert picks(systems, 1200, goal=BETTER).count("s1") >= 9
+
+
+def test_a_small_proof_calls_for_a_safer_candidate():
+    table = Table([BASELINE, (0.75, 0, 0.6), (0.735, 0.1, 0.2)], tasks=3000)
+    _, search = replay(table, False, 0, (3,))
+    assert [search.best(Outlook(units)).config["system"] for units in (80, 5000)] == ["s1", "s2"]
+
+
+def test_it_learns_what_is_paid_for_already_and_forecasts_before_the_outcome(tmp_path):
+    @ft.step
+    def think(model):
+        ft.charge(cost_usd=price(Config(model=model)))
+
+    def act(config, task):
+        think(config.model)
+        return float(ft.draw("difficulty") < accuracy(config))
+
+    study(tmp_path, act).search()
+    with Store(tmp_path) as store:
+        events = [entry.event for entry in Journal(store, "s").read()]
+    rounds = [each["round"] for each in events if each["kind"] == "decided"]
+    shares = [forecast[3] for each in rounds for forecast in each["forecasts"].values()]
+    assert min(shares) < 0.3 and max(shares) > 0.6
+    assert all(set(each["forecasts"]) <= {leg[0] for leg in each["legs"]} for each in rounds)
+
+
+def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
+    table = Table([BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 5], tasks=120, extra=(0, 1, 2))
+
+    def act(config, task):
+        quality, cost = (float(each[task]) for each in table.outcomes(dict(config)))
+        return ft.Outcome(quality=quality, cost_usd=cost)
+
+    options = {"tasks": range(120), "held_out": range(1000, 1500), "budget": ft.Budget(usd=1e6)}
+    made = study(tmp_path, act, baseline=table.model()(), **options)
+    order = np.array([task.content for task in made._setup.search_order()])
+    (pick,), search = replay(table, False, 0, (1e6,), order=order)
+    found = made.search()
+    assert (found.decisions, dict(found.best)) == (search.decisions, pick) and search.told > 300
+
+
+def test_a_good_expert_earns_slots_and_a_bad_one_keeps_its_protected_share(tmp_path):
+    class Writer:
+        def __init__(self, name):
+            self.name = name
+
+        def suggest(self, brief):
+            return [{"prompt": f"{self.name} {brief.index} {n}"} for n in range(6)]
+
+    class Prompted(Config):
+        prompt: str = "good"
+
+    def act(config, task):
+        ft.charge(
+            cost_usd=1 if config.prompt == "good" else 0.3 + 0.4 * ft.draw("cost", config.prompt)
+        )
+        return float(ft.draw("luck", config.prompt) < (0.8 if "good" in config.prompt else 0.45))
+
+    made = study(
+        tmp_path, act, baseline=Prompted(), experts=[Writer("good"), Writer("bad")], budget=None
+    )
+    experts = made.search(budget=ft.Budget(usd=2000)).summary.experts
+    assert experts["good"].found_pick and experts["good"].offered == experts["bad"].offered
+    assert experts["good"].tried > 2 * experts["bad"].tried > 2 * 8
+
+
+@pytest.mark.parametrize(
+    "expert",
+    [ForestExpert(every=1), ft.OptunaExpert(), ft.OptunaExpert(optuna.samplers.RandomSampler)],
+)
+def test_the_forest_and_optuna_suggest_and_a_resume_hears_the_same(tmp_path, expert):
+    class Wide(Config):
+        heat: float | None = Field(None, ge=0, le=1)
+
+    options = {"baseline": Wide(), "experts": [Mutation("baseline"), SpaceFilling(), expert]}
+    whole = study(tmp_path / "a", **options).search(budget=ft.Budget(runs=700))
+    study(tmp_path / "b", **options).search(budget=ft.Budget(runs=150))
+    assert (
+        study(tmp_path / "b", **options).search(budget=ft.Budget(runs=700)).decisions
+        == whole.decisions
+    )
+    heard = whole.summary.experts[expert.name]
+    assert heard.tried > 0 == heard.errors
+
+
+def test_every_listed_config_is_tried(tmp_path):
+    listed = Shortlist([{"model": "small", "top_k": k} for k in range(1, 13)])
+    found = study(tmp_path, experts=[*default_experts(), listed]).search()
+    assert found.summary.experts["shortlist"].tried >= 6
+
+
+def test_the_front_has_no_dominated_config_and_intervals_around_its_means(tmp_path):
+    front = study(tmp_path).search().summary.front
+    assert len(front) > 1 and [e.change for e in front] == sorted(e.change for e in front)
+    for each in front:
+        low, high = each.intervals["cost_usd"]
+        assert low < each.metrics["cost_usd"] < high and each.intervals["quality"][0] < each.quality
+
+
+def ranked(config, task):
+    ft.charge(cost_usd=price(config), tokens=300 if config.model == "medium" else 100)
+    return float(ft.draw("difficulty") < {"small": 0.4, "medium": 0.7, "large": 0.95}[config.model])
+
+
+def test_quality_is_raised_only_under_the_ceiling(tmp_path):
+    options = {
+        "baseline": Config(model="small"),
+        "maximize": "quality",
+        "ceiling": {"cost_usd": 0.009},
+    }
+    result = study(tmp_path, ranked, **options).run()
+    assert (result.verdict, result.candidate.model) == ("pass", "medium")
+    assert (
+        "below the ceiling" in str(result.reasons)
+        and study(tmp_path, ranked, **options).verify().ok
+    )
+
+
+def test_a_guardrail_steers_the_search_and_is_a_claim_of_the_proof(tmp_path):
+    def act(config, task):
+        ft.charge(
+            tokens=300
+            if config.model == "medium" or (config != Config() and task["n"] > 999)
+            else 100
+        )
+        return agent(config, task)
+
+    result = study(tmp_path / "a", act, guardrails={"tokens": 0.2}).run()
+    assert (result.verdict, result.candidate.model) == ("pass", "large")
+    assert result.finding.guardrails["tokens"].status == "proven"
+    worse = study(
+        tmp_path / "b", act, guardrails={"tokens": 0.2}, held_out=tasks(1200)[1000:]
+    ).run()
+    assert (worse.verdict, worse.reasons[0].code) == ("fail", "guardrail_refuted")

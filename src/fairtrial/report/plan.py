@@ -61,6 +61,11 @@ def _chance(plan: Plan) -> Iterator[Row]:
         f"{power.chance:.0%} to prove a candidate that {rival} and disagrees with the baseline on "
         f"{plan.disagreement:.0%} of tasks ({source}).",
     )
+    if plan.goal.ceiling or plan.goal.guardrails:
+        yield (
+            "Chance",
+            "That is before the claims of the ceiling or the guardrails, which lower it.",
+        )
     if power.chance < 0.8:
         ways = [_units(plan, power.units_for_80)] if power.units_for_80 else []
         if power.margin_for_80 and plan.goal.minimize:

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 
 from fairtrial.search.likeness import Floats
-from fairtrial.search.race import BILL, CHANGE_SQUARED, LOG_SCATTER, METRIC, QUALITY, SAVING_SQUARED, Race
+from fairtrial.search.race import (
+    BILL,
+    CHANGE_SQUARED,
+    LOG_SCATTER,
+    METRIC,
+    QUALITY,
+    SAVING_SQUARED,
+    Race,
+)
 
 Ints = NDArray[np.intp]
 

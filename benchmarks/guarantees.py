@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import t as student
 
 from fairtrial.core.goal import Goal
-from fairtrial.proof import Observation, Pair, Terms
+from fairtrial.proof import Pair, Reading, Terms
 from fairtrial.stats.betting import Bettor
 
 ALPHA = MARGIN = 0.05
@@ -40,7 +40,7 @@ class Runs(NamedTuple):
     def units(self, trial):
         table = np.stack([column[:, trial] for column in self[:4]], axis=1)
         rows = np.where(np.isnan(table), None, table).tolist()
-        return [[[Pair(Observation(a, c), Observation(b, d))]] for a, b, c, d in rows]
+        return [[[Pair(Reading(a, c), Reading(b, d))]] for a, b, c, d in rows]
 
 
 def play(runs, planned=None):
@@ -213,7 +213,7 @@ def table(title, cases, cell, trials):
 def main(trials=20_000):
     def false_pass(case, rng, shape):
         runs = case(rng, shape)
-        return f"{np.mean(play(runs)[0] == 'pass'):.1%} ({t_test(runs).mean():.0%})"
+        return f"{np.mean(play(runs)[0] == 'pass'):.1%}"
 
     def false_fail(case, rng, shape):
         return f"{np.mean(play(case(rng, shape))[0] == 'fail'):.1%}"
@@ -226,7 +226,7 @@ def main(trials=20_000):
         verdicts, _ = play(case(rng, (1500, shape[1] // 4)), planned=shape[0])
         return f"{np.mean(verdicts == 'pass'):.0%}"
 
-    table("False passes (t-test)", NO_PASS, false_pass, trials)
+    table("False passes", NO_PASS, false_pass, trials)
     table("False fails", NO_FAIL, false_fail, trials)
     table("Right verdicts (mean tasks used)", POWER, power, trials)
     cases = {"Equal, disagreeing on 10%": equal, "At the margin": wins_and_losses}

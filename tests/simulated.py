@@ -64,7 +64,7 @@ def decided(result):
     """All that a study decided. Measured latency is left out, since it never repeats."""
     summary = result.summary
     standings = [(each.id, each.tasks, each.quality, each.worth) for each in summary.standings]
-    return summary.decisions, summary.candidate, summary.proposal, summary.finding, standings
+    return summary.decisions, summary.candidate, summary.finding, standings
 
 
 def one_run(store, act, **options):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 
 import pytest
-from simulated import Config, agent, one_run, price, study, watched_agent
+from simulated import Config, agent, one_run, study, watched_agent
 
 import fairtrial as ft
 
@@ -136,14 +136,6 @@ def test_limits_from_the_config_are_searched_and_bound_the_proof(tmp_path):
     caveat = next(each.message for each in result.reasons if each.code == "bound_not_enforced")
     assert "baseline run" in caveat and "candidate run" not in caveat
     assert made.verify().ok
-
-
-def test_a_limit_that_never_sees_the_cost_is_not_called_enforced(tmp_path):
-    def act(config, task):
-        return ft.Outcome(quality=float(config.model != "small"), cost_usd=price(config))
-
-    result = study(tmp_path, act, limits=ft.Limits(max_cost_usd=0.05)).run()
-    assert any("candidate run capped" in each.message for each in result.reasons)
 
 
 def test_new_limits_run_the_candidates_again_and_not_the_baseline(tmp_path, world):

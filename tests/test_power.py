@@ -3,7 +3,7 @@ import pytest
 
 from fairtrial.core.draws import study_stream
 from fairtrial.core.goal import Goal
-from fairtrial.proof import Observation, Pair, Proof, Terms
+from fairtrial.proof import Pair, Proof, Reading, Terms
 from fairtrial.proof.power import (
     Scenario,
     fewest_units,
@@ -28,7 +28,7 @@ def passes(terms, pairs):
 
 
 def always(goal, units, baseline=1.0):
-    pair = Pair(Observation(baseline, None), Observation(1.0, None))
+    pair = Pair(Reading(baseline, None), Reading(1.0, None))
     return passes(Terms(goal=goal, planned=units), [pair] * units)
 
 
@@ -68,7 +68,7 @@ def test_a_forecast_agrees_with_real_proofs():
         draw, cost = rng.random(count), rng.lognormal(0, 0.7, count)
         columns = draw > 0.03, cost, draw < 0.97, 0.8 * cost * rng.lognormal(0, 0.4, count)
         rows = np.stack(columns, axis=1).tolist()
-        return [Pair(Observation(a, b), Observation(c, d)) for a, b, c, d in rows]
+        return [Pair(Reading(a, b), Reading(c, d)) for a, b, c, d in rows]
 
     bounds = {"baseline_bound": 10, "candidate_bound": 8}
     power = forecast(GOAL, 170, Scenario.from_pairs(recorded(20_000), **bounds), STREAM)
@@ -113,9 +113,9 @@ def test_better_quality_alone_is_forecast_from_the_shift():
 
 
 def test_recorded_pairs_are_recentred_to_equally_good():
-    lucky = [Pair(Observation(0.5, 2), Observation(1, 1))] * 20
-    same = [Pair(Observation(1, 2), Observation(1, 1))] * 79
-    missing = [Pair(Observation(None, 9), Observation(1, 9))]
+    lucky = [Pair(Reading(0.5, 2), Reading(1, 1))] * 20
+    same = [Pair(Reading(1, 2), Reading(1, 1))] * 79
+    missing = [Pair(Reading(None, 9), Reading(1, 9))]
     scenario = Scenario.from_pairs(lucky + same + missing)
     changes = scenario.quality_changes()
     assert (changes.mean(), changes.max(), scenario.saving) == (0, 0.5, 0.5)

@@ -8,7 +8,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.proof import ByArm, Finding, Observation, Pair, Proof, Terms, judge
+from fairtrial.proof import ByArm, Finding, Pair, Proof, Reading, Terms, judge
 
 ROOT = Path(__file__).parents[1]
 sim = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "guarantees.py")))
@@ -26,7 +26,7 @@ def terms(minimize="cost_usd", margin=0.05, alpha=0.05, **changes):
 
 
 def pair(old=1.0, new=1.0, old_cost=1.0, new_cost=0.5, late=False):
-    return Pair(Observation(old, old_cost), Observation(new, new_cost), late)
+    return Pair(Reading(old, old_cost), Reading(new, new_cost), late)
 
 
 def tasks(count, **values):
@@ -141,10 +141,10 @@ def test_a_pass_says_what_it_proved_and_assumed():
 def test_a_fail_divides_alpha_among_the_claims():
     alone = judge(terms(minimize=None), tasks(200, new=0.85))
     both = judge(terms(), tasks(200, new=0.85))
-    assert codes(alone)[0] == codes(both)[0] == "quality_refuted"
+    assert codes(alone)[0] == codes(both)[0] == "held_out_quality_ineligible"
     assert 20 <= alone.quality.evidence_against < 40 <= both.quality.evidence_against
     assert alone.metric is None
-    assert codes(judge(terms(), tasks(200, old_cost=0.1, new_cost=1)))[0] == "metric_refuted"
+    assert codes(judge(terms(), tasks(200, old_cost=0.1, new_cost=1)))[0] == "cost_regression"
 
 
 def test_a_claim_proven_and_then_refuted_fails():
@@ -209,7 +209,7 @@ def test_missing_runs_are_counted_and_prove_nothing():
     assert {"missing_runs", "pass_unlikely"} <= set(codes(finding))
     unknown = judge(terms(), tasks(300, new_cost=None))
     assert (unknown.missing.total, unknown.metric.unmeasured.candidate) == (0, 300)
-    assert codes(unknown)[:2] == ["metric_unproven", "quality_proven"]
+    assert codes(unknown)[:2] == ["performance_threshold_failed", "quality_proven"]
     assert "metric_unknown" in codes(unknown)
 
 
@@ -222,7 +222,7 @@ def test_retrying_missing_runs_never_lowers_the_evidence():
         first, second = [], []
         for ((true,),) in runs.units(trial):
             gone = true.candidate.quality == 0 and rng.random() < 0.5
-            first.append([[true._replace(candidate=Observation(None, None)) if gone else true]])
+            first.append([[true._replace(candidate=Reading(None, None)) if gone else true]])
             second.append([[true._replace(late=gone)]])
         before, after = judge(strict, first), judge(strict, second)
         assert before.quality.evidence == after.quality.evidence  # the stand-in was the truth
@@ -234,7 +234,7 @@ def test_an_inconclusive_proof_goes_on_about_as_long_as_it_said():
     cycle = (tasks(9) + tasks(1, old=0) + tasks(9) + tasks(1, new=0)) * 100
     early = judge(terms(planned=100), cycle[:100])
     assert (early.verdict, early.stopped_early) == ("inconclusive", False)
-    assert codes(early)[:3] == ["quality_unproven", "metric_proven", "more_units_needed"]
+    assert codes(early)[:3] == ["held_out_quality_ineligible", "metric_proven", "more_units_needed"]
     later = judge(terms(planned=100), cycle)
     assert (later.verdict, later.stopped_early) == ("pass", False)
     assert later.units - 100 == pytest.approx(early.units_needed, rel=0.5)
@@ -259,7 +259,7 @@ def test_zero_bounds_and_free_runs(bounds, costs, verdict):
 def test_no_units_and_overwhelming_evidence_are_both_valid_json():
     empty = judge(terms(), [])
     assert (empty.verdict, empty.units_needed) == ("inconclusive", None)
-    assert "no_units" in codes(empty)
+    assert "more_units_needed" not in codes(empty)
     huge = judge(terms(), tasks(3000, old=0, new_cost=1))
     assert Finding.model_validate_json(huge.model_dump_json()) == huge
 

@@ -198,4 +198,4 @@ def test_a_guardrail_steers_the_search_and_is_a_claim_of_the_proof(tmp_path):
     worse = study(
         tmp_path / "b", act, guardrails={"tokens": 0.2}, held_out=tasks(1200)[1000:]
     ).run()
-    assert (worse.verdict, worse.reasons[0].code) == ("fail", "guardrail_refuted")
+    assert (worse.verdict, worse.reasons[0].code) == ("fail", "performance_threshold_failed")

@@ -142,7 +142,7 @@ def test_a_winner_that_only_suits_the_search_tasks_fails(tmp_path):
         return 0.0 if config != Config() and task["n"] >= 1000 else quality
 
     result = study(tmp_path, act, held_out=[{"n": n} for n in range(1000, 1200)]).run()
-    assert (result.verdict, result.reasons[0].code) == ("fail", "quality_refuted")
+    assert (result.verdict, result.reasons[0].code) == ("fail", "held_out_quality_ineligible")
     assert result.finding.units < 50
 
 

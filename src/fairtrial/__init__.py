@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fairtrial.core.limits import Limits
     from fairtrial.core.outcome import Outcome
     from fairtrial.core.space import Log
+    from fairtrial.evidence.options import Canary, Thresholds
     from fairtrial.integrations.metering.client import metered
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
@@ -44,6 +45,7 @@ _HOMES = {
         "StoreError",
         "StudyError",
     ),
+    "evidence.options": ("Canary", "Thresholds"),
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
@@ -63,6 +65,7 @@ _HOMES = {
 
 __all__ = [
     "Budget",
+    "Canary",
     "FairtrialError",
     "Found",
     "InputError",
@@ -83,6 +86,7 @@ __all__ = [
     "Study",
     "StudyError",
     "Summary",
+    "Thresholds",
     "charge",
     "draw",
     "draw_seed",

@@ -1,7 +1,7 @@
 """Checks on the values that users hand in."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from os import PathLike
@@ -39,3 +39,9 @@ def names(name: str, value: object) -> tuple[str, ...]:
     if not all(isinstance(each, str | PathLike) for each in items):
         raise InputError(f"{name} is {value!r:.80}, but it must be a list of names.")
     return tuple(map(str, items))
+
+
+def versions(version: object) -> dict[str, str]:
+    """What `version=` says, by name."""
+    given = version if isinstance(version, Mapping) else {"version": version}
+    return {str(name): str(value) for name, value in given.items() if value is not None}

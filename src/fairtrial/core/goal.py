@@ -39,5 +39,9 @@ class Reason(Record):
     message: str
     remedy: str = ""
 
+    @classmethod
+    def of(cls, code: str, message: str, remedy: str = "") -> "Reason":
+        return cls(code=code, message=message, remedy=remedy)
+
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()

@@ -14,6 +14,7 @@ from fairtrial.core.trace import OPEN_ENDED, Basis, CallRecord, StepRecord
 
 COST = "cost_usd"
 LATENCY = "latency_ms"
+TRACED = ("model_calls", "tool_calls", COST)  # what the calls of a limited run must add up to
 _NEVER_NEGATIVE = frozenset({COST, LATENCY, "tokens", "model_calls", "tool_calls"})
 
 

@@ -63,12 +63,14 @@ class Sizes:
 
 def _best_leaf_size(x: Rows, y: Floats, weights: Floats, rng: np.random.Generator) -> int:
     """Leaves shrink for as long as that lowers the pinball loss of a small forest."""
+    # Under uneven weights it takes more rows to know as much (Kish's design effect).
+    uneven = round(len(x) * float(weights @ weights) / float(weights.sum()) ** 2)
     if len(x) < 200:
-        return 3
+        return 3 * uneven
     held, rest = np.split(rng.permutation(len(x)), [min(len(x) // 4, _PILOT_ROWS)])
     levels = np.linspace(0.05, 0.95, 10)
     best = math.inf, 1
-    for size in _LEAF_SIZES:
+    for size in (uneven * each for each in _LEAF_SIZES):
         pilot = Sizes.fit(x[rest], y[rest], weights[rest], _PILOT_TREES, size, rng)
         error = y[held, None] - pilot.at(x[held], np.tile(levels, (len(held), 1)))
         loss = float(weights[held] @ np.maximum(levels * error, (levels - 1) * error).sum(axis=1))

@@ -3,16 +3,16 @@
 from fairtrial.proof.finding import ByArm, Effect, Finding, MetricEffect
 from fairtrial.proof.sequential import Proof, judge
 from fairtrial.proof.terms import Terms
-from fairtrial.proof.units import Observation, Pair, Unit
+from fairtrial.proof.units import Pair, Reading, Unit
 
 __all__ = [
     "ByArm",
     "Effect",
     "Finding",
     "MetricEffect",
-    "Observation",
     "Pair",
     "Proof",
+    "Reading",
     "Terms",
     "Unit",
     "judge",

@@ -25,17 +25,20 @@ _MOST_LOG_WEALTH = math.log(1e300)  # JSON has no infinity
 
 def measure(terms: Terms, referee: Referee, rows: Floats) -> Finding:
     """The finding on the rows that `referee` has read, as yet without reasons."""
-    metric = None
-    if terms.goal.metric is not None:
-        baseline, candidate = _means(rows[:, UNCAPPED:])
-        metric = MetricEffect(
-            **dict(_effect(terms, referee, rows, claim=1, sign=-1)),
-            name=terms.goal.metric,
-            uncapped_baseline=baseline,
-            uncapped_candidate=candidate,
-            excesses=_count(rows, EXCESS),
-            unmeasured=_count(rows, UNMEASURED),
+    effects = []
+    for claim, (each, start) in enumerate(zip(terms.metrics, offsets(terms)[1:], strict=True), 1):
+        baseline, candidate = _means(rows[:, start + UNCAPPED :])
+        effects.append(
+            MetricEffect(
+                **dict(_effect(terms, referee, rows, claim=claim, sign=-1)),
+                name=each.name,
+                uncapped_baseline=baseline,
+                uncapped_candidate=candidate,
+                excesses=_count(rows, start + EXCESS),
+                unmeasured=_count(rows, start + UNMEASURED),
+            )
         )
+    metric = effects.pop(0) if terms.goal.metric else None
     decided = referee.verdict != "inconclusive"
     return Finding(
         verdict=referee.verdict,
@@ -46,10 +49,7 @@ def measure(terms: Terms, referee: Referee, rows: Floats) -> Finding:
         missing=_count(rows, MISSING),
         quality=_effect(terms, referee, rows, claim=0, sign=1),
         metric=metric,
-        guardrails={
-            name: _effect(terms, referee, rows, claim=claim, sign=-1)
-            for claim, (name, _, _) in enumerate(terms.guards, 1 + (metric is not None))
-        },
+        guardrails={each.name: each for each in effects},
         units_needed=None if decided else _units_needed(terms, referee, rows),
     )
 
@@ -92,7 +92,7 @@ def _count(rows: Floats, column: int) -> ByArm:
 
 def _units_needed(terms: Terms, referee: Referee, rows: Floats) -> int | None:
     """If further units are like those so far, missing runs included."""
-    if not referee.saves_uncapped:
+    if not all(referee.saves_uncapped):
         return None
     needed = 1
     for claim, (low, high, slack) in enumerate(referee.claims):

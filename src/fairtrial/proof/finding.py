@@ -44,7 +44,7 @@ class Effect(Record):
 
 
 class MetricEffect(Effect):
-    """The minimized metric, with each run capped at its arm's bound unless it says otherwise."""
+    """A claimed metric, with each run capped at its arm's bound unless it says otherwise."""
 
     name: str
     uncapped_baseline: float | None
@@ -68,5 +68,9 @@ class Finding(Record):
     missing: ByArm
     quality: Effect
     metric: MetricEffect | None  # under a ceiling, its `baseline` is the ceiling
-    guardrails: dict[str, Effect] = {}  # noqa: RUF012 (each `baseline` is what is allowed)
+    guardrails: dict[str, MetricEffect] = {}  # noqa: RUF012 (each `baseline` is what is allowed)
     units_needed: int | None
+
+    @property
+    def metrics(self) -> list[MetricEffect]:
+        return [*filter(None, [self.metric]), *self.guardrails.values()]

@@ -3,31 +3,25 @@
 from collections.abc import Iterator
 
 from fairtrial.core.goal import Reason
+from fairtrial.core.outcome import COST
 from fairtrial.proof.finding import ByArm, Effect, Finding, MetricEffect
-from fairtrial.proof.terms import Terms
+from fairtrial.proof.terms import Bounded, Terms
 
 _KEEP = "Keep the baseline."
+OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how their codes end
 
 
-def reasons(terms: Terms, found: Finding) -> tuple[Reason, ...]:
+def reasons(terms: Terms, found: Finding, saves_uncapped: list[bool]) -> tuple[Reason, ...]:
     """Every reason that applies to `found`."""
     claims = [(found.quality, _quality(terms, found.quality))]
-    if found.metric:
-        claims.append((found.metric, _metric(terms, found.metric)))
-    for name, factor, bounds in terms.guards:
-        allowed = (
-            f"{factor:g} times the baseline's (runs capped at {bounds[1]:.4g} and {bounds[0]:.4g})"
-        )
-        effect = found.guardrails[name]
-        claims.append(
-            (effect, _claim("guardrail", name, effect, f"below {allowed}", f"above {allowed}"))
-        )
+    claims += ((e, _metric(each, e)) for each, e in zip(terms.metrics, found.metrics, strict=True))
     claims.sort(key=lambda claim: ("refuted", "open", "proven").index(claim[0].status))
     said = [reason for _, reason in claims]
     if found.verdict == "inconclusive":
-        if all(effect.status == "proven" for effect, _ in claims) and found.metric:
-            said.insert(0, _uncapped(found.metric))
-        else:
+        if all(effect.status == "proven" for effect, _ in claims):
+            held = zip(found.metrics, saves_uncapped, strict=True)
+            said[:0] = (_uncapped(effect) for effect, saves in held if not saves)
+        elif found.units:
             said.append(_outlook(terms, found))
     return (*said, *_gaps(found), *_assumptions(terms, found))
 
@@ -39,9 +33,12 @@ def _quality(terms: Terms, effect: Effect) -> Reason:
     return _claim("quality", "quality", effect, claim, opposite)
 
 
-def _metric(terms: Terms, effect: MetricEffect) -> Reason:
-    other = "the ceiling" if terms.goal.ceiling else "the baseline's"
-    return _claim("metric", effect.name, effect, f"below {other}", f"above {other}")
+def _metric(metric: Bounded, effect: MetricEffect) -> Reason:
+    code, other = "metric", "the ceiling" if metric.kind == "ceiling" else "the baseline's"
+    if metric.kind == "guardrail":
+        caps = f"runs capped at {metric.new:.4g} and {metric.old:.4g}"
+        code, other = "guardrail", f"{metric.factor:g} times the baseline's ({caps})"
+    return _claim(code, effect.name, effect, f"below {other}", f"above {other}")
 
 
 def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> Reason:
@@ -56,17 +53,20 @@ def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> R
     mean = f"The candidate's mean {name} is"
     if effect.status == "proven":
         return Reason(code=f"{code}_proven", message=f"{mean} proven to be {claim}: {figures}.")
+    code = "held_out_quality_ineligible" if code == "quality" else "performance_threshold_failed"
     if effect.status == "refuted":
         message = f"{mean} proven to be {opposite}: {figures}."
-        return Reason(code=f"{code}_refuted", message=message, remedy=_KEEP)
-    return Reason(code=f"{code}_unproven", message=f"{mean} not proven to be {claim}: {figures}.")
+        return Reason(
+            code="cost_regression" if name == COST else code, message=message, remedy=_KEEP
+        )
+    return Reason(code=code, message=f"{mean} not proven to be {claim}: {figures}.")
 
 
 def _uncapped(effect: MetricEffect) -> Reason:
     return Reason(
         code="uncapped_mean_not_lower",
         message=(
-            f"Without the caps, the candidate's mean {effect.name} is not lower"
+            f"Without the caps, the candidate's mean {effect.name} is not low enough"
             f"{_uncapped_means(effect)}, once any unknown value is counted against it."
         ),
         remedy="Enforce a limit on the candidate's runs, or keep the baseline.",
@@ -76,10 +76,6 @@ def _uncapped(effect: MetricEffect) -> Reason:
 def _outlook(terms: Terms, found: Finding) -> Reason:
     noun = "group" if terms.grouped else "task"
     seen = _counted(found.units, f"held-out {noun}")
-    if not found.units:
-        return Reason(
-            code="no_units", message=f"No held-out {noun} has been run.", remedy="Run the proof."
-        )
     if found.units_needed is None:
         return Reason(
             code="pass_unlikely",
@@ -107,7 +103,7 @@ def _gaps(found: Finding) -> Iterator[Reason]:
             message=f"Runs are missing: {_by_arm(found.missing)}. {counted}",
             remedy="Run them again: a few missing runs cost much power." if undecided else "",
         )
-    if (metric := found.metric) and metric.unmeasured.total:
+    for metric in (each for each in found.metrics if each.unmeasured.total):
         yield Reason(
             code="metric_unknown",
             message=f"Runs have no {metric.name}: {_by_arm(metric.unmeasured)}. {counted}",
@@ -119,7 +115,7 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
     if metric := found.metric:
         arms = zip(
             ("baseline", "candidate"),
-            terms.bounds,
+            terms.metrics[0][1:3],
             (
                 bool(terms.goal.ceiling)
                 or (terms.baseline_enforced and not metric.excesses.baseline),
@@ -139,14 +135,14 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
                 if terms.candidate_enforced
                 else "To lift that caveat, set limits= and cap each call.",
             )
-        if metric.excesses.total:
-            yield Reason(
-                code="bound_exceeded",
-                message=(
-                    f"Runs went above their bound on {metric.name} and were capped: "
-                    f"{_by_arm(metric.excesses)}{_uncapped_means(metric)}."
-                ),
-            )
+    for metric in (each for each in found.metrics if each.excesses.total):
+        yield Reason(
+            code="bound_exceeded",
+            message=(
+                f"Runs went above their bound on {metric.name} and were capped: "
+                f"{_by_arm(metric.excesses)}{_uncapped_means(metric)}."
+            ),
+        )
     if terms.grouped:
         yield Reason(
             code="groups_weighted_equally",

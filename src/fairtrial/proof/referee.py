@@ -5,7 +5,16 @@ import numpy as np
 from fairtrial.core.goal import Verdict
 from fairtrial.proof.finding import Status
 from fairtrial.proof.terms import Terms
-from fairtrial.proof.units import BASELINE, BEST, CANDIDATE, UNCAPPED, UNSETTLED, WORST, offsets
+from fairtrial.proof.units import (
+    BASELINE,
+    BEST,
+    CANDIDATE,
+    KNOWN,
+    UNCAPPED,
+    UNSETTLED,
+    WORST,
+    offsets,
+)
 from fairtrial.stats.betting import Bettor, Flags, Floats
 
 
@@ -33,8 +42,9 @@ class Referee:
             np.repeat([alpha, alpha / k], k),
             terms.planned,
         )
-        self._has_metric = terms.goal.metric is not None
-        self._saved = np.zeros(2)
+        self._uncapped = np.array(offsets(terms)[1:], dtype=np.intp) + UNCAPPED
+        self._may_tie = np.array([each.kind == "guardrail" for each in terms.metrics], dtype=bool)
+        self._saved = np.zeros((3, k - 1))
         self.peaks = np.zeros(2 * k)  # of log wealth
         self.verdict: Verdict = "inconclusive"
 
@@ -47,8 +57,7 @@ class Referee:
         k = len(self.claims)
         failed: Flags = np.logical_or.reduce(won[:, k:], axis=1)
         passed: Flags = np.logical_and.reduce(won[:, :k], axis=1)
-        if self._has_metric:
-            passed &= self._saves_uncapped(rows)
+        passed &= self._saves_uncapped(rows)
         decided = failed | passed
         last = int(decided.argmax())
         if decided[last]:
@@ -67,15 +76,20 @@ class Referee:
         return float((self._bettor.target - self._bettor.log_wealth)[claim])
 
     @property
-    def saves_uncapped(self) -> bool:
-        """Whether the candidate's uncapped mean is the lower, while there is no decision."""
-        return not self._has_metric or bool(self._saved.min() > 0)
+    def saves_uncapped(self) -> list[bool]:
+        """Whether each metric's claim holds of its uncapped means, while there is no decision."""
+        return list(self._holds(self._saved).tolist())
 
     def _saves_uncapped(self, rows: Floats) -> Flags:
         # Both with missing runs at their worst, and over the known pairs that are reported.
-        saved = rows[:, [UNCAPPED + WORST, UNCAPPED + BASELINE]]
-        saved[:, 1] -= rows[:, UNCAPPED + CANDIDATE]
+        at = self._uncapped
+        known = rows[:, at + BASELINE] - rows[:, at + CANDIDATE]
+        saved = np.stack([rows[:, at + WORST], known, rows[:, at + KNOWN]], axis=1)
         saved[0] += self._saved
         saved = saved.cumsum(axis=0)
         self._saved = saved[-1]
-        return np.asarray(saved.min(axis=1) > 0)
+        return np.asarray(self._holds(saved).all(axis=1))
+
+    def _holds(self, saved: Floats) -> Flags:
+        least, known = saved[..., :2, :].min(axis=-2), saved[..., 2, :]
+        return np.asarray((least > 0) | (self._may_tie & (least == 0) & (known > 0)))

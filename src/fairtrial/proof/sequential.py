@@ -10,7 +10,7 @@ from fairtrial.proof.finding import Finding
 from fairtrial.proof.reasons import reasons
 from fairtrial.proof.referee import Referee
 from fairtrial.proof.terms import Terms
-from fairtrial.proof.units import COLUMNS, Row, Unit, row
+from fairtrial.proof.units import Row, Unit, row, width
 from fairtrial.stats.betting import Floats
 
 _BATCH = 2048
@@ -27,7 +27,7 @@ class Proof:
         self.terms = terms
         self._referee = Referee(terms)
         self._waiting: list[Row] = []  # bets are settled in batches, unless someone asks sooner
-        self._rows: list[Floats] = [np.empty((0, COLUMNS + 5 * len(terms.guards)))]
+        self._rows: list[Floats] = [np.empty((0, width(terms)))]
         self._units = 0
 
     def add(self, unit: Unit) -> None:
@@ -53,7 +53,8 @@ class Proof:
         self._settle()
         self._rows = [np.concatenate(self._rows)]
         found = measure(self.terms, self._referee, self._rows[0])
-        return found.model_copy(update={"reasons": reasons(self.terms, found)})
+        said = reasons(self.terms, found, self._referee.saves_uncapped)
+        return found.model_copy(update={"reasons": said})
 
     def _settle(self) -> None:
         if self._waiting:

@@ -1,7 +1,7 @@
 """What is fixed before a proof sees its first run, and the claims that follow from it."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
@@ -20,6 +20,16 @@ class Claim(NamedTuple):
     slack: float = 0.0
 
 
+class Bounded(NamedTuple):
+    """A claimed metric, with the baseline's and the candidate's bound on one run."""
+
+    name: str
+    old: float
+    new: float
+    kind: Literal["lower", "ceiling", "guardrail"]
+    factor: float = 1.0  # the multiple of the baseline's that is allowed
+
+
 class Terms(Record):
     """The goal, each arm's bound on one run of the minimized metric, and the units planned.
 
@@ -36,15 +46,21 @@ class Terms(Record):
     planned: int
     grouped: bool = False
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        """The baseline's bound and the candidate's. A ceiling stands in the baseline's place."""
-        if self.goal.ceiling is not None:
-            return self.goal.ceiling[1], self.candidate_bound or 0.0
-        return self.baseline_bound or 0.0, self.candidate_bound or 0.0
+    @cached_property
+    def metrics(self) -> list[Bounded]:
+        """The goal's metric, then the guardrails. A ceiling stands in the baseline's place."""
+        goal, own = self.goal, []
+        if goal.metric is not None:
+            old = goal.ceiling[1] if goal.ceiling else self.baseline_bound
+            old = number(f"The baseline's bound on {goal.metric}", old)
+            new = number(f"The candidate's bound on {goal.metric}", self.candidate_bound)
+            own = [Bounded(goal.metric, old, new, "ceiling" if goal.ceiling else "lower")]
+        rises = sorted(goal.guardrails.items())
+        guards = (Bounded(n, *self.guard_bounds[n], "guardrail", 1 + rise) for n, rise in rises)
+        return [*own, *guards]
 
     def claims(self) -> list[Claim]:
-        """Quality, any metric, any guardrails. Refuses terms that no test could keep."""
+        """Quality, then the metrics. Refuses terms that no test could keep."""
         whole("The planned number of units", self.planned, low=1)
         if not 0 < self.goal.alpha < 1:
             raise InputError(
@@ -52,16 +68,10 @@ class Terms(Record):
                 "Set it above 0 and below 1, such as 0.05."
             )
         quality = Claim(-1.0, 1.0, number("margin", self.goal.margin, high=1))
-        guards = [Claim(-new, factor * old) for _, factor, (old, new) in self.guards]
-        if self.goal.metric is None:
-            return [quality, *guards]
-        if self.goal.ceiling is None:
-            number(f"The baseline's bound on {self.goal.metric}", self.baseline_bound)
-        number(f"The candidate's bound on {self.goal.metric}", self.candidate_bound)
-        return [quality, Claim(-self.bounds[1], self.bounds[0]), *guards]
-
-    @cached_property
-    def guards(self) -> list[tuple[str, float, tuple[float, float]]]:
-        """Each guardrail's metric, the multiple of the baseline's allowed, and its bounds."""
-        rises = sorted(self.goal.guardrails.items())
-        return [(name, 1 + rise, self.guard_bounds[name]) for name, rise in rises]
+        # Capped at 0, a guardrail cannot be breached, and only its uncapped mean is left to check.
+        return [quality] + [
+            Claim(
+                -each.new, each.factor * each.old, float(each.kind == "guardrail" and not each.new)
+            )
+            for each in self.metrics
+        ]

@@ -72,6 +72,12 @@ def _chance(plan: Plan) -> Iterator[Row]:
             ways.append(f"margin={power.margin_for_80:g}")
         if ways:
             yield "Chance", f"80% would take {', or '.join(ways)}."
+    if plan.strict:
+        yield (
+            "Strict",
+            "Every run must also succeed, and be faster on the whole. Costs must be billed ones, "
+            "which needs a gateway that reports them, such as OpenRouter or the LiteLLM proxy.",
+        )
     if plan.refusal:
         yield "Refused", plan.refusal
 

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.proof import Effect, Finding
+from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report import words
 from fairtrial.report.layout import Row, page
 from fairtrial.report.words import amount, counted, points
@@ -13,7 +14,6 @@ from fairtrial.search.rounds import Estimate
 from fairtrial.study.results import Summary
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", None: "bold"}
-_SHOWN_AS_FIGURES = ("_proven", "_unproven", "_refuted")
 
 
 def summary_view(summary: Summary) -> Text:
@@ -24,7 +24,8 @@ def summary_view(summary: Summary) -> Text:
     if config is not None:
         rows += (("Change", line) for line in words.changes(summary.baseline, config))
     rows += _proven(summary, summary.finding) if summary.finding else _searched(summary)
-    told = [each for each in summary.reasons if not each.code.endswith(_SHOWN_AS_FIGURES)]
+    shown = summary.finding.reasons if summary.finding else ()
+    told = [r for r in summary.reasons if r not in shown or not r.code.endswith(OF_CLAIMS)]
     rows += (("Note" if summary.verdict == "pass" else "Why", each.message) for each in told)
     if summary.stage != "new":
         budget = f", of {words.caps(summary.budget)}" if summary.budget else ""
@@ -55,6 +56,9 @@ def headline(summary: Summary) -> str:
         }.get(summary.stage, "")
     if finding is None:
         return "INCONCLUSIVE: nothing was put to the proof. The baseline stays."
+    if summary.verdict != finding.verdict:
+        lack = "breaches a threshold" if summary.verdict == "fail" else "is not eligible for a pass"
+        return f"{summary.verdict.upper()}: the evidence {lack}. The baseline stays."
     if summary.verdict == "inconclusive":
         return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."
     if summary.verdict == "fail":
@@ -88,13 +92,15 @@ def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
     grouped = any(each.code == "groups_weighted_equally" for each in summary.reasons)
     seen = counted(finding.units, "held-out group" if grouped else "held-out task")
     sure = f"Tested on {seen} that search never saw."
-    if finding.verdict != "inconclusive":
+    if summary.verdict == finding.verdict != "inconclusive":
         kind = "does not meet" if finding.verdict == "pass" else "meets"
         sure += (
             f" A candidate that {kind} the goal gets this verdict at most "
             f"{100 * summary.goal.alpha:g}% of the time."
         )
     yield "How sure", sure
+    if summary.assessment and len(tested := summary.assessment.diagnostics.shortlist) > 1:
+        yield "Shortlist", f"Safest first: {', '.join(verdict for _, verdict in tested)}."
 
 
 def _quality(effect: Effect) -> str:

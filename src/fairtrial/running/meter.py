@@ -97,6 +97,15 @@ class Meter:
         basis: Basis | None = "user_reported" if COST in usage else None
         return self.settle(before, usage, basis, usage_id), limit
 
+    def note(self, totals: Usage) -> None:
+        """Trace what a run reports beyond its calls, unless a cap should have seen it."""
+        more = {n: float(exact(v) - self.used.get(n, _ZERO)) for n, v in totals.items()}
+        if more := {n: v for n, v in more.items() if v > 0 and n not in self._caps}:
+            basis: Basis | None = "user_reported" if COST in more else None
+            with self._lock:
+                call = Call("charge", {}, more, basis, None, ())
+                self._after(self._before("charge", {}, None), call, True)
+
     def replay(self, calls: Sequence[Call], seconds: float) -> bool:
         """Add a stored step's calls. If a limit would deny one, add nothing and say so."""
         with self._lock:

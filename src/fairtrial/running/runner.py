@@ -15,7 +15,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, LimitReached, StudyError
 from fairtrial.core.limits import Limits
-from fairtrial.core.outcome import COST, LATENCY, Outcome, Run, Status
+from fairtrial.core.outcome import COST, LATENCY, TRACED, Outcome, Run, Status
 from fairtrial.core.tasks import Task
 from fairtrial.running.context import Attempt, Frame, Role, Scope, inside
 from fairtrial.running.loop import wait_for
@@ -199,6 +199,8 @@ class _Draft:
     def run(self, status: Status, error: BaseException | None = None, **fields: Any) -> Run:
         job, acted, judged = self._done.job, self._acted, self.judged
         self.metrics.setdefault(LATENCY, round(1000 * acted.frame.attempt.seconds, 3))
+        if job.limits:
+            acted.meter.note({name: self.metrics[name] for name in TRACED if name in self.metrics})
         if error is not None:
             fields |= {"error": error_text(error), "error_types": type_names(error)}
         return Run(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
+from threadpoolctl import ThreadpoolController
 
 from fairtrial.search.belief import believe
 from fairtrial.search.likeness import Floats
@@ -15,6 +16,7 @@ from fairtrial.search.worth import worths
 
 _MODELLED = 200  # lanes at most, so that a decision's time stays flat
 _KIN = 0.01  # of the prior variance: what one expert's suggestions, and each rank's, have in common
+_LIBRARIES = ThreadpoolController()
 
 
 class Board:
@@ -35,9 +37,11 @@ class Board:
         self._alike = self._likeness.between(self.points, self.points[: len(rows)])
         sources = np.array([each.source for each in everyone]).T
         kin = _KIN * sum(source[:, None] == source[: len(rows)] for source in sources)
-        self.belief = believe(race, rows, self._alike, np.asarray(kin))
         level = float(race.means[0, race.level[0], METRIC])
-        self.worths = worths(self.belief, race.problem.goal, units, level, self._guarded())
+        # On matrices this small, BLAS threads only fight the workers for the cores.
+        with _LIBRARIES.limit(limits=1, user_api="blas"):
+            self.belief = believe(race, rows, self._alike, np.asarray(kin))
+            self.worths = worths(self.belief, race.problem.goal, units, level, self._guarded())
 
     @cached_property
     def unsure(self) -> list[float]:
@@ -74,6 +78,7 @@ class Board:
             allowed = (1 + rise) * baseline.totals[name] / max(baseline.counts[name], 1)
             counts = np.array([max(lane.counts[name], 1) for lane in self.lanes])
             means = np.array([lane.totals[name] for lane in self.lanes]) / counts
+            chances *= [lane.counts[name] > 0 for lane in self.lanes]
             chances *= ndtr(
                 np.log((allowed + 1e-12) / (means.clip(0) + 1e-12)) / (0.02 + counts**-0.5 / 2)
             )

@@ -24,8 +24,10 @@ class ForestExpert:
     every: int = 4
 
     def suggest(self, brief: Brief) -> list[Idea]:
-        if brief.index % self.every or len(history := brief.history()) < _LEAST_TRIED:
+        if (brief.index - 1) % self.every:
             return []
+        if len(history := brief.history()) < _LEAST_TRIED:
+            return list(SpaceFilling().suggest(brief))
         space, wide = brief.space, replace(brief, count=_CONSIDERED)
         ideas = chain(Mutation().suggest(wide), SpaceFilling().suggest(wide))
         unseen = {space.id(dump): dump for dump in (space.settle(each.config) for each in ideas)}

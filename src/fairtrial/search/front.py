@@ -29,4 +29,12 @@ def front(estimates: Sequence[Estimate], goal: Goal) -> list[Estimate]:
     ):
         if not any(all(map(float.__le__, losses(other), losses(each))) for other in kept):
             kept.append(each)
-    return kept
+
+    def shown(each: Estimate) -> tuple[float, ...]:
+        return (*losses(each)[:-1], -(each.quality or 0.0))
+
+    def beats(a: Estimate, b: Estimate) -> bool:
+        """On the same tasks, the means speak for themselves."""
+        return a.tasks == b.tasks and all(map(float.__le__, shown(a), shown(b)))
+
+    return [each for i, each in enumerate(kept) if not any(beats(o, each) for o in kept[:i])]

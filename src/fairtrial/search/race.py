@@ -13,6 +13,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.space import Space
 
 PILOT_TASKS = 10
+LIFT = 0.1  # of a ceiling, added to its metric, which is modelled in ratios and may well be 0
 _FIRST_RUNG, _GROWTH = 4, 1.45
 
 # The columns of `Race.means`. The last three pair a lane with the baseline on the same tasks.
@@ -142,6 +143,8 @@ class Race:
                 for r in runs
             ]
         )
+        if ceiling := self.problem.goal.ceiling:
+            table[:, METRIC] += LIFT * ceiling[1]
         lane.tasks += _mean(table.reshape(-1, self.problem.repetitions, 3), 1, math.nan).tolist()
         self._level[lane.row] = level
         self._means[lane.row, level, :3] = _mean(np.array(lane.tasks), 0, 0.0)

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from fairtrial.core.goal import Goal
 from fairtrial.search.belief import Belief
 from fairtrial.search.likeness import Floats
+from fairtrial.search.race import LIFT
 
 # A test by betting needs about this much more than a z-test; set to match `proof.power`.
 _BETTING = 1.2
@@ -41,7 +42,7 @@ def worths(belief: Belief, goal: Goal, units: int, level: float, guarded: Floats
     slack, spread = belief.metric * 0, belief.metric * np.sqrt(belief.metric_doubt_against(0))
     fits: Any = 1.0
     if goal.metric is not None:
-        most = 1.0 if goal.ceiling is None else goal.ceiling[1] / max(level, 1e-12)
+        most = 1.0 if goal.ceiling is None else (1 + LIFT) * goal.ceiling[1] / max(level, 1e-12)
         slack, noise = most - belief.metric, np.sqrt(belief.saving_variance / units)
         fits = ndtr((slack - needed.slack(noise, 2 * belief.metric)) / np.hypot(noise, spread))
     # What may be saved once the metric is known, which for an untried config is more than its mean.

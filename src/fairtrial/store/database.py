@@ -49,6 +49,8 @@ _looks = sa.Table(
     sa.Column("subject", sa.Text, primary_key=True),
     sa.Column("kind", sa.Text, primary_key=True),
     sa.Column("study", sa.Text, nullable=False),
+    sa.Column("course", sa.Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
 )
 
 # Writing a result again mends a damaged copy, and makes a forgotten one reusable.
@@ -57,7 +59,8 @@ _PUT_RESULT = sa.text(
     "ON CONFLICT (address) DO UPDATE SET key = excluded.key, body = excluded.body"
 )
 _PUT_LOOK = sa.text(
-    "INSERT INTO fairtrial_looks (subject, kind, study) VALUES (:subject, :kind, :study) "
+    "INSERT INTO fairtrial_looks (subject, kind, study, course, time) "
+    "VALUES (:subject, :kind, :study, :course, :time) "
     "ON CONFLICT DO NOTHING"
 )
 _PUT_FORMAT = sa.text(
@@ -96,6 +99,8 @@ class Look(NamedTuple):
     subject: str
     kind: Literal["searched", "revealed"]
     study: str
+    course: str  # the search's id, or the proposal's address
+    time: float
 
 
 class Row(NamedTuple):

@@ -1,6 +1,6 @@
 """What the journal holds. Everything else about a study is computed from these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,8 @@ from fairtrial.core.address import address
 from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
-from fairtrial.proof import Finding, Terms
+from fairtrial.evidence import Assessment, Proposal
+from fairtrial.proof import Finding
 from fairtrial.search.race import Problem
 from fairtrial.search.rounds import Estimate, Outlook, Round
 
@@ -147,7 +148,7 @@ class SearchStopped(Record):
     allotment: Allotment
     told: int
     charged_usd: float  # by the logical ledger
-    bills: dict[str, Bill]  # of the baseline and of the best
+    bills: dict[str, Bill]  # of the baseline and of the leaders
     decisions: str
     outlook: Outlook
     tried: int
@@ -159,36 +160,19 @@ class SearchStopped(Record):
     experts: dict[str, Contribution]
 
 
-class Proposal(Record):
-    """A candidate and the terms of its proof, frozen before any held-out run."""
+class Frozen(Record):
+    """A proposal, and the search that it came from."""
 
+    kind: Literal["frozen"] = "frozen"
+    course: str  # the proposal's address
+    proposal: Proposal
     subject: Subject
     search: str
     decisions: str
-    baseline_id: str
-    baseline: dict[str, Any]
-    candidate_id: str
-    candidate: dict[str, Any]
-    baseline_limits: dict[str, Any] | None
-    candidate_limits: dict[str, Any] | None
-    method: Literal["betting/1"] = "betting/1"
-    terms: Terms
-    repetitions: int
-    real_failures: tuple[str, ...]  # exceptions that count as the baseline's own failure
-    attempt: int  # counts the study's proposals, from 1
-
-    @property
-    def address(self) -> str:
-        return address("proposal", self.to_json())
-
-
-class Frozen(Record):
-    kind: Literal["frozen"] = "frozen"
-    course: str
-    proposal: Proposal
+    pick: str  # search's
     used_usd: float  # of the budget, before the proof
     used_runs: int
-    bills: tuple[Bill, Bill]  # the baseline's and the candidate's, in search
+    bills: dict[str, Bill]  # of the baseline and the candidates, in search
 
 
 class Drawn(Record):
@@ -208,8 +192,13 @@ class Concluded(Record):
     subject: Subject
     verdict: Verdict
     reasons: tuple[Reason, ...]
-    finding: Finding | None = None
+    assessment: Assessment | None = None
+    evidence: str | None = None  # the address of the result that holds it
     held_out: tuple[int, str]  # how many tasks were held out when it was reached, and their address
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.assessment.finding if self.assessment else None
 
 
 Event = Annotated[

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from fairtrial.core.budget import Amount, Spent, exact
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
+from fairtrial.evidence import Unit
 from fairtrial.search.rounds import Round
 from fairtrial.store import Entry, Journal, Store
 from fairtrial.study import events
@@ -26,6 +27,9 @@ class CourseLog:
     spent: Amount = field(default_factory=Amount)
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
+
+    def was_missing(self, run: Run) -> bool:
+        return run.status == "missing" or run.key in self.once_missing
 
 
 @dataclass
@@ -45,12 +49,23 @@ class ProofLog(CourseLog):
 
     @property
     def about(self) -> tuple[str, str]:
-        """The question, and the candidate's id."""
-        return self.frozen.proposal.subject.question, self.frozen.proposal.candidate_id
+        """The question, and the id of search's pick."""
+        return self.frozen.subject.question, self.frozen.pick
+
+    @property
+    def units(self) -> list[Unit]:
+        """The protocol's, and then those that were added."""
+        own = self.frozen.proposal.protocol.held_out
+        return [*own, *(Unit(each.unit, each.tasks) for each in self.drawn[len(own) :])]
+
+    @property
+    def subjects(self) -> set[str]:
+        return {subject for unit in self.units for subject in (unit.id, *unit.tasks)}
 
     def keeps_tasks(self, held_out: set[str]) -> bool:
-        """Whether every task that it drew is among `held_out`, unchanged."""
-        return all(held_out.issuperset(drawn.tasks) for drawn in self.drawn)
+        """Whether every task that it drew, or may yet draw, is among `held_out`, unchanged."""
+        units = self.units[: len(self.drawn)] if self.final else self.units
+        return all(held_out.issuperset(unit.tasks) for unit in units)
 
     @property
     def final(self) -> bool:

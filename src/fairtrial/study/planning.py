@@ -9,7 +9,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.proof import Observation, Pair
+from fairtrial.proof import Pair, Reading
 from fairtrial.proof.power import Power, Scenario, forecast
 from fairtrial.store import Store
 from fairtrial.study.events import Subject
@@ -47,6 +47,7 @@ class Plan(Record):
     saving: float | None
     measured_tasks: int  # that the suppositions come from; 0 if they are defaults
     power: Power
+    strict: bool
     under_proof: bool
     refusal: str | None  # why `run` would not start
 
@@ -60,7 +61,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     bill = sum((run.bill for run in baseline.values()), Decimal(0)) / len(baseline or [0])
 
     proof = history.proof
-    proof = proof if proof and proof.frozen.proposal.subject == subject else None
+    proof = proof if proof and proof.frozen.subject == subject else None
     units = unseen_units(setup, store)
     if proof:
         own = {drawn.unit for drawn in proof.drawn}
@@ -97,6 +98,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         saving=scenario.saving if setup.goal.minimize else None,
         measured_tasks=measured,
         power=forecast(setup.goal, planned, scenario, setup.stream),
+        strict=setup.thresholds.strict,
         under_proof=proof is not None,
         refusal=None if proof else _refusal(setup, bill),
     )
@@ -128,8 +130,8 @@ def _stored(setup: Setup, store: Store | None, subject: Subject, config: str) ->
 
 
 def _scenario(goal: Goal, baseline: dict[str, Run], rival: dict[str, Run]) -> tuple[Scenario, int]:
-    def seen(run: Run) -> Observation:
-        return Observation(run.quality, run.metrics.get(goal.minimize or ""))
+    def seen(run: Run) -> Reading:
+        return Reading(run.quality, run.metrics.get(goal.minimize or ""))
 
     pairs = [Pair(seen(run), seen(rival[task])) for task, run in baseline.items() if task in rival]
     metrics = [metric for _, metric, _ in map(seen, baseline.values()) if metric is not None]

@@ -46,7 +46,7 @@ def earlier_verdict(verdict: str) -> Reason:
     return Reason(
         code="earlier_verdict",
         message=f"An earlier proof in this study ended in {verdict!r}. It is set aside because "
-        "tasks that it ran have since been changed or removed.",
+        "it has expired, or tasks that it ran have since been changed or removed.",
     )
 
 
@@ -59,20 +59,21 @@ def tasks_changed(then: int, now: int) -> Reason:
     )
 
 
-def held_out_reused(shares: Shares, needed: int) -> Reason:
+def held_out_reused(shares: Shares) -> Reason:
     return Reason(
         code="held_out_reused",
         message=f"Only {shares.units} held-out {shares.noun} have results that nobody has seen, "
-        f"and a proof needs {needed}. A change made after seeing results cannot be proven on them.",
+        f"and a proof needs {shares.needed}. A change made after seeing results cannot be "
+        "proven on them.",
         remedy=f"Add new {shares.noun} and run the study again.",
     )
 
 
-def no_budget_for_proof(spent: Spent, shares: Shares, needed: int) -> Reason:
+def no_budget_for_proof(spent: Spent, shares: Shares) -> Reason:
     return Reason(
         code="budget_spent",
-        message=f"After {_so_far(spent)}, the rest of the budget does not pay for the {needed} "
-        f"held-out {shares.noun} that a proof needs.",
+        message=f"After {_so_far(spent)}, the rest of the budget does not pay for the "
+        f"{shares.needed} held-out {shares.noun} that a proof needs.",
         remedy=_RAISE,
     )
 

@@ -1,16 +1,17 @@
 """Derives a search's decisions and a proof's finding again, from the record alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from fairtrial.core.outcome import Run
-from fairtrial.proof import Finding, Pair, Unit, judge
+from fairtrial.evidence import Assessment, Evidence, assess
 from fairtrial.search.panel import Offer
 from fairtrial.search.racer import VERSIONS, Search
 from fairtrial.search.rounds import Request, Round
 from fairtrial.study import events
+from fairtrial.study.gathering import observed
 from fairtrial.study.history import ProofLog, SearchLog
 from fairtrial.study.ledger import Ledger
-from fairtrial.study.proving import pair_of
+from fairtrial.study.proving import run_scope
 
 
 class Differs(Exception):
@@ -66,29 +67,30 @@ class SearchReplay:
             self.search.tell(self.ledger.charge(config, run))
 
 
-def proof_units(log: ProofLog, runs: Mapping[str, Run], count: int) -> Iterator[Unit]:
-    """The first `count` units of a proof, as pairs."""
-    proposal = log.frozen.proposal
-
-    def pair(task: str, repetition: int) -> Pair:
-        baseline, candidate = (
-            _run(runs, proposal.subject, log.frozen.course, config, task, repetition)
-            for config in (proposal.baseline_id, proposal.candidate_id)
-        )
-        return pair_of(baseline, candidate, log)
-
-    for drawn in log.drawn[:count]:
-        yield [[pair(task, each) for each in range(proposal.repetitions)] for task in drawn.tasks]
-
-
-def check_finding(log: ProofLog, runs: Mapping[str, Run], recorded: Finding) -> None:
-    derived = judge(log.frozen.proposal.terms, proof_units(log, runs, recorded.units))
-    ours, theirs = (
-        each.model_dump(exclude={"reasons", "units_needed"}) for each in (derived, recorded)
-    )
+def check_assessment(
+    log: ProofLog, runs: Mapping[str, Run], evidence: Evidence, recorded: Assessment
+) -> None:
+    """That the evidence is made of the journal's runs, and leads to the recorded assessment."""
+    frozen = log.frozen
+    for candidate, part in zip(frozen.proposal.candidates, evidence.parts, strict=False):
+        for each in (each for each in part.observations if each.split == "held_out"):
+            scope = run_scope(frozen, candidate, each.condition)
+            run = _run(runs, frozen.subject, scope, each.config, each.task, each.repetition)
+            if each != observed(run, each.slot, late=log.was_missing(run)):
+                raise Differs(f"the evidence on task {each.task[:12]} is not what its run gave")
+    if [*evidence.added] != log.units[len(frozen.proposal.protocol.held_out) :]:
+        raise Differs("the evidence does not have the tasks that were drawn")
+    derived = assess(frozen.proposal, evidence, now=recorded.assessed_at)
+    ours, theirs = _figures(derived), _figures(recorded)
     for name, value in ours.items():
-        if not _close(value, theirs[name]):
-            raise Differs(f"the proof's {name} is {theirs[name]}, but its runs give {value}")
+        if not _close(value, theirs.get(name)):
+            raise Differs(f"the proof's {name} is {theirs.get(name)}, but its runs give {value}")
+
+
+def _figures(found: Assessment) -> dict[str, object]:
+    """All but the wording, and the bootstrap, whose draws belong to a version of NumPy."""
+    bets = found.finding.model_dump(exclude={"reasons", "units_needed"}) if found.finding else {}
+    return bets | found.model_dump(exclude={"reasons", "finding", "diagnostics"})
 
 
 def _run(

@@ -1,5 +1,6 @@
 """What a study hands back: views of its journal, with configs as the user's own objects."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
@@ -8,6 +9,8 @@ from pydantic import BaseModel
 from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
+from fairtrial.evidence import Assessment
+from fairtrial.evidence.eligibility import expired
 from fairtrial.proof import Finding
 from fairtrial.search.rounds import Estimate
 from fairtrial.study import events, reasons
@@ -41,6 +44,7 @@ class Summary(Record):
     decisions: str | None = None
     proposal: str | None = None
     finding: Finding | None = None
+    assessment: Assessment | None = None
 
 
 def summarize(setup: Setup, history: History, subject: events.Subject) -> Summary:
@@ -75,9 +79,9 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
         held_out = {task.id for task in setup.tasks.held_out}
         fields |= {
             "stage": "proving",
-            "stale": (search.begun if search else proposal).subject != subject
+            "stale": (search.begun if search else proof.frozen).subject != subject
             or not proof.keeps_tasks(held_out),
-            "candidate": proposal.candidate,
+            "candidate": proposal.candidates[0].config,
             "proposal": proof.frozen.course,
         }
     if concluded is not None:
@@ -87,10 +91,15 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
             "verdict": concluded.verdict,
             "reasons": concluded.reasons,
             "finding": concluded.finding,
+            "assessment": concluded.assessment,
         }
+        if concluded.assessment and proof:
+            fields["candidate"] = proposal.candidate(concluded.assessment.candidate).config
+            if concluded.verdict == "pass" and (now := time.time()) > proposal.expires_at:
+                fields |= {"verdict": "inconclusive", "reasons": (expired(proposal, now),)}
         if concluded.finding and concluded.held_out != setup.held_out:
             note = reasons.tasks_changed(concluded.held_out[0], setup.held_out[0])
-            fields |= {"stale": True, "reasons": (*concluded.reasons, note)}
+            fields |= {"stale": True, "reasons": (*fields["reasons"], note)}
     return Summary(
         study=setup.name, spent=history.spent, reuse=history.reuse, budget=setup.budget, **fields
     )

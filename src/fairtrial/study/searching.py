@@ -1,6 +1,7 @@
 """A search, live: the racer's trials become jobs, and its decisions enter the journal."""
 
 import math
+import time
 from decimal import Decimal
 
 from fairtrial.core.address import address
@@ -19,7 +20,7 @@ from fairtrial.study.dispatch import Dispatcher
 from fairtrial.study.history import recorded_runs
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session, shares_of, unseen_units
-from fairtrial.study.shares import SHARE, units_needed
+from fairtrial.study.shares import SHARE
 from fairtrial.study.watchdog import Watchdog
 
 # The rest is room for kills and retries, which would otherwise end a search by real spend.
@@ -143,7 +144,8 @@ class Searching:
         reach = self._search.race.baseline.asked
         for task in self._tasks[self._looked : reach]:
             for subject in {task.id, task.unit}:
-                self._session.journal.look(Look(subject, "searched", self._setup.name))
+                look = Look(subject, "searched", self._setup.name, self.id, time.time())
+                self._session.journal.look(look)
         jobs, self._jobs, self._looked = self._jobs, [], reach
         return jobs
 
@@ -181,20 +183,21 @@ class Searching:
     def summary(self, why: events.Stop, allotment: events.Allotment) -> events.SearchStopped:
         baseline, *candidates = self._search.standings(self._outlook)
         best = self._search.best(self._outlook)
+        leaders = tuple(candidates[:_LEADERS])
         return events.SearchStopped(
             course=self.id,
             why=why,
             allotment=allotment,
             told=self._search.told,
             charged_usd=float(self.ledger.total.usd),
-            bills={each.id: self._bill(each) for each in (baseline, best) if each},
+            bills={each.id: self._bill(each) for each in (baseline, best, *leaders) if each},
             decisions=self._search.decisions,
             outlook=self._outlook,
             tried=len(self._search.race.lanes) - 1,
             broken={config: error for config, error in self._errors.items() if error},
             baseline=baseline,
             best=best,
-            leaders=tuple(candidates[:_LEADERS]),
+            leaders=leaders,
             experts=self._panel.contributions(self._search.race.lanes, candidates, best),
             front=tuple(front([baseline, *candidates], self._setup.goal)),
         )
@@ -245,7 +248,7 @@ class Searching:
 
     def _divide_budget(self) -> None:
         budget, part, shares = self._setup.budget, self.part, self._shares
-        provable = shares.units >= units_needed(self._setup.goal)
+        provable = shares.units >= shares.needed
         units = shares.units
         self.ceiling = share = budget.amount if budget else Amount(Decimal("inf"), math.inf)
         self.deadline = (budget and budget.seconds) or math.inf
@@ -271,5 +274,5 @@ class Searching:
             and math.isfinite(share.usd)
             and float(share.usd) < share.runs * float(bill) / 5
         )
-        provable = units >= units_needed(self._setup.goal)
+        provable = units >= shares.needed
         self._outlook = Outlook(units if provable else _SUPPOSED_UNITS, by_dollars)

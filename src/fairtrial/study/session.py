@@ -142,4 +142,4 @@ def unseen_units(setup: Setup, store: Store | None) -> dict[str, list[Task]]:
 def shares_of(setup: Setup, units: dict[str, list[Task]]) -> Shares:
     size = sum(map(len, units.values())) / len(units) if units else 1
     noun = "groups" if setup.group_by else "tasks"
-    return Shares(setup.goal, len(units), size * setup.repetitions, noun)
+    return Shares(setup.goal, len(units), size * setup.repetitions, noun, setup.thresholds)

@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from pydantic import BaseModel
 
-from fairtrial.core.address import address
+from fairtrial.core.address import address, canonical
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import number
 from fairtrial.core.draws import Stream, keyed_order, study_stream
@@ -18,6 +18,7 @@ from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
+from fairtrial.evidence.options import Canary, Thresholds
 from fairtrial.running.identity import Identity, identify, identify_methods
 from fairtrial.running.outages import type_name
 from fairtrial.running.steps.keys import PLATFORM_PART, fingerprint
@@ -56,7 +57,12 @@ class Setup:
     resume: Resume
     proof_shares_steps: bool
     store: str | Path
-    version: str | None
+    thresholds: Thresholds
+    canary: Canary
+    shortlist: int
+    synthetic: bool
+    cache_condition: str
+    versions: dict[str, str]
     files: tuple[Path, ...]
     packages: tuple[str, ...]
 
@@ -109,10 +115,15 @@ class Setup:
             skip=lambda value: isinstance(value, Setup | Budget),
         )
 
+    def identities(self) -> list[Identity]:
+        """The agent's, and the scorer's if there is one."""
+        version = canonical(self.versions) if self.versions else None
+        agent = self.identity(self.agent, version, self.files, self.packages)
+        return [agent, self.identity(self.score)] if self.score else [agent]
+
     def subject(self, restarts: int) -> Subject:
         """Read from the code as it is now, which in a notebook may not be as it was."""
-        identities = [self.identity(self.agent, self.version, self.files, self.packages)]
-        identities += [self.identity(self.score)] if self.score else []
+        identities = self.identities()
         bound = any(PLATFORM_PART in each.parts for each in identities)
         system = address(
             "system",
@@ -131,6 +142,9 @@ class Setup:
             self.group_by,
             self.real_failures,
             self.proof_shares_steps,
+            self.thresholds.address_as("thresholds"),
+            self.synthetic,
+            self.cache_condition,
         ]
         limits = self._address(self.baseline_limits), self._address(self.limits)
         question = address("question", [system, self.baseline, limits, *rules])
@@ -283,3 +297,20 @@ def checked_experts(given: Iterable[Expert] | None, space: Space) -> tuple[Exper
         raise InputError("experts is empty. Leave it out to use the built-in ones.")
     check_experts(experts, space)
     return experts
+
+
+def checked_thresholds(given: object) -> Thresholds:
+    if given in (None, "default", "strict"):
+        return Thresholds(strict=given == "strict")
+    if not isinstance(given, Thresholds):
+        raise InputError(f'thresholds is {given!r:.80}. Give "strict", or an ft.Thresholds.')
+    return given
+
+
+def checked_canary(given: object, goal: Goal, thresholds: Thresholds) -> Canary:
+    canary = Canary() if given is None else given
+    if not isinstance(canary, Canary):
+        raise InputError(f"canary is {given!r:.80}. Give one such as ft.Canary(share=0.1).")
+    if problem := canary.problem(margin=goal.margin, strict=thresholds.strict):
+        raise InputError(problem)
+    return canary

@@ -3,21 +3,17 @@
 import math
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
+from fairtrial.evidence.options import FLOOR, Thresholds
 from fairtrial.proof.power import fewest_units, least_possible_units, smallest_margin
 
-FLOOR = 20  # held-out tasks or groups, whatever the goal
 SHARE = 0.6  # the most that the proof takes, unless it would then have hardly a chance
 _LARGEST_SHARE = 0.85
 _PRICE_DOUBT = Decimal("1.1")
-
-
-def units_needed(goal: Goal) -> int:
-    """The fewest held-out units on which the goal's candidate could pass."""
-    return max(FLOOR, fewest_units(goal) if goal.minimize else least_possible_units(goal))
 
 
 @dataclass(frozen=True)
@@ -28,20 +24,30 @@ class Shares:
     units: int
     runs_per_unit: float  # of one arm
     noun: str  # "tasks" or "groups"
+    thresholds: Thresholds
+
+    @cached_property
+    def needed(self) -> int:
+        """The fewest units on which the goal's candidate could pass."""
+        goal, limits = self.goal, self.thresholds
+        by_pairs = math.ceil(limits.min_pairs / self.runs_per_unit) * limits.strict
+        by_bets = fewest_units(goal) if goal.minimize else least_possible_units(goal)
+        return max(limits.min_tasks, by_pairs, by_bets)
 
     def price(self, baseline: Decimal | None, candidate: Decimal | None = None) -> Amount:
         """What one unit costs, from each arm's mean bill. Unknown bills cap nothing yet."""
-        both = (baseline or Decimal(0)) + ((baseline if candidate is None else candidate) or 0)
-        return Amount(both * _PRICE_DOUBT, 2) * self.runs_per_unit
+        old, shadow = baseline or Decimal(0), self.thresholds.needs_shadow
+        bills = old * (1 + shadow) + (old if candidate is None else candidate)
+        return Amount(bills * _PRICE_DOUBT, 2 + shadow) * self.runs_per_unit
 
     def planned(self, budget: Amount, price: Amount) -> int:
         """How many units the proof's share of `budget` is set aside for."""
         affordable = budget.buys(price)
-        least = min(2 * units_needed(self.goal), affordable * _LARGEST_SHARE)
+        least = min(2 * self.needed, affordable * _LARGEST_SHARE)
         return int(min(self.units, max(affordable * SHARE, least)))
 
     def check_units(self, held_out_share: float | None) -> None:
-        needed = units_needed(self.goal)
+        needed = self.needed
         if self.units >= needed:
             return
         remedy = f"Hold out at least {needed} {self.noun}"
@@ -57,7 +63,7 @@ class Shares:
         )
 
     def check_budget(self, budget: Budget, price: Amount) -> None:
-        needed = units_needed(self.goal)
+        needed = self.needed
         if (planned := self.planned(budget.amount, price)) >= needed:
             return
         enough = price * (needed / SHARE)

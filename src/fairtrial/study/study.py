@@ -11,17 +11,20 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
 from fairtrial.core.budget import Budget
-from fairtrial.core.checks import names, whole
+from fairtrial.core.checks import names, versions, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
+from fairtrial.evidence import Evidence, Proposal
+from fairtrial.evidence.options import Canary, Thresholds
 from fairtrial.readers import read_tasks
 from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.experts import Expert
 from fairtrial.store import Journal, Store, database_file, existing_store
-from fairtrial.study import proving, searching, setup
+from fairtrial.study import concluding, searching, setup
 from fairtrial.study.explaining import Explanation, explain
+from fairtrial.study.gathering import stored_evidence
 from fairtrial.study.history import History
 from fairtrial.study.pinning import Pinned, pin
 from fairtrial.study.planning import Plan, check_provable, plan
@@ -64,7 +67,13 @@ class Study(Generic[ConfigT]):
         resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
         proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
         store: A folder, by default beside the study's file, or a database URL.
-        version: Change it when the agent changes in a way that its code does not show.
+        thresholds: What a pass needs besides the goal's claims.
+        canary: The limits of the canary, which are frozen with the proposal.
+        shortlist: How many candidates, up to 10, may be tested in turn, safest first.
+        synthetic: Say so if the tasks or the outcomes are made up. Such a study cannot pass.
+        cache_condition: Your label for the state of caches, such as "warm".
+        version: Change it when the agent changes in a way that its code does not show. It may
+            name several, as in `{"model": ..., "provider": ...}`.
         files: Data files that the agent or the scorer reads.
         packages: Packages whose version changes what the agent does.
     """
@@ -99,7 +108,12 @@ class Study(Generic[ConfigT]):
         resume: Resume = "auto",
         proof_shares_steps: bool = True,
         store: str | os.PathLike[str] = ".fairtrial",
-        version: str | None = None,
+        thresholds: Thresholds | Literal["default", "strict"] = "default",
+        canary: Canary | None = None,
+        shortlist: int = 1,
+        synthetic: bool = False,
+        cache_condition: str = "unspecified",
+        version: str | Mapping[str, str] | None = None,
         files: Iterable[str | os.PathLike[str]] = (),
         packages: Iterable[str] = (),
     ) -> None:
@@ -112,6 +126,8 @@ class Study(Generic[ConfigT]):
         space = Space(baseline)
         share = isinstance(held_out, Real)
         split: Any = held_out if share else read_tasks(held_out, base=folder)
+        goal = setup.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
+        bars = setup.checked_thresholds(thresholds)
         self._setup = setup.Setup(
             name=name,
             agent=setup.checked_function("agent", agent, "config", "task"),
@@ -122,7 +138,7 @@ class Study(Generic[ConfigT]):
             tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
             held_out_share=split if share else None,
             group_by=group_by,
-            goal=setup.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails),
+            goal=goal,
             budget=setup.checked_budget(budget),
             limits=setup.checked_function("limits", limits, "config")
             if callable(limits)
@@ -139,7 +155,12 @@ class Study(Generic[ConfigT]):
             resume=setup.checked_resume(resume),
             proof_shares_steps=bool(proof_shares_steps),
             store=_place(store, folder),
-            version=None if version is None else str(version),
+            thresholds=bars,
+            canary=setup.checked_canary(canary, goal, bars),
+            shortlist=min(whole("shortlist", shortlist, low=1), 10),
+            synthetic=bool(synthetic),
+            cache_condition=str(cache_condition),
+            versions=versions(version),
             files=tuple(folder / each for each in names("files", files)),
             packages=names("packages", packages),
         )
@@ -210,6 +231,14 @@ class Study(Generic[ConfigT]):
             history = History.read(Journal(store, self.name))
             return explain(self._setup, store, history, config, *place)
 
+    def evidence(self) -> tuple[Proposal, Evidence]:
+        """The latest proposal and its sealed evidence, from which `assess` gives the verdict."""
+        with self._reading() as (store, history):
+            address = history.concluded and history.concluded.evidence
+            if not (store and history.proof and address):
+                raise InputError(f"The study {self.name!r} has no finished proof. Run it first.")
+            return history.proof.frozen.proposal, stored_evidence(store, address)
+
     def verify(self) -> Verification:
         """Check the record, and derive the decisions and the verdict again. Calls no agent."""
         with existing_store(self._setup.store) as store:
@@ -236,10 +265,10 @@ class Study(Generic[ConfigT]):
         path = Path(file) if file else self._folder / f"{self.name.replace('/', '-')}.pins.json"
         return pin(self._setup, path, check=check, accept=accept, reset=reset)
 
-    def _conclude(self, watch: Watcher | None, search: proving.Searcher) -> Result[ConfigT]:
+    def _conclude(self, watch: Watcher | None, search: concluding.Searcher) -> Result[ConfigT]:
         check_provable(self._setup)
         with self._session(watch, searches=search is not searching.finished) as session:
-            proving.conclude(session, self._setup.require_budget(), search)
+            concluding.conclude(session, self._setup.require_budget(), search)
             return result_of(self._setup, session.summary())
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Checks a study's record from end to end, without its code, and exports it as one file."""
 
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from fairtrial.core.errors import InputError, StoreError
@@ -10,9 +11,10 @@ from fairtrial.core.record import Record
 from fairtrial.search.racer import VERSIONS
 from fairtrial.store import Journal, Result, Store
 from fairtrial.study import events
+from fairtrial.study.freezing import bounds_of
+from fairtrial.study.gathering import stored_evidence
 from fairtrial.study.history import History, read_events, recorded_runs
-from fairtrial.study.proving import terms_of
-from fairtrial.study.replaying import Differs, SearchReplay, check_finding
+from fairtrial.study.replaying import Differs, SearchReplay, check_assessment
 
 
 class Verification(Record):
@@ -78,17 +80,18 @@ def export(store: Store, study: str, file: Path) -> None:
     if file.exists() or not file.absolute().parent.is_dir():
         raise InputError(f"{file} exists already, or its folder does not. Name a new file.")
     journal = Journal(store, study)
-    worked = [event for _, event in read_events(journal) if isinstance(event, events.Worked)]
+    every = [event for _, event in read_events(journal)]
+    evidence = [e.evidence for e in every if isinstance(e, events.Concluded) and e.evidence]
     if not journal.head:
         raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
     with tempfile.TemporaryDirectory() as folder, Store(folder) as copy:
-        for event in worked:
+        for event in (each for each in every if isinstance(each, events.Worked)):
             runs = recorded_runs(store, event.results).values()
             steps = store.find(step.key for run in runs for step in (*run.steps, *run.scorer_steps))
             code = store.find(value["origin"]["implementation"] for _, value in steps.values())
             found = [Result.of(value) for _, value in (*steps.values(), *code.values())]
             copy.write(results=[*store.stored(address for _, address in event.results), *found])
-        copy.write(store.rows(study)[: journal.length], looks=store.looks())
+        copy.write(store.rows(study)[: journal.length], [*store.stored(evidence)], store.looks())
         copy.seal(study, journal.head, file)
 
 
@@ -115,31 +118,43 @@ class _Audit:
             case events.Frozen():
                 self._check_proposal(event)
             case events.Drawn():
-                if not self._seen.isdisjoint(event.tasks):
-                    raise Differs("a held-out task had been searched or revealed before")
+                log = self.history.proofs[event.course]
+                if log.units[len(log.drawn) - 1] != (event.unit, event.tasks):
+                    raise Differs("a held-out task was drawn out of the protocol's order")
+                if len(log.drawn) > len(log.frozen.proposal.protocol.held_out):
+                    self._check_unseen(event.tasks)
                 self._seen.update(event.tasks)
             case events.Concluded():
-                if event.verdict != (event.finding.verdict if event.finding else "inconclusive"):
-                    raise Differs(f"the verdict {event.verdict!r} is not that of its finding")
-                if event.finding is not None:
-                    check_finding(self.history.proofs[event.course or ""], self.runs, event.finding)
+                found = event.assessment
+                if event.verdict != (found.verdict if found else "inconclusive"):
+                    raise Differs(f"the verdict {event.verdict!r} is not that of its assessment")
+                if found is not None:
+                    evidence = stored_evidence(self._store, event.evidence or "")
+                    log = self.history.proofs[event.course or ""]
+                    check_assessment(log, self.runs, evidence, found)
+
+    def _check_unseen(self, tasks: Iterable[str]) -> None:
+        if not self._seen.isdisjoint(tasks):
+            raise Differs("a held-out task had been searched or revealed before")
 
     def _check_proposal(self, event: events.Frozen) -> None:
-        proposal = event.proposal
-        search = self.history.searches[proposal.search]
+        proposal, search = event.proposal, self.history.searches[event.search]
         if proposal.address != event.course:
             raise Differs("the proposal does not match its address")
         found = search.stopped
-        if found is None or found.best is None or found.decisions != proposal.decisions:
+        if found is None or found.best is None or found.decisions != event.decisions:
             raise Differs("the proposal does not follow from a finished search")
-        arms = (proposal.baseline_id, proposal.baseline, proposal.candidate_id, proposal.candidate)
-        if arms != (found.baseline.id, found.baseline.config, found.best.id, found.best.config):
+        leaders = {each.id: each for each in (*found.leaders, found.best)}
+        ids = {each.id for each in proposal.candidates}
+        if proposal.baseline.id != found.baseline.id or not {found.best.id} <= ids <= {*leaders}:
             raise Differs("the proposal is not of the baseline and search's pick")
-        terms = proposal.terms
-        if terms.goal != search.begun.problem.goal:
+        if proposal.goal != search.begun.problem.goal:
             raise Differs("the proposal's goal is not that of the search")
-        if terms != terms_of(terms.goal, found, found.best, terms.planned, terms.grouped):
+        if any(
+            c.bounds != bounds_of(proposal.goal, found, leaders[c.id]) for c in proposal.candidates
+        ):
             raise Differs("the proposal's bounds do not follow from its limits and search runs")
+        self._check_unseen(task for unit in proposal.protocol.held_out for task in unit.tasks)
 
 
 def _named(versions: dict[str, str]) -> str:

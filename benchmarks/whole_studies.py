@@ -1,0 +1,49 @@
+"""How often a whole study passes, when its 100 configs are cheaper but just beyond the margin.
+
+uv run python benchmarks/whole_studies.py [STUDIES]
+"""
+
+import sys
+import tempfile
+
+from pydantic import BaseModel, Field
+
+import fairtrial as ft
+
+GOOD = 37
+
+
+class Config(BaseModel):
+    n: int = Field(101, ge=0, le=101)
+
+
+def passes(seed, *, good):
+    """By the bets alone, so that no other check can make a pass rare."""
+
+    def agent(config, task):
+        ft.charge(cost_usd=1.0 if config.n == 101 else 0.3 + config.n % 7 / 20)
+        right = ft.draw("difficulty") < 0.8
+        if ft.draw(f"slip {config.n}") < 0.1 and config.n != 101:
+            # Tried afresh on a tenth of the tasks: 80% - 0.1 * (80% - 29.9%) is 74.99%.
+            right = ft.draw(f"again {config.n}") < (0.8 if good and config.n == GOOD else 0.299)
+        return float(right)
+
+    with tempfile.TemporaryDirectory() as store:
+        study = ft.Study(
+            agent,
+            baseline=Config(),
+            tasks=range(600),
+            budget=ft.Budget(runs=6000 if good else 2500),
+            shortlist=3,
+            seed=seed,
+            store=store,
+        )
+        finding = study.run().finding
+    return finding is not None and finding.verdict == "pass"
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    for good in (False, True):
+        passed = sum(passes(seed, good=good) for seed in range(count))
+        print(f"{'With one' if good else 'With no'} good config: {passed} of {count} pass")

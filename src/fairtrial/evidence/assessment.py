@@ -1,0 +1,135 @@
+"""The verdict on a proposal: a pure function of it, its evidence and the time."""
+
+import time
+from typing import Literal
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.record import Record
+from fairtrial.evidence import calibration, eligibility, gates
+from fairtrial.evidence.ablation import Contrast, ablate
+from fairtrial.evidence.coverage import uncovered
+from fairtrial.evidence.pairing import Paired, pairs_of, whole_pairs
+from fairtrial.evidence.proposal import Candidate, Proposal, Slot
+from fairtrial.evidence.records import Accuracy, Evidence, Part
+from fairtrial.proof import Finding, judge
+
+_NAMED = 20  # anomalies of each kind
+
+
+class Diagnostics(Record):
+    """What a reviewer may want besides the verdict. `notes` did not bear on it."""
+
+    ablation: tuple[Contrast, ...] = ()
+    calibration: dict[str, Accuracy] = {}  # noqa: RUF012
+    anomalies: dict[str, tuple[Slot, ...]] = {}  # noqa: RUF012
+    notes: tuple[Reason, ...] = ()
+    shortlist: tuple[tuple[str, Verdict], ...] = ()  # each candidate that was tested, by its id
+
+
+class Assessment(Record):
+    """`candidate` is the id of the last one that passed, or else of the first."""
+
+    verdict: Verdict
+    reasons: tuple[Reason, ...]
+    candidate: str
+    finding: Finding | None = None
+    diagnostics: Diagnostics = Diagnostics()
+    proposal: str
+    evidence: str
+    assessed_at: float
+    expires_at: float
+    enforcement_authorized: Literal[False] = False  # only an approval authorises
+
+
+def assess(proposal: Proposal, evidence: Evidence, *, now: float | None = None) -> Assessment:
+    """Recompute everything from the observations. `now` is in Unix seconds."""
+    blank = Assessment(
+        verdict="inconclusive",
+        reasons=(),
+        candidate=proposal.candidates[0].id,
+        proposal=evidence.proposal,
+        evidence=evidence.address,
+        assessed_at=time.time() if now is None else now,
+        expires_at=proposal.expires_at,
+    )
+    try:
+        if problem := eligibility.malformed(proposal, evidence):
+            raise InputError(problem)
+        return _in_sequence(proposal, evidence, blank)
+    except (ValueError, TypeError) as error:
+        reason = Reason.of(
+            "invalid_ablation_evidence",
+            f"The evidence is not valid: {str(error).rstrip('.')}.",
+            "Restore it from its source, or seal it again with its own proposal.",
+        )
+        return blank.model_copy(update={"reasons": (reason,)})
+
+
+def _in_sequence(proposal: Proposal, evidence: Evidence, blank: Assessment) -> Assessment:
+    """A wrong pass needs the first bad candidate to pass, so each may use all of alpha."""
+    general = [
+        *eligibility.of_proposal(proposal),
+        *eligibility.of_evidence(proposal, evidence, blank.assessed_at),
+    ]
+    tested: list[Assessment] = []
+    for candidate, part in zip(proposal.candidates, evidence.parts, strict=False):
+        paired = Paired(proposal, part.observations, evidence.added)
+        tested.append(_of_one(proposal, candidate, part, paired, general, blank))
+        if tested[-1].verdict != "pass":
+            break
+    chosen = next((each for each in reversed(tested) if each.verdict == "pass"), tested[0])
+    shortlist = tuple((each.candidate, each.verdict) for each in tested)
+    diagnostics = chosen.diagnostics.model_copy(update={"shortlist": shortlist})
+    return chosen.model_copy(update={"diagnostics": diagnostics})
+
+
+def _of_one(
+    proposal: Proposal,
+    candidate: Candidate,
+    part: Part,
+    paired: Paired,
+    general: list[Reason],
+    blank: Assessment,
+) -> Assessment:
+    limits, now = proposal.thresholds, blank.assessed_at
+    units = [pairs_of(proposal, paired.runs, unit) for unit in paired.units]
+    finding, ablation = judge(proposal.terms(candidate), units), tuple(ablate(paired))
+    whole = [whole_pairs(unit) for unit in units]
+    true = calibration.report(proposal, candidate, paired, now)
+    notes = [*calibration.objections(proposal, candidate, part.calibration, true)]
+    doubts = [
+        *general,
+        *eligibility.of_capability(proposal, candidate, part.capability, now),
+        *eligibility.of_runs(proposal, candidate, paired),
+        *gates.too_few(limits, sum(map(bool, whole)), sum(whole)),
+        *gates.unmeasured(proposal, paired.held_out),
+        *uncovered(paired.held_out),
+    ]
+    breaches, means = (
+        [*gates.regressed(limits, paired.all_twins())],
+        [*gates.beyond(limits, ablation)],
+    )
+    if limits.strict:
+        for each in notes:
+            (means if each.code == "calibration_error_exceeded" else doubts).append(each)
+        notes = []
+    # A mean breaches its threshold for good only once all that was planned has been seen.
+    (doubts if "missing" in paired.anomalies else breaches).extend(means)
+    verdict = "fail" if breaches else finding.verdict
+    if doubts and verdict == "pass":
+        verdict = "inconclusive"
+    return blank.model_copy(
+        update={
+            "verdict": verdict,
+            "reasons": (*breaches, *doubts, *finding.reasons),
+            "candidate": candidate.id,
+            "finding": finding,
+            "diagnostics": Diagnostics(
+                ablation=ablation,
+                calibration=true.accuracy,
+                anomalies={kind: tuple(s[:_NAMED]) for kind, s in paired.anomalies.items()},
+                notes=tuple(notes),
+            ),
+        }
+    )

@@ -1,0 +1,81 @@
+"""What a user sets before the freeze: the thresholds of a pass, and the limits of a canary."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from fairtrial.core.record import Options
+
+DAY = 86_400
+FLOOR = 20  # held-out tasks or groups, whatever else is set
+STRICT_ADMISSIONS = 1000
+_ALWAYS = ("strict", "shadow", "evidence_days", "min_tasks")
+
+
+class Thresholds(Options):
+    """What a pass needs besides the goal's claims. From `min_pairs` on, only under `strict`."""
+
+    strict: bool = False
+    shadow: bool = False  # also run the baseline under the candidate's limits; strict always does
+    evidence_days: float = Field(default=30, gt=0, le=3650)
+    min_tasks: int = Field(default=FLOOR, ge=FLOOR)
+    min_pairs: int = Field(default=40, ge=FLOOR)
+    min_quality: float = Field(default=0.95, ge=0, le=1)
+    max_latency_change_ms: float = -1
+    max_cost_change_usd: float = 0
+    max_shadow_overhead_ms: float = Field(default=10, ge=0)
+    min_calibration_tasks: int = Field(default=20, ge=1)
+    max_latency_error_ms: float = Field(default=100, ge=0)
+    max_cost_error_usd: float = Field(default=0.01, ge=0)
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        for name, field in type(self).model_fields.items():
+            if not self.strict and name not in _ALWAYS and getattr(self, name) != field.default:
+                raise ValueError(f"{name} applies only with strict=True. Add that, or leave it out")
+        return self
+
+    @property
+    def needs_shadow(self) -> bool:
+        return self.strict or self.shadow
+
+
+class Canary(Options):
+    """The limits of a canary. What is left as None is set at the freeze, from the search runs."""
+
+    share: float = Field(default=0.1, gt=0, le=0.5)  # of users
+    max_admissions: int | None = Field(default=None, ge=1, le=100_000)  # of candidate users
+    max_seconds: float | None = Field(default=None, gt=0, le=365 * DAY)
+    max_spend_usd: float | None = Field(default=None, ge=0)  # by all of the candidate's runs
+    max_latency_ms: float | None = Field(default=None, gt=0)  # of one run
+    max_cost_usd: float | None = Field(default=None, ge=0)  # of one run
+    margin: float | None = Field(default=None, ge=0, lt=1)  # at most the study's
+    max_missing: float = Field(default=0.1, ge=0, le=1)  # the share of outcomes, at the deadline
+
+    def completed(self, *, margin: float, strict: bool, latency_ms: float, cost_usd: float) -> Self:
+        """With every limit set, given the candidate's slowest and dearest search runs."""
+        admissions = self.max_admissions or (STRICT_ADMISSIONS if strict else 2000)
+        defaults: dict[str, Any] = {
+            "max_admissions": admissions,
+            "max_seconds": DAY if strict else 14 * DAY,
+            "max_spend_usd": 10 * admissions * cost_usd,
+            "max_latency_ms": max(10 * latency_ms, 60_000),
+            "max_cost_usd": 10 * cost_usd,
+            "margin": margin,
+        }
+        return type(self)(**defaults | self.model_dump(exclude_none=True))
+
+    def problem(self, *, margin: float, strict: bool) -> str | None:
+        """Why these limits do not suit a study with that margin and those thresholds."""
+        if (self.margin or 0) > margin:
+            return (
+                f"The canary's margin is {self.margin:g}, which is weaker than the study's "
+                f"{margin:g}. Lower it, or leave it out."
+            )
+        if strict and (
+            (self.max_admissions or 0) > STRICT_ADMISSIONS or (self.max_seconds or 0) > DAY
+        ):
+            return (
+                "Under strict, a canary has at most 1,000 admissions and one day. Lower its limits."
+            )
+        return None

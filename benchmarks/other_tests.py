@@ -28,7 +28,7 @@ def bootstrap(runs, rng):
 
 
 def resampled(file, low, high):
-    """Tasks drawn from pairs of real systems: a fifth cheaper or more, at this change in quality."""
+    """Tasks drawn from real pairs that save a fifth or more, at this change in quality."""
     systems, quality, cost = recorded(file, "quality", "cost_usd")
     cost = cost / cost.max()
     pairs = [

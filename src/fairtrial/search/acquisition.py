@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from fairtrial.search.board import Board
 from fairtrial.search.likeness import Floats
-from fairtrial.search.race import METRIC
+from fairtrial.search.race import METRIC, QUALITY
 from fairtrial.search.reuse import Reuse
 
 RUN = 0.03  # of the baseline's bill: no run is quite free
@@ -22,6 +23,7 @@ _NEW = 0.05  # the weight of a config that is untried: most turn out to be twins
 _TWIN, _SAME = 0.1, 0.1  # the weights of a lane with a deeper twin, and with a deeper double
 _CONFIRMED = 50  # tasks
 _CONTENDER = 0.1  # of the best hope in the race, which a config must have to get tasks
+_HUMILITY, _WIDEST = 0.05, 0.4  # the chance that the belief is wrong; the variance of a change then
 _CROWDING = 0.7
 
 
@@ -75,7 +77,7 @@ def _information(board: Board, start: Any, tasks: Any, least: float) -> Floats:
     """Each config's hope, times the share of the doubt about it that its next leg removes."""
     worths, luck = board.worths, board.belief.luck
     leader, doubt = worths.leader, np.maximum(worths.doubt, 1e-12)
-    least = max(least, _CONTENDER * worths.hope[: len(board.lanes)].max())
+    floor, least = least, max(least, _CONTENDER * worths.hope[: len(board.lanes)].max())
     hope = np.where(worths.hope >= least, worths.hope, 0)
     leaders = luck / start[leader]
     own = np.maximum(doubt - leaders, doubt / 4)
@@ -83,10 +85,27 @@ def _information(board: Board, start: Any, tasks: Any, least: float) -> Floats:
     # The leader's own leg helps to settle every challenge.
     removed = leaders * tasks[leader] / (start[leader] + tasks[leader])
     value[leader] = (hope * np.minimum(removed / doubt, 1)).max()
+    tried = len(board.lanes)
+    value[:tried] += _second_chance(board, start[:tried], floor) * (tasks / (start + tasks))[:tried]
     # Even unchallenged, it must show that it is worth the held-out tasks, and what a run can cost.
     if start[leader] < _CONFIRMED:
         value[leader] = max(value[leader], worths.expected[leader] / 10, 1e-6)
     return value
+
+
+def _second_chance(board: Board, start: Any, least: float) -> Floats:
+    """The hope of each lane by its own runs alone, in case a few odd tasks misled the belief."""
+    race, worths, goal = board.race, board.worths, board.race.problem.goal
+    rows = [lane.row for lane in board.lanes]
+    level = np.minimum(race.level[rows], race.level[0])
+    change = race.means[rows, level, QUALITY] - race.means[0, level, QUALITY]
+    error, best = np.sqrt(_WIDEST / np.maximum(start, 1)), worths.expected[worths.leader]
+    if goal.minimize:
+        hope = (worths.gain[: len(rows)] - best) * ndtr((change + goal.margin / 4) / error)
+        hope[worths.leader] = best * ndtr(-(change + goal.margin) / error)[worths.leader]
+    else:
+        hope = worths.gain[: len(rows)] * error * ndtr((change - best) / error)
+    return np.asarray(np.where(_HUMILITY * hope >= least, _HUMILITY * hope, 0))
 
 
 def _novelty(board: Board, start: Any) -> Floats:

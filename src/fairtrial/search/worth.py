@@ -27,6 +27,7 @@ class Worths:
     """One value for each config. `hope` is the expected gain over the leader, were all known."""
 
     expected: Floats
+    gain: Floats  # if its quality holds
     chance: Floats
     leader: int
     hope: Floats
@@ -82,7 +83,7 @@ def worths(belief: Belief, goal: Goal, units: int, level: float, guarded: Floats
         behind = -np.abs(belief.metric - belief.metric[leader])
         hope += _CHEAPER * chance * _positive_part(behind, apart)
     hope[leader] = 0
-    return Worths(expected, chance, leader, hope, doubt)
+    return Worths(expected, gain, chance, leader, hope, doubt)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ ABLATIONS = {
         {},
     ),
     "no likeness of fields": ("plain", {"likeness._APART": 1e-12, "likeness._REACH": 1e-6}, {}),
+    "no second chances": ("plain", {"acquisition._HUMILITY": 0}, {}),
     "no shares by rung": ("plain", {"acquisition._GREED": 9}, {}),
     "no correction for luck": (
         "plain",
@@ -66,7 +67,7 @@ def ablated(seed):
             for name, value in constants.items():
                 changes.enter_context(patch(f"fairtrial.search.{name}", value))
             for name in CASCADES:
-                yield from scored(method, name, form, seed, (2,), **options)
+                yield from scored(method, name, form, seed, (5,), **options)
 
 
 def scored(method, name, form, seed, budgets, **options):

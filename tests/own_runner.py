@@ -26,6 +26,8 @@ METRICS = {"baseline": (1000, 0.01), "shadow": (1002, 0.01), "candidate": (600, 
 
 
 class Case:
+    limits = LIMITS
+
     def __init__(
         self,
         *,
@@ -49,7 +51,7 @@ class Case:
             candidates=[
                 Candidate(
                     config={"n": n},
-                    limits=LIMITS.to_json(),
+                    limits=self.limits and self.limits.to_json(),
                     bounds={"cost_usd": (0.02, 0.008), "latency_ms": (2000, 1200)},
                     forecasts=forecasts,
                     cost_basis=[basis],

@@ -114,7 +114,5 @@ def test_a_terminal_shows_spend_the_leader_and_time_left(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    code = (
-        "import sys, fairtrial.cli; print({'numpy', 'pydantic', 'sqlalchemy'} & set(sys.modules))"
-    )
+    code = "import sys, fairtrial.cli; print({'numpy', 'pydantic', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

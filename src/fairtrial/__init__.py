@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
     from fairtrial.integrations.optuna_expert import OptunaExpert
+    from fairtrial.rollout.serving import Rollout
     from fairtrial.running.calls import charge, iteration, model_call, retrying, tool
     from fairtrial.running.context import SeedSource
     from fairtrial.running.luck import draw, draw_seed, repetition, stream
@@ -55,6 +56,7 @@ _HOMES = {
     "integrations.metering.client": ("metered",),
     "integrations.metering.prices": ("Price",),
     "integrations.model_expert": ("ModelExpert",),
+    "rollout.serving": ("Rollout",),
     "running.context": ("SeedSource",),
     "running.luck": ("draw", "draw_seed", "repetition", "stream"),
     "running.steps.decorator": ("step",),
@@ -80,6 +82,7 @@ __all__ = [
     "Reason",
     "Result",
     "Retry",
+    "Rollout",
     "SeedSource",
     "Spent",
     "StoreError",

@@ -1,6 +1,6 @@
 """The `fairtrial` command."""
 
-from fairtrial.cli.commands import app
+from fairtrial.cli.rollout_commands import app
 
 
 def main() -> None:

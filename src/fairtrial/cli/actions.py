@@ -55,9 +55,7 @@ def plan(output: Output, study: Study[Any]) -> None:
 
 def run(output: Output, study: Study[Any]) -> None:
     if (planned := study.plan()).refusal is None and not planned.under_proof:
-        if output.as_json:
-            output.aside.print(plan_view(planned))
-        output.show(plan_view(planned) + "\n")
+        output.tell(plan_view(planned) + "\n")
     with live_progress(output.aside) as watch:
         result = study.run(watch=watch)
     _show(output, result.summary)

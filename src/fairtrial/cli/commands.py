@@ -27,7 +27,7 @@ Resume = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-_DEFAULT = "study.py"
+DEFAULT = "study.py"
 
 
 def _version(asked: bool) -> None:
@@ -56,7 +56,7 @@ def demo(workers: Workers = None, store: Place = None, json: Json = False) -> No
 
 @app.command()
 def init(
-    path: Annotated[Path, typer.Argument(help="The file or folder to write to.")] = Path(_DEFAULT),
+    path: Annotated[Path, typer.Argument(help="The file or folder to write to.")] = Path(DEFAULT),
     json: Json = False,
 ) -> None:
     """Write a study.py that runs as it stands."""
@@ -68,7 +68,7 @@ def init(
 
 @app.command()
 def plan(
-    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+    study: Target = DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
 ) -> None:
     """Say what the budget buys and how likely a proof is. Spends nothing."""
     from fairtrial.cli import actions
@@ -79,7 +79,7 @@ def plan(
 
 @app.command()
 def run(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
     resume: Resume = None,
@@ -94,7 +94,7 @@ def run(
 
 @app.command()
 def search(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
     resume: Resume = None,
@@ -109,7 +109,7 @@ def search(
 
 @app.command()
 def prove(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
     resume: Resume = None,
@@ -124,7 +124,7 @@ def prove(
 
 @app.command()
 def status(
-    study: Target = _DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
+    study: Target = DEFAULT, workers: Workers = None, store: Place = None, json: Json = False
 ) -> None:
     """Say where a study stands, even while it runs."""
     from fairtrial.cli import actions
@@ -135,7 +135,7 @@ def status(
 
 @app.command()
 def explain(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     config: Annotated[str | None, typer.Option(help="baseline, best, or a config's id.")] = None,
     task: Annotated[int, typer.Option(help="Which search task, from 1.")] = 1,
     repetition: Annotated[int, typer.Option(help="Which repetition, from 0.")] = 0,
@@ -154,7 +154,7 @@ def explain(
 def verify(
     study: Annotated[
         str, typer.Argument(metavar="STUDY", help="A study, a store or an exported file.")
-    ] = _DEFAULT,
+    ] = DEFAULT,
     store: Place = None,
     json: Json = False,
 ) -> None:
@@ -167,7 +167,7 @@ def verify(
 
 @app.command()
 def export(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     *,
     out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
     store: Place = None,
@@ -182,7 +182,7 @@ def export(
 
 @app.command()
 def pin(
-    study: Target = _DEFAULT,
+    study: Target = DEFAULT,
     file: Annotated[Path | None, typer.Option(help="By default NAME.pins.json.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Compare, and write nothing.")] = False,
     accept: Annotated[bool, typer.Option("--accept", help="Changed outputs are meant.")] = False,

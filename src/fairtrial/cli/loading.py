@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError, InputError
-from fairtrial.store import database_file
+from fairtrial.store import store_exists
 from fairtrial.study.study import Study
 
 _TARGET = re.compile(r"(?P<place>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
@@ -42,7 +42,7 @@ def names_store(target: str) -> bool:
     if path.is_file():
         with path.open("rb") as file:
             return path.suffix != ".py" and b"\0" in file.read(100)
-    return "://" in target or (path.is_dir() and database_file(path).exists())
+    return "://" in target or (path.is_dir() and store_exists(path))
 
 
 def _is_study(path: Path) -> bool:

@@ -32,6 +32,12 @@ class Output:
         if not self.as_json:
             Console(highlight=False, soft_wrap=not sys.stdout.isatty()).print(view)
 
+    def tell(self, view: RenderableType) -> None:
+        """What a person should see even with --json."""
+        if self.as_json:
+            self.aside.print(view)
+        self.show(view)
+
 
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:

@@ -42,3 +42,10 @@ class LimitReached(Exception):
 
     def __str__(self) -> str:
         return f"The run has reached its {self.limit}."
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f"{what} needs fairtrial's `{extra}` extra. Install it again with that, as in "
+        f"`pip install 'path/to/fairtrial[{extra}]'`."
+    )

@@ -44,6 +44,7 @@ class Canary(Options):
     """The limits of a canary. What is left as None is set at the freeze, from the search runs."""
 
     share: float = Field(default=0.1, gt=0, le=0.5)  # of users
+    controls: int | None = Field(default=None, ge=1, le=19)  # for each candidate user
     max_admissions: int | None = Field(default=None, ge=1, le=100_000)  # of candidate users
     max_seconds: float | None = Field(default=None, gt=0, le=365 * DAY)
     max_spend_usd: float | None = Field(default=None, ge=0)  # by all of the candidate's runs
@@ -56,6 +57,7 @@ class Canary(Options):
         """With every limit set, given the candidate's slowest and dearest search runs."""
         admissions = self.max_admissions or (STRICT_ADMISSIONS if strict else 2000)
         defaults: dict[str, Any] = {
+            "controls": min(4, int(1 / self.share + 1e-9) - 1),
             "max_admissions": admissions,
             "max_seconds": DAY if strict else 14 * DAY,
             "max_spend_usd": 10 * admissions * cost_usd,
@@ -67,6 +69,8 @@ class Canary(Options):
 
     def problem(self, *, margin: float, strict: bool) -> str | None:
         """Why these limits do not suit a study with that margin and those thresholds."""
+        if self.share * (1 + (self.controls or 1)) > 1 + 1e-9:
+            return "The canary's share and its controls add up to more than all users. Lower one."
         if (self.margin or 0) > margin:
             return (
                 f"The canary's margin is {self.margin:g}, which is weaker than the study's "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.core.space import Dimension, Dump, patch
 from fairtrial.search.experts import Brief, Idea
 
@@ -19,9 +19,7 @@ class OptunaExpert:
         try:
             import optuna
         except ImportError:
-            raise InputError(
-                "OptunaExpert needs Optuna. Install fairtrial's `optuna` extra."
-            ) from None
+            raise missing_extra("OptunaExpert", "optuna") from None
         if sampler is not None and not callable(sampler):
             raise InputError(
                 f"sampler is {sampler!r:.80}, which has a state of its own. Give its class, or "

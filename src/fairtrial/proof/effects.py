@@ -32,6 +32,7 @@ def measure(terms: Terms, referee: Referee, rows: Floats) -> Finding:
             MetricEffect(
                 **dict(_effect(terms, referee, rows, claim=claim, sign=-1)),
                 name=each.name,
+                kind=each.kind,
                 uncapped_baseline=baseline,
                 uncapped_candidate=candidate,
                 excesses=_count(rows, start + EXCESS),

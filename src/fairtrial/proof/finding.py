@@ -47,6 +47,7 @@ class MetricEffect(Effect):
     """A claimed metric, with each run capped at its arm's bound unless it says otherwise."""
 
     name: str
+    kind: Literal["lower", "ceiling", "guardrail"]  # `baseline` is what the last two allow
     uncapped_baseline: float | None
     uncapped_candidate: float | None
     excesses: ByArm  # runs above the bound
@@ -67,8 +68,8 @@ class Finding(Record):
     stopped_early: bool
     missing: ByArm
     quality: Effect
-    metric: MetricEffect | None  # under a ceiling, its `baseline` is the ceiling
-    guardrails: dict[str, MetricEffect] = {}  # noqa: RUF012 (each `baseline` is what is allowed)
+    metric: MetricEffect | None
+    guardrails: dict[str, MetricEffect] = {}  # noqa: RUF012
     units_needed: int | None
 
     @property

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.proof import Effect, Finding
+from fairtrial.proof import Finding
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report import words
+from fairtrial.report.effects import effect_rows
 from fairtrial.report.layout import Row, page
-from fairtrial.report.words import amount, counted, points
+from fairtrial.report.words import amount, counted
 from fairtrial.search.rounds import Estimate
 from fairtrial.study.results import Summary
 
@@ -81,14 +82,7 @@ def headline(summary: Summary) -> str:
 
 
 def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
-    if finding.metric:
-        yield (
-            "Effect",
-            _metric(finding.metric.name, finding.metric, "ceiling " * bool(summary.goal.ceiling)),
-        )
-    for name, effect in finding.guardrails.items():
-        yield "Effect", _metric(name, effect, "allowed ")
-    yield "Effect", _quality(finding.quality)
+    yield from effect_rows(finding)
     grouped = any(each.code == "groups_weighted_equally" for each in summary.reasons)
     seen = counted(finding.units, "held-out group" if grouped else "held-out task")
     sure = f"Tested on {seen} that search never saw."
@@ -101,35 +95,6 @@ def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
     yield "How sure", sure
     if summary.assessment and len(tested := summary.assessment.diagnostics.shortlist) > 1:
         yield "Shortlist", f"Safest first: {', '.join(verdict for _, verdict in tested)}."
-
-
-def _quality(effect: Effect) -> str:
-    if effect.difference is None:
-        return "quality: no task has a result for both"
-    return (
-        f"quality {effect.baseline:.1%} -> {effect.candidate:.1%}: {points(effect.difference)} "
-        f"points ({effect.level:.0%} interval {points(effect.low)} to {points(effect.high)}); "
-        + _status(effect)
-    )
-
-
-def _metric(metric: str, effect: Effect, against: str) -> str:
-    name = words.metric_name(metric)
-    if effect.baseline is None or effect.candidate is None:
-        return f"{name}: no task has a result for both"
-    old, new = amount(metric, effect.baseline), amount(metric, effect.candidate)
-    change, low, high = (
-        "+" * (value > 0) + amount(metric, value)
-        for value in (effect.difference or 0, effect.low, effect.high)
-    )
-    return (
-        f"{name} {against}{old} -> {new} a run: {change} "
-        f"({effect.level:.0%} interval {low} to {high}); " + _status(effect)
-    )
-
-
-def _status(effect: Effect) -> str:
-    return "claim " + {"open": "not proven"}.get(effect.status, effect.status)
 
 
 def _searched(summary: Summary) -> Iterator[Row]:
@@ -173,7 +138,9 @@ def _next(summary: Summary) -> list[str]:
         changed = [each.remedy for each in summary.reasons if each.code == "tasks_changed"]
         return changed or ["`fairtrial run` takes up the study as it now stands."]
     if summary.verdict == "pass":
-        return ["Review the change and roll it out. A pass changes nothing by itself."]
+        return [
+            "`fairtrial approve` shows the change for a signed yes or no. A pass changes nothing."
+        ]
     if summary.verdict is not None:
         return list(dict.fromkeys(each.remedy for each in summary.reasons if each.remedy))
     if summary.stage != "searched":

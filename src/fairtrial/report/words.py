@@ -55,6 +55,8 @@ def counted(count: float, noun: str) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
+    if seconds >= 172_800:
+        return f"{figure(seconds / 86_400)} days"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
@@ -82,14 +84,14 @@ def aim(goal: Goal) -> str:
     return f"lower {metric_name(goal.minimize)}, losing at most {loss} points of quality"
 
 
-def changes(baseline: dict[str, Any], config: dict[str, Any]) -> list[str]:
+def changes(baseline: dict[str, Any], config: dict[str, Any], *, whole: bool = False) -> list[str]:
     """Each field that differs, as `name: old -> new`."""
     return [
-        printable(f"{path}: {_value(old)} -> {_value(new)}")
+        printable(f"{path}: {_value(old, whole)} -> {_value(new, whole)}")
         for path, old, new in diff(baseline, config)
     ]
 
 
-def _value(value: object) -> str:
+def _value(value: object, whole: bool) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+    return text if whole or len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."

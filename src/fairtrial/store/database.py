@@ -1,75 +1,39 @@
 """The tables of a store, and every statement that touches them."""
 
 import json
-import os
-import socket
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-import filelock
-import sqlalchemy as sa
-
-from fairtrial.core.address import address, address_of_text, canonical
+from fairtrial.core.address import address_of_text, canonical
 from fairtrial.core.errors import InputError, StoreError
+from fairtrial.store.postgres import Postgres
+from fairtrial.store.seam import Database, Held
+from fairtrial.store.sqlite import SQLite
 
 FORMAT = 1
+ROLLOUT = "\trollout"  # ends the name of a rollout's journal; no study's name has a tab
 _FILE = "store.sqlite"
-_SYNC_SECONDS = 0.1
-_KEYS_A_QUERY = 500
+_KEYS_A_QUERY, _PAGE = 500, 5000
 
-_schema = sa.MetaData()
-_meta = sa.Table(
-    "fairtrial_meta",
-    _schema,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("value", sa.Text, nullable=False),
+_SCHEMA = (
+    "CREATE TABLE fairtrial_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE fairtrial_journal (study TEXT, number BIGINT, address TEXT NOT NULL,
+        body TEXT NOT NULL, PRIMARY KEY (study, number))""",
+    "CREATE TABLE fairtrial_results (address TEXT PRIMARY KEY, key TEXT, body TEXT NOT NULL)",
+    "CREATE INDEX fairtrial_results_key ON fairtrial_results (key)",
+    """CREATE TABLE fairtrial_looks (subject TEXT, kind TEXT, study TEXT NOT NULL,
+        course TEXT NOT NULL, time DOUBLE PRECISION NOT NULL, PRIMARY KEY (subject, kind))""",
 )
-_journal = sa.Table(
-    "fairtrial_journal",
-    _schema,
-    sa.Column("study", sa.Text, primary_key=True),
-    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("address", sa.Text, nullable=False),
-    sa.Column("body", sa.Text, nullable=False),
-)
-_results = sa.Table(
-    "fairtrial_results",
-    _schema,
-    sa.Column("address", sa.Text, primary_key=True),
-    sa.Column("key", sa.Text, index=True),
-    sa.Column("body", sa.Text, nullable=False),
-)
-_looks = sa.Table(
-    "fairtrial_looks",
-    _schema,
-    sa.Column("subject", sa.Text, primary_key=True),
-    sa.Column("kind", sa.Text, primary_key=True),
-    sa.Column("study", sa.Text, nullable=False),
-    sa.Column("course", sa.Text, nullable=False),
-    sa.Column("time", sa.Double, nullable=False),
-)
-
+_PUT_NOTE = "INSERT INTO fairtrial_meta VALUES (?, ?)"
+_PUT_ENTRY = "INSERT INTO fairtrial_journal VALUES (?, ?, ?, ?)"
 # Writing a result again mends a damaged copy, and makes a forgotten one reusable.
-_PUT_RESULT = sa.text(
-    "INSERT INTO fairtrial_results (address, key, body) VALUES (:address, :key, :body) "
-    "ON CONFLICT (address) DO UPDATE SET key = excluded.key, body = excluded.body"
-)
-_PUT_LOOK = sa.text(
-    "INSERT INTO fairtrial_looks (subject, kind, study, course, time) "
-    "VALUES (:subject, :kind, :study, :course, :time) "
-    "ON CONFLICT DO NOTHING"
-)
-_PUT_FORMAT = sa.text(
-    "INSERT INTO fairtrial_meta (name, value) VALUES ('format', :value) ON CONFLICT DO NOTHING"
-)
-_PUT_ENTRY = _journal.insert()
-_among: sa.BindParameter[Any] = sa.bindparam("among", expanding=True)
-_BY_KEY = sa.select(_results).where(_results.c.key.in_(_among)).order_by(_results.c.address)
-_BY_ADDRESS = sa.select(_results).where(_results.c.address.in_(_among))
+_PUT_RESULT = """INSERT INTO fairtrial_results VALUES (?, ?, ?)
+    ON CONFLICT (address) DO UPDATE SET key = excluded.key, body = excluded.body"""
+_PUT_LOOK = "INSERT INTO fairtrial_looks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_ENTRIES = "SELECT * FROM fairtrial_journal WHERE study = ? AND number > ? ORDER BY number LIMIT ?"
 
 
 class Result(NamedTuple):
@@ -113,21 +77,15 @@ class Row(NamedTuple):
 
 
 class Store:
-    """A SQLite database in a folder, or at a `sqlite:///` URL. Safe to share between threads."""
+    """A folder, a file or a database URL. Safe to share between threads."""
 
     def __init__(self, place: str | Path) -> None:
-        self.file = database_file(place)
+        file = database_file(place)
+        self._db: Database = SQLite(file) if file else Postgres(str(place))
         self._lock = threading.RLock()
-        self._synced = 0.0
+        self._within = False
         with self._guarded():
-            if not self.file.parent.exists():
-                self.file.parent.mkdir(parents=True, exist_ok=True)
-                (self.file.parent / ".gitignore").write_text("*\n")
-            self._engine = sa.create_engine(
-                sa.URL.create("sqlite", database=str(self.file)),
-                connect_args={"timeout": 30, "check_same_thread": False},
-            )
-            self._connection = self._engine.connect()
+            self._db.open()
         try:
             self._prepare()
         except BaseException:
@@ -135,7 +93,7 @@ class Store:
             raise
 
     def __str__(self) -> str:
-        return str(self.file)
+        return str(self._db)
 
     def __enter__(self) -> Self:
         return self
@@ -145,63 +103,66 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
-            self._connection.close()
-            self._engine.dispose()
+            self._db.close()
+
+    def moved(self) -> bool:
+        """Whether it should be opened again, because its file may have been replaced."""
+        with self._guarded():
+            return self._db.moved()
 
     @contextmanager
     def hold(self, study: str) -> Iterator[None]:
-        """Be the only writer of `study`. The system frees the lock if this process dies."""
-        stem = self.file.with_name(f"{self.file.name}-{address('lock', study)[:16]}")
-        lock, holder = filelock.FileLock(f"{stem}.lock"), Path(f"{stem}.holder")
-        with self._guarded():
+        """Be the only writer of `study`. The lock frees itself if this process dies."""
+        with ExitStack() as stack:
             try:
-                lock.acquire(timeout=0)
-            except filelock.Timeout:
-                who = "another command"
-                with suppress(OSError):
-                    who = holder.read_text() or who
+                with self._guarded():
+                    stack.enter_context(self._db.hold(study))
+            except Held as held:
                 raise StoreError(
-                    f"The study {study!r} is being run by {who}. Wait for that to end, or stop it."
+                    f"The study {study!r} is being run by {str(held) or 'another command'}. Wait "
+                    "for that to end, or stop it."
                 ) from None
-        try:
-            with self._guarded():
-                holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
             yield
-        finally:
-            holder.unlink(missing_ok=True)
-            lock.release()
+
+    @contextmanager
+    def transaction(self, alone_on: str | None = None) -> Iterator[None]:
+        """What is written inside lands together. Those with the same `alone_on` take turns."""
+        with self._lock:
+            if self._within:
+                yield
+                return
+            self._within = True
+            try:
+                with self._db.transaction(alone_on):
+                    yield
+            except self._db.errors as error:
+                raise self._unusable(error) from error
+            finally:
+                self._within = False
 
     def write(
         self, rows: Sequence[Row] = (), results: Sequence[Result] = (), looks: Sequence[Look] = ()
     ) -> None:
         """Write all of it or none. It survives a kill at once, and a power cut soon after."""
-        with self._transaction() as db:
-            # Waiting for the disk at every commit would cost more than a cheap run does.
-            if sync := time.monotonic() - self._synced > _SYNC_SECONDS:
-                db.exec_driver_sql("PRAGMA synchronous = FULL")
-            for statement, items in (
-                (_PUT_ENTRY, rows),
-                (_PUT_RESULT, results),
-                (_PUT_LOOK, looks),
-            ):
+        with self.transaction():
+            # In one order, so that two writers cannot each wait for the other.
+            for sql, items in ((_PUT_ENTRY, rows), (_PUT_RESULT, results), (_PUT_LOOK, looks)):
                 if items:
-                    db.execute(statement, [item._asdict() for item in items])
-            db.commit()
-            if sync:
-                db.exec_driver_sql("PRAGMA synchronous = NORMAL")
-                self._synced = time.monotonic()
+                    self._db.execute_many(sql, sorted(items, key=lambda item: item[0]))
 
-    def rows(self, study: str) -> list[Row]:
+    def rows(self, study: str, after: int = 0) -> Iterator[Row]:
         """A study's journal, oldest entry first."""
-        query = sa.select(_journal).where(_journal.c.study == study).order_by(_journal.c.number)
-        with self._transaction() as db:
-            return [Row(*row) for row in db.execute(query)]
+        while page := self._read(_ENTRIES, [study, after, _PAGE]):
+            yield from map(Row._make, page)
+            if len(page) < _PAGE:
+                return
+            after = page[-1][1]
 
     def find(self, keys: Iterable[str]) -> dict[str, tuple[str, dict[str, Any]]]:
         """The address and value stored for each key that has one. A damaged value is a miss."""
         return {
             value["key"]: (result.address, value)
-            for result in self._select(_BY_KEY, keys)
+            for result in self._select("key", keys)
             if (value := result.value()) is not None
         }
 
@@ -209,113 +170,115 @@ class Store:
         """The value at each address that is there and whole."""
         return {
             result.address: value
-            for result in self._select(_BY_ADDRESS, addresses)
+            for result in self.stored(addresses)
             if (value := result.value()) is not None
         }
 
     def stored(self, addresses: Iterable[str]) -> Iterator[Result]:
         """The results at these addresses as they are stored, whole or not."""
-        return self._select(_BY_ADDRESS, addresses)
+        return self._select("address", addresses)
 
     def results(self) -> Iterator[Result]:
         """Every result as it is stored, whole or not."""
-        with self._transaction() as db:
-            addresses = db.scalars(sa.select(_results.c.address)).all()
-        return self.stored(addresses)
+        return self.stored(each for (each,) in self._read("SELECT address FROM fairtrial_results"))
 
     def studies(self) -> list[str]:
-        with self._transaction() as db:
-            return sorted(db.scalars(sa.select(_journal.c.study).distinct()))
+        names = self._read("SELECT study FROM fairtrial_journal WHERE number = 1")
+        return sorted(name for (name,) in names if not name.endswith(ROLLOUT))
 
     def seal(self, study: str, head: str, file: Path) -> None:
-        """Copy the store to one new file, noting where the study's journal ends."""
-        with self._transaction() as db:
-            db.execute(_meta.insert().values(name=f"head of {study}", value=head))
-        with self._transaction() as db:
-            db.exec_driver_sql("VACUUM INTO ?", (str(file),))
+        """Copy a SQLite store to one new file, noting where the study's journal ends."""
+        self._read(_PUT_NOTE, [f"head of {study}", head])
+        self._read("VACUUM INTO ?", [str(file)])
 
     def sealed_head(self, study: str) -> str | None:
-        with self._transaction() as db:
-            return _noted(db, f"head of {study}")
+        return self._noted(f"head of {study}")
 
     def forget(self, keys: Iterable[str]) -> None:
         """Stop reusing these results. They stay in the record."""
-        with self._transaction() as db:
-            db.execute(_results.update().where(_results.c.key.in_(list(keys))).values(key=None))
+        with self.transaction():
+            sql = "UPDATE fairtrial_results SET key = NULL WHERE key = ?"
+            self._db.execute_many(sql, [(key,) for key in sorted(keys)])
 
     def looks(self) -> list[Look]:
         """Every task and group that any study in this store has searched or revealed."""
-        with self._transaction() as db:
-            return [Look(*row) for row in db.execute(sa.select(_looks))]
+        return [*map(Look._make, self._read("SELECT * FROM fairtrial_looks"))]
 
-    def _select(self, query: sa.Executable, among: Iterable[str]) -> Iterator[Result]:
+    def _select(self, column: str, among: Iterable[str]) -> Iterator[Result]:
         among = list(among)
         for start in range(0, len(among), _KEYS_A_QUERY):
-            with self._transaction() as db:
-                rows = db.execute(query, {"among": among[start : start + _KEYS_A_QUERY]}).all()
-            yield from (Result(*row) for row in rows)
+            part = among[start : start + _KEYS_A_QUERY]
+            marks = ",".join("?" * len(part))
+            rows = self._read(f"SELECT * FROM fairtrial_results WHERE {column} IN ({marks})", part)
+            yield from map(Result._make, sorted(rows, key=lambda row: row[0]))
 
     def _prepare(self) -> None:
-        with self._transaction() as db:
-            if (found := _format(db)) is None:
-                # Changing the journal mode does not wait for other openers, so take turns.
-                with filelock.FileLock(f"{self.file}.lock", timeout=30):
-                    db.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    _schema.create_all(db)
-                    db.execute(_PUT_FORMAT, {"value": str(FORMAT)})
-                    db.commit()
-            elif found != str(FORMAT):
-                raise StoreError(
-                    f"The store {self.file} has format {found}, and this fairtrial reads format "
-                    f"{FORMAT}. Upgrade fairtrial to open it."
-                )
+        if self._format() is None:
+            with self._guarded(), self._db.creating():
+                if self._format() is None:
+                    for statement in _SCHEMA:
+                        self._db.execute(statement)
+                    self._db.execute(_PUT_NOTE, ["format", str(FORMAT)])
+        if (found := self._format()) != str(FORMAT):
+            raise StoreError(
+                f"The store {self} has format {found}, and this fairtrial reads format {FORMAT}. "
+                "Upgrade fairtrial to open it."
+            )
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
-        with self._lock, self._guarded():
-            try:
-                yield self._connection
-                self._connection.commit()
-            except BaseException:
-                self._connection.rollback()
-                raise
+    def _format(self) -> str | None:
+        with self._guarded():
+            return self._noted("format") if self._db.has_table("fairtrial_meta") else None
+
+    def _noted(self, name: str) -> str | None:
+        rows = self._read("SELECT value FROM fairtrial_meta WHERE name = ?", [name])
+        return rows[0][0] if rows else None
+
+    def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        try:
+            with self._lock:
+                return self._db.execute(sql, values)
+        except self._db.errors as error:
+            raise self._unusable(error) from error
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
-            yield
-        except (sa.exc.SQLAlchemyError, OSError) as error:
-            raise StoreError(
-                f"The store {self.file} cannot be used: {getattr(error, 'orig', error)}. Check the "
-                "disk and the path, or restore the file from a backup; then run the command again."
-            ) from error
+            with self._lock:
+                yield
+        except self._db.errors as error:
+            raise self._unusable(error) from error
+
+    def _unusable(self, error: Exception) -> StoreError:
+        cause = " ".join(str(error).split()).rstrip(".")
+        return StoreError(
+            f"The store {self} cannot be used: {cause}. {self._db.remedy}; then run the command "
+            "again."
+        )
+
+
+def store_exists(place: str | Path) -> bool:
+    """A database server is taken to."""
+    return (file := database_file(place)) is None or file.exists()
 
 
 def existing_store(place: str | Path) -> Store:
     """The store at `place`, for a command that only reads."""
-    if not database_file(place).exists():
+    if not store_exists(place):
         raise InputError(f"There is no store at {place}. Run the study first, or name its store.")
     return Store(place)
 
 
-def database_file(place: str | Path) -> Path:
-    """The database that a folder, an exported file or a URL names."""
-    if "://" not in str(place):
+def database_file(place: str | Path) -> Path | None:
+    """The file that a folder, an exported file or a URL names; None for PostgreSQL."""
+    scheme, is_url, rest = str(place).partition("://")
+    if not is_url:
         path = Path(place).expanduser().absolute()
         return path if path.is_file() else path / _FILE
-    scheme, _, file = str(place).partition(":///")
-    if scheme != "sqlite" or file in ("", ":memory:"):
+    if scheme.partition("+")[0] in ("postgres", "postgresql"):
+        return None
+    if scheme != "sqlite" or not rest.startswith("/") or rest[1:] in ("", ":memory:"):
         raise InputError(
-            f"A store at a {str(place).partition('://')[0]!r} URL like this one is not supported. "
-            "Give a folder, or sqlite:///path/to/file."
+            f"A store at a {scheme!r} URL like this one is not supported. Give a folder, "
+            "sqlite:///path/to/file or postgresql://user@host/database."
         )
-    return Path(file).absolute()
-
-
-def _format(db: sa.Connection) -> str | None:
-    return _noted(db, "format") if sa.inspect(db).has_table(_meta.name) else None
-
-
-def _noted(db: sa.Connection, name: str) -> str | None:
-    found: str | None = db.scalar(sa.select(_meta.c.value).where(_meta.c.name == name))
-    return found
+    return Path(rest[1:]).absolute()

@@ -31,10 +31,17 @@ class Journal:
     def read(self) -> Iterator[Entry]:
         """Every entry, each checked against the chain. Read to the end before appending."""
         self.head, self.length = "", 0
-        for row in self.store.rows(self.study):
+        return self.read_on()
+
+    def read_on(self) -> Iterator[Entry]:
+        """The entries that others have added since."""
+        rows = self.store.rows(self.study, max(self.length - 1, 0))
+        if self.length and next((row.address for row in rows), None) != self.head:
+            raise StoreError(f"The journal of {self.study!r} in {self.store} has lost entries.")
+        for row in rows:
             if row != self._next(row.body):
                 raise StoreError(
-                    f"Entry {self.length} of the journal of {self.study!r} in {self.store.file} "
+                    f"Entry {self.length} of the journal of {self.study!r} in {self.store} "
                     "was changed, damaged or follows a lost entry. Restore the store from a "
                     "backup, or give the study a new name=, which reuses every intact result."
                 )

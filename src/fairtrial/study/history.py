@@ -204,7 +204,7 @@ def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str,
     for key, address in results:
         if address not in values or values[address]["key"] != key:
             raise StoreError(
-                f"The result {address[:12]} in {store.file} is lost or damaged. Restore the store "
+                f"The result {address[:12]} in {store} is lost or damaged. Restore the store "
                 "from a backup, or give the study a new name=, which reuses every intact result."
             )
     return {key: Run.model_validate(values[address]) for key, address in results}

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, Self, cast, get_args
 
 from pydantic import BaseModel
 
@@ -19,6 +19,7 @@ from fairtrial.core.outcome import COST
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
 from fairtrial.evidence.options import Canary, Thresholds
+from fairtrial.rollout.log import adopted
 from fairtrial.running.identity import Identity, identify, identify_methods
 from fairtrial.running.outages import type_name
 from fairtrial.running.steps.keys import PLATFORM_PART, fingerprint
@@ -26,6 +27,7 @@ from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.builtin_experts import Shortlist, default_experts
 from fairtrial.search.experts import Expert
 from fairtrial.search.panel import check_experts
+from fairtrial.store import Store
 from fairtrial.study.events import Subject
 
 Errors = type[BaseException] | Iterable[type[BaseException]]
@@ -83,6 +85,18 @@ class Setup:
         """How many tasks are held out, and one address for them all."""
         ids = [task.id for task in self.tasks.held_out]
         return len(ids), address("tasks", ids)
+
+    def adopting(self, store: Store | None) -> Self:
+        """With the baseline that adoptions have led to, from the one that the study names."""
+        setup = self
+        for release in adopted(store, self.name) if store else ():
+            if release.baseline.id == setup.space.baseline_id:
+                space, limits = (
+                    Space(setup.space.load(release.candidate.config)),
+                    release.candidate.loaded_limits(),
+                )
+                setup = replace(setup, space=space, baseline_limits=limits)
+        return setup
 
     def require_budget(self, instead: Budget | None = None) -> Budget:
         if (budget := self.budget or instead) is None:

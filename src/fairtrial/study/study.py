@@ -19,9 +19,10 @@ from fairtrial.core.tasks import split_tasks
 from fairtrial.evidence import Evidence, Proposal
 from fairtrial.evidence.options import Canary, Thresholds
 from fairtrial.readers import read_tasks
+from fairtrial.rollout import Desk
 from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.experts import Expert
-from fairtrial.store import Journal, Store, database_file, existing_store
+from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
 from fairtrial.study import concluding, searching, setup
 from fairtrial.study.explaining import Explanation, explain
 from fairtrial.study.gathering import stored_evidence
@@ -166,7 +167,7 @@ class Study(Generic[ConfigT]):
         )
 
     def __repr__(self) -> str:
-        return f"Study(name={self.name!r}, store={str(self._setup.store)!r})"
+        return f"Study(name={self.name!r})"
 
     @property
     def name(self) -> str:
@@ -194,12 +195,16 @@ class Study(Generic[ConfigT]):
     def plan(self) -> Plan:
         """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
         with self._reading() as (store, history):
-            return plan(self._setup, store, history)
+            return plan(self._setup.adopting(store), store, history)
 
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it."""
-        with self._reading() as (_, history):
-            return summarize(self._setup, history, self._setup.subject(history.restarts))
+        with self._reading() as (store, history):
+            summary = summarize(self._setup, history, self._setup.subject(history.restarts))
+            now = self._setup.adopting(store)
+            if summary.stale and now is not self._setup:
+                summary = summarize(now, history, now.subject(history.restarts))
+            return summary
 
     def search(
         self, *, budget: Budget | None = None, watch: Watcher | None = None
@@ -209,7 +214,7 @@ class Study(Generic[ConfigT]):
         self._setup.require_budget(part)
         with self._session(watch, searches=True) as session:
             searching.search(session, part, to_prove=False)
-            return found_of(self._setup, session.summary())
+            return found_of(session.setup, session.summary())
 
     def prove(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
         """Put the pick of a finished search to the proof, or go on with its proof."""
@@ -238,6 +243,10 @@ class Study(Generic[ConfigT]):
             if not (store and history.proof and address):
                 raise InputError(f"The study {self.name!r} has no finished proof. Run it first.")
             return history.proof.frozen.proposal, stored_evidence(store, address)
+
+    def desk(self) -> Desk:
+        """Where this study's evidence is approved, and its canary started, stopped and adopted."""
+        return Desk(self._setup.store, study=self.name)
 
     def verify(self) -> Verification:
         """Check the record, and derive the decisions and the verdict again. Calls no agent."""
@@ -274,13 +283,13 @@ class Study(Generic[ConfigT]):
     @contextmanager
     def _session(self, watch: Watcher | None, *, searches: bool) -> Iterator[Session]:
         with Store(self._setup.store) as store, store.hold(self.name):
-            session = Session(self._setup, store, watch, searches=searches)
+            session = Session(self._setup.adopting(store), store, watch, searches=searches)
             with session.interruptible():
                 yield session
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Store | None, History]]:
-        if not database_file(self._setup.store).exists():
+        if not store_exists(self._setup.store):
             yield None, History()
             return
         with Store(self._setup.store) as store:
@@ -300,5 +309,6 @@ def _place(store: object, folder: Path) -> str | Path:
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
         raise InputError(f"store is {store!r:.80}, but it must be a folder or a database URL.")
     if "://" in os.fspath(store):
-        return f"sqlite:///{database_file(os.fspath(store))}"
+        file = database_file(os.fspath(store))
+        return f"sqlite:///{file}" if file else os.fspath(store)
     return folder / Path(store).expanduser()

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from fairtrial.core.errors import InputError, StoreError
@@ -9,7 +10,7 @@ from fairtrial.core.goal import Verdict
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.search.racer import VERSIONS
-from fairtrial.store import Journal, Result, Store
+from fairtrial.store import ROLLOUT, Journal, Result, Store
 from fairtrial.study import events
 from fairtrial.study.freezing import bounds_of
 from fairtrial.study.gathering import stored_evidence
@@ -44,6 +45,7 @@ def verify(store: Store, study: str) -> Verification:
             except (Differs, KeyError, IndexError) as error:
                 why = error if isinstance(error, Differs) else "it does not fit the entries before"
                 raise Differs(f"Entry {entry.number} ({event.kind}): {why}.") from None
+        list(Journal(store, study + ROLLOUT).read())
         if store.sealed_head(study) not in (None, journal.head):
             raise Differs("The journal does not end where it did when it was exported.")
         for log in audit.history.searches.values():
@@ -91,7 +93,11 @@ def export(store: Store, study: str, file: Path) -> None:
             code = store.find(value["origin"]["implementation"] for _, value in steps.values())
             found = [Result.of(value) for _, value in (*steps.values(), *code.values())]
             copy.write(results=[*store.stored(address for _, address in event.results), *found])
-        copy.write(store.rows(study)[: journal.length], [*store.stored(evidence)], store.looks())
+        copy.write(
+            [*islice(store.rows(study), journal.length), *store.rows(study + ROLLOUT)],
+            [*store.stored(evidence)],
+            store.looks(),
+        )
         copy.seal(study, journal.head, file)
 
 

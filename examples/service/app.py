@@ -1,0 +1,32 @@
+"""The spelling helper as a service. docs/rollout.md takes it from study to adoption."""
+
+import os
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Query
+from study import STORE, Config, correct
+
+import fairtrial as ft
+
+rollout = ft.Rollout(STORE, study="spelling", scope="eu", trust=["approver.pub"], fallback=Config())
+
+
+@asynccontextmanager
+async def lifespan(app):
+    with rollout:  # at the end, it writes what is still waiting
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+@app.get("/correct")
+def suggest(user: str, typed: str):
+    with rollout.assign(user) as turn:
+        word = correct(turn.config, {"typed": typed})
+    return {"word": word, "turn": turn.id, "arm": turn.arm, "worker": os.getpid()}
+
+
+@app.post("/feedback")
+def feedback(turn: str, quality: float = Query(ge=0, le=1)):
+    return {"kept": rollout.report(turn, quality=quality)}

@@ -1,0 +1,62 @@
+"""A store in which a change has passed and been approved, under a clock that tests can set."""
+
+from own_runner import NOW, Case
+from pydantic import BaseModel
+
+import fairtrial as ft
+from fairtrial.rollout import Desk, make_key
+
+
+class Config(BaseModel):
+    n: int = -1
+
+
+class Released:
+    def __init__(self, folder, *, store=None, strict=False, start=True, now=NOW, **canary):
+        self.now, self.store, self.key = now, store or folder / "store", folder / "approver"
+        self.trust = [make_key(self.key)]
+        self.desk = Desk(self.store, study="support", clock=self.clock)
+        self.case = Case(strict=strict, canary={"share": 0.5} | canary, frozen_at=now - 3600)
+        self.desk.submit(self.case.proposal, self.case.evidence())
+        self.release, _ = self.desk.review()
+        self.opened = []
+        if start:
+            self.approve()
+            self.desk.start(trust=self.trust)
+
+    def clock(self):
+        return self.now
+
+    def approve(self, release=None, **changes):
+        given = {"yes": True, "key": self.key, "reviewer": "reviewer", "reference": "R-1"}
+        return self.desk.approve(release or self.release, **given | {"scopes": ["eu"]} | changes)
+
+    def adopt(self, key=None):
+        return self.desk.adopt(key=key or self.key, reviewer="reviewer", reference="R-2")
+
+    def rollout(self, **changes):
+        given = {"study": "support", "scope": "eu", "trust": self.trust, "fallback": Config()}
+        made = ft.Rollout(self.store, **given | {"clock": self.clock, "timeout": 10} | changes)
+        self.opened.append(made)
+        return made
+
+    def ended(self):
+        status = self.desk.status()
+        return status.stage, status.reason and status.reason.code
+
+    def close(self):
+        for each in self.opened:
+            each.close()
+
+
+def serve(rollout, users, quality=lambda turn: 1.0, cost=0.004):
+    """Each user's arm. A quality of None is never reported."""
+    arms = []
+    for user in users:
+        with rollout.assign(user) as turn:
+            if cost is not None:
+                ft.charge(cost_usd=cost)
+            if (score := quality(turn)) is not None:
+                turn.report(quality=score)
+        arms.append(turn.arm)
+    return arms

@@ -1,0 +1,148 @@
+"""The state machine and its bets, with no store."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from canary import simulate
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from released import Released
+
+from fairtrial.core.goal import Reason
+from fairtrial.rollout import events
+from fairtrial.rollout.bets import Bets, chance
+from fairtrial.rollout.machine import MOVES, Canary
+
+
+@cache
+def approval():
+    with tempfile.TemporaryDirectory() as folder:
+        made = Released(
+            Path(folder), start=False, max_admissions=90, max_seconds=1000, max_spend_usd=1
+        )
+        return made.approve()
+
+
+def release():
+    return approval().decision.release
+
+
+@pytest.mark.parametrize("controls", [1, 4])
+def test_error_rates(controls):
+    def ends(quality):
+        return simulate(release(), quality, controls, trials=1000)
+
+    assert np.mean(ends(0.8)[1] < np.inf) <= 0.05
+    assert np.mean(ends(0.5)[1] <= 200) >= 0.95
+    assert np.mean(ends(0.7499)[0] < np.inf) <= 0.05 + 0.014  # two standard errors
+
+
+def test_the_live_bets_end_where_the_simulated_ones_do_in_any_order_of_reports():
+    rng, ended = np.random.default_rng(0), set()
+    for quality in (0.3, 0.8, 1.0) * 5:
+        own, control = rng.random(90) < quality, rng.random(90) < 0.8
+        expected = tuple(
+            each[0] < np.inf for each in Bets(release()).simulate((1.0 * own - control)[:, None])
+        )
+        live = Bets(release())
+        for place in rng.permutation(180):
+            side, scores = ("candidate", own) if place < 90 else ("control", control)
+            live.score(side, place % 90, float(scores[place % 90]))
+            assert all(final or not now for now, final in zip(live.won(), expected, strict=True))
+        assert live.won() == expected
+        ended.add(expected)
+    assert len(ended) == 3
+
+
+def test_the_stated_chance_is_the_simulated_one():
+    bounds = release().bounds.model_copy(update={"max_admissions": 500, "max_spend_usd": 99})
+    stated = chance(release().model_copy(update={"quality": 0.8, "bounds": bounds}))
+    assert stated == pytest.approx(
+        np.mean(simulate(release(), 0.8, 1, 2000, 500)[0] < np.inf), abs=0.07
+    )
+
+
+class Canaries(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.now = approval().decision.valid_from
+        self.record = [events.Started(canary="c", at=self.now, approval=approval())]
+        self.canary, self.users = Canary(self.record[0]), 0
+
+    def take(self, kind, **fields):
+        self.settle()
+        self.apply(kind(canary="c", at=self.now, **fields))
+        self.settle()
+
+    def apply(self, event):
+        before, admitted = self.canary.stage, len(self.canary.users)
+        self.record.append(event)
+        self.canary.apply(event)
+        move = getattr(event, "move", None)
+        assert self.canary.stage == MOVES[before].get(move, before)
+        assert before == "running" or len(self.canary.users) == admitted
+
+    def settle(self):
+        if due := self.canary.due(self.now):
+            assert due[0] in MOVES[self.canary.stage]
+            if due[0] == "clear":
+                assert self.canary.bets.won() == (True, False) and self.canary.is_live(self.now)
+                assert self.canary.spend <= 1 and len(self.canary.scores) >= 20
+            self.apply(events.Moved(canary="c", at=self.now, move=due[0], reason=due[1]))
+
+    @rule(count=st.sampled_from([1, 45]), own=st.sampled_from([None, 0, 1, 1]))
+    def users_come(self, count, own):
+        for _ in range(count):
+            for side, quality in (("candidate", own), ("control", 0.9)):
+                self.users += 1
+                self.take(events.Admitted, user=str(self.users), side=side)
+                if quality is not None:
+                    self.take(events.Reported, user=str(self.users), quality=quality)
+
+    @rule(user=st.integers(0, 9), quality=st.floats(0, 1))
+    def a_report_comes_late_or_again(self, user, quality):
+        first = self.canary.scores.get(
+            user := str(user), quality if user in self.canary.users else None
+        )
+        self.take(events.Reported, user=user, quality=quality)
+        assert self.canary.scores.get(user) == first
+
+    @rule(cost=st.sampled_from([None, 0.01, 5]))
+    def a_run_ends(self, cost):
+        self.take(events.Ran, cost_usd=cost, latency_ms=1)
+        assert cost != 5 or self.canary.stage != "running"
+
+    @rule(seconds=st.sampled_from([-100, -5, 1, 600]))
+    def time_passes(self, seconds):
+        self.now += seconds
+        self.settle()
+
+    @rule(move=st.sampled_from(["roll_back", "adopt", "undo"]))
+    def someone_acts(self, move):
+        self.take(events.Moved, move=move, reason=Reason.of("by_hand", ""))
+
+    @invariant()
+    def it_is_bounded_and_its_record_gives_it_back(self):
+        assert max(self.canary.admitted.values()) <= 90
+        assert self.canary.stage != "running" or self.canary.is_live(self.now)
+        again = Canary(self.record[0])
+        for event in self.record[1:]:
+            again.apply(event)
+        assert (again.stage, again.scores, again.spend) == (
+            self.canary.stage,
+            self.canary.scores,
+            self.canary.spend,
+        )
+
+
+TestCanaries = Canaries.TestCase
+TestCanaries.settings = settings(stateful_step_count=12)
+
+
+def test_only_a_pass_leads_to_adoption_and_nothing_leaves_a_rollback():
+    assert [stage for stage, moves in MOVES.items() if "adopted" in moves.values()] == ["passed"]
+    assert not MOVES["rolled_back"] and all("running" not in m.values() for m in MOVES.values())

@@ -29,7 +29,7 @@ PROTOCOL = Case().proposal.protocol
 
 def blocking(found):
     """The codes of the reasons, without those that only say what was proven or assumed."""
-    remarks = ("_proven", "bound_not_enforced", "stopped_early")
+    remarks = ("_proven", "bound_not_enforced", "stopped_early", "missing_runs", "metric_unknown")
     return {each.code for each in found.reasons if not each.code.endswith(remarks)}
 
 
@@ -133,12 +133,21 @@ EITHER = [
     ("decision_coverage_incomplete", {}, trace(time=FROZEN + 500)),
     ("decision_coverage_incomplete", {}, trace(mode="off")),
     ("decision_coverage_incomplete", {}, share_a_trace),
+    ("decision_coverage_incomplete", {}, trace(decision="denied")),
+    (
+        "decision_coverage_incomplete",
+        {},
+        run("candidate", trace=lambda was: (was[0]._replace(usage={"cost_usd": 5}), was[1])),
+    ),
+    ("cost_evidence_missing", {}, trace(basis="unknown")),
+    ("incomplete_or_mismatched_observations", {}, run("baseline", None, began=NOW - 9, ended=NOW)),
 ]
 STRICT = [
     ("quality_threshold_mismatch", {"min_quality": 0.9}, None),
     ("incomplete_or_mismatched_observations", {"shadow": False}, None),
     ("incomplete_or_mismatched_observations", {}, lambda case: case.runs.pop()),
     ("held_out_sample_too_small", {"thresholds": {"min_pairs": 81}}, None),
+    ("incomplete_or_mismatched_observations", {}, run("shadow", status="crashed")),
     ("latency_evidence_missing", {}, metrics("candidate", 0, latency_ms=None)),
     ("cost_evidence_missing", {}, metrics("baseline", -1, cost_usd=None)),
     ("cost_evidence_missing", {"basis": "calculated"}, None),
@@ -192,7 +201,7 @@ def test_no_comparison_and_the_default_thresholds_own_reasons():
     run("candidate", None, status="crashed")(worse)  # whatever quality it claims
     assert (worse.assess().verdict, blocking(worse.assess())) == (
         "fail",
-        {"held_out_quality_ineligible", "performance_threshold_failed"},
+        {"held_out_quality_ineligible"},
     )
     dearer = Case()
     metrics("baseline", cost_usd=0.001)(dearer)
@@ -321,3 +330,13 @@ def test_a_guardrail_needs_its_uncapped_mean_too():
     metrics("candidate", 0, latency_ms=1e6)(case)
     assert {"uncapped_mean_not_lower", "bound_exceeded"} <= blocking(case.assess())
     assert np.isclose(case.assess().finding.guardrails["latency_ms"].uncapped_candidate, 13_092.5)
+
+
+def test_runs_after_the_bets_have_won_still_count_and_a_tighter_gate_applies():
+    case = Case(tasks=200)
+    for place in range(80, 200):
+        run("candidate", place, quality=0)(case)
+    assert case.assess().verdict == "fail"
+    gated = Case(min_quality=0.95)
+    run("baseline", quality=0.3)(gated)
+    assert (gated.assess().verdict, Case(margin=0.001).assess().verdict) == ("fail", "inconclusive")

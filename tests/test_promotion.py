@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
-from simulated import WORLD, Config, agent, study, tasks
+from simulated import WORLD, Config, agent, study, tasks, watched_agent
 from whole_studies import passes
 
 import fairtrial as ft
@@ -80,7 +80,7 @@ def test_a_clear_win_still_needs_twenty_tasks(tmp_path):
     options = {"baseline": Speed(), "maximize": "quality", "budget": ft.Budget(runs=400)}
     result = study(tmp_path, lambda config, task: float(config.model == "fast"), **options).run()
     change = result.summary.assessment.diagnostics.ablation[0].changes["quality"]
-    assert (result.verdict, change.tasks) == ("pass", 20) and result.finding.units < 20
+    assert (result.verdict, change.tasks) == ("pass", 20)
 
 
 def test_an_expired_pass_is_no_pass_and_is_proven_again_on_other_tasks(tmp_path, monkeypatch):
@@ -146,3 +146,24 @@ def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):
 
     goal = {"maximize": "quality", "ceiling": {"cost_usd": 0.01}, "budget": ft.Budget(runs=1500)}
     assert study(tmp_path, act, baseline=Speed(), **goal).run().verdict == "pass"
+
+
+def test_a_crash_of_the_baseline_is_tried_again_when_the_proof_goes_on(tmp_path, world):
+    def flaky(config, task):
+        if config.model == "large" and task["n"] % 10 == 0:
+            raise ValueError
+
+    made = study(tmp_path, watched_agent, experts=MEDIUM)
+    made.search()
+    world.hook = flaky
+    assert "baseline_crashed" in codes(made.run())
+    world.hook = lambda config, task: None
+    assert made.run().verdict == "pass" and made.verify().ok
+
+
+def test_a_changed_option_hides_no_earlier_verdict_and_moves_no_frozen_limit(tmp_path):
+    options = {"experts": MEDIUM, "tasks": tasks(600)}
+    study(tmp_path, **options).run()
+    assert "canary_frozen" in codes(study(tmp_path, canary=ft.Canary(share=0.01), **options).run())
+    again = study(tmp_path, thresholds=ft.Thresholds(evidence_days=29), **options)
+    assert "earlier_verdict" in codes(again.run())

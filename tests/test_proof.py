@@ -8,7 +8,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.proof import ByArm, Finding, Pair, Proof, Reading, Terms, judge
+from fairtrial.proof import ByArm, Finding, Pair, Proof, Reading, Terms
 
 ROOT = Path(__file__).parents[1]
 sim = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "guarantees.py")))
@@ -31,6 +31,13 @@ def pair(old=1.0, new=1.0, old_cost=1.0, new_cost=0.5, late=False):
 
 def tasks(count, **values):
     return [[[pair(**values)]]] * count
+
+
+def judge(terms, units):
+    proof = Proof(terms)
+    for unit in units:
+        proof.add(unit)
+    return proof.finding()
 
 
 def codes(finding):
@@ -116,10 +123,6 @@ def test_reading_after_each_unit_finds_what_judge_finds(case):
     assert proof.finding() == finding == Finding.model_validate_json(finding.model_dump_json())
     assert set(verdicts[: finding.units - 1]) == {"inconclusive"}
     assert set(verdicts[finding.units - 1 :]) == {finding.verdict}
-
-
-def test_judge_stops_reading_an_endless_source():
-    assert judge(terms(), iter(lambda: [[pair()]], None)).verdict == "pass"
 
 
 def test_a_pass_says_what_it_proved_and_assumed():

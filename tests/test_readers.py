@@ -117,8 +117,8 @@ CELL = st.text('ab1 ,;\t|"\n\u2028é', max_size=6)
 @given(st.lists(st.tuples(CELL, CELL, CELL), max_size=5), st.sampled_from(",;\t|"))
 def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
     parsed = parse_table(table(delimiter, [("x", "y", "z"), *rows]), Path("t.csv"))
-    assert parsed.columns == ["x", "y", "z"]
-    assert [tuple(cells) for _, cells in parsed.rows] == [r for r in rows if "".join(r).strip()]
+    assert [*parsed.columns] == ["x", "y", "z"]
+    assert [*zip(*parsed.columns.values(), strict=True)] == [r for r in rows if "".join(r).strip()]
 
 
 @pytest.mark.parametrize(
@@ -150,8 +150,8 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
         ("t.jsonl", '{}\n{"a": {"b": 1, "b": 2}}\n', "line 2: .* key 'b' twice"),
         ("t.json", '[\n{"a": 1},\n{"a": 1, "a": 2}\n]', "line 3: .* key 'a' twice"),
         pytest.param("t.json", "[" * 100_000, "nested too deeply", id="deep"),
-        ("t.json", '{"eval": {}, "samples": []}', "keys 'eval', 'samples'.* another tool's log"),
-        ("t.xlsx", b"PK\3\4", "spreadsheet workbook.* Save the tasks as"),
+        ("t.json", '{"eval": {}, "samples": []}', "keys 'eval', 'samples'.* not an array"),
+        ("t.xlsx", b"PK\3\4", "no whole Excel workbook"),
         ("t.csv", b"PK\3\4", "Excel workbook"),
         ("t.eval", b"PK\3\4", "Inspect AI log"),
     ],

@@ -20,6 +20,7 @@ from fairtrial.integrations.openfeature import Provider
 from fairtrial.rollout import events, make_key
 from fairtrial.rollout.decisions import Signed
 from fairtrial.rollout.log import Log
+from fairtrial.search import Shortlist
 from fairtrial.store import Store
 
 DAY = 86_400
@@ -269,6 +270,7 @@ def test_strict_waits_for_every_admission(released):
             lambda config, task: 1,
             baseline=Config(),
             tasks=range(9),
+            experts=[Shortlist([])],
             thresholds="strict",
             canary=ft.Canary(max_admissions=1001),
         )
@@ -403,3 +405,51 @@ with rollout.assign(1) as turn:
     ft.step(lambda: ft.charge(cost_usd=0.001))()
 print(turn.report(quality=1), turn.arm != "fallback", {{"scipy", "sklearn"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True True set()\n"
+
+
+def test_a_breach_by_a_run_that_was_under_way_undoes_a_pass(released):
+    made = released()
+    rollout = made.rollout()
+    with rollout.assign(a_candidate(rollout)) as turn:
+        serve(rollout, range(100, 600))
+        assert made.ended()[0] == "passed"
+    turn.report(quality=1, cost_usd=500)
+    assert made.ended() == ("rolled_back", "limit_breached")
+
+
+def test_a_candidate_that_times_out_is_rolled_back(released):
+    made = released()
+    rollout = made.rollout()
+
+    async def visit(user):
+        async with rollout.assign(user) as turn:
+            if turn.arm == "candidate":
+                asyncio.current_task().cancel()
+                await asyncio.sleep(9)
+            turn.report(quality=1)
+
+    async def traffic():
+        for user in range(80):
+            await asyncio.gather(visit(user), return_exceptions=True)
+
+    asyncio.run(traffic())
+    assert made.ended() == ("rolled_back", "harm_proven")
+
+
+def test_a_child_that_is_forked_after_use_serves_the_canary(released):
+    made = released(now=time.time())
+    code = f"""
+import os, time, pydantic, fairtrial as ft
+Config = pydantic.create_model("Config", n=(int, -1))
+rollout = ft.Rollout({str(made.store)!r}, study="support", scope="eu", timeout=20,
+                     trust={str(made.trust[0])!r}, fallback=Config())
+rollout.assign(0).arm
+if not os.fork():
+    for user in range(1, 30):
+        print(rollout.assign(user).arm, flush=True)
+        time.sleep(0.02)"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True
+    ) as parent:
+        arms = {made.desk.status() and line.strip() for line in parent.stdout}
+    assert arms == {"candidate", "control"}

@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fairtrial.core.version import VERSION
+
 if TYPE_CHECKING:
+    from fairtrial.comparing import Comparison, compare
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.draws import keyed_uniform
     from fairtrial.core.errors import (
@@ -32,10 +35,11 @@ if TYPE_CHECKING:
     from fairtrial.study.results import Found, Result, Summary
     from fairtrial.study.study import Study
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Loaded on first use, so that a service or `--help` pays only for what it needs.
 _HOMES = {
+    "comparing": ("Comparison", "compare"),
     "core.budget": ("Budget", "Spent"),
     "core.draws": ("keyed_uniform",),
     "core.errors": (
@@ -68,6 +72,7 @@ _HOMES = {
 __all__ = [
     "Budget",
     "Canary",
+    "Comparison",
     "FairtrialError",
     "Found",
     "InputError",
@@ -91,6 +96,7 @@ __all__ = [
     "Summary",
     "Thresholds",
     "charge",
+    "compare",
     "draw",
     "draw_seed",
     "iteration",

@@ -1,6 +1,7 @@
 """The `fairtrial` command."""
 
-from fairtrial.cli.rollout_commands import app
+from fairtrial.cli import report_commands, rollout_commands  # noqa: F401 (they add their commands)
+from fairtrial.cli.commands import app
 
 
 def main() -> None:

@@ -5,18 +5,22 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from rich.text import Text
 
 from fairtrial.cli.loading import load, names_store
 from fairtrial.cli.output import EXIT, Output, command
+from fairtrial.comparing import Comparison
 from fairtrial.core.errors import InputError
+from fairtrial.readers.text import read_text
 from fairtrial.report.plan import plan_view
 from fairtrial.report.progress import live_progress
 from fairtrial.report.records import explanation_view, pinned_view, verification_view
 from fairtrial.report.summary import summary_view
+from fairtrial.report.words import printable
 from fairtrial.store import existing_store
 from fairtrial.study import verifying
-from fairtrial.study.results import Summary
+from fairtrial.study.results import Result, Summary
 from fairtrial.study.study import Study
 
 __all__ = ["command", "load"]
@@ -26,8 +30,8 @@ def demo(output: Output, workers: int | None, store: str | None) -> None:
     import fairtrial.demo
 
     output.show(Text(f"{fairtrial.demo.__doc__}\n"))
-    with tempfile.TemporaryDirectory(prefix="fairtrial-demo-") as folder:
-        run(output, fairtrial.demo.build(store or folder).with_options(workers=workers))
+    folder = store or tempfile.mkdtemp(prefix="fairtrial-demo-")
+    run(output, fairtrial.demo.build(folder).with_options(workers=workers))
     output.show(Text("\nTo do this with your own agent, start from `fairtrial init`."))
 
 
@@ -58,8 +62,7 @@ def run(output: Output, study: Study[Any]) -> None:
         output.tell(plan_view(planned) + "\n")
     with live_progress(output.aside) as watch:
         result = study.run(watch=watch)
-    _show(output, result.summary)
-    output.status = EXIT[result.verdict]
+    _conclude(output, study, result)
 
 
 def search(output: Output, study: Study[Any]) -> None:
@@ -71,8 +74,21 @@ def search(output: Output, study: Study[Any]) -> None:
 def prove(output: Output, study: Study[Any]) -> None:
     with live_progress(output.aside) as watch:
         result = study.prove(watch=watch)
-    _show(output, result.summary)
-    output.status = EXIT[result.verdict]
+    _conclude(output, study, result)
+
+
+def report(output: Output, target: str, place: str | None, file: Path | None) -> None:
+    if not target.lower().endswith(".json"):
+        output.point_to(load(target, store=place).report(file))
+        return
+    try:
+        found = Comparison.model_validate_json(read_text(Path(target)))
+    except ValidationError:
+        raise InputError(
+            f"{target} is not what `fairtrial compare --json` prints. For results, use "
+            "`fairtrial compare FILE --report report.html`."
+        ) from None
+    output.point_to(found.report(file or Path(target).with_suffix(".html")))
 
 
 def status(output: Output, study: Study[Any]) -> None:
@@ -111,6 +127,15 @@ def pin(output: Output, study: Study[Any], file: Path | None, **how: bool) -> No
     output.document = {"ok": pinned.ok, **pinned.to_json()}
     output.status = EXIT["pass" if pinned.ok else "fail"]
     output.show(pinned_view(pinned))
+
+
+def _conclude(output: Output, study: Study[Any], result: Result[Any]) -> None:
+    _show(output, result.summary)
+    output.status = EXIT[result.verdict]
+    try:
+        output.point_to(study.report())
+    except InputError as error:  # the verdict stands without it
+        output.aside.print(Text(printable(str(error))))
 
 
 def _show(output: Output, summary: Summary) -> None:

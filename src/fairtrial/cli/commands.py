@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fairtrial import __version__
+from fairtrial.core.version import VERSION
 
 app = typer.Typer(
     help="Find a better configuration of an AI agent, and prove it on held-out tasks.",
@@ -32,7 +32,7 @@ DEFAULT = "study.py"
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"fairtrial {__version__}")
+        print(f"fairtrial {VERSION}")
         raise typer.Exit
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -31,6 +32,10 @@ class Output:
     def show(self, view: RenderableType) -> None:
         if not self.as_json:
             Console(highlight=False, soft_wrap=not sys.stdout.isatty()).print(view)
+
+    def point_to(self, report: Path) -> None:
+        self.document = (self.document or {}) | {"report": str(report)}
+        self.show(Text(f"\nThe report is in {printable(str(report))}"))
 
     def tell(self, view: RenderableType) -> None:
         """What a person should see even with --json."""

@@ -7,8 +7,6 @@ import typer
 
 from fairtrial.cli.commands import DEFAULT, Json, Place, app
 
-__all__ = ["app"]
-
 Named = Annotated[
     str, typer.Argument(metavar="STUDY", help="study.py, module:attribute, or with --store a name.")
 ]

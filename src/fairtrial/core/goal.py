@@ -45,3 +45,16 @@ class Reason(Record):
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".strip()
+
+
+class Loss(Record):
+    """A task on which the candidate did worse: each arm's mean quality, and an output of each."""
+
+    task: str
+    baseline: float
+    candidate: float
+    baseline_output: str | None = None
+    candidate_output: str | None = None
+
+
+LOSSES_SHOWN = 20

@@ -57,7 +57,7 @@ def assess(proposal: Proposal, evidence: Evidence, *, now: float | None = None) 
         if problem := eligibility.malformed(proposal, evidence):
             raise InputError(problem)
         return _in_sequence(proposal, evidence, blank)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, ArithmeticError) as error:
         reason = Reason.of(
             "invalid_ablation_evidence",
             f"The evidence is not valid: {str(error).rstrip('.')}.",
@@ -74,7 +74,8 @@ def _in_sequence(proposal: Proposal, evidence: Evidence, blank: Assessment) -> A
     ]
     tested: list[Assessment] = []
     for candidate, part in zip(proposal.candidates, evidence.parts, strict=False):
-        paired = Paired(proposal, part.observations, evidence.added)
+        timed = proposal.is_timed or not tested
+        paired = Paired(proposal, part.observations, evidence.added, timed=timed)
         tested.append(_of_one(proposal, candidate, part, paired, general, blank))
         if tested[-1].verdict != "pass":
             break
@@ -107,7 +108,7 @@ def _of_one(
         *uncovered(paired.held_out),
     ]
     breaches, means = (
-        [*gates.regressed(limits, paired.all_twins())],
+        [*gates.regressed(proposal, paired.all_twins())],
         [*gates.beyond(limits, ablation)],
     )
     if limits.strict:

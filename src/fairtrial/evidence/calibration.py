@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
+from typing import Any
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import COST, LATENCY
@@ -61,8 +62,13 @@ def report(proposal: Proposal, candidate: Candidate, paired: Paired, now: float)
 
 def bases(runs: Iterable[Observation]) -> tuple[Basis, ...]:
     """The bases of the costs that these runs have."""
-    priced = (run for run in runs if run.metrics.get(COST))
-    return tuple(sorted({basis for run in priced for basis in run.cost_basis or ("unknown",)}))
+    found: set[Any] = {
+        basis
+        for run in runs
+        for basis in run.bases or ("unknown",) * bool(run.metrics.get(COST))
+        if run.metrics.get(COST) or (basis == "unknown" and COST in run.metrics)
+    }
+    return tuple(sorted(found))
 
 
 def objections(

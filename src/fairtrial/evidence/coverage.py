@@ -1,11 +1,13 @@
 """Whether the limits saw all that each limited run did."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import TRACED
+from fairtrial.core.trace import CallRecord
 from fairtrial.evidence.records import SLACK, Observation
 
 
@@ -41,10 +43,29 @@ def _problem(run: Observation) -> str | None:
             return "has a record from outside its time"
         if (each.limits, each.mode) != (limits.address, limits.mode):
             return "has a record of other limits"
+    if limits.mode == "enforce" and (problem := _unenforced(limits, run.trace)):
+        return problem
     for name in TRACED:
         traced = math.fsum(each.usage.get(name, 0) for each in after)
         # A cost may be unknown, and is then counted against the run. A count may not.
         reported = run.metrics.get(name, 0 if name.endswith("_calls") else traced)
         if not math.isclose(traced, reported, rel_tol=1e-9, abs_tol=1e-12):
             return f"reports {name}={reported:g}, and its calls add up to {traced:g}"
+    return None
+
+
+def _unenforced(limits: Limits, trace: Iterable[CallRecord]) -> str | None:
+    used: Counter[str] = Counter()
+    for each in trace:
+        denied = each.decision == "denied"
+        if denied and each.dispatched and each.boundary != "charge":
+            return "made a call that was denied"
+        asking = each.phase == "before"
+        for name in each.usage.keys() & limits.caps.keys() if asking and not denied else ():
+            if each.usage[name] and used[name] + each.usage[name] > float(limits.caps[name]) * (
+                1 + 1e-9
+            ):
+                return f"was allowed a call past max_{name}"
+        if each.phase == "after":
+            used.update(each.usage)
     return None

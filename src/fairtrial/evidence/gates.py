@@ -50,7 +50,10 @@ def _basis_problem(runs: Sequence[Observation], strict: bool) -> tuple[str, str]
         for side in (False, True)
     )
     said = f"The baseline's costs have the basis {[*old]}, and the candidate's {[*new]}."
-    if strict and {*old, *new} - {"provider_reported"}:
+    if strict and (
+        not all(run.cost_basis for run in runs)
+        or any(basis != "provider_reported" for run in runs for basis in run.bases)
+    ):
         return said, "Strict needs billed costs: call through a gateway that reports them."
     # A candidate may drop a kind of bill, such as a paid tool's, but not bring its own yardstick.
     if "unknown" in (*old, *new) or (old and not {*new} <= {*old}):
@@ -58,20 +61,21 @@ def _basis_problem(runs: Sequence[Observation], strict: bool) -> tuple[str, str]
     return None
 
 
-def regressed(limits: Thresholds, twins: Iterable[Twins]) -> Iterator[Reason]:
-    """Strict's test of each pair. A missing run is for another reason to name."""
+def regressed(proposal: Proposal, twins: Iterable[Twins]) -> Iterator[Reason]:
+    """The test of each pair, under strict or a gate. A missing run has its own reason."""
+    strict, gate = proposal.thresholds.strict, proposal.protocol.min_quality
+    least = max(proposal.thresholds.min_quality * strict, gate)
     bad = [
         (new.task, old.score, new.score)
         for old, new in twins
-        if limits.strict and old and new and old.score is not None and new.score is not None
-        if {old.status, new.status} != {"completed"}
-        or not limits.min_quality <= old.score <= new.score
+        if (strict or gate) and old and new and old.score is not None and new.score is not None
+        if {old.status, new.status} != {"completed"} or not least <= old.score <= new.score
     ]
     if bad:
         task, old_score, new_score = bad[0]
         yield Reason.of(
             "held_out_quality_ineligible",
-            f"In {len(bad):,} pairs a run failed, fell under {limits.min_quality:g} or regressed, "
+            f"In {len(bad):,} pairs a run failed, fell under {least:g} or regressed, "
             f"such as {old_score:g} to {new_score:g} on task {task[:12]}.",
             "Keep the baseline. The default thresholds suit an agent that is not always right.",
         )

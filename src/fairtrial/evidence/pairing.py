@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import pairwise, product
 
 from fairtrial.core.goal import Goal
 from fairtrial.evidence.proposal import Condition, Proposal, Protocol, Slot, Unit
-from fairtrial.evidence.records import Observation
+from fairtrial.evidence.records import SLACK, Observation
 from fairtrial.proof import Pair, Reading
 
 Runs = Mapping[Slot, Observation]
@@ -17,7 +17,12 @@ class Paired:
     """`units` go up to the last one that was begun, or to the end of the plan under strict."""
 
     def __init__(
-        self, proposal: Proposal, observations: Iterable[Observation], added: Sequence[Unit] = ()
+        self,
+        proposal: Proposal,
+        observations: Iterable[Observation],
+        added: Sequence[Unit] = (),
+        *,
+        timed: bool = True,
     ) -> None:
         self.protocol = protocol = proposal.protocol
         self.runs: dict[Slot, Observation] = {}
@@ -43,8 +48,17 @@ class Paired:
                     self.anomalies["out_of_order"].append(slot)
                 self.runs[slot], last = each, order[slot]
         self.held_out = [self.runs[slot] for slot in order if slot in self.runs]
-        if absent := [s for s in order if s not in self.runs or self.runs[s].score is None]:
+        if absent := [slot for slot in order if not _seen(self.runs.get(slot))]:
             self.anomalies["missing"] = absent
+        # A resume may restart a few runs late. Running the arms in batches turns half of them.
+        turned = [
+            second.slot
+            for first, second in pairwise(self.held_out)
+            if first.slot[:3] == second.slot[:3] and not (first.late or second.late)
+            if second.began < first.began - SLACK
+        ]
+        if timed and len(turned) > max(len(self.held_out) / 8, 8):
+            self.anomalies["out_of_order"] += turned
 
     def twins(
         self, task: str, other: Condition = "candidate", cache: str | None = None
@@ -94,3 +108,10 @@ def _reading(run: Observation | None, goal: Goal) -> Reading:
     if run is None:
         return Reading(None)
     return Reading(run.score, run.metrics.get(goal.metric or ""), run.metrics)
+
+
+def _seen(run: Observation | None) -> bool:
+    """A shadow that failed shows nothing of its overhead."""
+    if run is not None and run.condition == "shadow":
+        return run.status == "completed"
+    return run is not None and run.score is not None

@@ -9,6 +9,7 @@ from fairtrial.core.address import address
 from fairtrial.core.draws import keyed_uniform, study_stream
 from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
+from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Options
 from fairtrial.core.trace import Basis
 from fairtrial.evidence.options import DAY, Canary, Thresholds
@@ -93,6 +94,8 @@ class Protocol(Options):
     def _within_size(self) -> Self:
         if (runs := self.runs(self.held_out)) > MOST_RUNS:
             raise ValueError(f"It plans {runs:,} runs, and at most {MOST_RUNS:,} are assessed")
+        if self.planned > len(self.held_out):
+            raise ValueError(f"It plans {self.planned:,} units, and lists {len(self.held_out):,}")
         return self
 
     @property
@@ -141,6 +144,11 @@ class Proposal(Options):
     def expires_at(self) -> float:
         return self.frozen_at + self.thresholds.evidence_days * DAY
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether times are compared. If not, a shortlist may share the baseline's runs."""
+        return LATENCY in self.goal.metrics or self.protocol.shadow
+
     def candidate(self, id: str) -> Candidate:
         return {each.id: each for each in self.candidates}[id]
 
@@ -154,7 +162,9 @@ class Proposal(Options):
     def terms(self, candidate: Candidate) -> Terms:
         bounds = candidate.bounds.get(self.goal.metric or "", (None, None))
         return Terms(
-            goal=self.goal,
+            goal=self.goal.model_copy(
+                update={"margin": min(self.goal.margin, self.protocol.margin)}
+            ),
             baseline_bound=bounds[0],
             candidate_bound=bounds[1],
             baseline_enforced=candidate.enforced[0],

@@ -48,6 +48,11 @@ class Observation(Options):
         return Slot(self.task, self.repetition, self.cache, self.condition)
 
     @property
+    def bases(self) -> tuple[Basis, ...]:
+        """Of its cost, as reported and as traced."""
+        return (*self.cost_basis, *(each.basis for each in self.trace or () if each.basis))
+
+    @property
     def score(self) -> float | None:
         """Its quality as its status allows: a failure has 0, and a missing run has none."""
         if self.status == "completed":

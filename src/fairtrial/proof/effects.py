@@ -60,8 +60,9 @@ def _effect(terms: Terms, referee: Referee, rows: Floats, *, claim: int, sign: i
     columns = rows[:, offsets(terms)[claim] :]
     least, most, _ = referee.claims[claim]
     level = 1 - terms.goal.alpha
+    tested = columns[terms.skipped * bool(claim) :]
     gains = interval(
-        columns[:, WORST], columns[:, BEST], least, most, level=level, planned=terms.planned
+        tested[:, WORST], tested[:, BEST], least, most, level=level, planned=terms.planned
     )
     low, high = sorted(sign * gain + 0.0 for gain in gains)
     baseline, candidate = _means(columns)

@@ -47,7 +47,7 @@ def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> R
     else:
         figures = (
             f"{effect.candidate:.4g} against {effect.baseline:.4g}, a change of "
-            f"{effect.difference:+.3g} ({100 * effect.level:g}% interval {effect.low:+.3g} to "
+            f"{effect.difference:+.3g} ({100 * effect.level:.4g}% interval {effect.low:+.3g} to "
             f"{effect.high:+.3g})"
         )
     mean = f"The candidate's mean {name} is"
@@ -75,7 +75,7 @@ def _uncapped(effect: MetricEffect) -> Reason:
 
 def _outlook(terms: Terms, found: Finding) -> Reason:
     noun = "group" if terms.grouped else "task"
-    seen = _counted(found.units, f"held-out {noun}")
+    seen = _counted(found.units, noun)
     if found.units_needed is None:
         return Reason(
             code="pass_unlikely",

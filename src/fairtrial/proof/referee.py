@@ -43,15 +43,20 @@ class Referee:
             terms.planned,
         )
         self._uncapped = np.array(offsets(terms)[1:], dtype=np.intp) + UNCAPPED
+        self._skipped = terms.skipped
         self._may_tie = np.array([each.kind == "guardrail" for each in terms.metrics], dtype=bool)
         self._saved = np.zeros((3, k - 1))
         self.peaks = np.zeros(2 * k)  # of log wealth
         self.verdict: Verdict = "inconclusive"
 
-    def read(self, rows: Floats) -> int:
+    def read(self, rows: Floats, *, to_the_end: bool = False) -> int:
         """Take rows in order, and say how many: all of them, or those up to a decision."""
         values = (rows[:, self._columns] + self._slack) * self._signs
-        path = self._bettor.play(values, rows[:, UNSETTLED, None] == 0)
+        settled = np.repeat(rows[:, UNSETTLED, None] == 0, values.shape[1], axis=1)
+        skipped = slice(max(self._skipped, 0)), self._columns > BEST
+        values[skipped], settled[skipped] = 0, False
+        self._skipped -= len(rows)
+        path = self._bettor.play(values, settled)
         peaks = np.maximum(np.maximum.accumulate(path), self.peaks)
         won = peaks >= self._bettor.target
         k = len(self.claims)
@@ -59,7 +64,7 @@ class Referee:
         passed: Flags = np.logical_and.reduce(won[:, :k], axis=1)
         passed &= self._saves_uncapped(rows)
         decided = failed | passed
-        last = int(decided.argmax())
+        last = len(rows) - 1 if to_the_end else int(decided.argmax())
         if decided[last]:
             self.verdict = "fail" if failed[last] else "pass"
         else:

@@ -52,9 +52,7 @@ class Proof:
         """The verdict so far, with its effects and reasons."""
         self._settle()
         self._rows = [np.concatenate(self._rows)]
-        found = measure(self.terms, self._referee, self._rows[0])
-        said = reasons(self.terms, found, self._referee.saves_uncapped)
-        return found.model_copy(update={"reasons": said})
+        return _finding(self.terms, self._referee, self._rows[0])
 
     def _settle(self) -> None:
         if self._waiting:
@@ -65,10 +63,19 @@ class Proof:
 
 
 def judge(terms: Terms, units: Iterable[Unit]) -> Finding:
-    """What a `Proof` finds on `units`, up to its first decision. It may read a batch ahead."""
-    proof = Proof(terms)
-    for count, unit in enumerate(units, 1):
-        proof.add(unit)
-        if count % _BATCH == 0 and proof.verdict != "inconclusive":
-            break
-    return proof.finding()
+    """The finding on all of `units`. Those after a `Proof` would have passed can still undo it."""
+    return judge_rows(
+        terms, np.array([row(unit, terms) for unit in units]).reshape(-1, width(terms))
+    )
+
+
+def judge_rows(terms: Terms, rows: Floats) -> Finding:
+    referee = Referee(terms)
+    if len(rows):
+        referee.read(rows, to_the_end=True)
+    return _finding(terms, referee, rows)
+
+
+def _finding(terms: Terms, referee: Referee, rows: Floats) -> Finding:
+    found = measure(terms, referee, rows)
+    return found.model_copy(update={"reasons": reasons(terms, found, referee.saves_uncapped)})

@@ -45,6 +45,7 @@ class Terms(Record):
     guard_bounds: dict[str, tuple[float, float]] = {}  # noqa: RUF012
     planned: int
     grouped: bool = False
+    skipped: int = 0  # the first units, which set the bounds and so are no test of a metric
 
     @cached_property
     def metrics(self) -> list[Bounded]:

@@ -58,10 +58,10 @@ def _merged(rows: list[Row]) -> Row:
     if not rows:
         raise InputError("A unit has no runs, or a task with none. Give missing runs as None.")
     sums = enumerate(math.fsum(column) for column in zip(*rows, strict=True))
-    return tuple(total if _is_count(i) else total / len(rows) for i, total in sums)
+    return tuple(total if is_count(i) else total / len(rows) for i, total in sums)
 
 
-def _is_count(column: int) -> bool:
+def is_count(column: int) -> bool:
     return column >= UNSETTLED if column < _HEAD else (column - _HEAD) % _BLOCK >= UNMEASURED
 
 

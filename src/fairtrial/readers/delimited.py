@@ -1,18 +1,23 @@
 """CSV and TSV, as tables of text."""
 
 import csv
-import io
 import re
+import sys
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers.layout import Layout, find_layout
+from fairtrial.readers.table import Table
 from fairtrial.readers.text import error_at
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
+_CHUNK = 200
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)  # Excel's first line
 _LONE_CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"$|^.+', re.MULTILINE)
 _UNIT = re.compile(r":?-+:?|[(\[][^\W\d]{1,8}[)\]]|[(\[]?[%$€][)\]]?")
@@ -20,46 +25,40 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+$€£\d.,% ]+")
 
 
-@dataclass(frozen=True)
-class Table:
-    """Distinct column names, and rows with one cell for each. No cell is trimmed or converted."""
-
-    columns: list[str]
-    rows: list[Row]
-    header_line: int
-
-
-def parse_table(text: str, path: Path) -> Table:
-    """The table in `text`, less its title and its blank rows and columns."""
-    delimiters = "\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",;\t|"
+def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
+    """The table in `text`, less its title and its blank rows and columns. No cell is changed."""
+    delimiters = delimiter or ("\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",;\t|")
     if declared := _DECLARED.match(text):
         delimiters, text = declared[1], text[declared.end() :]
     layout = find_layout(text, path, delimiters)
     body = text.split("\n", layout.header_line - 1)[-1]
-    rows = [row for row in _rows(body, layout, path) if any(map(str.strip, row[1]))]
-    if not rows or not text.strip(delimiters + " \n"):
+    rows = (row for row in _rows(body, layout, path) if any(map(str.strip, row[1])))
+    if (first := next(rows, None)) is None or not text.strip(delimiters + " \n"):
         raise InputError(f"{path} has only blank rows. Add a header and a row for each record.")
-
-    header_line, header = rows[0]
-    places = _columns(rows, path)
-    names = [header[place].strip() for place in places]
-    for line, cells in rows[1:]:
-        if len(cells) <= places[-1] or any(map(str.strip, cells[places[-1] + 1 :])):
-            raise error_at(
-                path,
-                line,
-                f"the row has {len(cells)} cell(s), but the header on line {header_line} has "
-                f"{places[-1] + 1}. Give it one cell for each column, with double quotes around "
-                f"any cell that holds {layout.delimiter!r} or a line break.",
-            )
-        if cells == header and len(names) > 1:
-            raise error_at(path, line, "the header is repeated, as in joined files. Delete it.")
-    _check_edges(rows[1:], path)
-    return Table(
-        [name or "unnamed" for name in names],
-        [(line, [cells[place] for place in places]) for line, cells in rows[1:]],
-        header_line,
-    )
+    header_line, header = first
+    width = max(place for place, name in enumerate(header, 1) if name.strip())
+    columns: list[list[str]] = [[] for _ in range(width)]
+    lines, edges = array("q"), list[Row]()
+    while chunk := list(islice(rows, _CHUNK)):
+        for line, cells in chunk:
+            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+                raise error_at(
+                    path,
+                    line,
+                    f"the row has {len(cells)} cell(s), but the header on line {header_line} has "
+                    f"{width}. Give it one cell for each column, with double quotes around any "
+                    f"cell that holds {layout.delimiter!r} or a line break.",
+                )
+            if cells == header and width > 1:
+                raise error_at(path, line, "the header is repeated, as in joined files. Delete it.")
+        starts, records = zip(*chunk, strict=True)
+        lines.extend(starts)
+        for column, part in zip(columns, zip(*records, strict=False), strict=False):
+            column += map(sys.intern, part)  # a million rows repeat most of their cells
+        edges = [*edges, *chunk][:2] + chunk[-1:] * (len(lines) > 2)
+    _check_edges(edges, path)
+    named = _named(header_line, header, columns, path)
+    return Table(path, named, lines, header_line, semicolons=layout.delimiter == ";")
 
 
 def _check_edges(rows: list[Row], path: Path) -> None:
@@ -87,46 +86,54 @@ def _check_edges(rows: list[Row], path: Path) -> None:
     )
 
 
-def _columns(rows: list[Row], path: Path) -> list[int]:
-    """The places of the columns that have a name or data."""
-    header_line, header = rows[0]
-    names = [cell.strip() for cell in header]
-    last = max(place for place, name in enumerate(names) if name)
+def _named(
+    line: int, header: list[str], columns: list[list[str]], path: Path
+) -> dict[str, list[Any]]:
+    """The columns that have a name or data."""
     places: dict[str, int] = {}
-    for place, name in enumerate(names[: last + 1]):
-        if not name and not any("".join(cells[place : place + 1]).strip() for _, cells in rows):
+    for place, (name, cells) in enumerate(zip(map(str.strip, header), columns, strict=False)):
+        if not name and not any(map(str.strip, cells)):
             continue
         if not name and places:  # only the first may lack one: it is a data frame's index
             raise error_at(
-                path, header_line, f"column {place + 1} has data but no name. Name or delete it."
+                path, line, f"column {place + 1} has data but no name. Name or delete it."
             )
         if (first := places.setdefault(name or "unnamed", place)) != place:
             raise error_at(
                 path,
-                header_line,
+                line,
                 f"columns {first + 1} and {place + 1} are both named {name!r}, so one would be "
                 "lost. Rename or delete one.",
             )
-    return list(places.values())
+    return {name: columns[place] for name, place in places.items()}
 
 
-def _rows(body: str, layout: Layout, path: Path) -> list[Row]:
+def _rows(body: str, layout: Layout, path: Path) -> Iterator[Row]:
     if layout.delimiter is None:
-        return list(_lone_column(body, layout.header_line))
+        return _lone_column(body, layout.header_line)
+    if layout.delimiter != "\t" or '"' not in body:
+        return _quoted(body, layout, path)
+    try:
+        return iter(list(_quoted(body, layout, path)))
+    except InputError:
+        # Many tools write TSV with no quoting at all, so a cell may simply start with a quote.
+        bare = [(n, row.split("\t")) for n, row in enumerate(body.split("\n"), layout.header_line)]
+        if len({len(row) for _, row in bare if row != [""]}) == 1:
+            return iter(bare)
+        raise
+
+
+def _quoted(body: str, layout: Layout, path: Path) -> Iterator[Row]:
+    lines, line = map(re.Match.group, _LINE.finditer(body)), layout.header_line
     reader = csv.reader(
-        io.StringIO(body), delimiter=layout.delimiter, skipinitialspace=layout.padded, strict=True
+        lines, delimiter=layout.delimiter or ",", skipinitialspace=layout.padded, strict=True
     )
-    rows, line = [], layout.header_line
     limit = csv.field_size_limit(max(csv.field_size_limit(), min(len(body), 2**31 - 1)))
     try:
         for cells in reader:
-            rows.append((line, cells))
+            yield line, cells
             line = layout.header_line + reader.line_num
     except csv.Error:
-        # Many tools write TSV with no quoting at all, so a cell may simply start with a quote.
-        bare = [(n, row.split("\t")) for n, row in enumerate(body.split("\n"), layout.header_line)]
-        if layout.delimiter == "\t" and len({len(row) for _, row in bare if row != [""]}) == 1:
-            return bare
         raise error_at(
             path,
             line,
@@ -135,7 +142,6 @@ def _rows(body: str, layout: Layout, path: Path) -> list[Row]:
         ) from None
     finally:
         csv.field_size_limit(limit)  # the limit is the whole process's
-    return rows
 
 
 def _lone_column(body: str, line: int) -> Iterator[Row]:

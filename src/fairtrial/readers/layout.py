@@ -15,7 +15,7 @@ _TITLE_ROWS = 10
 _NAME = re.compile(r"[^\W\d][\w\-./()%$# ]{0,39}(?<!\.)")
 _USUAL_NAME = re.compile(
     r"(\w+[ _-])?(id|task|question|prompt|input|query|text|answer|expected|output|target|label"
-    r"|system|model|score|quality)",
+    r"|system|model|score|quality|passed|correct)",
     re.IGNORECASE,
 )
 

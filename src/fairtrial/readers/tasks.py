@@ -2,30 +2,22 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError
-from fairtrial.readers.delimited import parse_table
-from fairtrial.readers.json_values import parse_json
-from fairtrial.readers.text import error_at, read_text
-
-_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
-_TABLES = (".csv", ".tsv", ".tab")
-_UNTOLD = (".txt", "")
-_NOT_READ = dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "a spreadsheet workbook") | {
-    ".eval": "an Inspect AI log"
-}
-_REMEDY = "Save the tasks as JSON Lines, a JSON array, CSV or TSV, or load them and pass the list."
+from fairtrial.readers.files import JSON_LINES, UNTOLD, locate, read_file
+from fairtrial.readers.logs import logged_tasks
+from fairtrial.readers.table import Table
+from fairtrial.readers.text import error_at
 
 
 def read_tasks(source: object, *, base: Path) -> list[Any]:
     """The tasks of `source`, in order. A relative path is tried in `base`, then as it stands."""
     if isinstance(source, str | os.PathLike):
-        return _from_file(_locate(Path(source).expanduser(), base))
-    if (rows := _from_frame(source)) is not None:
+        return _from_file(*locate(source, base))
+    if (rows := frame_rows(source)) is not None:
         return rows
     if isinstance(source, Mapping | bytes | io.IOBase) or not isinstance(source, Iterable):
         hint = " For a dict, pass its .values() or the list in it." * isinstance(source, Mapping)
@@ -36,20 +28,7 @@ def read_tasks(source: object, *, base: Path) -> list[Any]:
     return list(source)
 
 
-def _locate(path: Path, base: Path) -> Path:
-    places = list(dict.fromkeys([(base / path).absolute(), path.absolute()]))
-    for place in places:
-        if os.path.exists(place):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-            if place.is_dir():
-                raise InputError(f"{place} is a folder. Name the file that holds the tasks.")
-            return place
-    raise InputError(
-        f"The task file {str(path)!r:.200} does not exist: there is nothing at "
-        f"{' or '.join(map(str, places)):.600}. Correct the path, or pass a list of tasks."
-    )
-
-
-def _from_frame(frame: Any) -> list[Any] | None:
+def frame_rows(frame: Any) -> list[Any] | None:
     """The rows of a Polars, Arrow or pandas table. None of these is imported."""
     if hasattr(frame, "to_dicts"):
         return list(frame.to_dicts())
@@ -73,54 +52,45 @@ def _check_distinct(columns: list[object]) -> None:
         )
 
 
-def _from_file(path: Path) -> list[Any]:
-    suffix = path.suffix.lower()
-    if suffix not in (".json", *_JSON_LINES, *_TABLES, *_UNTOLD):
-        kind = _NOT_READ.get(suffix, f"a {suffix} file")
-        raise InputError(f"{path} is {kind}, which fairtrial does not read tasks from. {_REMEDY}")
-    text = read_text(path)
-    if not text.strip():
-        tasks = []
-    elif suffix in _TABLES or (suffix in _UNTOLD and not re.match(r"\s*[\[{]", text)):
-        tasks = _from_table(text, path)
+def _from_file(path: Path, sheet: str | None) -> list[Any]:
+    found = read_file(path, sheet)
+    if isinstance(found, Table):
+        tasks = _from_table(found)
     else:
-        tasks = _from_json(text, path)
+        values = [value for _, value in found]
+        tasks = logged_tasks(values, path) or _from_json(values, path)
     if not tasks:
         raise InputError(f"{path} holds no tasks. Add some, or name another file.")
     return tasks
 
 
-def _from_json(text: str, path: Path) -> list[Any]:
-    values = [value for _, value in parse_json(text, path)]
+def _from_json(values: list[Any], path: Path) -> list[Any]:
     if len(values) != 1:
         return values
     if isinstance(only := values[0], list):
         return only
-    if path.suffix.lower() in _JSON_LINES:
+    if path.suffix.lower() in JSON_LINES:
         return values
     keys = f" with the keys {', '.join(map(repr, only)):.200}" if isinstance(only, dict) else ""
     raise InputError(
-        f"{path} holds one JSON value{keys}, not an array of tasks. fairtrial does not look for "
-        f"tasks inside an object or another tool's log. {_REMEDY}"
+        f"{path} holds one JSON value{keys}, not an array of tasks. Save the tasks as JSON Lines "
+        "or a JSON array, or load them and pass the list."
     )
 
 
-def _from_table(text: str, path: Path) -> list[Any]:
-    if re.match(r'\s*\[?\s*\{\s*"', text):
-        raise InputError(f"{path} holds JSON, not a table. Rename it to end in .jsonl or .json.")
-    table = parse_table(text, path)
+def _from_table(table: Table) -> list[Any]:
     # Without a header, the first task would silently become the names of the fields.
-    first = table.columns[0]
-    lone = len(table.columns) == 1
+    first, cells = next(iter(table.columns.items()))
     if (
         first.isdecimal()
-        or (lone and path.suffix.lower() in _UNTOLD)
-        or (first.endswith(("?", ".")) and any(row[0].endswith("?") for _, row in table.rows))
+        or (len(table.columns) == 1 and table.path.suffix.lower() in UNTOLD)
+        or (first.endswith(("?", ".")) and any(cell.endswith("?") for cell in cells))
     ):
         raise error_at(
-            path,
+            table.path,
             table.header_line,
             f"{first!r:.80} may be a task's own text, not a column's name. Start the file with a "
             "header, such as 'question', and end its name in .csv or .tsv.",
         )
-    return [dict(zip(table.columns, cells, strict=True)) for _, cells in table.rows]
+    rows = zip(*table.columns.values(), strict=True)
+    return [dict(zip(table.columns, row, strict=True)) for row in rows]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError
 
+MOST_BYTES = 2_000_000_000  # of a file, and of what an archive unpacks to
 _MARKS = (  # UTF-32's little-endian mark starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -14,8 +15,6 @@ _MARKS = (  # UTF-32's little-endian mark starts with UTF-16's
     (codecs.BOM_UTF8, "utf-8"),
 )
 _NOT_TEXT = {
-    b"PK\3\4": "an Excel workbook or another zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\x1f\x8b": "compressed with gzip",
     b"PAR1\x15": "a Parquet file",
 }
@@ -28,14 +27,28 @@ def error_at(path: Path, line: int, problem: str) -> InputError:
     return InputError(f"{path}, line {line}: {problem}")
 
 
-def read_text(path: Path) -> str:
-    """A file in UTF-8, UTF-16, UTF-32 or Windows-1252, with every line end as a line feed."""
+def check_size(path: Path, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e9:,.1f} GB, and at most {MOST_BYTES / 1e9:g} GB are read. "
+            "Keep only the columns that are needed, or split it."
+        )
+
+
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
-        data = path.read_bytes()
+        check_size(path, path.stat().st_size)
+        with path.open("rb") as file:
+            return file.read(most)
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}. Check the path and its permissions."
         ) from None
+
+
+def read_text(path: Path) -> str:
+    """A file in UTF-8, UTF-16, UTF-32 or Windows-1252, with every line end as a line feed."""
+    data = read_bytes(path)
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise InputError(

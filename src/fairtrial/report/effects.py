@@ -21,8 +21,8 @@ def _quality(effect: Effect) -> str:
         return "quality: no task has a result for both"
     return (
         f"quality {effect.baseline:.1%} -> {effect.candidate:.1%}: {points(effect.difference)} "
-        f"points ({effect.level:.0%} interval {points(effect.low)} to {points(effect.high)}); "
-        + _status(effect)
+        f"points ({100 * effect.level:.4g}% interval {points(effect.low)} to "
+        f"{points(effect.high)}); " + _status(effect)
     )
 
 
@@ -37,7 +37,7 @@ def _metric(metric: str, effect: Effect, against: str) -> str:
     )
     return (
         f"{name} {against}{old} -> {new} a run: {change} "
-        f"({effect.level:.0%} interval {low} to {high}); " + _status(effect)
+        f"({100 * effect.level:.4g}% interval {low} to {high}); " + _status(effect)
     )
 
 

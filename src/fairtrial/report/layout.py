@@ -10,6 +10,7 @@ from rich.text import Text
 from fairtrial.report.words import printable
 
 Row = tuple[str, str]
+STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", None: "bold"}
 _INDENT = 12
 
 

@@ -9,15 +9,17 @@ from fairtrial.proof import Finding
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report import words
 from fairtrial.report.effects import effect_rows
-from fairtrial.report.layout import Row, page
+from fairtrial.report.layout import STYLES, Row, page
 from fairtrial.report.words import amount, counted
 from fairtrial.search.rounds import Estimate
 from fairtrial.study.results import Summary
 
-_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", None: "bold"}
-
 
 def summary_view(summary: Summary) -> Text:
+    return page(headline(summary), summary_rows(summary), style=STYLES[summary.verdict])
+
+
+def summary_rows(summary: Summary) -> list[Row]:
     rows: list[Row] = []
     if summary.stale:
         rows.append(("Stale", "The study has changed since this was recorded."))
@@ -40,7 +42,7 @@ def summary_view(summary: Summary) -> Text:
         )
     rows += _reuse(summary)
     rows += (("Next", step) for step in _next(summary))
-    return page(headline(summary), rows, style=_STYLES[summary.verdict])
+    return rows
 
 
 def headline(summary: Summary) -> str:
@@ -63,11 +65,7 @@ def headline(summary: Summary) -> str:
     if summary.verdict == "inconclusive":
         return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."
     if summary.verdict == "fail":
-        effects = {"quality": finding.quality, **finding.guardrails}
-        effects |= {finding.metric.name: finding.metric} if finding.metric else {}
-        worse = " and ".join(
-            words.metric_name(n) for n, e in effects.items() if e.status == "refuted"
-        )
+        worse = words.refuted(finding)
         return f"FAIL: the candidate is proven worse on {worse}. The baseline stays."
     if (metric := finding.metric) is None or summary.goal.ceiling:
         under = f", with {words.metric_name(metric.name)} under the ceiling" if metric else ""

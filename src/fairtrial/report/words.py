@@ -8,6 +8,7 @@ from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.space import diff
+from fairtrial.proof import Finding
 
 # Control characters and those that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -82,6 +83,11 @@ def aim(goal: Goal) -> str:
         return f"raise quality{under or ''}"
     loss = f"{100 * goal.margin:g}"
     return f"lower {metric_name(goal.minimize)}, losing at most {loss} points of quality"
+
+
+def refuted(finding: Finding) -> str:
+    effects = {"quality": finding.quality, **{each.name: each for each in finding.metrics}}
+    return " and ".join(metric_name(n) for n, each in effects.items() if each.status == "refuted")
 
 
 def changes(baseline: dict[str, Any], config: dict[str, Any], *, whole: bool = False) -> list[str]:

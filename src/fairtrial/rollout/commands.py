@@ -46,6 +46,6 @@ def report(id: str, user: str, quality: float, log: Log, now: float) -> bool:
     return fresh
 
 
-def ran(run: events.Ran, log: Log, now: float) -> None:
-    if run.canary in log.canaries:
+def ran(user: str, run: events.Ran, log: Log, now: float) -> None:
+    if (canary := log.canaries.get(run.canary)) and user in canary.users:
         log.record(run)

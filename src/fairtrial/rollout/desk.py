@@ -206,8 +206,6 @@ class Desk:
         canary = self._latest(log)
         if canary.stage != "passed" or not canary.bets.won()[0]:
             raise InputError(f"The canary is {canary.stage}, and only one that passed is adopted.")
-        if canary.bets.won()[1]:
-            raise InputError("Outcomes that came after the pass prove harm. Keep the baseline.")
         if self._clock() > canary.release.expires_at:
             raise InputError("The evidence has expired. Run the study again, on new tasks.")
         return canary
@@ -227,6 +225,7 @@ class Desk:
                     log.settle(self._clock())
             if writing:
                 with log.writing():
+                    log.settle(self._clock())
                     yield log
             else:
                 yield log

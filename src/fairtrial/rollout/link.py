@@ -1,10 +1,12 @@
 """A service's one thread on the store, so that no request ever waits for a database for long."""
 
+import asyncio
 import logging
 import os
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,7 +18,7 @@ from fairtrial.store import Store, existing_store
 View = TypeVar("View")
 Command = Callable[[Log, float], Any]
 
-POLL, STALE = 0.2, 0.9  # seconds
+POLL, STALE, _ON_A_LOOP = 0.2, 0.9, 0.05  # seconds
 _BATCH, _MOST_WAITING = 500, 100_000
 logger = logging.getLogger("fairtrial.rollout")
 
@@ -45,6 +47,8 @@ class Link(Generic[View]):
         self._closed = False
         self._store: Store | None = None
         self._log: Log | None = None
+        self._busy = threading.Lock()
+        _links.add(self)
         self._thread = threading.Thread(target=self._work, name="fairtrial-rollout", daemon=True)
         self._thread.start()
 
@@ -60,14 +64,21 @@ class Link(Generic[View]):
 
     def wait(self, future: Future[Any], timeout: float | None = None) -> Any:
         """Its result, or None if the store does not answer in time."""
+        patience = self.timeout if timeout is None else timeout
+        # Waiting on an event loop's thread holds up every request, and says little of the store.
+        brief = timeout is None and asyncio._get_running_loop() is not None
         try:
-            return future.result(0 if self.down else self.timeout if timeout is None else timeout)
+            return future.result(
+                0 if self.down else min(patience, _ON_A_LOOP) if brief else patience
+            )
         except TimeoutError:
-            self.trouble(f"the store did not answer in {self.timeout:g} s")
+            if not brief:
+                self.trouble(f"the store did not answer in {self.timeout:g} s")
             return None
 
     def withdraw(self, future: Future[Any]) -> None:
-        self._withdrawn.add(future)
+        if not future.done():
+            self._withdrawn.add(future)
 
     def trouble(self, what: object) -> None:
         if not self.down:
@@ -90,7 +101,8 @@ class Link(Generic[View]):
                 while len(batch) < _BATCH:
                     batch.append(self._queue.get_nowait())
             try:
-                results = self._turn(batch)
+                with self._busy:
+                    results = self._turn(batch)
             except Exception as error:  # whatever it is, the service must go on
                 self.trouble(error)
                 self._log = None
@@ -139,3 +151,24 @@ class Link(Generic[View]):
         if store is not None:
             with suppress(Exception):
                 store.close()
+
+
+_links = weakref.WeakSet[Link[Any]]()
+_paused: list[Link[Any]] = []
+
+
+def _pause() -> None:
+    """A child that inherits an open SQLite connection cannot use the file, even through its own."""
+    for link in list(_links):
+        if link.pid == os.getpid() and link._busy.acquire(timeout=4 * link.timeout):
+            _paused.append(link)
+            link._drop()
+
+
+def _resume() -> None:
+    while _paused:
+        _paused.pop()._busy.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_paused.clear)

@@ -13,7 +13,7 @@ Stage = Literal["running", "passed", "inconclusive", "rolled_back", "adopted", "
 
 MOVES: dict[Stage, dict[Move, Stage]] = {
     "running": {"clear": "passed", "lapse": "inconclusive", "roll_back": "rolled_back"},
-    "passed": {"adopt": "adopted"},
+    "passed": {"adopt": "adopted", "roll_back": "rolled_back"},
     "adopted": {"undo": "undone"},
     "inconclusive": {},
     "rolled_back": {},
@@ -102,17 +102,20 @@ class Canary:
 
     def due(self, now: float) -> tuple[Move, Reason] | None:
         """The move that the record and the time call for. A rollback comes before a pass."""
-        if self.stage != "running":
+        # Runs that were under way at a pass, and late outcomes, can still undo it.
+        if "roll_back" not in MOVES[self.stage]:
             return None
-        if now < self.latest - SKEW:
-            back = f"A clock is {self.latest - now:,.0f} s behind the record."
-            return "roll_back", Reason.of("clock_went_backwards", back)
         if self._breach:
             return "roll_back", self._breach
         within, harm = self.bets.won()
         margin = f"the margin of {self.bounds.margin:g}"
         if harm:
             return "roll_back", Reason.of("harm_proven", f"The loss is proven beyond {margin}.")
+        if self.stage == "passed":
+            return None
+        if now < self.latest - SKEW:
+            back = f"A clock is {self.latest - now:,.0f} s behind the record."
+            return "roll_back", Reason.of("clock_went_backwards", back)
         if self.expiry <= min(now, self.deadline):
             what = "evidence" if self.expiry == self.release.expires_at else "approval"
             return "roll_back", Reason.of(f"{what}_expired", f"The {what} has expired.")

@@ -31,8 +31,10 @@ _UNSCORED = "unscored"
 class Turn(Generic[ConfigT]):
     """One run: its `config`, its `arm`, and the `id` by which to report it later.
 
-    A user's first turn in a canary gives that user's score. An exception gives it 0.
+    A user's first turn in a canary gives that user's score. An exception or a timeout gives it 0.
     """
+
+    _flagged = False
 
     def __init__(self, link: Link[View], fallback: Served, unit: str) -> None:
         self._link, self._served, self._unit = link, fallback, unit
@@ -43,12 +45,15 @@ class Turn(Generic[ConfigT]):
         self._id = _UNSCORED
         self._cost: float | None = None
         self._attempt: Attempt | None = None
+        self._seconds: float | None = None  # once the block has ended
 
     @property
     def config(self) -> ConfigT:
         self._decide()
         if self._config is None:
             self._config = self._served.copy()
+            if self._attempt is None and not self._flagged:
+                self._count(None, ended=True)  # outside a block, it is a run of unknown cost
         return self._config
 
     @property
@@ -65,14 +70,14 @@ class Turn(Generic[ConfigT]):
         """As `Rollout.report`. `cost_usd` is the run's total, if its calls are not metered."""
         score, id = checked_quality(quality), self.id
         if cost_usd is not None:
-            self._cost = number(COST, cost_usd)
+            self._cost, self._counted = number(COST, cost_usd), False
         # A run that has breached a limit must not be the one that earns a pass.
-        self._count(None, ended=self._attempt is None)
+        self._count(None, ended=self._attempt is None or self._seconds is not None)
         return reported(self._link, id, score)
 
     def __enter__(self) -> Self:
         self._decide()
-        self._attempt = Attempt(Meter(self._served.limits))
+        self._attempt, self._counted = Attempt(Meter(self._served.limits)), False
         self._token, self._began = FRAME.set(Frame(self._attempt)), time.perf_counter()
         tracing = sys.modules.get("opentelemetry.trace")  # a service that traces has loaded it
         if tracing and (span := tracing.get_current_span()).is_recording():
@@ -89,7 +94,8 @@ class Turn(Generic[ConfigT]):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with suppress(ValueError):  # a framework may leave it in another context than it entered
             FRAME.reset(self._token)
-        failed = kind is not None and issubclass(kind, Exception)
+        self._seconds = time.perf_counter() - self._began
+        failed = kind is not None and issubclass(kind, Exception | asyncio.CancelledError)
         self._count(f"raised {kind.__name__}" if kind and failed else None, ended=True)
         if failed and self._id != _UNSCORED:
             canary, user = self._id.split(".")
@@ -98,7 +104,11 @@ class Turn(Generic[ConfigT]):
     async def __aenter__(self) -> Self:
         steps, answer = self._steps(), None
         while not self._decided and (future := _step(steps, answer)):
-            await asyncio.wait([asyncio.wrap_future(future)], timeout=self._link.timeout)
+            try:
+                await asyncio.wait([asyncio.wrap_future(future)], timeout=self._link.timeout)
+            except asyncio.CancelledError:
+                self._link.withdraw(future)
+                raise
             answer = self._link.wait(future, 0)
         return self.__enter__()
 
@@ -109,7 +119,7 @@ class Turn(Generic[ConfigT]):
         if not self._decided:
             steps, answer = self._steps(), None
             while future := _step(steps, answer):
-                answer = self._link.wait(future)
+                answer = self._link.wait(future, self._link.timeout)
 
     def _steps(self) -> Generator[Future[Any], Any, None]:
         """Decides what is served, and yields whatever must be waited for."""
@@ -145,7 +155,10 @@ class Turn(Generic[ConfigT]):
             return
         cost, latency = self._cost, None
         if self._attempt is not None:
-            meter, latency = self._attempt.meter, 1000 * (time.perf_counter() - self._began)
+            meter, latency = (
+                self._attempt.meter,
+                1000 * (self._seconds or time.perf_counter() - self._began),
+            )
             if COST in meter.used and COST not in meter.unknown:
                 cost = max(float(meter.spend), cost or 0)
             if any(each.decision == "denied" for each in meter.trace):
@@ -153,13 +166,16 @@ class Turn(Generic[ConfigT]):
         at = self._link.clock()
         run = Ran(canary=self._canary.id, at=at, cost_usd=cost, latency_ms=latency, fault=fault)
         if (breach := self._canary.breach(run)) or ended:
-            self._counted, future = True, self._link.send(partial(commands.ran, run))
+            user = user_of(self._canary, self._unit)
+            self._counted, future = True, self._link.send(partial(commands.ran, user, run))
             if breach:  # so that this process serves no further run
                 self._link.wait(future)
 
 
 class Flagged(Turn[ConfigT]):
     """A turn that is read as flags, where no limit is enforced. `first` names the scored turn."""
+
+    _flagged = True
 
     def __init__(self, link: Link[View], fallback: Served, unit: str, *, first: bool) -> None:
         super().__init__(link, fallback, unit)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from fairtrial import __version__
 from fairtrial.core.goal import Reason
 from fairtrial.core.limits import Limits
 from fairtrial.core.space import Rejected, Space
+from fairtrial.core.version import VERSION
 from fairtrial.evidence import Arm
 from fairtrial.evidence.proposal import UNSPECIFIED
 from fairtrial.rollout import events
@@ -73,9 +73,13 @@ class Viewer:
         ):
             logger.warning("The canary of %r has no approval by a trusted key.", log.study)
             return View(usual)
+        if control != canary.release.baseline.id:
+            logger.warning(
+                "The controls of %r get this service's config, not the proof's.", log.study
+            )
         candidate = self._load(canary.release.candidate)
         runtime = self.versions | {
-            "runtime": f"fairtrial {__version__} on Python {platform.python_version()}",
+            "runtime": f"fairtrial {VERSION} on Python {platform.python_version()}",
             "control": control,
         }
         with log.writing():

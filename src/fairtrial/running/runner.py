@@ -129,12 +129,12 @@ class Runner:
 
     def attempt(self, done: Done, role: Role, call: Callable[[], Any]) -> Try:
         """The last try at `call`. Every try is spend."""
-        tries, furthest = 0, 0
+        tries, furthest, began = 0, 0, time.time()
         while True:
             self.outages.wait_turn()
             if tries and self.outages.stopping.is_set():
                 raise _Stopping("The study was asked to stop.")
-            attempt, began = self._new_attempt(done, role), time.time()
+            attempt = self._new_attempt(done, role)
             value, error = None, None
             try:
                 with inside(attempt) as frame:

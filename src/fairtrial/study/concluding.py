@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable
 
 from fairtrial.core.budget import Budget
+from fairtrial.core.errors import StudyError
 from fairtrial.core.goal import Reason
 from fairtrial.evidence import Assessment, Evidence, Part, assess
 from fairtrial.store import Result
 from fairtrial.study import events, gathering, reasons
 from fairtrial.study.dispatch import Dispatcher
 from fairtrial.study.freezing import LEAST_CHANCE, freeze
-from fairtrial.study.history import ProofLog
+from fairtrial.study.history import ProofLog, recorded_runs
 from fairtrial.study.proving import Proving
 from fairtrial.study.session import Session, shares_of, unseen_units
 
@@ -84,6 +85,13 @@ def _prove(session: Session, log: ProofLog, budget: Budget) -> events.Concluded:
         session.history.searches[log.frozen.search],
         proposal.protocol.cache_conditions,
     )
+    if (behind := proposal.frozen_at - time.time()) > 0:
+        raise StudyError(
+            f"The clock is {behind:.3g} s behind the freeze of this proof, so its runs would not "
+            "count. Set it right, and run the command again."
+        )
+    if before is not None:
+        _take_back_crashes(session, log)
     parts: list[Part] = []
     course = None
     for candidate in proposal.candidates:
@@ -104,6 +112,19 @@ def _prove(session: Session, log: ProofLog, budget: Budget) -> events.Concluded:
     return concluded
 
 
+def _take_back_crashes(session: Session, log: ProofLog) -> None:
+    """The baseline's count as missing, so a proof that goes on tries them again."""
+    proposal = log.frozen.proposal
+    crashed = [
+        key
+        for key, run in recorded_runs(session.store, log.results.items()).items()
+        if (run.config, run.status) == (proposal.baseline.id, "crashed")
+        if set(proposal.protocol.real_failures).isdisjoint(run.error_types)
+    ]
+    if crashed:
+        session.rewind(log.frozen.course, crashed, 0)
+
+
 def _same(before: events.Concluded, now: events.Concluded) -> bool:
     """Whether nothing but the time has moved."""
     return all(getattr(before, n) == getattr(now, n) for n in ("reasons", "finding", "held_out"))
@@ -122,8 +143,9 @@ def _concluded(
     earlier = [
         log.concluded.verdict
         for log in session.history.proofs.values()
-        if log.concluded and log.final and log.about[0] == session.subject.question
-        if not _stands(session, log)
+        if log.concluded and log.final and log.frozen.subject.system == session.subject.system
+        if not (assessment and assessment.proposal == log.frozen.course)
+        if not _stands(session, log) or (assessment and log.about[1] == assessment.candidate)
     ]
     return events.Concluded(
         course=assessment.proposal if assessment else None,

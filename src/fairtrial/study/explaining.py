@@ -74,7 +74,7 @@ def explain(
     return Explanation(
         study=setup.name,
         run=run,
-        config=_configs(log)[run.config],
+        config=log.configs[run.config],
         baseline=log.begun.problem.baseline,
         task_number=task,
         task=stored_text(contents.get(task_id)),
@@ -83,16 +83,8 @@ def explain(
     )
 
 
-def _configs(log: SearchLog) -> dict[str, dict[str, Any]]:
-    problem = log.begun.problem
-    entrants = (e for each in log.rounds for e in each.entrants)
-    return {problem.baseline_id: problem.baseline} | {each.id: each.config for each in entrants}
-
-
 def _runs_on(store: Store, log: SearchLog, task: str, repetition: int) -> list[Run]:
-    keys = (
-        log.begun.subject.run_key("search", config, task, repetition) for config in _configs(log)
-    )
+    keys = (log.begun.subject.run_key("search", config, task, repetition) for config in log.configs)
     found = recorded_runs(store, [(key, log.results[key]) for key in keys if key in log.results])
     return list(found.values())
 

@@ -5,11 +5,11 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from fairtrial import __version__
 from fairtrial.core.budget import Amount, Budget, exact
 from fairtrial.core.draws import keyed_order
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.core.version import VERSION
 from fairtrial.evidence import Arm, Candidate, Observation, Proposal, Protocol, Unit, gates
 from fairtrial.evidence.calibration import bases
 from fairtrial.evidence.coverage import uncovered
@@ -153,7 +153,7 @@ def _protocol(setup: Setup, units: list[Unit], planned: int) -> Protocol:
         "scorer": (scorer[0] if scorer else agent).address,
         "model": UNSPECIFIED,
         "provider": UNSPECIFIED,
-        "environment": f"fairtrial {__version__} on {python}",
+        "environment": f"fairtrial {VERSION} on {python}",
     }
     return Protocol(
         workload=setup.name,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -39,6 +39,11 @@ class SearchLog(CourseLog):
     versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
     decided_by: list[dict[str, str]] = field(default_factory=list)  # for each round
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
+
+    @property
+    def configs(self) -> dict[str, dict[str, Any]]:
+        problem, entrants = self.begun.problem, (e for each in self.rounds for e in each.entrants)
+        return {problem.baseline_id: problem.baseline} | {each.id: each.config for each in entrants}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fairtrial.core.budget import Amount, Budget, exact
 from fairtrial.core.draws import keyed_order
 from fairtrial.core.goal import Reason
-from fairtrial.core.outcome import LATENCY, Run
+from fairtrial.core.outcome import Run
 from fairtrial.evidence import Candidate, Observation, Slot, Unit, gates
 from fairtrial.evidence.pairing import pairs_of, twins, whole_pairs
 from fairtrial.proof import Proof
@@ -40,12 +40,11 @@ class Proving:
         frozen, setup, proposal = log.frozen, session.setup, log.frozen.proposal
         self._session, self._log, self._proposal = session, log, proposal
         self.id = frozen.course
-        timed = LATENCY in proposal.goal.metrics or proposal.protocol.shadow
         arms = {each: proposal.arm(candidate, each) for each in proposal.protocol.conditions}
         # A step in which a limit denies a call runs again, which would be a second chance.
         free = all(not arm.limits or arm.limits["mode"] != "enforce" for arm in arms.values())
         shares: Sharing = "steps" if free else "model_calls"
-        shares = "nothing" if timed or not setup.proof_shares_steps else shares
+        shares = "nothing" if proposal.is_timed or not setup.proof_shares_steps else shares
         self._arms = {
             condition: (
                 arm.id,
@@ -130,7 +129,7 @@ class Proving:
             self._pairs + whole,
         )
         both = (pair for task in unit.tasks for pair in twins(protocol, runs, task))
-        if self.proof.verdict == "fail" or any(gates.regressed(limits, both)):
+        if self.proof.verdict == "fail" or any(gates.regressed(self._proposal, both)):
             self.decided = True
         elif self.proof.verdict == "pass" and self._seen >= protocol.planned * limits.strict:
             self.decided = not any(gates.too_few(limits, self._whole, self._pairs))
@@ -155,7 +154,6 @@ class Proving:
 
 def run_scope(frozen: events.Frozen, candidate: Candidate, condition: str) -> str:
     """The shortlist shares the baseline's runs, unless their time is compared."""
-    proposal = frozen.proposal
-    timed = LATENCY in proposal.goal.metrics or proposal.protocol.shadow
-    own = f"/{candidate.id}/{condition}" if timed or condition != "baseline" else ""
+    shared = condition == "baseline" and not frozen.proposal.is_timed
+    own = "" if shared else f"/{candidate.id}/{condition}"
     return frozen.course + own

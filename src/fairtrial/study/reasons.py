@@ -46,7 +46,14 @@ def earlier_verdict(verdict: str) -> Reason:
     return Reason(
         code="earlier_verdict",
         message=f"An earlier proof in this study ended in {verdict!r}. It is set aside because "
-        "it has expired, or tasks that it ran have since been changed or removed.",
+        "it has expired, or its tasks or the study's options have since changed.",
+    )
+
+
+def canary_frozen() -> Reason:
+    return Reason(
+        code="canary_frozen",
+        message="The study's canary= has changed since the freeze. The frozen limits apply.",
     )
 
 

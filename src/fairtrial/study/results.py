@@ -46,6 +46,11 @@ class Summary(Record):
     finding: Finding | None = None
     assessment: Assessment | None = None
 
+    def _repr_html_(self) -> str:
+        from fairtrial.report.files import fragment
+
+        return fragment(self)
+
 
 def summarize(setup: Setup, history: History, subject: events.Subject) -> Summary:
     """The summary of `history`, which is stale if it is not about `subject`."""
@@ -97,6 +102,8 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> Summar
             fields["candidate"] = proposal.candidate(concluded.assessment.candidate).config
             if concluded.verdict == "pass" and (now := time.time()) > proposal.expires_at:
                 fields |= {"verdict": "inconclusive", "reasons": (expired(proposal, now),)}
+            if any(v not in (None, getattr(proposal.canary, n)) for n, v in setup.canary):
+                fields["reasons"] = (*fields["reasons"], reasons.canary_frozen())
         if concluded.finding and concluded.held_out != setup.held_out:
             note = reasons.tasks_changed(concluded.held_out[0], setup.held_out[0])
             fields |= {"stale": True, "reasons": (*fields["reasons"], note)}
@@ -128,6 +135,9 @@ class Found(Generic[ConfigT]):
     decisions: str
     summary: Summary = field(repr=False)
 
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()
+
 
 @dataclass(frozen=True)
 class Result(Generic[ConfigT]):
@@ -140,6 +150,9 @@ class Result(Generic[ConfigT]):
     decisions: str | None
     finding: Finding | None
     summary: Summary = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()
 
 
 def found_of(setup: Setup, summary: Summary) -> Found[Any]:

@@ -53,6 +53,8 @@ class Shares:
         remedy = f"Hold out at least {needed} {self.noun}"
         if held_out_share:
             remedy += f" (about {math.ceil(1.15 * needed / held_out_share)} {self.noun} in all)"
+        if needed == self.thresholds.min_tasks > FLOOR:
+            raise InputError(f"min_tasks is {needed}, and {self.units} are held out. {remedy}.")
         margin = smallest_margin(self.units, self.goal.alpha) if self.units >= FLOOR else None
         if margin is not None and self.goal.minimize:
             remedy += f", or set margin={margin:g}"

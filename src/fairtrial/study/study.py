@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
@@ -31,6 +32,7 @@ from fairtrial.study.pinning import Pinned, pin
 from fairtrial.study.planning import Plan, check_provable, plan
 from fairtrial.study.results import ConfigT, Found, Result, Summary, found_of, result_of, summarize
 from fairtrial.study.session import Session, Watcher
+from fairtrial.study.story import run_rows, story
 from fairtrial.study.verifying import Verification, export, verify
 
 Tasks = str | os.PathLike[str] | Iterable[Any]
@@ -200,11 +202,36 @@ class Study(Generic[ConfigT]):
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it."""
         with self._reading() as (store, history):
-            summary = summarize(self._setup, history, self._setup.subject(history.restarts))
-            now = self._setup.adopting(store)
-            if summary.stale and now is not self._setup:
-                summary = summarize(now, history, now.subject(history.restarts))
-            return summary
+            return self._summary(store, history)
+
+    def report(self, file: str | os.PathLike[str] | None = None) -> Path:
+        """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
+
+        By default it is a page beside the store.
+        """
+        from fairtrial.report import files
+
+        beside = (database_file(self._setup.store) or self._folder / ".fairtrial" / "store").parent
+        path = Path(file) if file else beside / f"{self._file_name}.html"
+        if path.suffix.lower() == ".csv":
+            return files.write_runs(self._rows(), path)
+        with existing_store(self._setup.store) as store:
+            history = History.read(Journal(store, self.name))
+            told = story(self._setup, store, history, self._summary(store, history))
+        told.canary = self.desk().status()
+        return files.write(told, path)
+
+    def to_frame(self) -> Any:
+        """The runs of the latest search and proof, as a pandas data frame."""
+        from fairtrial.report.formats import columns
+
+        try:
+            import pandas
+        except ImportError:
+            raise InputError(
+                "A data frame needs pandas. Install it, or use report('runs.csv')."
+            ) from None
+        return pandas.DataFrame(rows := self._rows(), columns=columns(rows))
 
     def search(
         self, *, budget: Budget | None = None, watch: Watcher | None = None
@@ -271,8 +298,23 @@ class Study(Generic[ConfigT]):
         `check` compares instead. `accept` says that changed outputs are meant, and `reset` starts
         the file anew. By default it is NAME.pins.json beside the study.
         """
-        path = Path(file) if file else self._folder / f"{self.name.replace('/', '-')}.pins.json"
+        path = Path(file) if file else self._folder / f"{self._file_name}.pins.json"
         return pin(self._setup, path, check=check, accept=accept, reset=reset)
+
+    @property
+    def _file_name(self) -> str:
+        return re.sub(r"[^\w.-]+", "-", self.name)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        with self._reading() as (store, history):
+            return [*run_rows(self._setup, store, history)] if store else []
+
+    def _summary(self, store: Store | None, history: History) -> Summary:
+        """After an adoption, the record may be about the old baseline or the new."""
+        summary = summarize(self._setup, history, self._setup.subject(history.restarts))
+        if summary.stale and (now := self._setup.adopting(store)) is not self._setup:
+            return summarize(now, history, now.subject(history.restarts))
+        return summary
 
     def _conclude(self, watch: Watcher | None, search: concluding.Searcher) -> Result[ConfigT]:
         check_provable(self._setup)

@@ -26,8 +26,8 @@ class Arm:
     """A system's runs in an order that is the same for any order of the rows."""
 
     def __init__(self, runs: Runs) -> None:
-        self.tasks = sorted({*runs.labels["task"]})
-        task = _places(runs.labels["task"], self.tasks)
+        self.tasks = sorted(dict.fromkeys(runs.labels["task"].tolist()))
+        task = _places(runs.labels["task"].tolist(), self.tasks)
         order = np.lexsort([*(runs.values[name] for name in sorted(runs.values)), task])
         self.task, self.counts = task[order], np.bincount(task)
         self.labels = {name: column[order] for name, column in runs.labels.items()}
@@ -124,10 +124,10 @@ def match(old: Arm, new: Arm, goal: Goal, bound: float | None) -> Match:
     )
 
 
-def _places(names: Any, among: list[str]) -> Ints:
-    if names is among:
+def _places(names: list[str], among: list[str]) -> Ints:
+    if names == among:
         return np.arange(len(among))
-    place = {name: number for number, name in enumerate(among)}
+    place = dict(zip(among, range(len(among)), strict=True))
     return np.fromiter(map(place.__getitem__, names), dtype=np.intp, count=len(names))
 
 
@@ -148,7 +148,7 @@ def _units(old: Arm, new: Arm, tasks: list[str]) -> Ints:
         name if name.isascii() else name.encode(errors="backslashreplace").decode()
         for name in names
     ]
-    draws = keyed_uniform(stream=study_stream(0), keys=(("compare", name) for name in safe))
+    draws = keyed_uniform(stream=study_stream(0), columns=["compare", np.array(safe, dtype=object)])
     return np.argsort(np.argsort(draws, kind="stable"))[_places(labels, names)]
 
 

@@ -46,9 +46,9 @@ def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> R
         figures = "no pair of runs has both values"
     else:
         figures = (
-            f"{effect.candidate:.4g} against {effect.baseline:.4g}, a change of "
-            f"{effect.difference:+.3g} ({100 * effect.level:.4g}% interval {effect.low:+.3g} to "
-            f"{effect.high:+.3g})"
+            f"{_plain(effect.candidate)} against {_plain(effect.baseline)}, a change of "
+            f"{_plain(effect.difference, '+')} ({100 * effect.level:.4g}% interval "
+            f"{_plain(effect.low, '+')} to {_plain(effect.high, '+')})"
         )
     mean = f"The candidate's mean {name} is"
     if effect.status == "proven":
@@ -123,7 +123,9 @@ def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
             ),
             strict=True,
         )
-        caps = [f"each {arm} run capped at {bound:.4g}" for arm, bound, held in arms if not held]
+        caps = [
+            f"each {arm} run capped at {_plain(bound)}" for arm, bound, held in arms if not held
+        ]
         if caps:
             yield Reason(
                 code="bound_not_enforced",
@@ -172,3 +174,7 @@ def _by_arm(count: ByArm) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _plain(value: float | None, sign: str = "") -> str:
+    return format(value, sign + (",.0f" if abs(value or 0) >= 1000 else ".3g"))

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import sys
 from array import array
 from collections.abc import Iterator
 from itertools import islice
@@ -16,7 +15,7 @@ from fairtrial.readers.text import error_at
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
-_CHUNK = 200
+_CHUNK = 300
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)  # Excel's first line
 _LONE_CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"$|^.+', re.MULTILINE)
@@ -32,7 +31,7 @@ def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
         delimiters, text = declared[1], text[declared.end() :]
     layout = find_layout(text, path, delimiters)
     body = text.split("\n", layout.header_line - 1)[-1]
-    rows = (row for row in _rows(body, layout, path) if any(map(str.strip, row[1])))
+    rows = (row for row in _rows(body, layout, path) if "".join(row[1]).strip())
     if (first := next(rows, None)) is None or not text.strip(delimiters + " \n"):
         raise InputError(f"{path} has only blank rows. Add a header and a row for each record.")
     header_line, header = first
@@ -54,7 +53,8 @@ def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
         starts, records = zip(*chunk, strict=True)
         lines.extend(starts)
         for column, part in zip(columns, zip(*records, strict=False), strict=False):
-            column += map(sys.intern, part)  # a million rows repeat most of their cells
+            shared = dict(zip(part, part, strict=True))  # a million rows repeat most of their cells
+            column += map(shared.__getitem__, part)
         edges = [*edges, *chunk][:2] + chunk[-1:] * (len(lines) > 2)
     _check_edges(edges, path)
     named = _named(header_line, header, columns, path)

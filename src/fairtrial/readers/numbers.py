@@ -32,11 +32,11 @@ _FORMS = {
 
 def decimal_mark(table: Table, names: Iterable[str]) -> str | None:
     """The file's mark, if its cells show one. With no sign of a comma it is the point."""
-    cells = "\n".join(c for name in names for c in {*_texts(table.columns[name])})
+    cells = "\n".join(_text(table.columns[name]) for name in names)
     if "," not in cells and not table.semicolons:
         return "."
     marks = set()
-    for digits in {_digits(cell) for cell in cells.lower().split("\n")}:
+    for digits in {_digits(cell) for cell in {*cells.lower().split("\n")}}:
         if len(fitting := [m for m, form in _FORMS.items() if form.fullmatch(digits)]) == 1:
             marks.update(fitting)
     return marks.pop() if len(marks) == 1 else None
@@ -71,8 +71,11 @@ def read_numbers(table: Table, name: str, mark: str | None) -> np.typing.NDArray
     return values
 
 
-def _texts(cells: list[Any]) -> Iterable[str]:
-    return (cell for cell in cells if type(cell) is str)
+def _text(cells: list[Any]) -> str:
+    try:
+        return "\n".join(cells)
+    except TypeError:
+        return "\n".join([cell for cell in cells if type(cell) is str])
 
 
 def _digits(text: str) -> str:

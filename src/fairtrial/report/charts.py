@@ -37,7 +37,7 @@ def plot(chart: Plot) -> str:
     y, y_ticks = _axis(ys if chart.y == "quality" else [*ys, 0], _BOTTOM, _TOP)
     parts = [
         *(
-            _line("grid", 14, 94, y(t), y(t)) + _text(0, y(t) + 4, _tick(chart.y, t), "start")
+            _line("grid", 14, 94, y(t), y(t)) + _text(12.5, y(t) + 4, _tick(chart.y, t), "end")
             for t in y_ticks
         ),
         *(_text(x(t), _BOTTOM + 20, _tick(chart.x, t)) for t in x_ticks),
@@ -52,7 +52,7 @@ def plot(chart: Plot) -> str:
             )
         return _svg(parts, _HEIGHT, f"{chart.y_name} against {chart.x_name}")
     for dot in sorted(chart.dots, key=lambda dot: [*_ROLES].index(dot.role)):
-        size = {"other": 3, "front": 4}.get(dot.role, 7)
+        size = {"other": 3 if dot.sure else 1.5, "front": 4}.get(dot.role, 7)
         parts.append(
             f'<circle class="{dot.role}" cx="{x(dot.x):.2f}%" cy="{y(dot.y):.1f}" r="{size}">'
             f"<title>{text(dot.label)}</title></circle>"

@@ -27,6 +27,7 @@ class Dot(NamedTuple):
     y: float
     label: str
     role: Role = "other"
+    sure: bool = True
 
 
 class Plot(NamedTuple):

@@ -100,14 +100,14 @@ def _prose(said: str) -> str:
 def _grid(grid: Grid) -> str:
     def cell(place: int, value: str) -> str:
         if place in grid.long:
-            return f"<td><pre>{text(value)}</pre></td>"
+            return f'<td data-name="{text(grid.header[place])}"><pre>{text(value)}</pre></td>'
         kind = "no" if value in ("NO", "fail") else "short" * (len(value) < 16)
         return f'<td class="{kind}">{_prose(value)}</td>'
 
     head = "".join(f"<th>{text(name)}</th>" for name in grid.header) * any(grid.header)
     rows = ("".join(cell(*each) for each in enumerate(row)) for row in grid.rows)
     body = "".join(f"<tr>{row}</tr>" for row in (head, *rows) if row)
-    return f'<div class="scroll"><table>{body}</table></div>'
+    return f'<div class="scroll{" texts" * bool(grid.long)}"><table>{body}</table></div>'
 
 
 def _plain(said: str) -> str:

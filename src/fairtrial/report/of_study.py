@@ -85,12 +85,12 @@ def _candidates(story: Story) -> Iterator[Section]:
         role = "baseline" if config == summary.baseline else role
         change = ", ".join(words.changes(summary.baseline, config)) or "the baseline"
         if metric in means:
-            dots.append(Dot(means[metric], means["quality"], f"{change} ({runs:,} runs)", role))
+            dots.append(
+                Dot(means[metric], means["quality"], f"{change} ({runs:,} runs)", role, runs >= 19)
+            )
     if dots:
         name = words.metric_name(metric)
-        said = (
-            "Means on the search tasks. Most configs were dropped after a few, so theirs are rough."
-        )
+        said = "Means on the search tasks. The smallest dots were dropped after a few tasks."
         plot = Plot(dots, metric, "quality", f"{name} of a run", "quality")
         yield Section(f"Quality against {name}", [said, plot])
 
@@ -106,18 +106,18 @@ def _checks(found: Assessment, proposal: Proposal) -> Section:
         )
         if not needless:
             held = all(each.code.endswith("_proven") for each in own)
-            rows.append([check, "yes" if held else "NO", " ".join(map(str, own))])
+            rows.append(["yes" if held else "NO", " ".join([f"{check}.", *map(str, own)])])
     errors = [
         f"{words.metric_name(name)} off by {words.amount(name, each.error)} a task, with "
         f"{each.coverage:.0%} inside their 90% intervals"
         for name, each in found.diagnostics.calibration.items()
     ]
     if errors:
-        rows.append(["Forecasts", "noted", f"{'; '.join(errors).capitalize()}."])
-    rows += (["", "NO" if "calibration" in each.code else "noted", each.message] for each in rest)
+        rows.append(["noted", f"Forecasts: {'; '.join(errors)}."])
+    rows += (["NO" if "calibration" in each.code else "noted", each.message] for each in rest)
     addresses = f"Proposal {found.proposal[:16]}, evidence {found.evidence[:16]}."
     addresses += " `fairtrial verify` recomputes the verdict."
-    return Section("Checks", [Grid(("Check", "Met", "Reason"), rows), addresses])
+    return Section("Checks", [Grid(("Met", "Check"), rows), addresses])
 
 
 def _search(story: Story, reuse: list[str]) -> Iterator[Section]:

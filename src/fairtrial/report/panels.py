@@ -18,6 +18,8 @@ def claims(finding: Finding | None, goal: Goal) -> Iterator[Claim]:
     found = finding.quality
     figures = found.difference, found.low, found.high, -goal.margin
     line = "margin" if goal.margin else "no change"
+    if found.status == "proven" and found.low < -goal.margin:
+        of_quality += ". The interval is wider than the test needs, so it may cross the line."
     yield Claim("Quality", of_quality, _STATUS[found.status], *figures, line, True, "points")
     for each, text in zip(finding.metrics, said, strict=True):
         name, line = (

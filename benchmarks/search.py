@@ -37,7 +37,7 @@ ABLATIONS = {
     "no shares by rung": ("plain", {"acquisition._GREED": 9}, {}),
     "no correction for luck": (
         "plain",
-        {"worth._MOST_GAIN": 9, "worth._PICK": 0, "worth._CAUTION": 0},
+        {"worth._MOST_GAIN": 9, "worth._PICK": 0, "worth._CAUTION": 0, "racer._UNSEEN": 0},
         {},
     ),
     "baseline on every task": ("plain", {"racer._BASELINE": 1}, {}),

@@ -32,3 +32,30 @@ def server():
     with Server() as running:
         yield running
         running.shutdown()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from postgres import INITDB, Server
+
+    if INITDB is None:
+        pytest.skip("needs PostgreSQL's initdb on the PATH, or in FAIRTRIAL_TEST_POSTGRES")
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store")
+    return request.getfixturevalue("postgres").database()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from distributed import Client
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True}
+    with Client(n_workers=2, threads_per_worker=1, set_as_default=False, **local) as client:
+        yield client

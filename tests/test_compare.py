@@ -299,3 +299,61 @@ def test_the_command(tmp_path):
     assert run("compare", file, "--baseline", "small", "--minimize", "cost").exit_code == 1
     typo = run("compare", file, "--baseline", "smal")
     assert typo.exit_code == 2 and "'small'" in typo.stderr
+
+
+def saved(folder, **files):
+    for name, content in files.items():
+        (folder / f"{name}.csv").write_text(content)
+    return [folder / f"{name}.csv" for name in files]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "means"),
+    [
+        ("id,Accuracy %\n1,0.9", "id,Accuracy %\n1,30", {}, (0.9, 0.3)),
+        ("id,score\n1,90%", "id,score\n1,30", {"scale": 100}, (0.9, 0.3)),
+        ("id,score\n1,0.9", "id,score\n1,30", {"scale": 100}, (0.9, 0.3)),
+        (
+            "id,score,cost\n1,1,1.125",
+            "id;score;cost\n1;1;2,250",
+            {"decimal": ",", "minimize": "cost"},
+            (1.125, 2.25),
+        ),
+        (
+            "id,score,latency_ms,time_s\n1,1,9,2",
+            "id,score,latency_ms,time_s\n1,1,3,60",
+            {"minimize": "time_s"},
+            (2000, 60_000),
+        ),
+        (
+            "id,score,wait\n1,1,9",
+            "id,score,wait\n1,1,3",
+            {"minimize": "latency_s", "columns": {"latency_s": "wait"}},
+            (9000, 3000),
+        ),
+    ],
+)
+def test_no_unit_is_mistaken(tmp_path, old, new, options, means):
+    found = ft.compare(saved(tmp_path, old=old, new=new), **options)
+    name = found.goal.minimize or "quality"
+    assert (getattr(found.baseline, name), getattr(found.candidate, name)) == means
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "message"),
+    [
+        ("id,passed\n1,1", "id,quality,passed\n1,1,0", {}, "the same measure"),
+        (
+            "id,score,cost (¥)\n1,1,9",
+            "id,score,cost ($)\n1,1,1",
+            {"minimize": "cost"},
+            "same measure",
+        ),
+        ("id,trial,score\n1,1,1\n2,2,1", "id,score\n1,1", {}, "numbered the rows"),
+        ("id\tscore\ttokens\n1\t1\t1.200", "id,score\n1,1", {}, "--decimal"),
+        ("id,score\n1,1", "id,score\n1,1", {"columns": {"qualty": "score"}}, "no role"),
+    ],
+)
+def test_what_would_compare_unlike_things_is_refused(tmp_path, old, new, options, message):
+    with pytest.raises(ft.InputError, match=message):
+        ft.compare(saved(tmp_path, old=old, new=new), **options)

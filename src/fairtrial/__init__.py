@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         Retry,
         StoreError,
         StudyError,
+        WorkerLost,
     )
     from fairtrial.core.goal import Reason
     from fairtrial.core.limits import Limits
@@ -49,6 +50,7 @@ _HOMES = {
         "Retry",
         "StoreError",
         "StudyError",
+        "WorkerLost",
     ),
     "evidence.options": ("Canary", "Thresholds"),
     "core.goal": ("Reason",),
@@ -95,6 +97,7 @@ __all__ = [
     "StudyError",
     "Summary",
     "Thresholds",
+    "WorkerLost",
     "charge",
     "compare",
     "draw",

@@ -19,6 +19,9 @@ app = typer.Typer(
 
 Target = Annotated[str, typer.Argument(metavar="STUDY", help="study.py, or module:attribute.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Runs at a time.")]
+Executor = Annotated[
+    str | None, typer.Option(help="threads, processes, or a Dask scheduler's address.")
+]
 Place = Annotated[str | None, typer.Option(metavar="PLACE", help="A folder or a database URL.")]
 Resume = Annotated[
     str | None,
@@ -82,6 +85,7 @@ def run(
     study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
+    executor: Executor = None,
     resume: Resume = None,
     json: Json = False,
 ) -> None:
@@ -89,7 +93,10 @@ def run(
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.run(output, actions.load(study, workers=workers, store=store, resume=resume))
+        actions.run(
+            output,
+            actions.load(study, workers=workers, store=store, executor=executor, resume=resume),
+        )
 
 
 @app.command()
@@ -97,6 +104,7 @@ def search(
     study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
+    executor: Executor = None,
     resume: Resume = None,
     json: Json = False,
 ) -> None:
@@ -104,7 +112,10 @@ def search(
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.search(output, actions.load(study, workers=workers, store=store, resume=resume))
+        actions.search(
+            output,
+            actions.load(study, workers=workers, store=store, executor=executor, resume=resume),
+        )
 
 
 @app.command()
@@ -112,6 +123,7 @@ def prove(
     study: Target = DEFAULT,
     workers: Workers = None,
     store: Place = None,
+    executor: Executor = None,
     resume: Resume = None,
     json: Json = False,
 ) -> None:
@@ -119,7 +131,10 @@ def prove(
     from fairtrial.cli import actions
 
     with actions.command(json) as output:
-        actions.prove(output, actions.load(study, workers=workers, store=store, resume=resume))
+        actions.prove(
+            output,
+            actions.load(study, workers=workers, store=store, executor=executor, resume=resume),
+        )
 
 
 @app.command()

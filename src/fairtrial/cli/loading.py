@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.running import code
 from fairtrial.store import store_exists
 from fairtrial.study.study import Study
 
@@ -51,7 +52,7 @@ def _is_study(path: Path) -> bool:
 
 
 def _is_machinery(filename: str) -> bool:
-    return filename == __file__ or "importlib" in filename
+    return filename in (__file__, code.__file__) or "importlib" in filename
 
 
 def _from_file(path: Path) -> ModuleType:
@@ -62,11 +63,7 @@ def _from_file(path: Path) -> ModuleType:
     # As under `python file.py`, its neighbours can be imported. It must not shadow a library.
     sys.path.insert(0, str(path.resolve().parent))
     name = path.stem if path.stem not in sys.modules else f"fairtrial_study_{path.stem}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path.absolute())
-    # Cached bytecode would miss an edit of the same size within the same second.
-    exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
-    return module
+    return code.import_file(name, path)
 
 
 def _from_module(name: str) -> ModuleType:

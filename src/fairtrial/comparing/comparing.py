@@ -10,7 +10,8 @@ from fairtrial.comparing.records import Comparison, Match
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.readers.columns import role_of
+from fairtrial.core.outcome import LATENCY
+from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.results import Reading, Runs, read_results
 
 
@@ -54,9 +55,12 @@ def compare(
         alpha=number("alpha", alpha, low=1e-12, high=0.5),
     )
     bound = None if bound is None else number("bound", bound, low=1e-300)
-    chosen = {role_of(role): name for role, name in (columns or {}).items()}
+    chosen = chosen_roles(columns or {}, minimize)
     chosen |= {"group": group_by} if group_by else {}
-    how = Reading(chosen, decimal, number("scale", scale, low=1e-12), metric)
+    if bound and metric == LATENCY and in_seconds(str(minimize)):
+        bound *= 1000
+    seconds = tuple(name for role, name in (columns or {}).items() if in_seconds(role))
+    how = Reading(chosen, decimal, number("scale", scale, low=1e-12), seconds, minimize)
     systems, notes = read_results(results, how)
     if baseline is None and len({each.file for each in systems}) == len(systems):
         baseline = systems[0].name

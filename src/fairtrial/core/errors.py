@@ -30,6 +30,10 @@ class Retry(Exception):
         self.after = after
 
 
+class WorkerLost(Exception):
+    """A run's worker process died. It is a crash, unless the study names it in `retry_on`."""
+
+
 class LimitReached(Exception):
     """A run's limit denied a call. The agent may catch it; uncaught, the run is `stopped`.
 

@@ -50,16 +50,22 @@ def in_seconds(name: str) -> bool:
     return plain(name).endswith(("_s", "_sec", "_seconds"))
 
 
-def roles(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+def roles(table: Table, chosen: Mapping[str, str], minimize: str | None) -> dict[str, str]:
     """Each role's column. `chosen` are the user's own choices."""
     found = {role: _named(table, role, name) for role, name in chosen.items()}
+    # To minimize a column by its own name is to choose it.
+    own = [name for name in table.columns if minimize and plain(name) == plain(minimize)]
+    metric = minimize and role_of(minimize)
+    if metric and len(own) == 1:
+        found.setdefault(metric, own[0])
     if table.scores and "quality" not in (*found, *table.columns):
         if len(table.scores) > 1:
             raise _question(table, "quality", table.scores)
         found["quality"] = f"scores.{table.scores[0]}"
+    taken = {name for role, name in found.items() if role != "group"}
     for role, tiers in _NAMES.items():
         for tier in map(str.split, tiers if role not in found else ()):
-            free = (name for name in table.columns if name not in found.values())
+            free = (name for name in table.columns if name not in taken)
             names = [name for name in free if plain(name).replace("_", "") in _joined(tier)]
             if len(names) > 1 and role != "output":
                 raise _question(table, role, names)
@@ -72,7 +78,28 @@ def roles(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
                 f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. Give "
                 f"one row a run, and name the column with --column {role}=NAME."
             )
+    if metric and metric not in found:
+        found[metric] = _named(table, metric, metric)
     return found
+
+
+def check_alike(role: str, first: Table, old: str, table: Table, new: str) -> None:
+    """Refuse to compare two measures, where the files have one in common or name two currencies."""
+    common = plain(old) != plain(new) and (old in table.columns or new in first.columns)
+    signs = {sign for name in (old, new) for sign in re.findall("[$€£¥]", name)}
+    if common or len(signs) > 1:
+        raise InputError(
+            f"The {role} would be {old!r} in {first.path} and {new!r} in {table.path}. Give both "
+            f"the same measure, and name it with --column {role}=NAME."
+        )
+
+
+def chosen_roles(given: Mapping[str, str], minimize: str | None) -> dict[str, str]:
+    """The user's choices, by role."""
+    chosen, metric = {role_of(role): name for role, name in given.items()}, role_of(minimize or "")
+    if unknown := chosen.keys() - _NAMES.keys() - {metric}:
+        raise InputError(f"There is no role {min(unknown)!r}. Use one of {', '.join(_NAMES)}.")
+    return chosen
 
 
 def role_of(metric: str) -> str:

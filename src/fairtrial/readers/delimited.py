@@ -58,7 +58,7 @@ def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
         edges = [*edges, *chunk][:2] + chunk[-1:] * (len(lines) > 2)
     _check_edges(edges, path)
     named = _named(header_line, header, columns, path)
-    return Table(path, named, lines, header_line, semicolons=layout.delimiter == ";")
+    return Table(path, named, lines, header_line, delimiter=layout.delimiter)
 
 
 def _check_edges(rows: list[Row], path: Path) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 from fairtrial.readers.table import Table, of_records
 
@@ -92,6 +93,7 @@ def _inspect(log: dict[str, Any], path: Path) -> Table:
         errors += bool(sample.get("error") and not scores)
         rows[str(sample["id"]), sample["epoch"]] = {
             "scores": scores,
+            "digest": address("sample", [sample.get("target"), _words(sample.get("input"))])[:8],
             "cost_usd": sum(costs) if costs and None not in costs else None,
             "tokens": sum(each["total_tokens"] for each in usage) if usage else None,
             "latency_ms": None if seconds is None else 1000 * seconds,
@@ -107,6 +109,11 @@ def _inspect(log: dict[str, Any], path: Path) -> Table:
         for (id, n), row in rows.items()
     ]
     return _table(path, named, notes, about["task"])
+
+
+def _words(given: Any) -> Any:
+    """An input without the ids that its messages get in each run."""
+    return [each.get("content") for each in given] if isinstance(given, list) else given
 
 
 def _promptfoo(log: dict[str, Any], path: Path) -> Table:
@@ -148,5 +155,10 @@ def _harness(samples: list[dict[str, Any]], path: Path) -> Table:
         blank = {"system": system, "task": each["doc_id"], "scores": {}}
         row = rows.setdefault(each["doc_id"], blank | {"output": str(each.get("filtered_resps"))})
         names = each.get("metrics") or [n for n in ("acc", "acc_norm", "exact_match") if n in each]
-        row["scores"] |= {name + f",{each.get('filter')}" * several: each[name] for name in names}
+        scores = {name + f",{each.get('filter')}" * several: each[name] for name in names}
+        if scores.keys() & row["scores"].keys():
+            raise InputError(
+                f"{path} has doc_id {each['doc_id']} twice. Give each task's file by itself."
+            )
+        row["scores"] |= scores
     return _table(path, [*rows.values()], [], named[1] if named else "")

@@ -30,16 +30,23 @@ _FORMS = {
 }
 
 
-def decimal_mark(table: Table, names: Iterable[str]) -> str | None:
-    """The file's mark, if its cells show one. With no sign of a comma it is the point."""
+def decimal_mark(table: Table, names: Iterable[str], given: str | None) -> str | None:
+    """The mark that the file's cells show, or else the one given. None leaves it open."""
     cells = "\n".join(_text(table.columns[name]) for name in names)
-    if "," not in cells and not table.semicolons:
+    if table.delimiter in (None, ",") and "," not in cells:
+        return "."
+    if "," not in cells and not re.search(r"\.\d{3}\b", cells):
         return "."
     marks = set()
     for digits in {_digits(cell) for cell in {*cells.lower().split("\n")}}:
         if len(fitting := [m for m, form in _FORMS.items() if form.fullmatch(digits)]) == 1:
             marks.update(fitting)
-    return marks.pop() if len(marks) == 1 else None
+    return marks.pop() if len(marks) == 1 else given
+
+
+def is_fraction(cell: object) -> bool:
+    text = str(cell).strip().lower()
+    return text.endswith("%") or text in _WORDS
 
 
 def read_numbers(table: Table, name: str, mark: str | None) -> np.typing.NDArray[np.float64]:
@@ -64,8 +71,10 @@ def read_numbers(table: Table, name: str, mark: str | None) -> np.typing.NDArray
                 if len(currencies) > 1:
                     raise ValueError("is in another currency than earlier cells. Convert it")
             values[row] = known[cell]
-        except (ValueError, OverflowError) as why:
-            raise table.error(row, name, f"{cell!r:.60} {why}.") from None
+        except (ValueError, ArithmeticError) as why:
+            raise table.error(
+                row, name, f"{cell!r:.60} {why if isinstance(why, ValueError) else 'is too large'}."
+            ) from None
     if foreign := currencies - {"$"}:
         table.notes.append(f"{name!r} is in {foreign.pop()}. It is shown with $, unconverted.")
     return values

@@ -39,16 +39,22 @@ class Reading:
     columns: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     scale: float = 1.0
-    metric: str | None = None  # which must be there
+    seconds: tuple[str, ...] = ()  # columns that the user has called latency_s
+    minimize: str | None = None  # as the user named it
 
 
 def read_results(source: Any, how: Reading) -> tuple[list[Runs], list[str]]:
     """Each system's runs, and notes on how they were read."""
-    parts, notes = list[Runs](), list[str]()
+    parts, notes, measures = list[Runs](), list[str](), dict[str, tuple[Table, str]]()
     for table in _tables(source):
         if not len(table.lines):
             raise InputError(f"{table.path} holds no runs. Give one row a run.")
-        parts += _by_system(table, how)
+        roles = columns.roles(table, how.columns, how.minimize)
+        for role in ("quality", columns.role_of(how.minimize or "quality")):
+            columns.check_alike(
+                role, *measures.setdefault(role, (table, roles[role])), table, roles[role]
+            )
+        parts += _by_system(table, roles, how)
         notes += (f"{table.path.name}: {note}" for note in table.notes)
     return _merged(parts), notes
 
@@ -86,22 +92,28 @@ def _of_json(values: Iterator[tuple[int, Any]], path: Path) -> Table:
                 f"{path} has only means. Name the samples_*.jsonl file of --log_samples."
             )
         lists = [v for v in first.values() if v and isinstance(v, list) and isinstance(v[0], dict)]
-        first = lists[0] if len(lists) == 1 else [first]
+        if len(lists) > 1 and len(lists) == len(first):  # each system's runs under its name
+            first = [{"system": name, **run} for name, runs in first.items() for run in runs]
+        elif first and all(isinstance(v, dict) and "0" in v for v in first.values()):  # pandas'
+            first = [
+                {n: v.get(row) for n, v in first.items()} for row in next(iter(first.values()))
+            ]
+        else:
+            first = lists[0] if len(lists) == 1 else [first]
     return of_records(path, enumerate(first if isinstance(first, list) else [first], 1), "item")
 
 
-def _by_system(table: Table, how: Reading) -> Iterator[Runs]:
-    roles = columns.roles(table, how.columns)
-    if how.metric and how.metric not in roles:
-        roles = columns.roles(table, {**how.columns, how.metric: how.metric})
+def _by_system(table: Table, roles: dict[str, str], how: Reading) -> Iterator[Runs]:
     if table.scores is None and (unused := [n for n in table.columns if n not in roles.values()]):
         table.notes.append(f"Columns that were not used: {', '.join(unused):.300}.")
     measured = {role: name for role, name in roles.items() if role not in columns.LABELS}
-    mark = how.decimal or numbers.decimal_mark(table, measured.values())
+    mark = numbers.decimal_mark(table, measured.values(), how.decimal)
     values = {role: _numbers(table, role, name, mark, how) for role, name in measured.items()}
     labels = {
         r: _labels(table, r, roles[r]) for r in columns.LABELS if r in roles and r != "output"
     }
+    if table.scores and "digest" in table.columns and all(table.columns["digest"]):
+        labels["digest"] = np.array(table.columns["digest"], dtype=object)
     if "output" in roles:
         labels["output"] = np.fromiter(table.columns[roles["output"]], dtype=object)
     rows: dict[str, list[int]] = defaultdict(list)
@@ -111,6 +123,7 @@ def _by_system(table: Table, how: Reading) -> Iterator[Runs]:
     for system, own in rows.items():
         at = np.array(own)
         if repetitions is not None:
+            _check_repeated(table, roles, labels["task"][at], repetitions[at])
             _check_once(
                 table,
                 roles["repetition"],
@@ -123,11 +136,20 @@ def _by_system(table: Table, how: Reading) -> Iterator[Runs]:
 
 def _numbers(table: Table, role: str, name: str, mark: str | None, how: Reading) -> Any:
     values = numbers.read_numbers(table, name, mark)
-    if role == LATENCY and columns.in_seconds(name):
+    if role == LATENCY and (columns.in_seconds(name) or name in how.seconds):
         values = (1000 * values).round(9)
     elif role == "quality":
-        percent = "%" in name and not any("%" in str(cell) for cell in table.columns[name])
-        values = values / (100 if percent and how.scale == 1 else how.scale)
+        # A cell with its own percent sign, or true or false, is a fraction already.
+        bare = np.array(
+            [not numbers.is_fraction(cell) for cell in table.columns[name]]
+            if how.scale != 1 or "%" in name
+            else [False]
+        )
+        scale = 100 if "%" in name and how.scale == 1 else how.scale
+        if scale > 2 and bare.any() and not (values[bare] > 1).any():
+            scale = 1
+            table.notes.append(f"No value of {name!r} is above 1, so they were read as fractions.")
+        values = np.where(bare, values / scale, values)
     wrong = (values < 0) | (values > 1) * (role == "quality")
     if wrong.any():
         row = int(wrong.argmax())
@@ -149,6 +171,16 @@ def _labels(table: Table, role: str, name: str) -> NDArray[np.object_]:
     if "" in texts:
         raise table.error(texts.index(""), name, f"it is empty, but each run needs its {role}.")
     return np.fromiter(texts, dtype=object, count=len(texts))
+
+
+def _check_repeated(table: Table, roles: dict[str, str], tasks: Any, repetitions: Any) -> None:
+    """Ids that number the rows would make independent tasks of one task's repetitions."""
+    if len({*repetitions}) > 1 and len({*tasks}) == len(tasks) and not table.scores:
+        raise InputError(
+            f"{table.path} has repetitions in {roles['repetition']!r}, but no task in "
+            f"{roles['task']!r} is repeated, as if it numbered the rows. Name the task's column "
+            "with --column task=NAME, or remove that of the repetitions."
+        )
 
 
 def _check_once(table: Table, name: str, rows: list[int], keys: Iterable[object]) -> None:
@@ -181,9 +213,10 @@ def _merged(parts: list[Runs]) -> list[Runs]:
             label = _stem(part.file) if stems[_stem(part.file)] == 1 else os.path.relpath(part.file)
             part.name = label if sizes[part.file] == 1 else f"{label}/{part.name}"
         systems += ([part] for part in same)
-    if any(len({part.suite for part in same}) > 1 for same in systems):
+    # Ids mean something only within a benchmark, unless its inputs show it to be the same one.
+    if len({part.suite for part in parts} - {""}) > 1:
         for part in parts:
-            part.labels["task"] = f"{part.suite}/" + part.labels["task"]
+            part.labels["task"] = part.labels["task"] + "/" + part.labels.get("digest", part.suite)
     return [_joined(same) for same in systems]
 
 

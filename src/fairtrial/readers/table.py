@@ -16,7 +16,7 @@ class Table:
     columns: dict[str, list[Any]]
     lines: Sequence[int]
     header_line: int = 1
-    semicolons: bool = False
+    delimiter: str | None = None
     noun: str = "row"
     scores: list[str] | None = None
     suite: str = ""  # a log's benchmark, within which its ids are unique

@@ -72,6 +72,11 @@ def _chance(plan: Plan) -> Iterator[Row]:
             ways.append(f"margin={power.margin_for_80:g}")
         if ways:
             yield "Chance", f"80% would take {', or '.join(ways)}."
+    if plan.workers > plan.lookahead / 2:
+        yield (
+            "Workers",
+            f"Many of the {plan.workers} will idle. Set lookahead={16 * plan.workers} first.",
+        )
     if plan.strict:
         yield (
             "Strict",

@@ -72,8 +72,11 @@ class Outages:
         asked = outage.after if isinstance(outage, Retry) else None
         wait = min(wait if asked is None else asked, _LONGEST_WAIT)
         if from_sdk or asked is not None:
-            self._resume_at = max(self._resume_at, time.monotonic() + wait)
+            self.hold_back(wait)
         self.stopping.wait(wait)
+
+    def hold_back(self, seconds: float) -> None:
+        self._resume_at = max(self._resume_at, time.monotonic() + seconds)
 
     def wait_turn(self) -> None:
         """Wait while a service has asked the study to slow down."""

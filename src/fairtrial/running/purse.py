@@ -13,6 +13,9 @@ class NoRoom(StudyError):
         super().__init__(f"A call that may cost ${usd:.4f} does not fit in the budget.")
         self.usd = usd
 
+    def __reduce__(self) -> tuple[type, tuple[Decimal]]:
+        return NoRoom, (self.usd,)
+
 
 class Purse:
     """`used` is what is paid, plus the most that each open run is known to need."""
@@ -41,6 +44,9 @@ class Purse:
                 self._held[run] = self._raised[run] = total
                 self.used += more
             return True
+
+    def held(self, run: str) -> Decimal:
+        return self._held.get(run, Decimal(0))
 
     def close(self, run: str, spend: Decimal) -> None:
         with self._lock:

@@ -3,8 +3,9 @@
 import asyncio
 import copy
 import inspect
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from fairtrial.running.outages import Outages, causes, type_names
 from fairtrial.running.purse import Purse
 from fairtrial.running.steps.shelf import Shelf
 from fairtrial.running.text import error_text, stored_text
+
+_GRACE = 1.0  # seconds
 
 
 class Job(NamedTuple):
@@ -76,6 +79,17 @@ class Runner:
     claimed: Sequence[str]  # the metrics that the goal is about
     shelf: Shelf
     purse: Purse = field(default_factory=lambda: Purse(Decimal(0)))
+    timeout: float = math.inf  # seconds, for one try of the agent or the scorer
+    timer: Callable[[Role | None], object] = bool  # told as each try begins, and as it ends
+
+    def time_limit(self, job: Job, role: str) -> float:
+        """When a try is ended, where it can be. Its limits first get the chance to deny a call."""
+        limits = job.limits if role == "agent" and job.limits else None
+        own = limits.max_seconds if limits and limits.mode == "enforce" else None
+        return min(
+            self.timeout if role != "expert" else math.inf,
+            math.inf if own is None else own + _GRACE,
+        )
 
     def __call__(self, job: Job) -> Done:
         done = Done(job)
@@ -136,17 +150,19 @@ class Runner:
                 raise _Stopping("The study was asked to stop.")
             attempt = self._new_attempt(done, role)
             value, error = None, None
+            self.timer(role)
             try:
                 with inside(attempt) as frame:
                     value = call()
                     if inspect.isawaitable(value):
-                        value = wait_for(value)
+                        value = wait_for(_in_time(value, self.time_limit(done.job, role)))
             except FairtrialError as raised:
                 attempt.fault = attempt.fault or raised
             except (Exception, SystemExit, asyncio.CancelledError) as raised:
                 error = raised
             finally:
                 done.spend += attempt.meter.spend
+                self.timer(None)
             if attempt.fault is not None:
                 raise attempt.fault
             outage = attempt.outage or self.outages.cause(error)
@@ -220,6 +236,20 @@ class _Draft:
             scorer_steps=tuple(judged.frame.steps) if judged else (),
             **fields,
         )
+
+
+def overtime(seconds: float) -> TimeoutError:
+    return TimeoutError(f"It was ended at its time limit of {seconds:g} s.")
+
+
+async def _in_time(work: Awaitable[Any], seconds: float) -> Any:
+    try:
+        async with asyncio.timeout(None if math.isinf(seconds) else seconds) as limit:
+            return await work
+    except TimeoutError:
+        if limit.expired():
+            raise overtime(seconds) from None
+        raise
 
 
 def _scored(value: object, who: str, remedy: str) -> Outcome:

@@ -86,7 +86,9 @@ def _information(board: Board, start: Any, tasks: Any, least: float) -> Floats:
     removed = leaders * tasks[leader] / (start[leader] + tasks[leader])
     value[leader] = (hope * np.minimum(removed / doubt, 1)).max()
     tried = len(board.lanes)
-    value[:tried] += _second_chance(board, start[:tried], floor) * (tasks / (start + tasks))[:tried]
+    if board.race.problem.goal.minimize:
+        removes = (tasks / (start + tasks))[:tried]
+        value[:tried] += _second_chance(board, start[:tried], floor) * removes
     # Even unchallenged, it must show that it is worth the held-out tasks, and what a run can cost.
     if start[leader] < _CONFIRMED:
         value[leader] = max(value[leader], worths.expected[leader] / 10, 1e-6)
@@ -100,11 +102,8 @@ def _second_chance(board: Board, start: Any, least: float) -> Floats:
     level = np.minimum(race.level[rows], race.level[0])
     change = race.means[rows, level, QUALITY] - race.means[0, level, QUALITY]
     error, best = np.sqrt(_WIDEST / np.maximum(start, 1)), worths.expected[worths.leader]
-    if goal.minimize:
-        hope = (worths.gain[: len(rows)] - best) * ndtr((change + goal.margin / 4) / error)
-        hope[worths.leader] = best * ndtr(-(change + goal.margin) / error)[worths.leader]
-    else:
-        hope = worths.gain[: len(rows)] * error * ndtr((change - best) / error)
+    hope = (worths.gain[: len(rows)] - best) * ndtr((change + goal.margin / 4) / error)
+    hope[worths.leader] = best * ndtr(-(change + goal.margin) / error)[worths.leader]
     return np.asarray(np.where(_HUMILITY * hope >= least, _HUMILITY * hope, 0))
 
 

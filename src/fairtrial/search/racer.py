@@ -27,7 +27,7 @@ _ROUND, _ROUND_GROWTH = 24, 0.015  # runs in a round, at least; and as a share o
 _BASELINE = 0.15  # its share of what is spent
 _EDGE = 0.003  # of the leader's worth: a smaller hope of gain is not worth a run
 _PATIENCE = 6  # rounds without any such hope
-_LEAST_WORTH = 0.002
+_LEAST_WORTH, _UNSEEN = 0.002, 1.0
 
 Legs = list[tuple[str, int, int]]
 
@@ -110,7 +110,12 @@ class Search:
         """The candidate of the highest expected worth, or None if none is worth anything."""
         enough = min(PILOT_TASKS, self.problem.tasks)
         known = (each for each in self.standings(outlook)[1:] if each.tasks >= enough)
-        return next((each for each in known if each.worth >= _LEAST_WORTH), None)
+        # A short run of agreement is believed too readily, so a near tie goes to the better known.
+        return max(
+            (each for each in known if each.worth >= _LEAST_WORTH),
+            key=lambda each: round(each.worth * (1 - _UNSEEN / max(each.tasks, 2) ** 0.5), 9),
+            default=None,
+        )
 
     def _decide(self, outlook: Outlook, consult: Consult) -> Round:
         board = Board(self.race, self._suggestions, outlook.proof_units)

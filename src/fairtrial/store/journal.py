@@ -57,6 +57,10 @@ class Journal:
     def look(self, look: Look) -> None:
         self._looks.append(look)
 
+    @property
+    def has_looks(self) -> bool:
+        return bool(self._looks)
+
     def commit(self) -> None:
         """Write all that was added, in one transaction."""
         if self._rows or self._results or self._looks:

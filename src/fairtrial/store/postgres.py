@@ -54,7 +54,9 @@ class Postgres:
         self._db.cursor().executemany(sql.replace("?", "%s").encode(), rows)
 
     def has_table(self, name: str) -> bool:
-        return self.execute("SELECT to_regclass(?)", [name])[0][0] is not None
+        # Not to_regclass, whose cache may miss a table that another opener has just made.
+        sql = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
+        return bool(self.execute(sql, [name]))
 
     def creating(self) -> AbstractContextManager[None]:
         return self.transaction("")

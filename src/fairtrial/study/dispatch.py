@@ -8,16 +8,14 @@ from typing import Protocol
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import COST, Run
-from fairtrial.running.pool import Threads
 from fairtrial.running.purse import NoRoom
 from fairtrial.running.runner import Done, Job
 from fairtrial.store import Result
-from fairtrial.study.events import Reuse, Stop, Worked
+from fairtrial.study.events import Reuse, Stop
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session
+from fairtrial.study.tab import TICK, Tab
 from fairtrial.study.watchdog import Stalled, Watchdog
-
-_TICK = 0.1  # seconds between looks at the clock, at Ctrl-C and at the watcher
 
 
 class Course(Protocol):
@@ -54,28 +52,17 @@ class _Slot:
     needs: Decimal = Decimal(0)  # for a call that found no room
 
 
-@dataclass
-class _Batch:
-    started: list[tuple[str, float]] = field(default_factory=list)
-    raised: list[tuple[str, float]] = field(default_factory=list)
-    ended: list[tuple[str, float]] = field(default_factory=list)
-    results: list[tuple[str, str]] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
-    reuse: Reuse = field(default_factory=Reuse)
-
-
 class Dispatcher:
     """Drives one course until it is done or its budget is."""
 
     def __init__(self, session: Session, course: Course) -> None:
         self._session, self._course = session, course
-        self._pool = Threads(session.runner, session.setup.workers)
         self._waiting: deque[_Slot] = deque()  # asked for
         self._going: deque[_Slot] = deque()  # then started or found, and not yet told
         self._again: deque[_Slot] = deque()  # of those, the ones to start over
         self._flying: dict[str, _Slot] = {}
         self._held = Amount()  # what `_going` may yet add to the logical ledger
-        self._batch = _Batch()
+        self._tab = Tab(session, course.id)
         self._fault: BaseException | None = None
         self._shown = 0.0
 
@@ -83,17 +70,14 @@ class Dispatcher:
         """Why it stopped. Whatever happens, the runs in flight are awaited and recorded."""
         stopping = self._session.outages.stopping
         try:
-            try:
-                why = self._loop()
-            except Exception as error:
-                stopping.set()
-                self._drain()
-                if isinstance(error, Stalled):
-                    self._session.rewind(self._course.id, self._course.asked, error.since)
-                raise
+            why = self._loop()
+        except Exception as error:
+            stopping.set()
             self._drain()
-        finally:
-            self._pool.close()
+            if isinstance(error, Stalled):
+                self._session.rewind(self._course.id, self._course.asked, error.since)
+            raise
+        self._drain()
         if why is None:
             raise self._fault or KeyboardInterrupt
         return why
@@ -109,15 +93,17 @@ class Dispatcher:
                 continue
             if why and not self._flying:
                 return why
-            self._commit()  # a reservation is on disk before its run starts
+            self._tab.commit_if_due(self._course.ceiling)
             for job in jobs:
-                self._pool.submit(job)
-            self._collect()
+                self._session.pool.submit(job)
+            if self._flying:
+                self._collect()
         return None
 
     def _ask(self) -> None:
         course = self._course
-        jobs = course.ask()
+        if not (jobs := course.ask()):
+            return
         stored = self._session.store.find(job.key for job in jobs if job.key not in course.known)
         for job in jobs:
             run = course.known.pop(job.key, None)
@@ -126,10 +112,10 @@ class Dispatcher:
                 # A crash whose exception has since been declared an outage is tried again.
                 if not self._session.outages.covers(value["error_types"]):
                     run = Run.model_validate(value)
-                    self._batch.results.append((job.key, address))
+                    self._tab.results.append((job.key, address))
                     if job.key not in self._session.history.log(course.id).once_missing:
                         saved = run.metrics | {COST: run.charged_usd}
-                        self._batch.reuse += Reuse(runs=1, saved=saved)
+                        self._tab.reuse += Reuse(runs=1, saved=saved)
             self._waiting.append(_Slot(job, run))
 
     def _tell(self) -> Stop | None:
@@ -154,7 +140,9 @@ class Dispatcher:
         course = self._course
         self._session.purse.cap = course.ceiling.usd
         jobs: list[Job] = []
-        while (line := self._again or self._waiting) and len(self._flying) < self._pool.workers:
+        while (line := self._again or self._waiting) and len(
+            self._flying
+        ) < self._session.setup.workers:
             slot = line[0]
             price = self._price(slot.job)
             first_time = line is self._waiting
@@ -180,17 +168,18 @@ class Dispatcher:
         if session.seconds >= course.deadline:
             return "time"
         session.check_may_execute()
-        runs = session.history.total.runs + len(self._batch.started) + 1
+        _ = session.pool  # if it cannot be opened, nothing has been reserved
+        runs = self._tab.runs + 1
         if runs > course.ceiling.runs or not session.purse.open(slot.job.key, usd):
             return "spend"
-        self._batch.started.append((slot.job.key, float(usd)))
+        self._tab.start(slot.job.key, usd)
         self._flying[slot.job.key] = slot
         return None
 
     def _collect(self) -> None:
-        for done in self._pool.collect(_TICK):
+        for done in self._session.pool.collect(TICK):
             self._settle(done)
-        if (watch := self._session.watch) and time.monotonic() - self._shown >= _TICK:
+        if (watch := self._session.watch) and time.monotonic() - self._shown >= TICK:
             self._shown = time.monotonic()
             stopping = self._session.outages.stopping.is_set()
             watch(self._course.progress().model_copy(update={"stopping": stopping}))
@@ -198,20 +187,18 @@ class Dispatcher:
     def _settle(self, done: Done) -> None:
         key = done.job.key
         slot = self._flying.pop(key)
-        self._batch.ended.append((key, float(done.spend)))
+        self._tab.ended.append((key, float(done.spend)))
         self._session.purse.close(key, done.spend)
         if done.run is not None:
             missing = done.run.status == "missing"
             result = Result.of(done.run.to_json(), reusable=not missing)
             self._session.journal.keep(result)
-            self._batch.results.append((key, result.address))
-            self._batch.missing += [key] * missing
+            self._tab.results.append((key, result.address))
+            self._tab.missing += [key] * missing
             if states := [each.state for each in (*done.run.steps, *done.run.scorer_steps)]:
                 reused = states.count("reused")
                 saved = {name: float(total) for name, total in done.reused.items()}
-                self._batch.reuse += Reuse(
-                    steps=reused, steps_run=len(states) - reused, saved=saved
-                )
+                self._tab.reuse += Reuse(steps=reused, steps_run=len(states) - reused, saved=saved)
             change = Amount(done.run.bill - slot.held.usd)
             slot.run, slot.fresh, slot.held = done.run, True, slot.held + change
             self._held += change
@@ -219,26 +206,16 @@ class Dispatcher:
             # Its finished calls are stored, so it starts over once those in flight have settled.
             slot.needs = done.fault.usd
             self._again.append(slot)
+            self._tab.commit()  # so that no entry starts one run twice
         elif done.fault is not None:
             self._fault = self._fault or done.fault
             self._session.outages.stopping.set()
 
     def _drain(self) -> None:
-        while self._pool.busy:
-            self._commit()
+        while self._session.busy:
+            self._tab.commit()
             self._collect()
-        self._commit()
-
-    def _commit(self) -> None:
-        batch = vars(self._batch)
-        self._batch.raised = [
-            each for each in self._session.purse.raised() if each[0] in self._flying
-        ]
-        if self._batch.started or self._batch.raised or self._batch.ended or self._batch.results:
-            seconds = round(self._session.seconds, 4)
-            self._session.record(Worked(course=self._course.id, seconds=seconds, **batch))
-            self._batch = _Batch()
-        self._session.commit()
+        self._tab.commit()
 
     def _priced(self, job: Job) -> bool:
         return self._course.ledger.largest(job.config_id) is not None

@@ -91,6 +91,8 @@ class Worked(Record):
     results: tuple[tuple[str, str], ...] = ()  # key, address
     missing: tuple[str, ...] = ()  # keys
     reuse: Reuse = Reuse()
+    advance: tuple[float, int] = (0, 0)  # dollars and runs, reserved for runs that are to come
+    repaid: tuple[float, int] = (0, 0)  # the command's previous advance
 
 
 class Consulted(Record):

@@ -146,7 +146,7 @@ def _changes(runs: list[Observation], metric: str) -> dict[str, float]:
 
 
 def _protocol(setup: Setup, units: list[Unit], planned: int) -> Protocol:
-    agent, *scorer = setup.identities()
+    agent, *scorer = setup.code.identities()
     python = f"{platform.python_implementation()} {platform.python_version()}"
     versions = {
         "code": agent.address,

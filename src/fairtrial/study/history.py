@@ -149,16 +149,17 @@ class History:
 
     def _worked(self, event: events.Worked) -> None:
         # A run that never ends keeps its reservation: it may well have been paid for.
-        usd = Decimal(0)
-        for key, spend in event.ended:
-            usd += exact(spend) - self._reserved.pop(key)
+        usd = exact(event.advance[0]) - exact(event.repaid[0])
         for key, reservation in event.started:
             self._reserved[key] = exact(reservation)
             usd += self._reserved[key]
+        for key, spend in event.ended:
+            usd += exact(spend) - self._reserved.pop(key)
         for key, reservation in event.raised:
             usd += exact(reservation) - self._reserved[key]
             self._reserved[key] = exact(reservation)
-        change, log = Amount(usd, len(event.started)), self.log(event.course)
+        runs = len(event.started) + event.advance[1] - event.repaid[1]
+        change, log = Amount(usd, runs), self.log(event.course)
         log.spent += change
         log.settled += Amount(
             sum((exact(usd) for _, usd in event.ended), Decimal(0)), len(event.ended)

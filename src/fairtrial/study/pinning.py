@@ -97,7 +97,7 @@ class _Local:
         code: dict[str, tuple[object, bool]] = {}
 
         def identify(function: object, local: bool) -> Identity:
-            identity = setup.identity(function, local=local)
+            identity = setup.code.identity(function, local=local)
             code[identity.address] = function, local
             return identity
 
@@ -110,7 +110,9 @@ class _Local:
             raise InputError(
                 "The baseline calls no step, so there is nothing to pin. Use @ft.step."
             )
-        afresh = {old: setup.identity(each, local=local) for old, (each, local) in code.items()}
+        afresh = {
+            old: setup.code.identity(each, local=local) for old, (each, local) in code.items()
+        }
         self.unstable = [
             f"{label}: the key derived from its code is not the one that it ran under, so "
             "something that it refers to changes while it runs. Pass that in as an argument."
@@ -120,7 +122,10 @@ class _Local:
         ]
         self.dependencies = {
             label.removeprefix("package "): version
-            for identity in (setup.identity(setup.agent, packages=setup.packages), *afresh.values())
+            for identity in (
+                setup.code.identity(setup.agent, packages=setup.packages),
+                *afresh.values(),
+            )
             for label, version in identity.parts.items()
             if label.startswith("package ")
         }

@@ -48,6 +48,8 @@ class Plan(Record):
     measured_tasks: int  # that the suppositions come from; 0 if they are defaults
     power: Power
     strict: bool
+    workers: int
+    lookahead: int
     under_proof: bool
     refusal: str | None  # why `run` would not start
 
@@ -98,6 +100,8 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         saving=scenario.saving if setup.goal.minimize else None,
         measured_tasks=measured,
         power=forecast(setup.goal, planned, scenario, setup.stream),
+        workers=setup.workers,
+        lookahead=setup.lookahead,
         strict=setup.thresholds.strict,
         under_proof=proof is not None,
         refusal=None if proof else _refusal(setup, bill),

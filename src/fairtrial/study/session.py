@@ -6,12 +6,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
 from fairtrial.running.outages import Outages
+from fairtrial.running.pools import Pool
+from fairtrial.running.pools.choosing import open_pool
+from fairtrial.running.pools.kit import Kit
 from fairtrial.running.purse import Purse
 from fairtrial.running.runner import Runner
 from fairtrial.running.steps.shelf import Shelf
@@ -52,9 +56,12 @@ class Session:
         self.history = History.read(self.journal)
         if searches and setup.resume == "forbid":
             self.record(events.Restarted())
+        self._addresses = [each.address for each in setup.code.identities()] * (
+            setup.executor != "threads"
+        )
         self.subject = setup.subject(self.history.restarts)
         self.purse = Purse(self.history.total.usd)
-        self.shelf = Shelf(store, setup.resume, setup.identity)
+        self.shelf = Shelf(store, setup.resume, setup.code.identity)
         self.outages = Outages(setup.retry_on, setup.retries)
         self.runner = Runner(
             setup.agent,
@@ -64,13 +71,33 @@ class Session:
             setup.goal.metrics,
             self.shelf,
             self.purse,
+            setup.timeout,
         )
+        self._pool: Pool | None = None
         self._began = time.monotonic() - self.history.seconds
 
     @property
     def seconds(self) -> float:
         """How long the study has run, over all commands."""
         return time.monotonic() - self._began
+
+    @property
+    def pool(self) -> Pool:
+        """Opened for the first run that has to be executed."""
+        if self._pool is None:
+            setup = self.setup
+            rules = setup.stream, setup.goal.metrics, setup.retry_on, setup.retries, setup.resume
+            kit = partial(Kit, setup.code, self._addresses, *rules)
+            self._pool = open_pool(setup.executor, setup.workers, self.runner, kit)
+        return self._pool
+
+    @property
+    def busy(self) -> bool:
+        return self._pool is not None and self._pool.busy > 0
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
 
     def record(self, event: events.Event) -> None:
         self.journal.append(event.to_json())

@@ -1,6 +1,7 @@
 """A study's settings, after they have been checked."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +21,8 @@ from fairtrial.core.space import Space
 from fairtrial.core.tasks import Task, TaskSet
 from fairtrial.evidence.options import Canary, Thresholds
 from fairtrial.rollout.log import adopted
-from fairtrial.running.identity import Identity, identify, identify_methods
+from fairtrial.running.code import Code, Settings
+from fairtrial.running.identity import identify_methods
 from fairtrial.running.outages import type_name
 from fairtrial.running.steps.keys import PLATFORM_PART, fingerprint
 from fairtrial.running.steps.shelf import Resume
@@ -34,7 +36,7 @@ Errors = type[BaseException] | Iterable[type[BaseException]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Setup(Settings):
     """What `Study` was given. Inner code trusts it."""
 
     name: str
@@ -56,6 +58,8 @@ class Setup:
     lookahead: int
     seed: int
     workers: int
+    executor: Any
+    timeout: float
     resume: Resume
     proof_shares_steps: bool
     store: str | Path
@@ -108,36 +112,14 @@ class Setup:
         by_id = {task.id: task for task in self.tasks.search}
         return [by_id[each] for each in keyed_order(self.stream, "search", by_id)]
 
-    def identity(
-        self,
-        function: object,
-        version: str | None = None,
-        files: Iterable[str | Path] = (),
-        packages: Iterable[str] = (),
-        *,
-        local: bool = False,
-    ) -> Identity:
-        """The identity of a function of this study, which the study's own options do not move."""
-        return identify(
-            function,
-            version=version,
-            files=files,
-            packages=packages,
-            space=self.space.model,
-            peers=[each for each in (self.agent, self.score) if each not in (None, function)],
-            local=local,
-            skip=lambda value: isinstance(value, Setup | Budget),
-        )
-
-    def identities(self) -> list[Identity]:
-        """The agent's, and the scorer's if there is one."""
+    @property
+    def code(self) -> Code:
         version = canonical(self.versions) if self.versions else None
-        agent = self.identity(self.agent, version, self.files, self.packages)
-        return [agent, self.identity(self.score)] if self.score else [agent]
+        return Code(self.agent, self.score, self.space.model, version, self.files, self.packages)
 
     def subject(self, restarts: int) -> Subject:
         """Read from the code as it is now, which in a notebook may not be as it was."""
-        identities = self.identities()
+        identities = self.code.identities()
         bound = any(PLATFORM_PART in each.parts for each in identities)
         system = address(
             "system",
@@ -147,6 +129,7 @@ class Setup:
                 ],
                 "platform": fingerprint() if bound else None,
                 "stream": self.stream,
+                **({"timeout": self.timeout} if math.isfinite(self.timeout) else {}),
                 "restart": [self.name, restarts] if restarts else None,
             },
         )
@@ -182,7 +165,7 @@ class Setup:
     def _address(self, limits: object) -> str | None:
         if isinstance(limits, Limits):
             return address("limits", limits.to_json())
-        return None if limits is None else self.identity(limits).address
+        return None if limits is None else self.code.identity(limits).address
 
     def _describe(self, expert: Expert) -> object:
         listed = expert.check(self.space) if isinstance(expert, Shortlist) else None

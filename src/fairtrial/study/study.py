@@ -3,16 +3,17 @@
 import copy
 import dataclasses
 import inspect
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
 from fairtrial.core.budget import Budget
-from fairtrial.core.checks import names, versions, whole
+from fairtrial.core.checks import names, number, versions, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
 from fairtrial.core.space import Space
@@ -21,6 +22,7 @@ from fairtrial.evidence import Evidence, Proposal
 from fairtrial.evidence.options import Canary, Thresholds
 from fairtrial.readers import read_tasks
 from fairtrial.rollout import Desk
+from fairtrial.running.pools.choosing import checked_executor
 from fairtrial.running.steps.shelf import Resume
 from fairtrial.search.experts import Expert
 from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
@@ -67,6 +69,9 @@ class Study(Generic[ConfigT]):
         lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
         seed: Keys every random choice but the held-out split.
         workers: Runs at a time. It changes no decision.
+        executor: "threads", "processes", a Dask client, or a Dask scheduler's address.
+        timeout: The seconds after which a try of the agent or the scorer is ended, as a crash.
+            On threads, only an async one can be.
         resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
         proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
         store: A folder, by default beside the study's file, or a database URL.
@@ -108,6 +113,8 @@ class Study(Generic[ConfigT]):
         lookahead: int = 32,
         seed: int = 0,
         workers: int = 1,
+        executor: Any = "threads",
+        timeout: float | None = None,
         resume: Resume = "auto",
         proof_shares_steps: bool = True,
         store: str | os.PathLike[str] = ".fairtrial",
@@ -155,6 +162,8 @@ class Study(Generic[ConfigT]):
             lookahead=whole("lookahead", lookahead, low=1),
             seed=whole("seed", seed),
             workers=whole("workers", workers, low=1),
+            executor=checked_executor(executor),
+            timeout=math.inf if timeout is None else number("timeout", timeout, low=1e-3),
             resume=setup.checked_resume(resume),
             proof_shares_steps=bool(proof_shares_steps),
             store=_place(store, folder),
@@ -179,6 +188,7 @@ class Study(Generic[ConfigT]):
         self,
         *,
         workers: int | None = None,
+        executor: Any = None,
         store: str | os.PathLike[str] | None = None,
         budget: Budget | None = None,
         resume: Resume | None = None,
@@ -188,6 +198,7 @@ class Study(Generic[ConfigT]):
         study._setup = dataclasses.replace(
             was,
             workers=was.workers if workers is None else whole("workers", workers, low=1),
+            executor=checked_executor(executor or was.executor),
             store=was.store if store is None else _place(store, Path.cwd()),
             budget=setup.checked_budget(budget) or was.budget,
             resume=setup.checked_resume(resume or was.resume),
@@ -326,7 +337,7 @@ class Study(Generic[ConfigT]):
     def _session(self, watch: Watcher | None, *, searches: bool) -> Iterator[Session]:
         with Store(self._setup.store) as store, store.hold(self.name):
             session = Session(self._setup.adopting(store), store, watch, searches=searches)
-            with session.interruptible():
+            with closing(session), session.interruptible():
                 yield session
 
     @contextmanager

@@ -281,7 +281,7 @@ class StepCall:
                 taken=list(frame.taken),
                 luck=self._luck() if frame.drew else None,
             )
-            self._shelf.keep(entry, self._identity)
+            self._shelf.put(entry, self._identity.address, self._identity.parts)
         self._report(frame.calls, steps, frame.taken, drew=False)
 
     def _report(

@@ -64,10 +64,13 @@ class Shelf:
             future = self._under_way.pop(key)
         future.set_result(None)
 
-    def keep(self, entry: Entry, identity: Identity) -> None:
-        if identity.address not in self._described:
-            self._described.add(identity.address)
-            self._new.append({"kind": "identity", "key": identity.address, "parts": identity.parts})
+    def under_way(self, key: str) -> Future[None] | None:
+        return self._under_way.get(key)
+
+    def put(self, entry: Entry, implementation: str, parts: dict[str, str]) -> None:
+        if implementation not in self._described:
+            self._described.add(implementation)
+            self._new.append({"kind": "identity", "key": implementation, "parts": parts})
         self._new.append(entry.to_json())
         if self.resume != "forbid":
             self._remember(entry)

@@ -1,0 +1,99 @@
+"""What a run costs beside its peers, how that grows, and how busy many workers are.
+
+uv run python benchmarks/scale.py [peers] [busy] [growth]
+"""
+
+import math
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from statistics import NormalDist
+
+from pydantic import BaseModel, Field
+
+import fairtrial as ft
+
+
+class Config(BaseModel):
+    x: float = Field(1.0, ge=0, le=1)
+    y: float = Field(1.0, ge=0, le=1)
+
+
+def idle(config, task):
+    right = (task * 7919 + int(config.y * 1000) * task) % 100 < 80
+    return ft.Outcome(quality=float(right), cost_usd=0.5 + config.x)
+
+
+def sleepy(config, task):
+    """Log-normal, with a median of 100 ms and a sigma of 0.5."""
+    time.sleep(0.1 * math.exp(0.5 * NormalDist().inv_cdf(ft.draw("time", config.x, config.y))))
+    return idle(config, task)
+
+
+def search(store, runs, agent=idle, **options):
+    study = ft.Study(agent, baseline=Config(), tasks=range(20_000), store=store, **options)
+    began = time.perf_counter()
+    found = study.search(budget=ft.Budget(runs=round(runs / 0.95)))
+    return study, found.spent.runs, time.perf_counter() - began
+
+
+def sized(runs):
+    with tempfile.TemporaryDirectory() as store:
+        _, made, seconds = search(store, runs)
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        return made, seconds, memory, search(store, runs + 20)[2] if runs <= 100_000 else math.nan
+
+
+def growth():
+    for runs in (100_000, 1_000_000):
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            made, seconds, memory, resumed = fresh.submit(sized, runs).result()
+        print(f"{made:,} runs: {seconds:.0f} s, {memory:.0f} MB; resumed in {resumed:.1f} s")
+
+
+def busy():
+    for lookahead in (32, 256, 1024):
+        with tempfile.TemporaryDirectory() as store:
+            runs = 20_000 if lookahead > 32 else 3000
+            study, _, seconds = search(store, runs, sleepy, workers=64, lookahead=lookahead)
+            share = study.to_frame().latency_ms.sum() / 1000 / 64 / seconds
+        print(f"64 workers, lookahead={lookahead}: busy {share:.0%} of {seconds:.0f} s")
+
+
+def peers():
+    import inspect_ai
+    import optuna
+    from inspect_ai.dataset import Sample
+    from inspect_ai.scorer import match
+
+    with tempfile.TemporaryDirectory() as folder:
+        _, runs, seconds = search(folder, 50_000)
+        ours = seconds / runs
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        tuner, began = optuna.create_study(storage=f"sqlite:///{folder}/optuna"), time.perf_counter()
+        tuner.optimize(lambda trial: sum(trial.suggest_float(n, 0, 1) for n in "xy"), n_trials=300)
+        trial = (time.perf_counter() - began) / 300
+        os.environ["XDG_DATA_HOME"] = folder
+        task = inspect_ai.Task([Sample("?", target="a") for _ in range(500)], solver=[], scorer=match())
+        began = time.perf_counter()
+        inspect_ai.eval(task, model="mockllm/model", log_dir=folder, display="none")
+        sample = (time.perf_counter() - began) / 500
+    print(f"a run {1000 * ours:.2f} ms")
+    for name, each in (("an Optuna trial", trial), ("a sample of Inspect AI", sample)):
+        print(f"{name} {1000 * each:.1f} ms, {each / ours:.0f} times a run")
+    times = []
+    for _ in range(5):
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "fairtrial", "--help"], capture_output=True, check=True)
+        times.append(time.perf_counter() - began)
+    print(f"--help {sorted(times)[2]:.2f} s")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("peers", "busy", "growth"):
+        {"peers": peers, "busy": busy, "growth": growth}[part]()

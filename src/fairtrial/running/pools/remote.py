@@ -1,0 +1,183 @@
+"""The study's side of a worker process: it serves the run, times it, and notices its death."""
+
+import math
+import pickle
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from decimal import Decimal
+from typing import Any
+
+from fairtrial.core.errors import FairtrialError, StudyError, WorkerLost
+from fairtrial.core.outcome import Run, Status
+from fairtrial.running.outages import type_names
+from fairtrial.running.pools.channel import Channel
+from fairtrial.running.pools.kit import dumps
+from fairtrial.running.runner import Done, Job, Runner, overtime
+from fairtrial.running.steps.entry import Entry
+from fairtrial.running.text import error_text
+
+_TICK, _STARTS = 0.05, 3
+
+
+class Remotes:
+    """Lends each job an idle worker, or starts one."""
+
+    def __init__(self, runner: Runner, kit: bytes, connect: Callable[[], Channel]) -> None:
+        self.runner, self.kit, self.connect = runner, kit, connect
+        self.closed = False
+        self._all: list[_Remote] = []
+        self._idle: queue.SimpleQueue[_Remote] = queue.SimpleQueue()
+
+    def __call__(self, job: Job) -> Done:
+        try:
+            remote = self._idle.get_nowait()
+        except queue.Empty:
+            self._all.append(remote := _Remote(self))
+        done = Done(job)
+        try:
+            remote.run(done)
+        except Exception as fault:
+            done.fault = fault
+            remote.kill()
+        self._idle.put(remote)
+        return done
+
+    def close(self) -> None:
+        self.closed = True
+        for each in self._all:
+            each.kill()
+
+
+class _Remote:
+    def __init__(self, pool: Remotes) -> None:
+        self._pool, self._runner = pool, pool.runner
+        self._channel: Channel | None = None
+        self._claims: set[str] = set()
+        self._role: str | None = None  # what it was last heard to begin
+        self._spent = Decimal(0)
+
+    def kill(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.kill()
+        while self._claims:
+            self._runner.shelf.release(self._claims.pop())
+
+    def run(self, done: Done) -> None:
+        outages, deaths, starts, began = self._runner.outages, 0, 0, time.time()
+        while not (self._pool.closed or (outages.stopping.is_set() and (deaths or starts))):
+            outages.wait_turn()
+            self._role, self._spent = None, Decimal(0)
+            try:
+                self._serve(done)
+                return
+            except (EOFError, TimeoutError) as ended:
+                self.kill()
+                lost = isinstance(ended, EOFError)
+                error = WorkerLost(f"Its worker died ({ended}).") if lost else ended
+            if self._role is None:  # the run had not begun, so it is not to blame
+                if (starts := starts + 1) >= _STARTS:
+                    raise StudyError(f"A worker could not be started. {error} See its output.")
+                continue
+            # What was under way may have been paid for.
+            done.spend = max(done.spend + self._spent, self._runner.purse.held(done.job.key))
+            outage, deaths = outages.cause(error) is not None, deaths + 1
+            if not self._pool.closed and (not outage or deaths > outages.retries):
+                done.run = self._cut_short(done.job, began, error, outage)
+                return
+
+    def _serve(self, done: Done) -> None:
+        job, sent, deadline, stopping = done.job, time.time(), math.inf, False
+        pickled = pickle.dumps(("job", dumps((job, self._runner.purse.cap), "A task or a config")))
+        if (channel := self._channel) is None:
+            channel = self._channel = self._pool.connect()
+            channel.send(pickle.dumps(("job", self._pool.kit)))
+        else:
+            channel.send(pickled)
+        while not self._pool.closed:
+            if self._runner.outages.stopping.is_set() and not stopping:
+                if self._role is None:
+                    self.kill()
+                    return
+                stopping = True
+                channel.send(pickle.dumps(("stop", None)))
+            if (message := channel.receive(_TICK)) is None:
+                if time.monotonic() > deadline:
+                    raise overtime(self._runner.time_limit(job, self._role or ""))
+                continue
+            match pickle.loads(message):
+                case "ready", _, _:
+                    channel.send(pickled)
+                case "unfit", _, (error,):
+                    raise error
+                case "timer", _, (role,):
+                    self._role = role or self._role
+                    deadline = (
+                        time.monotonic() + self._runner.time_limit(job, role) if role else math.inf
+                    )
+                case "done", _, (spend, done.reused, run, done.fault):
+                    done.spend, done.run = done.spend + spend, run and _on_our_clock(run, sent)
+                    return
+                case what, number, arguments:
+                    self._answer(channel, number, done, what, arguments)
+                    if time.monotonic() > deadline:
+                        raise overtime(self._runner.time_limit(job, self._role or ""))
+        self.kill()
+
+    def _answer(self, channel: Channel, number: int, done: Done, what: str, given: Any) -> None:
+        def reply(answer: object = None) -> None:
+            if number:
+                channel.send(pickle.dumps((number, answer)))
+
+        shelf = self._runner.shelf
+        match what, given:
+            case "claim", (key,):
+                try:
+                    if (found := shelf.claim(key)) is None:
+                        self._claims.add(key)
+                    reply(found if isinstance(found, Entry) else found is None)
+                except FairtrialError as error:
+                    reply(error)
+            case "await", (key,):
+                other: Future[None] | None = shelf.under_way(key)
+                other.add_done_callback(lambda _: reply()) if other else reply()
+            case "release", (key,):
+                self._claims.remove(key)
+                shelf.release(key)
+            case "put", _:
+                shelf.put(*given)
+            case "cover", (total, force):
+                fits = self._runner.purse.cover(done.job.key, done.spend + total, force=force)
+                self._spent = total if fits else self._spent
+                reply(fits)
+            case "hold_back", (seconds,):
+                self._runner.outages.hold_back(seconds)
+
+    def _cut_short(self, job: Job, began: float, error: Exception, outage: bool) -> Run:
+        """Its metrics are unknown, and so count against it."""
+        status: Status = "missing" if outage else "crashed" if self._role == "agent" else "unscored"
+        return Run(
+            key=job.key,
+            config=job.config_id,
+            task=job.task.id,
+            repetition=job.repetition,
+            began=began,
+            ended=time.time(),
+            status=status,
+            quality=0.0 if status == "crashed" else None,
+            charged_usd=float(self._spent),
+            error=error_text(error),
+            error_types=type_names(error),
+            limits=job.limits.to_json() if job.limits else None,
+        )
+
+
+def _on_our_clock(run: Run, sent: float) -> Run:
+    """Another host's clock must not put a run before its freeze, or in the future."""
+    if sent <= run.began and run.ended <= time.time():
+        return run
+    shift = sent - run.began
+    trace = tuple(each._replace(time=each.time + shift) for each in run.trace)
+    return run.model_copy(update={"began": sent, "ended": run.ended + shift, "trace": trace})

@@ -1,0 +1,126 @@
+"""A worker process. It executes runs, and asks the study for steps, money and leave to retry."""
+
+import itertools
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from fairtrial.core.errors import FairtrialError, StudyError
+from fairtrial.running.identity import Identity
+from fairtrial.running.outages import Outages
+from fairtrial.running.pools import channel
+from fairtrial.running.pools.kit import Kit, loads
+from fairtrial.running.purse import Purse
+from fairtrial.running.runner import Runner
+from fairtrial.running.steps.entry import Entry
+from fairtrial.running.steps.shelf import Resume, Shelf
+
+
+class Line:
+    """The worker's end of the channel. Any of a run's threads may ask."""
+
+    def __init__(self) -> None:
+        self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        # The agent must neither read the messages nor print among them.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        self.jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.stopping = threading.Event()
+        self._asked: dict[int, Future[Any]] = {}
+        self._numbers, self._lock = itertools.count(1), threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def tell(self, what: str, *arguments: object, number: int = 0) -> None:
+        message = pickle.dumps((what, number, arguments))
+        with self._lock:
+            channel.write(self._out, message)
+
+    def ask(self, what: str, *arguments: object) -> Future[Any]:
+        future = self._asked[number := next(self._numbers)] = Future[Any]()
+        future.set_running_or_notify_cancel()
+        self.tell(what, *arguments, number=number)
+        return future
+
+    def _listen(self) -> None:
+        while (message := channel.read(self._in)) is not None:
+            match pickle.loads(message):
+                case "job", pickled:
+                    self.jobs.put(pickled)
+                case "stop", _:
+                    self.stopping.set()
+                case int(number), BaseException() as error:
+                    self._asked.pop(number).set_exception(error)
+                case int(number), answer:
+                    self._asked.pop(number).set_result(answer)
+        channel.kill_tree(os.getpid())  # the study is gone, and nobody would record the spend
+
+
+class FarShelf(Shelf):
+    def __init__(self, line: Line, resume: Resume, identify: Callable[..., Identity]) -> None:
+        super().__init__(None, resume, identify)
+        self._line = line
+
+    def claim(self, key: str) -> Entry | Future[None] | None:
+        found: Entry | bool = self._line.ask("claim", key).result()
+        if isinstance(found, Entry):
+            return found
+        return None if found else self._line.ask("await", key)
+
+    def release(self, key: str) -> None:
+        self._line.tell("release", key)
+
+    def put(self, entry: Entry, implementation: str, parts: dict[str, str]) -> None:
+        self._line.tell("put", entry, implementation, parts)
+
+
+class FarPurse(Purse):
+    def __init__(self, line: Line) -> None:
+        super().__init__(Decimal(0))
+        self._line = line
+
+    def cover(self, run: str, total: Decimal, *, force: bool = False) -> bool:
+        if force:
+            self._line.tell("cover", total, force)
+        return force or bool(self._line.ask("cover", total, force).result())
+
+
+class FarOutages(Outages):
+    line: Line
+
+    def hold_back(self, seconds: float) -> None:
+        super().hold_back(seconds)
+        self.line.tell("hold_back", seconds)
+
+
+def main() -> None:
+    line = Line()
+    try:
+        kit = Kit.unpacked(line.jobs.get())
+    except FairtrialError as error:
+        line.tell("unfit", error)
+        threading.Event().wait()
+    outages, purse = FarOutages(kit.retry_on, kit.retries), FarPurse(line)
+    outages.line, outages.stopping = line, line.stopping
+    shelf = FarShelf(line, kit.resume, kit.code.identity)
+    runner = Runner(kit.code.agent, kit.code.score, kit.stream, outages, kit.claimed, shelf, purse)
+    runner = replace(runner, timer=lambda role: line.tell("timer", role))
+    line.tell("ready")
+    while True:
+        try:
+            job, purse.cap = loads(line.jobs.get(), "A task or a config")
+        except FairtrialError as error:
+            line.tell("unfit", error)
+            continue
+        done = runner(job)
+        fault = done.fault
+        if fault is not None and not isinstance(fault, FairtrialError):
+            fault = StudyError(f"A worker could not go on: {fault!r}.")
+        line.tell("done", done.spend, done.reused, done.run, fault)

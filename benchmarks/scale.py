@@ -75,11 +75,16 @@ def peers():
         _, runs, seconds = search(folder, 50_000)
         ours = seconds / runs
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        tuner, began = optuna.create_study(storage=f"sqlite:///{folder}/optuna"), time.perf_counter()
+        tuner, began = (
+            optuna.create_study(storage=f"sqlite:///{folder}/optuna"),
+            time.perf_counter(),
+        )
         tuner.optimize(lambda trial: sum(trial.suggest_float(n, 0, 1) for n in "xy"), n_trials=300)
         trial = (time.perf_counter() - began) / 300
         os.environ["XDG_DATA_HOME"] = folder
-        task = inspect_ai.Task([Sample("?", target="a") for _ in range(500)], solver=[], scorer=match())
+        task = inspect_ai.Task(
+            [Sample("?", target="a") for _ in range(500)], solver=[], scorer=match()
+        )
         began = time.perf_counter()
         inspect_ai.eval(task, model="mockllm/model", log_dir=folder, display="none")
         sample = (time.perf_counter() - began) / 500
@@ -89,7 +94,9 @@ def peers():
     times = []
     for _ in range(5):
         began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "fairtrial", "--help"], capture_output=True, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "fairtrial", "--help"], capture_output=True, check=True
+        )
         times.append(time.perf_counter() - began)
     print(f"--help {sorted(times)[2]:.2f} s")
 

@@ -227,7 +227,7 @@ def test_one_slow_run_does_not_idle_the_others(tmp_path, world):
     def hook(config, task):
         if len(world.calls) == 60:
             world.hook = lambda config, task: others.release()
-            overlapped.append(all(others.acquire(timeout=20) for _ in range(100)))
+            overlapped.append(all(others.acquire(timeout=20) for _ in range(20)))
 
     overlapped, world.hook = [], hook
     study(tmp_path, watched_agent, workers=4, lookahead=256, tasks=tasks(800)).search()

@@ -1,11 +1,14 @@
 """What a worker process is sent before its first run. It is pickled, and never stored."""
 
+import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -15,6 +18,8 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.version import VERSION
 from fairtrial.running.code import Code, import_file, imported_files
 from fairtrial.running.steps.shelf import Resume
+
+_RUNTIME = f"fairtrial {VERSION} on Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,13 @@ class Kit:
             n: each for n, each in linecache.cache.items() if len(each) == 4 and each[1] is None
         }
         path = [str(Path(each).absolute()) for each in sys.path]
-        return pickle.dumps((VERSION, path, imported_files, cells, dumps(self, "The agent")))
+        return pickle.dumps((_RUNTIME, path, imported_files, cells, dumps(self, "The agent")))
 
     @staticmethod
     def unpacked(message: bytes) -> "Kit":
         version, path, files, cells, pickled = pickle.loads(message)
-        if version != VERSION:
-            raise InputError(f"A worker has fairtrial {VERSION}. Install {version} there too.")
+        if version != _RUNTIME:
+            raise InputError(f"A worker has {_RUNTIME}. Install {version} there too.")
         sys.path[:] = dict.fromkeys([*path, *sys.path])
         linecache.cache.update(cells)
         try:
@@ -58,9 +63,17 @@ class Kit:
         return kit
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):  # with its file's name, by which its source is found
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def dumps(value: object, what: str) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        _Pickler(stream := io.BytesIO()).dump(value)
+        return stream.getvalue()
     except Exception as error:
         raise InputError(
             f"{what} cannot be sent to a worker process: {error!r:.200}. Define the agent and its "

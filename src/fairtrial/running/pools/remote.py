@@ -117,7 +117,8 @@ class _Remote:
                     deadline = (
                         time.monotonic() + self._runner.time_limit(job, role) if role else math.inf
                     )
-                case "done", _, (spend, done.reused, run, done.fault):
+                case "done", _, (spend, reused, run, fault):
+                    done.reused, done.fault = reused, fault
                     done.spend, done.run = done.spend + spend, run and _on_our_clock(run, sent)
                     return
                 case what, number, arguments:

@@ -1,0 +1,5 @@
+from faults import faults
+
+
+def test_the_short_form_of_the_fault_script(tmp_path):
+    assert len([*faults(tmp_path, count=3, commands=3, tasks=200)]) >= 5

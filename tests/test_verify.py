@@ -97,26 +97,27 @@ def test_a_damaged_step_is_run_again_and_never_used(folder):
 
 
 def worsen_the_candidate(last, events, store):
-    proposal = last["frozen"]["proposal"]
     for event in events:
         if event["kind"] == "worked" and event["course"] == last["frozen"]["course"]:
             for pair in event["results"]:
                 run = store.fetch([pair[1]])[pair[1]]
-                if run["config"] == proposal["candidate_id"]:
+                if run["config"] == last["frozen"]["pick"]:
                     store.write(results=[result := Result.of(run | {"quality": 0.0})])
                     pair[1] = result.address
 
 
 FORGERIES = {
-    "proof's verdict is pass, but its runs give fail": worsen_the_candidate,
-    "not that of its finding": lambda last, *_: last["concluded"].update(verdict="fail"),
-    "proof's quality": lambda last, *_: last["concluded"]["finding"]["quality"].update(low=0.0),
-    "match its address": lambda last, *_: last["frozen"]["proposal"]["terms"].update(planned=61),
+    "is not what its run gave": worsen_the_candidate,
+    "not that of its assessment": lambda last, *_: last["concluded"].update(verdict="fail"),
+    "proof's quality": lambda last, *_: last["concluded"]["assessment"]["finding"][
+        "quality"
+    ].update(low=0.0),
+    "match its address": lambda last, *_: last["frozen"]["proposal"]["protocol"].update(planned=61),
     "is not what its outcomes lead to": lambda last, *_: last["decided"]["round"].update(
         leader="x"
     ),
     "search's pick": lambda last, *_: last["search_stopped"].update(best=None),
-    "searched or revealed": lambda last, *_: last["drawn"].update(
+    "out of the protocol's order": lambda last, *_: last["drawn"].update(
         tasks=last["search_begun"]["tasks"][:1]
     ),
 }

@@ -120,10 +120,11 @@ def _of_one(
     verdict = "fail" if breaches else finding.verdict
     if doubts and verdict == "pass":
         verdict = "inconclusive"
+    order = (finding.reasons, doubts) if finding.verdict == "fail" else (doubts, finding.reasons)
     return blank.model_copy(
         update={
             "verdict": verdict,
-            "reasons": (*breaches, *doubts, *finding.reasons),
+            "reasons": (*breaches, *(r for each in order for r in each)),
             "candidate": candidate.id,
             "finding": finding,
             "diagnostics": Diagnostics(

@@ -4,7 +4,7 @@ from typing import Any
 
 from fairtrial.core.errors import missing_extra
 from fairtrial.core.outcome import checked_quality
-from fairtrial.rollout import Rollout
+from fairtrial.rollout.serving import Rollout
 
 try:
     from openfeature.evaluation_context import EvaluationContext
@@ -14,6 +14,8 @@ try:
     from openfeature.track import TrackingEventDetails
 except ImportError:
     raise missing_extra("The OpenFeature provider", "openfeature") from None
+
+__all__ = ["Provider"]
 
 _REASONS = {"candidate": Reason.SPLIT, "control": Reason.SPLIT, "baseline": Reason.DEFAULT}
 

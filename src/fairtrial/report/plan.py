@@ -75,7 +75,7 @@ def _chance(plan: Plan) -> Iterator[Row]:
     if plan.workers > plan.lookahead / 2:
         yield (
             "Workers",
-            f"Many of the {plan.workers} will idle. Set lookahead={16 * plan.workers} first.",
+            f"Many of the {plan.workers} will idle. Set lookahead={4 * plan.workers} first.",
         )
     if plan.strict:
         yield (

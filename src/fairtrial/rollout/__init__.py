@@ -2,7 +2,6 @@
 
 from fairtrial.rollout.desk import Desk, Status
 from fairtrial.rollout.keys import make_key
-from fairtrial.rollout.serving import Rollout
 from fairtrial.rollout.turn import Turn
 
-__all__ = ["Desk", "Rollout", "Status", "Turn", "make_key"]
+__all__ = ["Desk", "Status", "Turn", "make_key"]

@@ -182,6 +182,7 @@ class Study(Generic[ConfigT]):
 
     @property
     def name(self) -> str:
+        """What its budget, its journal and its rollout are kept under."""
         return self._setup.name
 
     def with_options(

@@ -67,7 +67,7 @@ def ablated(seed):
             for name, value in constants.items():
                 changes.enter_context(patch(f"fairtrial.search.{name}", value))
             for name in CASCADES:
-                yield from scored(method, name, form, seed, (5,), **options)
+                yield from scored(method, name, form, seed, (2,), **options)
 
 
 def scored(method, name, form, seed, budgets, **options):

@@ -74,11 +74,11 @@ def main():
     )
     changed = {(m, form) for m, form, _, _ in scores.index if m not in METHODS}
     table(
-        ["change", "form", "score at B=5", "against the default"],
+        ["change", "form", "score at B=2", "against the default"],
         [
-            [m, form, cell(own), cell((own - at(scores, "fairtrial", form, 5)).dropna())]
+            [m, form, cell(own), cell((own - at(scores, "fairtrial", form, 2)).dropna())]
             for m, form in sorted(changed)
-            for own in [at(scores, m, form, 5)]
+            for own in [at(scores, m, form, 2)]
         ],
     )
     print("quality on hotpot, %:", cell(100 * hotpot[hotpot.form == "quality"].score, 1))

@@ -32,8 +32,8 @@ def passes(seed, *, good):
         study = ft.Study(
             agent,
             baseline=Config(),
-            tasks=range(600),
-            budget=ft.Budget(runs=6000 if good else 2500),
+            tasks=range(1000 if good else 600),
+            budget=ft.Budget(runs=12_000 if good else 2000),
             shortlist=3,
             seed=seed,
             store=store,
@@ -43,7 +43,9 @@ def passes(seed, *, good):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 200
-    for good in (False, True):
+    most = int(sys.argv[1]) if sys.argv[1:] else 100
+    for good, count in ((True, most // 5), (False, most)):
         passed = sum(passes(seed, good=good) for seed in range(count))
-        print(f"{'With one' if good else 'With no'} good config: {passed} of {count} pass")
+        print(
+            f"{'With one' if good else 'With no'} good config: {passed} of {count} pass", flush=True
+        )

@@ -70,8 +70,8 @@ def answer(task):
 
 def stepping(config, task):
     print("an agent may print")
-    assert index(task["log"]) == {"words": (1, 2)}
-    return answer(task)
+    found = index(task["log"]) == {"words": (1, 2)}
+    return found * answer(task)
 
 
 async def stepping_later(config, task):
@@ -82,7 +82,7 @@ async def stepping_later(config, task):
 def test_a_step_is_paid_for_once_across_all_workers(tmp_path, executor, act):
     found, runs, notes = searched(tmp_path, act, executor)
     assert set(Counter(notes).values()) == {1} and len(notes) == 11 < len(runs)
-    assert found.spent.usd == 1.1 and set(runs.cost_usd) == {1.01}
+    assert found.spent.usd == 1.1 and set(runs.cost_usd) == {1.01} and set(runs.quality) == {1}
     assert searched(tmp_path, act, "threads", version="2")[2] == notes
 
 

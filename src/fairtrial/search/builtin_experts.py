@@ -123,6 +123,7 @@ class Shortlist:
 
 
 def default_experts() -> tuple[Expert, ...]:
+    """Those that a study has unless it names its own."""
     return SpaceFilling(), Mutation("baseline"), Mutation("leaders"), Crossover()
 
 

@@ -10,12 +10,13 @@ from fairtrial.core.space.dumps import Dump, same, value_at
 
 
 class _Log:
+    """Marks a number as searched by ratios: `Annotated[float, Field(ge=1e-4, le=1), Log]`."""
+
     def __repr__(self) -> str:
         return "Log"
 
 
 Log = _Log()
-"""Marks a number as searched by ratios: `Annotated[float, Field(ge=1e-4, le=1), Log]`."""
 
 
 def decimals(span: float) -> int:

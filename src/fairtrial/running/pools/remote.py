@@ -112,7 +112,9 @@ class _Remote:
                     channel.send(pickled)
                 case "unfit", _, (error,):
                     raise error
-                case "timer", _, (role,):
+                case "timer", number, (role,):
+                    if number:
+                        channel.send(pickle.dumps((number, None)))
                     self._role = role or self._role
                     deadline = (
                         time.monotonic() + self._runner.time_limit(job, role) if role else math.inf

@@ -111,7 +111,11 @@ def main() -> None:
     outages.line, outages.stopping = line, line.stopping
     shelf = FarShelf(line, kit.resume, kit.code.identity)
     runner = Runner(kit.code.agent, kit.code.score, kit.stream, outages, kit.claimed, shelf, purse)
-    runner = replace(runner, timer=lambda role: line.tell("timer", role))
+    # A try begins only once the study knows of it, or a death would have it run again.
+    runner = replace(
+        runner,
+        timer=lambda role: line.ask("timer", role).result() if role else line.tell("timer", None),
+    )
     line.tell("ready")
     while True:
         try:

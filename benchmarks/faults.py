@@ -31,7 +31,7 @@ class Config(BaseModel):
 def agent(config, task):
     with open("calls", "a") as file:
         file.write(f"{config.effort}/{task}\\n")
-    time.sleep(0.02)
+    time.sleep(0.01)
     ft.charge(cost_usd=0.001 * config.effort)
     return float(ft.draw("hard") < min(0.8, 0.2 * config.effort))
 

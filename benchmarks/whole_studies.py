@@ -5,25 +5,26 @@ uv run python benchmarks/whole_studies.py [STUDIES]
 
 import sys
 import tempfile
+from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 import fairtrial as ft
 
-GOOD = 37
+GOOD, BASELINE = 37, 101
 
 
 class Config(BaseModel):
-    n: int = Field(101, ge=0, le=101)
+    n: Literal[*range(102)] = BASELINE
 
 
 def passes(seed, *, good):
-    """By the bets alone, so that no other check can make a pass rare."""
+    """By the bets alone, so that no other check can make a pass rare. The good one must win."""
 
     def agent(config, task):
-        ft.charge(cost_usd=1.0 if config.n == 101 else 0.3 + config.n % 7 / 20)
+        ft.charge(cost_usd=1.0 if config.n == BASELINE else 0.2 + config.n * 29 % 101 / 200)
         right = ft.draw("difficulty") < 0.8
-        if ft.draw(f"slip {config.n}") < 0.1 and config.n != 101:
+        if ft.draw(f"slip {config.n}") < 0.1 and config.n != BASELINE:
             # Tried afresh on a tenth of the tasks: 80% - 0.1 * (80% - 29.9%) is 74.99%.
             right = ft.draw(f"again {config.n}") < (0.8 if good and config.n == GOOD else 0.299)
         return float(right)
@@ -33,17 +34,18 @@ def passes(seed, *, good):
             agent,
             baseline=Config(),
             tasks=range(1000 if good else 600),
-            budget=ft.Budget(runs=12_000 if good else 2000),
+            budget=ft.Budget(runs=16_000 if good else 2000),
             shortlist=3,
             seed=seed,
             store=store,
         )
-        finding = study.run().finding
-    return finding is not None and finding.verdict == "pass"
+        result = study.run()
+    passed = result.finding is not None and result.finding.verdict == "pass"
+    return passed and (not good or result.candidate.n == GOOD)
 
 
 if __name__ == "__main__":
-    most = int(sys.argv[1]) if sys.argv[1:] else 100
+    most = int(sys.argv[1]) if sys.argv[1:] else 60
     for good, count in ((True, most // 5), (False, most)):
         passed = sum(passes(seed, good=good) for seed in range(count))
         print(

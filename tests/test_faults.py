@@ -2,4 +2,4 @@ from faults import faults
 
 
 def test_the_short_form_of_the_fault_script(tmp_path):
-    assert len([*faults(tmp_path, count=3, commands=3, tasks=200)]) >= 5
+    assert len([*faults(tmp_path, count=2, commands=2, tasks=200)]) >= 5

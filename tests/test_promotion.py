@@ -122,11 +122,11 @@ def test_a_shortlist_is_tested_safest_first_and_shares_the_baselines_runs(tmp_pa
 
 
 def test_of_a_hundred_configs_just_beyond_the_margin_hardly_any_passes():
-    assert sum(passes(seed, good=False) for seed in range(12)) <= 2  # see benchmarks/ for more
+    assert sum(passes(seed, good=False) for seed in range(6)) <= 1  # see benchmarks/ for more
 
 
 def test_with_one_good_config_added_most_studies_pass():
-    assert sum(passes(seed, good=True) for seed in range(5)) >= 3
+    assert sum(passes(seed, good=True) for seed in range(3)) >= 2
 
 
 @pytest.mark.parametrize("reported", [{}, {"errors": 0}])

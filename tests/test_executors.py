@@ -139,7 +139,7 @@ def troubled(config, task):
 def test_a_hang_is_ended_with_its_children_and_a_death_costs_only_its_run(tmp_path, far):
     found, runs, notes = searched(tmp_path, troubled, far, timeout=2)
     errors = sorted(runs[runs.status != "completed"].error)
-    assert [each.partition(":")[0] for each in errors] == ["TimeoutError", "WorkerLost"]
+    assert [each.partition(":")[0] for each in errors] == ["Overtime", "WorkerLost"]
     assert found.spent.usd == pytest.approx(0.01 * len(runs))
     child, dying = sorted(notes)
     assert dying == "dying"
@@ -183,7 +183,8 @@ async def dawdling(config, task):
 
 def test_on_threads_an_async_run_is_cancelled_at_its_time_limit(tmp_path):
     _, runs, _ = searched(tmp_path, dawdling, "threads", timeout=0.5, experts=[Shortlist([])])
-    assert [*runs.error.dropna()] == ["TimeoutError: It was ended at its time limit of 0.5 s."]
+    assert [*runs.error.dropna()] == ["Overtime: It was ended at its time limit of 0.5 s."]
+    assert runs[runs.status == "crashed"].latency_ms.isna().all()
 
 
 def test_code_that_cannot_reach_a_worker_as_it_is_gets_an_error(tmp_path, monkeypatch):
@@ -232,3 +233,30 @@ def test_one_slow_run_does_not_idle_the_others(tmp_path, world):
     overlapped, world.hook = [], hook
     study(tmp_path, watched_agent, workers=4, lookahead=256, tasks=tasks(800)).search()
     assert overlapped == [True]
+
+
+def test_what_the_agent_reported_is_spent_though_the_scorer_kills_the_worker(tmp_path):
+    def act(config, task):
+        return ft.Outcome(cost_usd=1, output=task["n"])
+
+    def score(task, output):
+        return os._exit(1) if output == 1 else 1
+
+    options = {"score": score, "experts": [Shortlist([])], "count": 3, "workers": 1}
+    assert searched(tmp_path, act, "processes", **options)[0].spent.usd == 3
+
+
+@ft.step(seed=ft.SeedSource.NONE)
+def hanging_once(log):
+    first = not Path(log).read_text()
+    note(log, "begun")
+    time.sleep(99 if first else 1)
+    return 1.0
+
+
+def test_runs_that_wait_for_a_hung_step_are_not_ended_with_it(tmp_path):
+    options = {"timeout": 4, "minimize": "latency_ms", "count": 4}
+    _, runs, notes = searched(
+        tmp_path, lambda _, task: hanging_once(task["log"]), "processes", **options
+    )
+    assert ([*runs.status].count("crashed"), notes) == (1, ["begun"] * 2)

@@ -34,6 +34,13 @@ class WorkerLost(Exception):
     """A run's worker process died. It is a crash, unless the study names it in `retry_on`."""
 
 
+class Overtime(TimeoutError):
+    """A run was ended at its time limit."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"It was ended at its time limit of {seconds:g} s.")
+
+
 class LimitReached(Exception):
     """A run's limit denied a call. The agent may catch it; uncaught, the run is `stopped`.
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError, LimitReached, StudyError
+from fairtrial.core.errors import FairtrialError, InputError, LimitReached, Overtime, StudyError
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST, LATENCY, TRACED, Outcome, Run, Status
 from fairtrial.core.tasks import Task
@@ -120,6 +120,7 @@ class Runner:
         if isinstance(outcome, Outcome):
             output = outcome.output
             draft.report(outcome)
+            self.purse.cover(job.key, done.spend, force=True)  # in case the scorer takes it down
         if (score := self.score) is None:
             outcome = _scored(outcome, "The agent", "Give the study a score= function, or return")
             output = outcome.output
@@ -217,6 +218,8 @@ class _Draft:
         self.metrics.setdefault(LATENCY, round(1000 * acted.frame.attempt.seconds, 3))
         if job.limits:
             acted.meter.note({name: self.metrics[name] for name in TRACED if name in self.metrics})
+        if isinstance(acted.error, Overtime):  # what it had used so far would make it look cheap
+            self.metrics = {n: v for n, v in self.metrics.items() if n.endswith("_calls")}
         if error is not None:
             fields |= {"error": error_text(error), "error_types": type_names(error)}
         return Run(
@@ -238,17 +241,13 @@ class _Draft:
         )
 
 
-def overtime(seconds: float) -> TimeoutError:
-    return TimeoutError(f"It was ended at its time limit of {seconds:g} s.")
-
-
 async def _in_time(work: Awaitable[Any], seconds: float) -> Any:
     try:
         async with asyncio.timeout(None if math.isinf(seconds) else seconds) as limit:
             return await work
     except TimeoutError:
         if limit.expired():
-            raise overtime(seconds) from None
+            raise Overtime(seconds) from None
         raise
 
 

@@ -182,7 +182,9 @@ class Dispatcher:
         if (watch := self._session.watch) and time.monotonic() - self._shown >= TICK:
             self._shown = time.monotonic()
             stopping = self._session.outages.stopping.is_set()
+            self._session.watch = None  # if it raises, the runs in flight must still be awaited
             watch(self._course.progress().model_copy(update={"stopping": stopping}))
+            self._session.watch = watch
 
     def _settle(self, done: Done) -> None:
         key = done.job.key

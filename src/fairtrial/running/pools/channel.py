@@ -2,7 +2,6 @@
 
 import os
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -72,16 +71,15 @@ class Process:
 
 
 def kill_tree(pid: int) -> None:
-    """`pid` leads a process group. Descendants that left it are found through their parents."""
+    """`pid` leads a session. Descendants that left it are found through their parents."""
     with suppress(psutil.Error):
         for each in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
                 each.kill()
-    with suppress(OSError):
-        if sys.platform == "win32":
-            os.kill(pid, signal.SIGTERM)
-        else:
-            os.killpg(pid, signal.SIGKILL)
+    for each in sorted(psutil.pids(), key=lambda other: other == pid):
+        with suppress(OSError, psutil.Error):
+            if each == pid if sys.platform == "win32" else os.getsid(each) == pid:
+                psutil.Process(each).kill()
 
 
 def write(stream: IO[bytes], message: bytes) -> None:

@@ -1,6 +1,5 @@
 """The study's side of a worker process: it serves the run, times it, and notices its death."""
 
-import math
 import pickle
 import queue
 import time
@@ -9,16 +8,17 @@ from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any
 
-from fairtrial.core.errors import FairtrialError, StudyError, WorkerLost
+from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
 from fairtrial.core.outcome import Run, Status
 from fairtrial.running.outages import type_names
 from fairtrial.running.pools.channel import Channel
 from fairtrial.running.pools.kit import dumps
-from fairtrial.running.runner import Done, Job, Runner, overtime
+from fairtrial.running.runner import Done, Job, Runner
 from fairtrial.running.steps.entry import Entry
 from fairtrial.running.text import error_text
 
 _TICK, _STARTS = 0.05, 3
+_SILENCE = 180.0  # seconds that a worker may take to start, or between tries
 
 
 class Remotes:
@@ -57,6 +57,7 @@ class _Remote:
         self._claims: set[str] = set()
         self._role: str | None = None  # what it was last heard to begin
         self._spent = Decimal(0)
+        self._awaited: list[Future[None]] = []
 
     def kill(self) -> None:
         channel, self._channel = self._channel, None
@@ -69,7 +70,7 @@ class _Remote:
         outages, deaths, starts, began = self._runner.outages, 0, 0, time.time()
         while not (self._pool.closed or (outages.stopping.is_set() and (deaths or starts))):
             outages.wait_turn()
-            self._role, self._spent = None, Decimal(0)
+            self._role, self._spent, self._awaited = None, Decimal(0), []
             try:
                 self._serve(done)
                 return
@@ -89,25 +90,25 @@ class _Remote:
                 return
 
     def _serve(self, done: Done) -> None:
-        job, sent, deadline, stopping = done.job, time.time(), math.inf, False
+        job, sent, stopping = done.job, time.time(), False
         pickled = pickle.dumps(("job", dumps((job, self._runner.purse.cap), "A task or a config")))
         if (channel := self._channel) is None:
             channel = self._channel = self._pool.connect()
             channel.send(pickle.dumps(("job", self._pool.kit)))
         else:
             channel.send(pickled)
+        limit, used, looked = _SILENCE, 0.0, time.monotonic()
         while not self._pool.closed:
             if self._runner.outages.stopping.is_set() and not stopping:
                 if self._role is None:
-                    self.kill()
-                    return
+                    break
                 stopping = True
                 channel.send(pickle.dumps(("stop", None)))
-            if (message := channel.receive(_TICK)) is None:
-                if time.monotonic() > deadline:
-                    raise overtime(self._runner.time_limit(job, self._role or ""))
-                continue
-            match pickle.loads(message):
+            message, now = channel.receive(_TICK), time.monotonic()
+            # Time spent waiting for another run's step is that run's.
+            self._awaited = [each for each in self._awaited if not each.done()]
+            used, looked = used + (now - looked) * (not self._awaited), now
+            match message and pickle.loads(message):
                 case "ready", _, _:
                     channel.send(pickled)
                 case "unfit", _, (error,):
@@ -115,18 +116,16 @@ class _Remote:
                 case "timer", number, (role,):
                     if number:
                         channel.send(pickle.dumps((number, None)))
-                    self._role = role or self._role
-                    deadline = (
-                        time.monotonic() + self._runner.time_limit(job, role) if role else math.inf
-                    )
+                    self._role, used = role or self._role, 0.0
+                    limit = self._runner.time_limit(job, role) if role else _SILENCE
                 case "done", _, (spend, reused, run, fault):
                     done.reused, done.fault = reused, fault
                     done.spend, done.run = done.spend + spend, run and _on_our_clock(run, sent)
                     return
                 case what, number, arguments:
                     self._answer(channel, number, done, what, arguments)
-                    if time.monotonic() > deadline:
-                        raise overtime(self._runner.time_limit(job, self._role or ""))
+            if used > limit:
+                raise Overtime(limit)
         self.kill()
 
     def _answer(self, channel: Channel, number: int, done: Done, what: str, given: Any) -> None:
@@ -144,8 +143,11 @@ class _Remote:
                 except FairtrialError as error:
                     reply(error)
             case "await", (key,):
-                other: Future[None] | None = shelf.under_way(key)
-                other.add_done_callback(lambda _: reply()) if other else reply()
+                if other := shelf.under_way(key):
+                    self._awaited.append(other)
+                    other.add_done_callback(lambda _: reply())
+                else:
+                    reply()
             case "release", (key,):
                 self._claims.remove(key)
                 shelf.release(key)

@@ -113,14 +113,17 @@ def test_a_key_of_openssh_signs_with_its_passphrase(released, tmp_path):
     assert ours.split()[1] in made.trust[0].read_text()
 
 
-def test_assignment_is_sticky_and_only_for_a_trusting_approved_scope_that_opted_in(released):
+def test_assignment_is_sticky_and_only_for_a_trusting_approved_scope_that_opted_in(
+    released, caplog
+):
     made = released(share=0.2)
     arms = serve(made.rollout(), range(300), lambda turn: None)
     assert 40 < arms.count("candidate") < 80 and set(arms) == {"candidate", "control"}
     assert serve(made.rollout(), range(300), lambda turn: None) == arms
     stranger = make_key(made.key.with_name("stranger"))
-    for other in ({"scope": "us"}, {"opt_in": False}, {"trust": stranger}):
+    for other in ({"scope": "us"}, {"opt_in": False}, {"trust": stranger}, {"study": "typo"}):
         assert set(serve(made.rollout(**other), range(30))) == {"baseline"}
+    assert all(each in caplog.text for each in ("not 'us'", "trusted key", "no study 'typo'"))
     assert made.ended() == ("running", None)
 
 
@@ -148,9 +151,12 @@ def test_a_pass_returns_to_the_baseline_until_it_is_adopted_and_can_be_undone(re
     assert made.ended() == ("passed", "quality_proven") and rollout.assign(1).config.n == -1
     with pytest.raises(ft.InputError, match="its one canary"):
         made.desk.start(trust=made.trust)
-    made.adopt(key=make_key(made.key.with_name("x")).with_suffix(""))
-    assert made.rollout().assign(1).config.n == -1  # it does not trust that key
-    trusting = made.rollout(trust=[*made.trust, made.key.with_name("x.pub")])
+    stranger = make_key(made.key.with_name("x"))
+    with pytest.raises(ft.InputError, match="would ignore"):
+        made.adopt(key=stranger.with_suffix(""))
+    made.adopt()
+    assert made.rollout(trust=stranger).assign(1).config.n == -1
+    trusting = made.rollout()
     with pytest.raises(ft.LimitReached), trusting.assign(1) as turn:
         assert turn.config.n == 0
         ft.charge(cost_usd=1)

@@ -16,6 +16,7 @@ from fairtrial.readers.text import read_text
 from fairtrial.report.plan import plan_view
 from fairtrial.report.progress import live_progress
 from fairtrial.report.records import explanation_view, pinned_view, verification_view
+from fairtrial.report.rollout import canary_headline
 from fairtrial.report.summary import summary_view
 from fairtrial.report.words import printable
 from fairtrial.store import existing_store
@@ -92,7 +93,13 @@ def report(output: Output, target: str, place: str | None, file: Path | None) ->
 
 
 def status(output: Output, study: Study[Any]) -> None:
-    _show(output, study.status())
+    summary = study.status()
+    canary = study.desk().status() if summary.proposal else None
+    if canary is None or canary.release.proposal != summary.proposal:
+        _show(output, summary)
+    else:
+        output.document = summary.to_json()
+        output.show(summary_view(summary, canary_headline(canary)))
 
 
 def explain(output: Output, study: Study[Any], **which: Any) -> None:

@@ -58,9 +58,14 @@ def desk_of(target: str, place: str | None, *, submitting: bool = False) -> Desk
     """With a store, a study's name is enough, and none of its code is loaded."""
     if place is not None and not Path(target).exists():
         with existing_store(place) as store:
-            named = next(store.rows(target + ROLLOUT), None) is not None
+            named, names = next(store.rows(target + ROLLOUT), None) is not None, store.studies()
         if named:
             return Desk(place, study=target)
+        if not set(target) & set(":./"):
+            raise InputError(
+                f"Nothing of {target!r} is up for approval in this store, which has {names}. Check "
+                "the name, or name the study's file."
+            )
     from fairtrial.cli.loading import load  # a stop by name should not wait for SciPy to load
 
     study = load(target, store=place)
@@ -83,6 +88,8 @@ def approve(
     signed = signer.sign(output, partial(desk.approve, release, yes=yes, scopes=scopes, days=days))
     output.document = signed.to_json()
     then = "Next: `fairtrial canary start --trust KEY.pub`." if yes else "No canary will start."
+    if yes and (canary := desk.status()) and canary.release.proposal == release.proposal:
+        then = f"Its one canary is {canary.stage} already."
     output.show(Text(f"\nRecorded a signed {'yes' if yes else 'no'}. {then}"))
 
 

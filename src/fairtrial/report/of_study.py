@@ -51,10 +51,8 @@ _BELOW = ("Effect", "Experts", "Reused", "Note")
 def document(told: Story | Summary) -> Document:
     story = told if isinstance(told, Story) else Story(told)
     summary = story.summary
-    rows = [*summary_rows(summary)]
-    if story.canary and story.canary.release.proposal == summary.proposal:
-        rows = [row for row in rows if row[0] not in ("Next", "Stale")]
-        rows.append(("Rollout", canary_headline(story.canary).capitalize()))
+    own = story.canary and story.canary.release.proposal == summary.proposal
+    rows = summary_rows(summary, canary_headline(story.canary) if story.canary and own else "")
     sections = [*_candidates(story)]
     if summary.assessment and story.proposal:
         sections.append(panels.losses(story.losses, story.worse, story.better))

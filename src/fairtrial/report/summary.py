@@ -15,11 +15,11 @@ from fairtrial.search.rounds import Estimate
 from fairtrial.study.results import Summary
 
 
-def summary_view(summary: Summary) -> Text:
-    return page(headline(summary), summary_rows(summary), style=STYLES[summary.verdict])
+def summary_view(summary: Summary, rollout: str = "") -> Text:
+    return page(headline(summary), summary_rows(summary, rollout), style=STYLES[summary.verdict])
 
 
-def summary_rows(summary: Summary) -> list[Row]:
+def summary_rows(summary: Summary, rollout: str = "") -> list[Row]:
     rows: list[Row] = []
     if summary.stale:
         rows.append(("Stale", "The study has changed since this was recorded."))
@@ -41,7 +41,11 @@ def summary_rows(summary: Summary) -> list[Row]:
             ("Experts", f"{' and '.join(finders)} found the pick. Configs tried: {shares}.")
         )
     rows += _reuse(summary)
-    rows += (("Next", step) for step in _next(summary))
+    rows += (
+        [("Rollout", rollout[0].upper() + rollout[1:])]
+        if rollout
+        else (("Next", s) for s in _next(summary))
+    )
     return rows
 
 
@@ -51,7 +55,7 @@ def headline(summary: Summary) -> str:
     if summary.verdict is None:
         return f"{summary.study}: " + {
             "new": "nothing has been run yet.",
-            "searching": "search is under way, or was interrupted.",
+            "searching": "search is under way, or was stopped by an error or by hand.",
             "searched": "search found a candidate, which is not yet proven."
             if summary.best != summary.baseline
             else "search found nothing worth proving.",

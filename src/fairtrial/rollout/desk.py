@@ -141,10 +141,15 @@ class Desk:
                 problem = "another canary is running"
             elif signed is None:
                 problem = "no trusted key has signed a decision on this proposal"
+                problem += ", though another key has" * bool(own)
             elif signed.decision.release != release:
                 problem = "the approval is of other evidence"
             elif not (problem := objection(signed, now) or ""):
-                log.record(events.Started(canary=id, at=now, approval=signed))
+                log.record(
+                    events.Started(
+                        canary=id, at=now, approval=signed, trusted=tuple(sorted(trusted))
+                    )
+                )
         if problem:
             raise InputError(f"Nothing was started: {problem}. See `fairtrial approve --help`.")
         return self._status(log)
@@ -170,13 +175,18 @@ class Desk:
             window = {"valid_from": now, "valid_until": canary.release.expires_at}
             fields: dict[str, Any] = dict(canary.approval.decision) | about | window
             decision = Decision(**fields)
+            if (signed := Signed.by(key, passphrase, decision)).key not in canary.trusted:
+                raise InputError(
+                    f"The canary was not started with trust in {key}, so services would ignore "
+                    "this adoption. Sign with a key that it trusted."
+                )
             log.record(
                 events.Moved(
                     canary=canary.id,
                     at=now,
                     move="adopt",
                     reason=Reason.of("adopted", f"{reviewer} adopted it ({reference})."),
-                    adoption=Signed.by(key, passphrase, decision),
+                    adoption=signed,
                 )
             )
         return self._status(log)

@@ -30,6 +30,7 @@ class OfCanary(Record):
 class Started(OfCanary):
     kind: Literal["started"] = "started"
     approval: Signed
+    trusted: tuple[str, ...] = ()  # the keys that it was started with
 
 
 class Joined(OfCanary):

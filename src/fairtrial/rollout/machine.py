@@ -27,6 +27,7 @@ class Canary:
 
     def __init__(self, started: events.Started) -> None:
         self.id, self.approval = started.canary, started.approval
+        self.trusted = {*started.trusted, started.approval.key}
         decision = started.approval.decision
         self.release, self.bounds = decision.release, decision.release.bounds
         self.started_at = self.latest = started.at

@@ -61,12 +61,17 @@ class Viewer:
 
     def _fresh(self, log: Log) -> View:
         usual, control = self.fallback, self.space.baseline_id
+        if not log.journal.length and log.study not in (names := log.journal.store.studies()):
+            logger.warning("The store has no study %r. It has %s.", log.study, names)
+        if len(log.adoptions(self.trusted)) < len(log.adoptions(None)):
+            logger.warning("An adoption of %r is not signed by a trusted key.", log.study)
         for decision in (each.decision for each in log.adoptions(self.trusted)):
             if self.scope in decision.scopes and (loaded := self._load(decision.release.candidate)):
                 usual, control = loaded, decision.release.candidate.id
         if (canary := log.canary) is None or canary.stage != "running" or not self.opt_in:
             return View(usual)
-        if self.scope not in canary.approval.decision.scopes:
+        if self.scope not in (scopes := canary.approval.decision.scopes):
+            logger.warning("The canary of %r covers %s, not %r.", log.study, scopes, self.scope)
             return View(usual)
         if not canary.approval.counts(log.study, self.trusted) or objection(
             canary.approval, canary.started_at

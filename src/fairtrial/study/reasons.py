@@ -24,6 +24,10 @@ def nothing_to_prove(found: SearchStopped, spent: Spent) -> Reason:
         f"Of {found.tried} tried, no config {finding} at the quality required, so no held-out "
         "task was used."
     )
+    if found.why != "done":
+        message = f"Search's share of the budget ran out. {message}".replace(
+            "gains", "is known to gain"
+        )
     remedy = _RAISE if found.why != "done" else "Widen the space or the margin, or add tasks."
     if found.broken:
         error = Counter(found.broken.values()).most_common(1)[0][0]

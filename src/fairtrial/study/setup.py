@@ -234,6 +234,8 @@ def checked_function(role: str, function: object, *arguments: str) -> Callable[.
     try:
         signature = inspect.signature(function)
         signature.bind(*arguments)
+        if arguments[1:] and [*signature.parameters][:2] == [*arguments][::-1]:
+            raise TypeError
     except ValueError:  # written in C, with no signature to read
         pass
     except TypeError:

@@ -80,4 +80,5 @@ class Shares:
             f"{self.goal.margin:g} none could pass on fewer than {needed}. Raise it to at least "
             f"ft.Budget({', '.join(raised)})"
             + (f", or set margin={margin:g}." if margin and self.goal.minimize else ".")
+            + " Two or three times that leaves search a fair chance."
         )

@@ -11,14 +11,14 @@ from pydantic import BaseModel
 
 import fairtrial as ft
 
-GOOD, BASELINE = 37, 101
+CHEAP, MIDDLING, BASELINE = 7, 37, 101  # the second cheapest config, and the 64th
 
 
 class Config(BaseModel):
     n: Literal[*range(102)] = BASELINE
 
 
-def passes(seed, *, good):
+def passes(seed, *, good=None):
     """By the bets alone, so that no other check can make a pass rare. The good one must win."""
 
     def agent(config, task):
@@ -26,7 +26,7 @@ def passes(seed, *, good):
         right = ft.draw("difficulty") < 0.8
         if ft.draw(f"slip {config.n}") < 0.1 and config.n != BASELINE:
             # Tried afresh on a tenth of the tasks: 80% - 0.1 * (80% - 29.9%) is 74.99%.
-            right = ft.draw(f"again {config.n}") < (0.8 if good and config.n == GOOD else 0.299)
+            right = ft.draw(f"again {config.n}") < (0.8 if config.n == good else 0.299)
         return float(right)
 
     with tempfile.TemporaryDirectory() as store:
@@ -41,13 +41,11 @@ def passes(seed, *, good):
         )
         result = study.run()
     passed = result.finding is not None and result.finding.verdict == "pass"
-    return passed and (not good or result.candidate.n == GOOD)
+    return passed and (not good or result.candidate.n == good)
 
 
 if __name__ == "__main__":
     most = int(sys.argv[1]) if sys.argv[1:] else 60
-    for good, count in ((True, most // 5), (False, most)):
+    for good, count in ((CHEAP, most // 5), (MIDDLING, most // 5), (None, most)):
         passed = sum(passes(seed, good=good) for seed in range(count))
-        print(
-            f"{'With one' if good else 'With no'} good config: {passed} of {count} pass", flush=True
-        )
+        print(f"With the good config {good}: {passed} of {count} pass", flush=True)

@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 from simulated import WORLD, Config, agent, study, tasks, watched_agent
-from whole_studies import passes
+from whole_studies import CHEAP, passes
 
 import fairtrial as ft
 from fairtrial.evidence import assess
@@ -122,11 +122,11 @@ def test_a_shortlist_is_tested_safest_first_and_shares_the_baselines_runs(tmp_pa
 
 
 def test_of_a_hundred_configs_just_beyond_the_margin_hardly_any_passes():
-    assert sum(passes(seed, good=False) for seed in range(6)) <= 1  # see benchmarks/ for more
+    assert sum(passes(seed) for seed in range(6)) <= 1  # see benchmarks/ for more
 
 
 def test_with_one_good_config_added_most_studies_pass():
-    assert sum(passes(seed, good=True) for seed in range(3)) >= 2
+    assert sum(passes(seed, good=CHEAP) for seed in range(3)) >= 2
 
 
 @pytest.mark.parametrize("reported", [{}, {"errors": 0}])

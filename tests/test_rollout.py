@@ -121,9 +121,17 @@ def test_assignment_is_sticky_and_only_for_a_trusting_approved_scope_that_opted_
     assert 40 < arms.count("candidate") < 80 and set(arms) == {"candidate", "control"}
     assert serve(made.rollout(), range(300), lambda turn: None) == arms
     stranger = make_key(made.key.with_name("stranger"))
-    for other in ({"scope": "us"}, {"opt_in": False}, {"trust": stranger}, {"study": "typo"}):
+    for other in (
+        {"scope": "us"},
+        {"opt_in": False},
+        {"trust": stranger},
+        {"study": "typo"},
+        {"trust": "lost.pub"},
+    ):
         assert set(serve(made.rollout(**other), range(30))) == {"baseline"}
-    assert all(each in caplog.text for each in ("not 'us'", "trusted key", "no study 'typo'"))
+    assert all(
+        each in caplog.text for each in ("not 'us'", "trusted key", "lost.pub", "no study 'typo'")
+    )
     assert made.ended() == ("running", None)
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Generic, Self
 
-from fairtrial.core.checks import number, versions
+from fairtrial.core.checks import names, number, versions
+from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import checked_quality
 from fairtrial.core.space import Space
 from fairtrial.rollout import keys
-from fairtrial.rollout.link import Link
+from fairtrial.rollout.link import Link, logger
 from fairtrial.rollout.turn import ConfigT, Flagged, Turn, reported
 from fairtrial.rollout.viewing import Served, View, Viewer
 from fairtrial.store import database_file
@@ -59,7 +60,7 @@ class Rollout(Generic[ConfigT]):
         self._fallback = Served.of(fallback.model_copy(deep=True), fallback_limits)
         self._viewer = partial(
             Viewer,
-            *(space, self._fallback, scope, keys.trusted(trust), opt_in, workload or study),
+            *(space, self._fallback, scope, _trusted(trust), opt_in, workload or study),
             *(versions(version), clock),
         )
         self._lock = threading.Lock()
@@ -102,3 +103,14 @@ class Rollout(Generic[ConfigT]):
                         self._place, self.study, self._clock, self._timeout, self._viewer()
                     )
         return self._current
+
+
+def _trusted(trust: keys.Trust) -> frozenset[str]:
+    """A key that cannot be read must not keep a service from starting on its baseline."""
+    found: set[str] = set()
+    for each in names("trust", trust):
+        try:
+            found |= keys.trusted(each)
+        except InputError as error:
+            logger.error("%s Its approvals will not count.", error)
+    return frozenset(found)

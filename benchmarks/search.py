@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -51,10 +52,7 @@ ABLATIONS = {
 
 
 def whole(seed):
-    for name, form in [
-        *((n, f) for n in CASCADES for f in ("plain", "shared")),
-        ("hotpot", "plain"),
-    ]:
+    for name, form in [*product(CASCADES, ("plain", "shared")), ("hotpot", "plain")]:
         yield from scored("fairtrial", name, form, seed, BUDGETS if name in CASCADES else (2,))
     (pick,), _ = replay(hotpot := problem("hotpot"), False, seed, (1400,), goal=BETTER)
     cell = {"problem": "hotpot", "form": "quality", "budget": 1400}
@@ -62,6 +60,8 @@ def whole(seed):
 
 
 def ablated(seed):
+    for name, form in product(CASCADES, ("plain", "shared")):
+        yield from scored("unchanged", name, form, seed, (2,))
     for method, (form, constants, options) in ABLATIONS.items():
         with ExitStack() as changes:
             for name, value in constants.items():
@@ -83,10 +83,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--ablate", action="store_true")
     given = parser.parse_args()
     with threadpool_limits(1), given.out.open("a") as out:
-        for seed in range(given.seeds):
+        for seed in range(given.first_seed, given.first_seed + given.seeds):
             out.writelines(
                 f"{json.dumps(row)}\n" for row in (ablated if given.ablate else whole)(seed)
             )

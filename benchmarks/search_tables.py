@@ -76,7 +76,7 @@ def main():
     table(
         ["change", "form", "score at B=2", "against the default"],
         [
-            [m, form, cell(own), cell((own - at(scores, "fairtrial", form, 2)).dropna())]
+            [m, form, cell(own), cell((own - at(scores, "unchanged", form, 2)).dropna())]
             for m, form in sorted(changed)
             for own in [at(scores, m, form, 2)]
         ],

@@ -52,7 +52,7 @@ def place(request, tmp_path):
     return request.getfixturevalue("postgres").database()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     from distributed import Client
 

@@ -78,6 +78,7 @@ def test_only_the_study_is_built_on_demand():
     assert not hasattr(demo, "studies")
 
 
+@pytest.mark.slow
 def test_the_command_proves_a_saving(tasks, charges, tmp_path):
     command = ["-m", "fairtrial", "run", "fairtrial.demo:study"]
     done = subprocess.run(

@@ -34,6 +34,7 @@ def test_a_page(page, tmp_path):
         import_file(f"example_{page.stem}", file)
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     page = ROOT / "docs/tutorial.md"
     for name, code in zip(("study.py", "serve.py"), blocks(page, "python"), strict=True):

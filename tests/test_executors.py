@@ -205,6 +205,7 @@ def alone(tmp_path_factory):
     return decided(result)
 
 
+@pytest.mark.slow
 def test_every_executor_decides_alike_on_either_database(alone, executor, place):
     workers = 8 if executor == "threads" else 2
     assert decided(study(place, executor=executor, workers=workers).run()) == alone

@@ -1,5 +1,7 @@
+import pytest
 from faults import faults
 
 
+@pytest.mark.slow
 def test_the_short_form_of_the_fault_script(tmp_path):
     assert len([*faults(tmp_path, count=2, commands=2, tasks=200)]) >= 5

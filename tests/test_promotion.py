@@ -121,10 +121,12 @@ def test_a_shortlist_is_tested_safest_first_and_shares_the_baselines_runs(tmp_pa
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_of_a_hundred_configs_just_beyond_the_margin_hardly_any_passes():
     assert sum(passes(seed) for seed in range(6)) <= 1  # see benchmarks/ for more
 
 
+@pytest.mark.slow
 def test_with_one_good_config_added_most_studies_pass():
     assert sum(passes(seed, good=CHEAP) for seed in range(3)) >= 2
 

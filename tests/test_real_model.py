@@ -12,7 +12,10 @@ import fairtrial as ft
 
 URL = os.environ.get("FAIRTRIAL_TEST_MODEL", "")
 PRICES = {"smol": ft.Price(input=1, output=1)}
-pytestmark = pytest.mark.skipif(not URL, reason="needs a llama-server: see .ci/model")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not URL, reason="needs a llama-server: see .ci/model"),
+]
 
 
 def client_of(kind):
@@ -53,4 +56,5 @@ def test_an_expert_is_heard_and_paid(tmp_path, kind):
         advice = History.read(Journal(store, "s")).search.rounds[1].offer.advice[0]
     assert advice.cost_usd > 0
     # The server holds only Chat Completions to a schema, and this model cannot keep to one unaided.
-    assert advice.offered or advice.repeated or (kind is anthropic.Anthropic and advice.error)
+    astray = kind is anthropic.Anthropic and (advice.error or advice.invalid)
+    assert advice.offered or advice.repeated or astray

@@ -17,6 +17,8 @@ import pytest
 
 from fairtrial.rollout import Desk
 
+pytestmark = pytest.mark.slow
+
 SIGNING = ("--key", "approver", "--reviewer", "reviewer", "--reference", "R-1")
 
 

@@ -26,6 +26,7 @@ def fairtrial(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_init_writes_a_study_that_passes_as_it_stands(fairtrial, tmp_path):
     fairtrial("init", "mine")
     assert "% to prove a candidate" in fairtrial("plan", "mine/study.py").stdout
@@ -38,6 +39,7 @@ def test_init_writes_a_study_that_passes_as_it_stands(fairtrial, tmp_path):
     assert "File exists" in fairtrial("init", "mine", status=2).stderr
 
 
+@pytest.mark.slow
 def test_json_is_all_that_standard_output_holds(fairtrial, tmp_path):
     (tmp_path / "loud.py").write_text(
         HEAD + "import os\nprint('loading')\n"
@@ -79,6 +81,7 @@ def test_json_is_all_that_standard_output_holds(fairtrial, tmp_path):
         ("a, b = simulated.study(HERE), simulated.study(HERE)", 2, "study.py:a or study.py:b"),
     ],
 )
+@pytest.mark.slow
 def test_the_exit_status_says_what_happened(fairtrial, tmp_path, body, status, words):
     (tmp_path / "study.py").write_text(f"{HEAD}HERE = {str(tmp_path)!r}\n{body}\n")
     done = fairtrial("run", "study.py", status=status)

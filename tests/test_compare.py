@@ -174,6 +174,7 @@ def test_groups_are_the_unit_only_on_request():
     assert judged(grouped, group_by="group")["finding"]["units"] == 15
 
 
+@pytest.mark.slow
 def test_many_systems_at_the_margin_rarely_give_any_pass():
     def any_passes(seed):
         rng = random.Random(seed)
@@ -233,6 +234,7 @@ def test_real_logs_of_other_tools(shared, tmp_path):
         ft.compare(next((shared / "formats").glob("lm-eval/results*")))
 
 
+@pytest.mark.slow
 def test_logs_that_the_current_inspect_writes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     from inspect_ai import Task, eval

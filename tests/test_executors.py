@@ -255,6 +255,7 @@ def hanging_once(log):
     return 1.0
 
 
+@pytest.mark.slow
 def test_runs_that_wait_for_a_hung_step_are_not_ended_with_it(tmp_path):
     options = {"timeout": 4, "minimize": "latency_ms", "count": 4}
     _, runs, notes = searched(

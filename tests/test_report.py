@@ -56,6 +56,7 @@ def compared():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
+@pytest.mark.slow
 def test_the_pages_draw_offline_at_any_width_with_users_text_as_text(made, compared, tmp_path):
     pages = {made.report(): 4, compared.report(tmp_path / "compared.html"): 3}
     with sync_playwright() as playwright:

@@ -22,6 +22,7 @@ simulated.study(sys.argv[1], simulated.watched_agent, workers=3).run()
 """
 
 
+@pytest.mark.slow
 def test_a_study_killed_and_resumed_equals_one_left_alone(tmp_path, world):
     alone = study(tmp_path / "alone", watched_agent).run()
     searched = study(tmp_path / "part", watched_agent).search().spent.runs

@@ -450,6 +450,7 @@ def test_a_candidate_that_times_out_is_rolled_back(released):
     assert made.ended() == ("rolled_back", "harm_proven")
 
 
+@pytest.mark.slow
 def test_a_child_that_is_forked_after_use_serves_the_canary(released):
     made = released(now=time.time())
     code = f"""

@@ -53,11 +53,13 @@ def picks(systems, budget, seeds=10, **options):
     ]
 
 
+@pytest.mark.slow
 def test_it_finds_the_one_good_config_among_many_cheaper_ones_that_are_only_lucky():
     found = picks([BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 20], 4)
     assert found.count("s1") >= 8
 
 
+@pytest.mark.slow
 def test_it_prefers_a_candidate_that_seldom_disagrees():
     assert picks([BASELINE, (0.735, 0.02, 0.5), (0.735, 1, 0.48)], 3, 20).count("s1") >= 13
 

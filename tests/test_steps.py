@@ -379,6 +379,7 @@ async def stepped_async(config, task):
 
 
 @pytest.mark.parametrize("act", [stepped, stepped_async])
+@pytest.mark.slow
 def test_workers_compute_a_step_once_and_decide_alike(tmp_path, world, act):
     options = {"budget": ft.Budget(usd=6), "tasks": tasks(200), "margin": 0.1}
     alone = study(tmp_path / "1", act, **options).run()

@@ -56,7 +56,7 @@ class Told(NamedTuple):
     paid: float = 0.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Lane:
     """One config's part in the race. It takes the tasks in order, so counts say which it has."""
 
@@ -66,7 +66,7 @@ class Lane:
     credit: dict[str, int] = field(default_factory=dict)
     asked: int = 0
     told: int = 0
-    tasks: list[tuple[float, float, float]] = field(default_factory=list)  # NaN where unknown
+    tasks: Any = field(default_factory=lambda: np.empty((0, 3)))  # by columns; NaN where unknown
     largest: dict[str, float] = field(default_factory=dict)  # of each metric, in one run
     totals: Counter[str] = field(default_factory=Counter)
     squares: Counter[str] = field(default_factory=Counter)
@@ -145,14 +145,16 @@ class Race:
         )
         if ceiling := self.problem.goal.ceiling:
             table[:, METRIC] += LIFT * ceiling[1]
-        lane.tasks += _mean(table.reshape(-1, self.problem.repetitions, 3), 1, math.nan).tolist()
+        if self.problem.repetitions > 1:
+            table = _mean(table.reshape(-1, self.problem.repetitions, 3), 1, math.nan)
+        lane.tasks = np.concatenate([lane.tasks, table])
         self._level[lane.row] = level
-        self._means[lane.row, level, :3] = _mean(np.array(lane.tasks), 0, 0.0)
+        self._means[lane.row, level, :3] = _mean(lane.tasks, 0, 0.0)
         others = [lane] if lane is not self.baseline else self.lanes
         if level <= self._level[0]:
-            own = np.array(self.baseline.tasks[: self.rungs[level]])[:, :2]
+            own = self.baseline.tasks[: self.rungs[level], :2]
             for each in (each for each in others if self._level[each.row] >= level):
-                theirs = np.array(each.tasks[: len(own)])[:, :2]
+                theirs = each.tasks[: len(own), :2]
                 least = 0.01 * self._means[0, level, METRIC] + 1e-12
                 logs = np.log((theirs[:, 1] + least) / (own[:, 1] + least))
                 gaps = np.column_stack([theirs - own, logs - _mean(logs, 0, 0.0)])
@@ -161,5 +163,7 @@ class Race:
 
 def _mean(values: Any, axis: int, empty: float) -> Any:
     known = ~np.isnan(values)
+    if known.all():
+        return values.sum(axis) / values.shape[axis]
     count = known.sum(axis)
     return np.where(count, values.sum(axis, where=known) / np.maximum(count, 1), empty)

@@ -28,6 +28,7 @@ class Panel:
     def __init__(self, session: Session, course: str) -> None:
         self._session, self._course = session, course
         self._failed: dict[str, deque[tuple[Task, Run]]] = {}  # for each config that has run a task
+        self._reads_failures = any(getattr(each, "costly", False) for each in session.setup.experts)
         self._last: dict[str, Advice] = {}
         self._fruitless: dict[str, int] = {}  # consultations in a row
         self._asked_at: dict[str, int] = {}
@@ -35,6 +36,8 @@ class Panel:
         self._index = 0
 
     def see(self, job: Job, run: Run) -> None:
+        if not self._reads_failures:
+            return
         failed = self._failed.setdefault(job.config_id, deque(maxlen=_FAILURES))
         if run.quality is not None and run.quality < 1:
             failed.append((job.task, run))

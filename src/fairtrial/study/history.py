@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
+from itertools import islice
 from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,6 +16,8 @@ from fairtrial.evidence import Unit
 from fairtrial.search.rounds import Round
 from fairtrial.store import Entry, Journal, Store
 from fairtrial.study import events
+
+_AT_ONCE = 50  # more would live long enough to set off full garbage collections
 
 
 @dataclass(kw_only=True)
@@ -214,6 +217,13 @@ def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str,
                 "from a backup, or give the study a new name=, which reuses every intact result."
             )
     return {key: Run.model_validate(values[address]) for key, address in results}
+
+
+def each_run(store: Store, results: Iterable[tuple[str, str]]) -> Iterator[Run]:
+    """The same in order, a few at a time: a long search's runs would not all fit in memory."""
+    left = iter(results)
+    while part := list(islice(left, _AT_ONCE)):
+        yield from recorded_runs(store, part).values()
 
 
 @cache

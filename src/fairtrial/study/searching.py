@@ -17,7 +17,7 @@ from fairtrial.store import Look
 from fairtrial.study import events, pilot
 from fairtrial.study.consulting import Panel
 from fairtrial.study.dispatch import Dispatcher
-from fairtrial.study.history import recorded_runs
+from fairtrial.study.history import each_run, recorded_runs
 from fairtrial.study.ledger import Ledger
 from fairtrial.study.session import Progress, Session, shares_of, unseen_units
 from fairtrial.study.shares import SHARE
@@ -109,26 +109,25 @@ class Searching:
 
     def restore(self) -> None:
         """Take the journal's rounds as they were decided."""
-        self.known = recorded_runs(self._session.store, self.log.results.items())
+        store, unread = self._session.store, dict(self.log.results)
         for decided in self.log.rounds:
-            while self._search.told < decided.told:
-                job = self._jobs[self._search.told]
-                run = self.known.pop(job.key)
+            told = self._jobs[: decided.told - self._search.told]
+            del self._jobs[: len(told)]
+            runs = each_run(store, ((job.key, unread.pop(job.key)) for job in told))
+            for job, run in zip(told, runs, strict=True):
                 self.watchdog.see(job, run, fresh=False)
                 self._take(job, run)
             self._search.apply(decided)
             self._add_jobs(decided)
-        del self._jobs[: self._search.told]
+        self.known = recorded_runs(store, unread.items())
         self._divide_budget()
         self.check_pilot()
 
     def take_back_outages(self) -> bool:
         """Rewind to the first run that an outage spoilt, if any did."""
-        runs = recorded_runs(self._session.store, self.log.results.items())
+        runs = each_run(self._session.store, self.log.results.items())
         covers = self._session.outages.covers
-        spoilt = {
-            k for k, run in runs.items() if run.status == "missing" or covers(run.error_types)
-        }
+        spoilt = {run.key for run in runs if run.status == "missing" or covers(run.error_types)}
         if spoilt:
             self.restore()
             since = next(place for place, key in enumerate(self.asked) if key in spoilt)

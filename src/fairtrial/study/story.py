@@ -7,25 +7,21 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairtrial.core.goal import LOSSES_SHOWN, Loss
-from fairtrial.core.outcome import Run
 from fairtrial.evidence import Proposal
 from fairtrial.rollout import Status
 from fairtrial.running.text import stored_text
 from fairtrial.store import Journal, Store
 from fairtrial.study import events
 from fairtrial.study.history import (
-    CourseLog,
     History,
     ProofLog,
     SearchLog,
+    each_run,
     read_events,
-    recorded_runs,
 )
 from fairtrial.study.proving import run_scope
 from fairtrial.study.results import Summary
 from fairtrial.study.setup import Setup
-
-_AT_ONCE = 2000
 
 
 class Tried(NamedTuple):
@@ -78,7 +74,7 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
     configs = history.search.configs if history.search else {}
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
     for split, log in (("search", history.search), ("held_out", history.proof)):
-        for run in _runs(store, log) if log else ():
+        for run in each_run(store, log.results.items()) if log else ():
             name = (
                 "baseline"
                 if history.search and run.config == history.search.begun.problem.baseline_id
@@ -105,15 +101,9 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
             }
 
 
-def _runs(store: Store, log: CourseLog) -> Iterator[Run]:
-    results = [*log.results.items()]
-    for start in range(0, len(results), _AT_ONCE):
-        yield from recorded_runs(store, results[start : start + _AT_ONCE]).values()
-
-
 def _tried(store: Store, log: SearchLog) -> dict[str, Tried]:
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for run in _runs(store, log):
+    for run in each_run(store, log.results.items()):
         for name, value in (
             (run.metrics | {"quality": run.quality}).items() if run.quality is not None else ()
         ):
@@ -140,7 +130,7 @@ def _leads(journal: Journal, log: SearchLog) -> Iterator[Lead]:
 
 def _changes(setup: Setup, store: Store, log: ProofLog, id: str) -> Iterator[Loss]:
     """Each held-out task on which the arms' quality differs."""
-    frozen, runs = log.frozen, {run.key: run for run in _runs(store, log)}
+    frozen, runs = log.frozen, {run.key: run for run in each_run(store, log.results.items())}
     candidate, repetitions = (
         frozen.proposal.candidate(id),
         range(frozen.proposal.protocol.repetitions),

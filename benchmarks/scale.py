@@ -25,7 +25,8 @@ class Config(BaseModel):
 
 
 def idle(config, task):
-    right = (task * 7919 + int(config.y * 1000) * task) % 100 < 80
+    """Cheaper is a little worse, and each config has its own luck, so there is much to learn."""
+    right = hash((task, config.x, config.y)) % 997 / 997 < 0.7 + 0.1 * config.x
     return ft.Outcome(quality=float(right), cost_usd=0.5 + config.x)
 
 
@@ -35,8 +36,8 @@ def sleepy(config, task):
     return idle(config, task)
 
 
-def search(store, runs, agent=idle, **options):
-    study = ft.Study(agent, baseline=Config(), tasks=range(20_000), store=store, **options)
+def search(store, runs, agent=idle, tasks=20_000, **options):
+    study = ft.Study(agent, baseline=Config(), tasks=range(tasks), store=store, **options)
     began = time.perf_counter()
     found = study.search(budget=ft.Budget(runs=round(runs / 0.95)))
     return study, found.spent.runs, time.perf_counter() - began
@@ -44,7 +45,7 @@ def search(store, runs, agent=idle, **options):
 
 def sized(runs):
     with tempfile.TemporaryDirectory() as store:
-        _, made, seconds = search(store, runs)
+        _, made, seconds = search(store, runs, tasks=runs // 5)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
         return made, seconds, memory, search(store, runs + 20)[2] if runs <= 100_000 else math.nan
 

@@ -4,7 +4,7 @@ import numpy as np
 import optuna
 import pytest
 from problems import Problem
-from pydantic import Field
+from pydantic import BaseModel, Field
 from replay import BETTER, replay
 from simulated import Config, accuracy, agent, price, study, tasks
 
@@ -150,6 +150,20 @@ def test_the_forest_and_optuna_suggest_and_a_resume_hears_the_same(tmp_path, exp
     )
     heard = whole.summary.experts[expert.name]
     assert heard.tried > 0 == heard.errors
+
+
+@pytest.mark.slow
+def test_it_ends_in_an_endless_space_once_newcomers_bring_nothing(tmp_path):
+    class Dials(BaseModel):
+        x: float = Field(1.0, ge=0, le=1)
+        y: float = Field(1.0, ge=0, le=1)
+
+    def turned(config, task):
+        return ft.Outcome(quality=float(task % 5 > 0), cost_usd=0.5 + config.x)
+
+    made = ft.Study(turned, baseline=Dials(), tasks=range(400), store=tmp_path)
+    found = made.search(budget=ft.Budget(runs=15_000))
+    assert found.spent.runs < 10_000 and found.best.x < 0.1
 
 
 def test_every_listed_config_is_tried(tmp_path):

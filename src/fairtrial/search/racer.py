@@ -27,6 +27,7 @@ _ROUND, _ROUND_GROWTH = 24, 0.015  # runs in a round, at least; and as a share o
 _BASELINE = 0.15  # its share of what is spent
 _EDGE = 0.003  # of the leader's worth: a smaller hope of gain is not worth a run
 _PATIENCE = 6  # rounds without any such hope
+_BARREN = 1000  # newcomers in a row, while no candidate earned more tasks
 _LEAST_WORTH, _UNSEEN = 0.002, 1.0
 
 Legs = list[tuple[str, int, int]]
@@ -47,7 +48,7 @@ class Search:
         self.decisions = address("decisions", None)
         self._suggestions, self._reuse = Suggestions(problem), Reuse()
         self._patterns: dict[tuple[str, int], int] = {}
-        self._consultations = self._protected = self._idle = 0
+        self._consultations = self._protected = self._idle = self._barren = 0
         self._resting = False
         # Dollars and runs: the baseline's, and then the candidates' on each rung.
         self._spent = np.zeros((1 + len(self.race.rungs), 2))
@@ -55,7 +56,8 @@ class Search:
     def ask(self, outlook: Outlook, consult: Consult) -> Round | None:
         """Decide the next round and add its trials to `pending`; None if it must wait."""
         baseline, pilot = self.race.baseline, min(PILOT_TASKS, self.problem.tasks)
-        if len(self.pending) >= self.problem.lookahead or self._resting or self._idle >= _PATIENCE:
+        done = self._idle >= _PATIENCE or self._barren >= _BARREN
+        if done or self._resting or len(self.pending) >= self.problem.lookahead:
             return None
         if baseline.told >= pilot:
             decided = self._decide(outlook, consult)
@@ -83,6 +85,9 @@ class Search:
             self._patterns[config, stop] = self._reuse.asked(point, stop)
             self.pending += (Trial(config, t, r) for t in range(start, stop) for r in repetitions)
         self._idle = 0 if decided.legs else self._idle + (not self.pending)
+        # A space of real numbers never runs out of newcomers.
+        climbed = any(start for config, start, _ in decided.legs if config != self.race.baseline.id)
+        self._barren = 0 if climbed else self._barren + len(decided.entrants)
         self._resting = bool(self.pending) and not decided.legs
         allocation = decided.allocation and decided.allocation.address
         self.decisions = address(

@@ -44,10 +44,12 @@ def search(store, runs, agent=idle, tasks=20_000, **options):
 
 
 def sized(runs):
+    size = {"tasks": runs // 5, "repetitions": 2}
     with tempfile.TemporaryDirectory() as store:
-        _, made, seconds = search(store, runs, tasks=runs // 5)
+        _, made, seconds = search(store, runs, **size)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-        return made, seconds, memory, search(store, runs + 20)[2] if runs <= 100_000 else math.nan
+        # A little more budget, so that it takes up the search and does not only read its end.
+        return made, seconds, memory, search(store, runs + 20, **size)[2]
 
 
 def growth():

@@ -67,16 +67,16 @@ class Trees:
         """The leaf that each row reaches in each tree, as rows by trees."""
         count, flat = len(x), x.ravel()
         nodes = np.repeat(self.roots, count)  # tree by tree, so that each stays in the cache
-        starts = np.tile(np.arange(count, dtype=np.int32) * x.shape[1], len(self.roots))
-        found, places = np.empty_like(nodes), np.arange(len(nodes), dtype=np.int32)
+        starts = np.tile(np.arange(count) * x.shape[1], len(self.roots))
+        found, places = np.empty_like(nodes), np.arange(len(nodes))
         while len(nodes):
             for _ in range(_CHECK_EVERY):
                 at = nodes.astype(np.intp)
-                right = flat.take(self.feature.take(at) + starts) > self.threshold.take(at)
-                nodes = self.child.take(at) + right
-            found[places] = leaves = self.leaf.take(nodes)
+                right = _take(flat, _take(self.feature, at) + starts) > _take(self.threshold, at)
+                nodes = _take(self.child, at) + right
+            found[places] = leaves = _take(self.leaf, nodes)
             going = np.flatnonzero(leaves < 0)
-            nodes, starts, places = nodes.take(going), starts.take(going), places.take(going)
+            nodes, starts, places = (_take(each, going) for each in (nodes, starts, places))
         return found.reshape(len(self.roots), count).T
 
     def check(self, features: int, leaves: int) -> None:
@@ -90,3 +90,7 @@ class Trees:
         )
         if not all(each.all() for each in sound):
             raise ValueError("its trees do not hold together")
+
+
+def _take(values: Any, places: Any) -> Any:
+    return values.take(places, mode="wrap")  # the fastest mode; `check` keeps places in range

@@ -1,0 +1,143 @@
+"""A store that the first release wrote opens whole, verifies, and goes on without paying twice.
+
+format1_rich/expected.json holds what that release reported. Only public names are used here.
+"""
+
+import csv
+import platform
+from importlib.metadata import version
+
+import pytest
+import released_store as released
+
+from fairtrial.evidence import assess
+
+EXPECTED = released.expected()
+STORED, CONTINUED = EXPECTED["stored"], EXPECTED["continued"]
+CONCLUDED = [name for name, entry in STORED.items() if entry["status"]["verdict"]]
+CANARY_CLOCK = EXPECTED["canary_clock"] + 3600
+SAME_LIBRARIES = released.numeric_libraries() == EXPECTED["libraries"]
+
+
+@pytest.fixture
+def studies(tmp_path):
+    return released.unpack(tmp_path)
+
+
+def approximately(value):
+    """A JSON value whose floats may differ in the last digits, as they do between processors."""
+    if isinstance(value, dict):
+        return {key: approximately(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return pytest.approx(value, rel=1e-9, abs=1e-12)
+    return value
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_study_opens_as_it_was_left(studies, name):
+    study = getattr(studies, name)
+    assert not study.status().stale
+    assert released.describe(study) == approximately(STORED[name]["status"])
+    assert study.status().proposal == STORED[name]["proposal"]
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_study_verifies_with_its_verdict_and_rounds_derived_again(studies, name):
+    found, recorded = getattr(studies, name).verify(), STORED[name]["verification"]
+    assert found.ok, found.difference
+    for field in ("verdict", "entries", "head", "results"):
+        assert getattr(found, field) == recorded[field]
+    if SAME_LIBRARIES:
+        assert found.rounds_derived == recorded["rounds_derived"] > 0
+        assert not found.not_derived
+    else:
+        assert found.rounds_derived == 0 and found.not_derived
+    assert studies.AGENT_CALLS == []
+
+
+@pytest.mark.parametrize("name", CONCLUDED)
+def test_sealed_evidence_gives_the_same_finding(studies, name):
+    proposal, evidence = getattr(studies, name).evidence()
+    assessment, recorded = assess(proposal, evidence), STORED[name]["status"]
+    assert proposal.address == STORED[name]["proposal"]
+    assert assessment.verdict == recorded["verdict"]
+    finding = assessment.finding.model_dump(mode="json", exclude={"reasons"})
+    assert finding == approximately(recorded["finding"])
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_study_writes_its_reports(studies, name, tmp_path):
+    study = getattr(studies, name)
+    verdict = STORED[name]["status"]["verdict"]
+    headline = verdict.upper() if verdict else "under way"
+    for file in ("report.html", "report.md"):
+        assert headline in study.report(tmp_path / file).read_text(encoding="utf-8")
+    with study.report(tmp_path / "runs.csv").open(encoding="utf-8", newline="") as stream:
+        assert len(list(csv.DictReader(stream))) == STORED[name]["report_rows"]
+
+
+@pytest.mark.parametrize("name", ["passed", "failed", "maximized", "strict", "in_canary"])
+def test_a_finished_study_executes_nothing(studies, name):
+    study = getattr(studies, name)
+    assert study.run().verdict == STORED[name]["status"]["verdict"]
+    assert studies.AGENT_CALLS == studies.STEP_CALLS == []
+    assert released.describe(study) == approximately(STORED[name]["status"])
+
+
+@pytest.mark.parametrize("name", ["inconclusive_with_more_tasks", "half_proven", "half_searched"])
+def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
+    study, paid = getattr(studies, name), released.already_executed()
+    result = study.run()
+    for calls, earlier in (
+        (studies.AGENT_CALLS, paid["agents"]),
+        (studies.STEP_CALLS, paid["steps"]),
+    ):
+        assert set(calls).isdisjoint(earlier)
+        assert len(set(calls)) == len(calls)
+    verification = study.verify()
+    assert verification.ok and verification.verdict == result.verdict
+    assert studies.AGENT_CALLS
+
+    # Other libraries may lead a search elsewhere, but not a proof that is already frozen.
+    if SAME_LIBRARIES or name != "half_searched":
+        reached = CONTINUED[name]
+        assert released.describe(study) == approximately(reached["status"])
+        assert len(studies.AGENT_CALLS) == reached["agent_calls"]
+        assert len(studies.STEP_CALLS) == reached["step_calls"]
+
+
+def test_the_canary_keeps_running_and_passes(studies):
+    desk = released.desk(studies, "in_canary", CANARY_CLOCK)
+    assert released.describe_canary(desk.status()) == approximately(
+        EXPECTED["canaries"]["in_canary"]
+    )
+    assert desk.status().stage == "running"
+
+    # A scope is tied to the Python and the fairtrial of its first service. No service joined "us".
+    with released.rollout(studies, "in_canary", "us", CANARY_CLOCK) as service:
+        released.serve(service, range(60, 1000))
+    assert released.describe_canary(desk.status()) == approximately(CONTINUED["in_canary"])
+    assert desk.status().stage == "passed"
+
+
+def test_users_of_the_canary_keep_their_arms(studies):
+    same_python = platform.python_version() == EXPECTED["python"]
+    same_release = version("fairtrial") == EXPECTED["fairtrial"]
+    scope = "eu" if same_python and same_release else "us"
+    with released.rollout(studies, "in_canary", scope, CANARY_CLOCK) as service:
+        assert released.serve(service, range(60)) == EXPECTED["arms"].split()
+    status = released.desk(studies, "in_canary", CANARY_CLOCK).status()
+    assert status.stage == "running"
+    assert status.candidate.admitted == EXPECTED["arms"].split().count("candidate")
+
+
+def test_the_adoption_is_still_served(studies):
+    desk = released.desk(studies, "adopted", CANARY_CLOCK)
+    assert released.describe_canary(desk.status()) == approximately(EXPECTED["canaries"]["adopted"])
+    with released.rollout(studies, "adopted", "eu", CANARY_CLOCK) as service:
+        turn = service.assign("a new user")
+        assert (turn.arm, turn.config) == ("baseline", studies.Config(model="medium"))
+
+    desk.undo()
+    with released.rollout(studies, "adopted", "eu", CANARY_CLOCK) as service:
+        assert service.assign("a new user").config == studies.Config()

@@ -12,8 +12,9 @@ import numpy as np
 from scipy.stats import t as student
 
 from fairtrial.core.goal import Goal
-from fairtrial.proof import Pair, Reading, Terms
-from fairtrial.stats.betting import Bettor
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.stats.betting import Bettor
+from fairtrial.proof.units import Pair, Reading
 
 ALPHA = MARGIN = 0.05
 SIZES = (20, 100, 250, 500)

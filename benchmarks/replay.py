@@ -5,12 +5,12 @@ from problems import MARGIN, MOST_RUNS, PROOF_TASKS
 
 from fairtrial.core.draws import study_stream
 from fairtrial.core.goal import Goal
+from fairtrial.core.records.search import Outlook, Problem
 from fairtrial.core.space import Space
 from fairtrial.search import default_experts
-from fairtrial.search.panel import consult
-from fairtrial.search.race import Problem, Told
-from fairtrial.search.racer import Search
-from fairtrial.search.rounds import Outlook
+from fairtrial.search.experts.panel import consult
+from fairtrial.search.policies.worth.racer import Search
+from fairtrial.search.trials import TrialResult
 
 CHEAPER = Goal(minimize="cost_usd", margin=MARGIN, alpha=0.05)
 BETTER = Goal(minimize=None, margin=0, alpha=0.05)
@@ -40,7 +40,7 @@ def replay(problem, shared, seed, budgets, *, goal=CHEAPER, experts=None, lookah
                 config, tasks = search.race.by_id[id].config, order[start:stop]
                 quality, cost = (each[tasks].tolist() for each in problem.outcomes(config))
                 for q, c, paid in zip(quality, cost, pay(config, tasks).tolist(), strict=True):
-                    outcomes.append(Told(q, {"cost_usd": c}, c, paid))
+                    outcomes.append(TrialResult(q, {"cost_usd": c}, c, paid))
         if not search.pending:
             break
         spent += outcomes[told].paid / one_pass if outlook.by_dollars else 1

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from fairtrial.stats import intervals
-from fairtrial.stats.betting import Bettor, rows_to_win
-from fairtrial.stats.intervals import interval
+from fairtrial.proof.stats import intervals
+from fairtrial.proof.stats.betting import Bettor, rows_to_win
+from fairtrial.proof.stats.intervals import interval
 
 
 @pytest.mark.parametrize("planned", [1, 5, 14, 1000])

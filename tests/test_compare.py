@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 import fairtrial as ft
 from fairtrial.cli import app
 from fairtrial.core.goal import Goal
-from fairtrial.proof import Pair, Reading, Terms
+from fairtrial.core.records.terms import Terms
 from fairtrial.proof.recorded import Recorded, rows_of
-from fairtrial.proof.units import row
+from fairtrial.proof.units import Pair, Reading, row
 from fairtrial.readers import read_tasks, text
 
 HEADER = ("system", "task", "quality", "cost_usd", "latency_ms")

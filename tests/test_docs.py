@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.running.code import import_file
+from fairtrial.execution.code import import_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

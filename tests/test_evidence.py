@@ -21,7 +21,7 @@ from fairtrial.evidence import (
     calibrate,
     check_capability,
 )
-from fairtrial.running.meter import Meter
+from fairtrial.metering.meter import Meter
 
 DAY = 86_400
 PROTOCOL = Case().proposal.protocol

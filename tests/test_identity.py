@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from fairtrial.core.errors import InputError
-from fairtrial.running.identity import Identity, identify, identify_methods
+from fairtrial.identity import Identity, identify, identify_methods
 
 HEADER = """\
 from __future__ import annotations
@@ -255,8 +255,10 @@ def test_an_installed_agent_owns_its_package_but_no_other(edit, monkeypatch):
         monkeypatch.delitem(sys.modules, "kit_other", raising=False)
         return identify(importlib.import_module("kit").agent)
 
-    kit = "from kit.tools import f\nfrom kit_other import g\ndef agent(): return f(), g()"
-    assert edit("OWN = «1|2»", of=of, **{"site-packages/kit/__init__.py": kit}) == {"function f"}
+    worker_spec = "from kit.tools import f\nfrom kit_other import g\ndef agent(): return f(), g()"
+    assert edit("OWN = «1|2»", of=of, **{"site-packages/kit/__init__.py": worker_spec}) == {
+        "function f"
+    }
 
 
 def test_a_file_edited_after_import_does_not_lend_old_code_its_key(load):

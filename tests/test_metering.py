@@ -15,10 +15,10 @@ from pydantic import BaseModel, Field, model_validator
 from simulated import Config, agent, decided, one_run, study, tasks
 
 import fairtrial as ft
+from fairtrial.core.loop import wait_for
 from fairtrial.integrations.metering.wire import Reading
-from fairtrial.running.context import Attempt, inside
-from fairtrial.running.loop import wait_for
-from fairtrial.running.meter import Meter
+from fairtrial.metering.context import Attempt, inside
+from fairtrial.metering.meter import Meter
 
 
 def said(task, output):
@@ -136,7 +136,7 @@ def test_a_timeout_is_an_outage_that_may_have_been_billed(tmp_path, server):
 
 
 def test_retry_after_holds_back_every_worker(server):
-    from fairtrial.running.outages import Outages
+    from fairtrial.execution.outages import Outages
 
     outages = Outages((), 1)
     waiter = threading.Thread(target=outages.back_off, args=(ft.Retry(after=0.2), 1))

@@ -3,7 +3,7 @@ import pytest
 
 from fairtrial.core.draws import study_stream
 from fairtrial.core.goal import Goal
-from fairtrial.proof import Pair, Proof, Reading, Terms
+from fairtrial.core.records.terms import Terms
 from fairtrial.proof.power import (
     Scenario,
     fewest_units,
@@ -11,6 +11,8 @@ from fairtrial.proof.power import (
     least_possible_units,
     smallest_margin,
 )
+from fairtrial.proof.sequential import Proof
+from fairtrial.proof.units import Pair, Reading
 
 STREAM = study_stream(0)
 GOAL = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)

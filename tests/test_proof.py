@@ -8,7 +8,10 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.proof import ByArm, Finding, Pair, Proof, Reading, Terms
+from fairtrial.core.records.finding import ByArm, Finding
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.sequential import Proof
+from fairtrial.proof.units import Pair, Reading
 
 ROOT = Path(__file__).parents[1]
 sim = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "guarantees.py")))

@@ -46,7 +46,7 @@ def test_metering_reuse_and_denial(tmp_path, kind, api, stream):
 @pytest.mark.parametrize("kind", [openai.OpenAI, anthropic.Anthropic])
 def test_an_expert_is_heard_and_paid(tmp_path, kind):
     from fairtrial.store import Journal, Store
-    from fairtrial.study.history import History
+    from fairtrial.store.history import History
 
     expert = ft.ModelExpert(client_of(kind), "smol", max_tokens=90)
     study(tmp_path, agent, baseline=Config(top_k=12), experts=[expert]).search(

@@ -19,7 +19,7 @@ import fairtrial as ft
 from fairtrial.integrations.openfeature import Provider
 from fairtrial.rollout import events, make_key
 from fairtrial.rollout.decisions import Signed
-from fairtrial.rollout.log import Log
+from fairtrial.rollout.log import RolloutLog
 from fairtrial.search import Shortlist
 from fairtrial.store import Store
 
@@ -51,7 +51,7 @@ def eventually(holds):
 
 
 def write(made, event):
-    with Store(made.store) as store, (log := Log(store, "support")).writing():
+    with Store(made.store) as store, (log := RolloutLog(store, "support")).writing():
         log.record(event)
 
 

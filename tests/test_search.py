@@ -9,8 +9,8 @@ from replay import BETTER, replay
 from simulated import Config, accuracy, agent, price, study, tasks
 
 import fairtrial as ft
+from fairtrial.core.records.search import Outlook
 from fairtrial.search import ForestExpert, Mutation, Shortlist, SpaceFilling, default_experts
-from fairtrial.search.rounds import Outlook
 from fairtrial.store import Journal, Store
 
 

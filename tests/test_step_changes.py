@@ -11,7 +11,7 @@ import pytest
 
 import fairtrial as ft
 from fairtrial.report.records import explanation_view
-from fairtrial.running.steps import call, keys
+from fairtrial.steps import call, keys
 
 SOURCE = '''
 from pathlib import Path

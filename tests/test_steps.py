@@ -23,11 +23,11 @@ from pydantic import BaseModel, field_validator
 from simulated import WORLD, Config, agent, decided, price, study, tasks
 
 import fairtrial as ft
-from fairtrial.running import loop
-from fairtrial.running.context import Attempt, inside
-from fairtrial.running.identity import identify
-from fairtrial.running.meter import Meter
-from fairtrial.running.steps.shelf import Shelf
+from fairtrial.core import loop
+from fairtrial.identity import identify
+from fairtrial.metering.context import Attempt, inside
+from fairtrial.metering.meter import Meter
+from fairtrial.steps.cache import StepCache
 from fairtrial.store import Store
 
 NONE, PARAM = ft.SeedSource.NONE, ft.SeedSource.PARAM
@@ -42,15 +42,17 @@ def within(tmp_path):
         def call(work, task="t", repetition=0, seed=0, limits=None):
             stream = ("sha256-u53-v1", "e", 0, seed)
             call.meter = Meter(limits)
-            with inside(Attempt(call.meter, stream, task, repetition, shelf=call.shelf)) as frame:
+            with inside(
+                Attempt(call.meter, stream, task, repetition, step_cache=call.step_cache)
+            ) as frame:
                 call.frame = frame
                 return work()
 
         def reopen():
-            store.write(results=call.shelf.drain())
-            call.shelf = Shelf(store, "auto", identify)
+            store.write(results=call.step_cache.drain())
+            call.step_cache = StepCache(store, "auto", identify)
 
-        call.shelf, call.reopen = Shelf(store, "auto", identify), reopen
+        call.step_cache, call.reopen = StepCache(store, "auto", identify), reopen
         yield call
 
 
@@ -136,7 +138,7 @@ TREES = st.recursive(
 
 @given(TREES, TREES)
 def test_values_survive_and_different_arguments_never_share_a_text(a, b):
-    code = Shelf(None, "auto", identify).implementations
+    code = StepCache(None, "auto", identify).implementations
     assert repr(code.decode(code.results.text(a), identify(note))) == repr(a)
     assert (code.arguments.text(a) == code.arguments.text(b)) == (repr(a) == repr(b))
 
@@ -255,7 +257,7 @@ def test_an_executor_step_gets_a_generator_from_its_own_key(within):
 
     first = within(lambda: (noise(1), noise(2), noise(1)))
     others = [within(lambda: noise(1), **place) for place in ({"task": "u"}, {"seed": 1})]
-    within.shelf = Shelf(None, "auto", identify)
+    within.step_cache = StepCache(None, "auto", identify)
     assert within(lambda: (noise(2), noise(1))) == (first[1], first[0])
     assert len({*first, *others}) == 5 and 0 <= noise(1) < 1
 

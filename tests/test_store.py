@@ -13,11 +13,11 @@ from released import Released, serve
 from simulated import study, watched_agent
 
 import fairtrial as ft
-from fairtrial.store import Journal, Look, Result, Store
+from fairtrial.store import Journal, Store, StoredLook, StoredResult
 
 
 def result(key, value=0):
-    return Result.of({"key": key, "value": value})
+    return StoredResult.of({"key": key, "value": value})
 
 
 def events(store, name="s"):
@@ -30,7 +30,7 @@ def test_what_is_written_is_read_back_whole(place):
         journal = Journal(store, "s ? %s é")
         for n in range(5003):
             journal.append({"n": n, "text": text})
-        journal.look(look := Look("task", "searched", "s", "c", 1e9 + 0.123456))
+        journal.look(look := StoredLook("task", "searched", "s", "c", 1e9 + 0.123456))
         journal.look(look._replace(time=2e9))
         for n in range(1200):
             journal.keep(result(f"k{n}", text))

@@ -13,11 +13,11 @@ import typer
 from pydantic import BaseModel
 
 import fairtrial as ft
+from fairtrial.audit.explaining import Explanation
+from fairtrial.audit.pinning import Pinned
+from fairtrial.audit.verifying import Verification
 from fairtrial.cli import app
 from fairtrial.rollout.decisions import Signed
-from fairtrial.study.explaining import Explanation
-from fairtrial.study.pinning import Pinned
-from fairtrial.study.verifying import Verification
 
 PINNED, ROOT = Path(__file__).with_name("surface.txt"), Path(__file__).parents[1]
 MODULES = ("", ".search", ".forest", ".evidence", ".rollout", ".integrations.openfeature")

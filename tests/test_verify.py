@@ -10,9 +10,9 @@ import pytest
 from simulated import Config, price, study
 
 import fairtrial as ft
-from fairtrial.search import racer
-from fairtrial.store import Journal, Result, Store
-from fairtrial.study.verifying import verify
+from fairtrial.audit.verifying import verify
+from fairtrial.search.policies.worth import racer
+from fairtrial.store import Journal, Store, StoredResult
 
 
 @ft.step
@@ -102,7 +102,7 @@ def worsen_the_candidate(last, events, store):
             for pair in event["results"]:
                 run = store.fetch([pair[1]])[pair[1]]
                 if run["config"] == last["frozen"]["pick"]:
-                    store.write(results=[result := Result.of(run | {"quality": 0.0})])
+                    store.write(results=[result := StoredResult.of(run | {"quality": 0.0})])
                     pair[1] = result.address
 
 
@@ -132,7 +132,7 @@ def test_under_another_policy_it_says_what_it_cannot_derive(tmp_path, monkeypatc
     made = study(tmp_path, act)
     made.search(budget=ft.Budget(runs=60))
     assert made.verify().rounds_derived > 0
-    monkeypatch.setitem(racer.VERSIONS, "policy", "later/2")
+    monkeypatch.setitem(racer.WorthPolicy.versions, "policy", "later/2")
     checked = made.verify()
     assert (checked.ok, checked.rounds_derived) == (True, 0) and "later/2" in checked.not_derived[0]
     made.search(budget=ft.Budget(runs=200))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from fairtrial.core.version import VERSION
 
 if TYPE_CHECKING:
-    from fairtrial.comparing import Comparison, compare
+    from fairtrial.api.comparing import Comparison, compare
+    from fairtrial.api.results import Found, Result, Summary
+    from fairtrial.api.study import Study
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.draws import keyed_uniform
     from fairtrial.core.errors import (
@@ -21,26 +23,24 @@ if TYPE_CHECKING:
     from fairtrial.core.goal import Reason
     from fairtrial.core.limits import Limits
     from fairtrial.core.outcome import Outcome
+    from fairtrial.core.records.options import Canary, Thresholds
     from fairtrial.core.space import Log
-    from fairtrial.evidence.options import Canary, Thresholds
+    from fairtrial.engine.planning import Plan
     from fairtrial.integrations.metering.client import metered
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
     from fairtrial.integrations.optuna_expert import OptunaExpert
+    from fairtrial.metering.calls import charge, iteration, model_call, retrying, tool
+    from fairtrial.metering.context import SeedSource
     from fairtrial.rollout.serving import Rollout
-    from fairtrial.running.calls import charge, iteration, model_call, retrying, tool
-    from fairtrial.running.context import SeedSource
-    from fairtrial.running.luck import draw, draw_seed, repetition, stream
-    from fairtrial.running.steps.decorator import step
-    from fairtrial.study.planning import Plan
-    from fairtrial.study.results import Found, Result, Summary
-    from fairtrial.study.study import Study
+    from fairtrial.steps.decorator import step
+    from fairtrial.steps.draws import draw, draw_seed, repetition, stream
 
 __version__ = VERSION
 
 # Loaded on first use, so that a service or `--help` pays only for what it needs.
 _HOMES = {
-    "comparing": ("Comparison", "compare"),
+    "api.comparing": ("Comparison", "compare"),
     "core.budget": ("Budget", "Spent"),
     "core.draws": ("keyed_uniform",),
     "core.errors": (
@@ -52,23 +52,23 @@ _HOMES = {
         "StudyError",
         "WorkerLost",
     ),
-    "evidence.options": ("Canary", "Thresholds"),
+    "core.records.options": ("Canary", "Thresholds"),
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
     "integrations.optuna_expert": ("OptunaExpert",),
-    "running.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
+    "metering.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
     "core.limits": ("Limits",),
     "integrations.metering.client": ("metered",),
     "integrations.metering.prices": ("Price",),
     "integrations.model_expert": ("ModelExpert",),
     "rollout.serving": ("Rollout",),
-    "running.context": ("SeedSource",),
-    "running.luck": ("draw", "draw_seed", "repetition", "stream"),
-    "running.steps.decorator": ("step",),
-    "study.planning": ("Plan",),
-    "study.results": ("Found", "Result", "Summary"),
-    "study.study": ("Study",),
+    "metering.context": ("SeedSource",),
+    "steps.draws": ("draw", "draw_seed", "repetition", "stream"),
+    "steps.decorator": ("step",),
+    "engine.planning": ("Plan",),
+    "api.results": ("Found", "Result", "Summary"),
+    "api.study": ("Study",),
 }
 
 __all__ = [

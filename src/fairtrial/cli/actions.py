@@ -8,10 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 from rich.text import Text
 
+from fairtrial.api.comparing import Comparison
+from fairtrial.api.results import Result
+from fairtrial.api.study import Study
+from fairtrial.audit import verifying
 from fairtrial.cli.loading import load, names_store
 from fairtrial.cli.output import EXIT, Output, command
-from fairtrial.comparing import Comparison
 from fairtrial.core.errors import InputError
+from fairtrial.engine.summary import StudySummary
 from fairtrial.readers.text import read_text
 from fairtrial.report.plan import plan_view
 from fairtrial.report.progress import live_progress
@@ -20,9 +24,6 @@ from fairtrial.report.rollout import canary_headline
 from fairtrial.report.summary import summary_view
 from fairtrial.report.words import printable
 from fairtrial.store import existing_store
-from fairtrial.study import verifying
-from fairtrial.study.results import Result, Summary
-from fairtrial.study.study import Study
 
 __all__ = ["command", "load"]
 
@@ -145,6 +146,6 @@ def _conclude(output: Output, study: Study[Any], result: Result[Any]) -> None:
         output.aside.print(Text(printable(str(error))))
 
 
-def _show(output: Output, summary: Summary) -> None:
+def _show(output: Output, summary: StudySummary) -> None:
     output.document = summary.to_json()
     output.show(summary_view(summary))

@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from fairtrial.api.study import Study
 from fairtrial.core.errors import FairtrialError, InputError
-from fairtrial.running import code
+from fairtrial.execution import code
 from fairtrial.store import store_exists
-from fairtrial.study.study import Study
 
 _TARGET = re.compile(r"(?P<place>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
 

@@ -65,7 +65,7 @@ def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, floa
     }
 
 
-Status = Literal["completed", "stopped", "crashed", "unscored", "missing"]
+RunStatus = Literal["completed", "stopped", "crashed", "unscored", "missing"]
 
 
 class Run(Record):
@@ -83,7 +83,7 @@ class Run(Record):
     repetition: int
     began: float
     ended: float
-    status: Status
+    status: RunStatus
     quality: float | None = None
     metrics: dict[str, float] = {}  # noqa: RUF012
     charged_usd: float = 0.0  # the scorer's charges included

@@ -7,11 +7,11 @@ from typing import Any
 
 from fairtrial.core.checks import whole
 from fairtrial.core.errors import InputError
+from fairtrial.core.loop import wait_for
 from fairtrial.core.space import Space, diff
 from fairtrial.integrations.metering.client import metered
 from fairtrial.integrations.metering.prices import Price
-from fairtrial.running.loop import wait_for
-from fairtrial.search.experts import Brief, Idea
+from fairtrial.search.experts.seam import Brief, Idea
 
 _ROLE = (
     "You tune the configuration of an AI agent. Reply with JSON of the form "

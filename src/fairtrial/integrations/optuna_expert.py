@@ -5,7 +5,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.core.space import Dimension, Dump, patch
-from fairtrial.search.experts import Brief, Idea
+from fairtrial.search.experts.seam import Brief, Idea
 
 
 class OptunaExpert:

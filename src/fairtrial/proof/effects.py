@@ -2,9 +2,12 @@
 
 import math
 
-from fairtrial.proof.finding import ByArm, Effect, Finding, MetricEffect
+from fairtrial.core.arrays import Floats
+from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect
+from fairtrial.core.records.terms import Terms
 from fairtrial.proof.referee import Referee
-from fairtrial.proof.terms import Terms
+from fairtrial.proof.stats.betting import rows_to_win
+from fairtrial.proof.stats.intervals import interval
 from fairtrial.proof.units import (
     BASELINE,
     BEST,
@@ -17,8 +20,6 @@ from fairtrial.proof.units import (
     WORST,
     offsets,
 )
-from fairtrial.stats.betting import Floats, rows_to_win
-from fairtrial.stats.intervals import interval
 
 _MOST_LOG_WEALTH = math.log(1e300)  # JSON has no infinity
 

@@ -6,12 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import Stream, generator
 from fairtrial.core.goal import Goal
 from fairtrial.core.record import Record
+from fairtrial.core.records.terms import Claim
 from fairtrial.proof.scenario import Scenario
-from fairtrial.proof.terms import Claim
-from fairtrial.stats.betting import BOLDEST, Bettor, Flags, Floats
+from fairtrial.proof.stats.betting import BOLDEST, Bettor
 
 __all__ = [
     "Power",

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import COST
-from fairtrial.proof.finding import ByArm, Effect, Finding, MetricEffect
-from fairtrial.proof.terms import Bounded, Terms
+from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect
+from fairtrial.core.records.terms import Bounded, Terms
 
 _KEEP = "Keep the baseline."
 OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how their codes end

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairtrial.proof.terms import Terms
+from fairtrial.core.arrays import Floats, Ints
+from fairtrial.core.records.terms import Terms
 from fairtrial.proof.units import is_count
-from fairtrial.stats.betting import Floats
-
-Ints = NDArray[np.intp]
 
 
 class Recorded(NamedTuple):

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.goal import Verdict
-from fairtrial.proof.finding import Status
-from fairtrial.proof.terms import Terms
+from fairtrial.core.records.finding import ClaimStatus
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.stats.betting import Bettor
 from fairtrial.proof.units import (
     BASELINE,
     BEST,
@@ -15,7 +17,6 @@ from fairtrial.proof.units import (
     WORST,
     offsets,
 )
-from fairtrial.stats.betting import Bettor, Flags, Floats
 
 
 class Referee:
@@ -72,7 +73,7 @@ class Referee:
         self.peaks = peaks[last]
         return last + 1
 
-    def status(self, claim: int) -> Status:
+    def status(self, claim: int) -> ClaimStatus:
         won = self.peaks >= self._bettor.target
         return "refuted" if won[len(self.claims) + claim] else "proven" if won[claim] else "open"
 

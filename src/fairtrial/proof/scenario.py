@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
+from fairtrial.core.arrays import Floats
+from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.proof.units import Pair
-from fairtrial.stats.betting import Floats
+from fairtrial.proof.units import Pair, Reading
 
 _POPULATION = 8192
 _TOP_OF_SEARCH = 0.99  # about the largest of a hundred search runs
@@ -66,6 +67,15 @@ class Scenario(Record):
             known["saving"] = 1 - sum(candidate) / sum(baseline) if any(baseline) else 0.0
         bounds = {"baseline_bound": baseline_bound, "candidate_bound": candidate_bound}
         return cls.model_validate(known | bounds)
+
+    @classmethod
+    def from_runs(cls, pairs: Iterable[tuple[Run, Run]], metric: str | None) -> Self:
+        """The same, from a run of the baseline and one of the candidate on each task."""
+
+        def reading(run: Run) -> Reading:
+            return Reading(run.quality, run.metrics.get(metric or ""))
+
+        return cls.from_pairs(Pair(reading(old), reading(new)) for old, new in pairs)
 
     def quality_changes(self) -> Floats:
         """Equally likely changes in a unit's quality."""

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fairtrial.core.arrays import Floats
 from fairtrial.core.goal import Verdict
+from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.terms import Terms
 from fairtrial.proof.effects import measure
-from fairtrial.proof.finding import Finding
 from fairtrial.proof.reasons import reasons
 from fairtrial.proof.referee import Referee
-from fairtrial.proof.terms import Terms
 from fairtrial.proof.units import Row, Unit, row, width
-from fairtrial.stats.betting import Floats
 
 _BATCH = 2048
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fairtrial.core.errors import InputError
-from fairtrial.proof.terms import Bounded, Terms
+from fairtrial.core.records.terms import Bounded, Terms
 
 
 class Reading(NamedTuple):

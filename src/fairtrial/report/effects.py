@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairtrial.proof import Effect, Finding
+from fairtrial.core.records.finding import Effect, Finding
 from fairtrial.report import words
 from fairtrial.report.layout import Row
 from fairtrial.report.words import amount, points

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fairtrial.comparing.records import Comparison
 from fairtrial.core.errors import InputError
+from fairtrial.core.records.comparison import ComparisonRecord
 from fairtrial.report import formats, of_comparison
 from fairtrial.report.document import Document
 
@@ -27,7 +27,7 @@ def fragment(subject: Any) -> str:
 
 
 def _document(subject: Any) -> Document:
-    if isinstance(subject, Comparison):
+    if isinstance(subject, ComparisonRecord):
         return of_comparison.document(subject)
     from fairtrial.report import of_study  # which a comparison should not wait for
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from fairtrial.comparing.records import Comparison, System
 from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.core.records.comparison import ComparisonRecord, System
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report import panels, words
 from fairtrial.report.document import Document, Dot, Grid, Plot, Role, Section
@@ -13,13 +13,13 @@ from fairtrial.report.effects import effect_rows
 from fairtrial.report.layout import STYLES, Row, page
 
 
-def comparison_view(found: Comparison) -> Text:
+def comparison_view(found: ComparisonRecord) -> Text:
     listed = [("Systems", f"{m.verdict:<12}  {_means(m.candidate)}") for m in found.matches]
     rows = [*_rows(found), *listed * (len(listed) > 1)]
     return page(_headline(found), rows, style=STYLES[found.verdict])
 
 
-def document(found: Comparison) -> Document:
+def document(found: ComparisonRecord) -> Document:
     verdicts = {each.candidate.name: each.verdict for each in found.matches}
     systems = [found.baseline, *(each.candidate for each in found.matches)]
     names = [
@@ -61,7 +61,7 @@ def document(found: Comparison) -> Document:
     )
 
 
-def _headline(found: Comparison) -> str:
+def _headline(found: ComparisonRecord) -> str:
     goal, name, baseline = found.goal, found.candidate.name, found.baseline.name
     loss = (
         f"loses no more than {100 * goal.margin:g} points of quality against"
@@ -83,7 +83,7 @@ def _headline(found: Comparison) -> str:
     return f"INCONCLUSIVE: {name} to replace {baseline}."
 
 
-def _rows(found: Comparison) -> Iterator[Row]:
+def _rows(found: ComparisonRecord) -> Iterator[Row]:
     yield "Baseline", _means(found.baseline)
     yield "Candidate", _means(found.candidate)
     yield from effect_rows(found.finding)
@@ -112,7 +112,7 @@ def _means(system: System) -> str:
     return f"{system.name}: {', '.join(parts)} ({words.counted(system.runs, 'run')}{empty})"
 
 
-def _plot(found: Comparison, systems: list[System], metric: str) -> Plot:
+def _plot(found: ComparisonRecord, systems: list[System], metric: str) -> Plot:
     known = [
         (s.metrics[metric], -s.quality, s.name)
         for s in systems

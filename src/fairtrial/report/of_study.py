@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.evidence import Assessment, Proposal
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.proposal import Proposal
+from fairtrial.engine.summary import StudySummary
 from fairtrial.report import panels, words
+from fairtrial.report.data import ReportData
 from fairtrial.report.document import Document, Dot, Grid, Plot, Role, Section
 from fairtrial.report.rollout import canary_headline, canary_rows
 from fairtrial.report.summary import headline, summary_rows
-from fairtrial.study.results import Summary
-from fairtrial.study.story import Story
 
 _CHECKS = {
     "The evidence is whole and in date": (
@@ -48,8 +49,8 @@ _CHECKS = {
 _BELOW = ("Effect", "Experts", "Reused", "Note")
 
 
-def document(told: Story | Summary) -> Document:
-    story = told if isinstance(told, Story) else Story(told)
+def document(told: ReportData | StudySummary) -> Document:
+    story = told if isinstance(told, ReportData) else ReportData(told)
     summary = story.summary
     own = story.canary and story.canary.release.proposal == summary.proposal
     rows = summary_rows(summary, canary_headline(story.canary) if story.canary and own else "")
@@ -72,7 +73,7 @@ def document(told: Story | Summary) -> Document:
     )
 
 
-def _candidates(story: Story) -> Iterator[Section]:
+def _candidates(story: ReportData) -> Iterator[Section]:
     summary, dots = story.summary, []
     known = {name for each in story.tried.values() for name in each.means}
     metric = summary.goal.metric or (COST if COST in known else LATENCY)
@@ -118,7 +119,7 @@ def _checks(found: Assessment, proposal: Proposal) -> Section:
     return Section("Checks", [Grid(("Met", "Check"), rows), addresses])
 
 
-def _search(story: Story, reuse: list[str]) -> Iterator[Section]:
+def _search(story: ReportData, reuse: list[str]) -> Iterator[Section]:
     summary, parts = story.summary, list[str | Plot | Grid]()
     name = summary.goal.minimize or "quality"
     paid = bool(story.leads and story.leads[-1].usd)

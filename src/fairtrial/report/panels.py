@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fairtrial.core.goal import Goal, Loss
-from fairtrial.proof import Finding
+from fairtrial.core.records.finding import Finding
 from fairtrial.report import words
 from fairtrial.report.document import Claim, Grid, Section
 from fairtrial.report.effects import effect_rows

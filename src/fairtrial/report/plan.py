@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from fairtrial.engine.planning import Plan
 from fairtrial.report import words
 from fairtrial.report.layout import Row, page
 from fairtrial.report.words import counted, dollars
-from fairtrial.study.planning import Plan
 
 
 def plan_view(plan: Plan) -> Text:

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from fairtrial.engine.progress import Progress, Watcher
 from fairtrial.report import words
-from fairtrial.study.session import Progress, Watcher
 
 _BAR = 20
 

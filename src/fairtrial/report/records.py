@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from fairtrial.audit.explaining import Explanation
+from fairtrial.audit.pinning import Pinned
+from fairtrial.audit.verifying import Verification
 from fairtrial.report import words
 from fairtrial.report.layout import Row, page
 from fairtrial.report.words import counted, dollars
-from fairtrial.study.explaining import Explanation
-from fairtrial.study.pinning import Pinned
-from fairtrial.study.verifying import Verification
 
 _MOST_STEPS = 24
 _SNIPPET = 160

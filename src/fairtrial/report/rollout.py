@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from rich.text import Text
 
-from fairtrial.evidence import Assessment
+from fairtrial.core.records.assessment import Assessment
 from fairtrial.report import words
 from fairtrial.report.effects import effect_rows
 from fairtrial.report.layout import Row, page

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.proof import Finding
+from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.search import Estimate
+from fairtrial.engine.summary import StudySummary
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report import words
 from fairtrial.report.effects import effect_rows
 from fairtrial.report.layout import STYLES, Row, page
 from fairtrial.report.words import amount, counted
-from fairtrial.search.rounds import Estimate
-from fairtrial.study.results import Summary
 
 
-def summary_view(summary: Summary, rollout: str = "") -> Text:
+def summary_view(summary: StudySummary, rollout: str = "") -> Text:
     return page(headline(summary), summary_rows(summary, rollout), style=STYLES[summary.verdict])
 
 
-def summary_rows(summary: Summary, rollout: str = "") -> list[Row]:
+def summary_rows(summary: StudySummary, rollout: str = "") -> list[Row]:
     rows: list[Row] = []
     if summary.stale:
         rows.append(("Stale", "The study has changed since this was recorded."))
@@ -49,7 +49,7 @@ def summary_rows(summary: Summary, rollout: str = "") -> list[Row]:
     return rows
 
 
-def headline(summary: Summary) -> str:
+def headline(summary: StudySummary) -> str:
     """The verdict, or the stage, in one sentence."""
     finding = summary.finding
     if summary.verdict is None:
@@ -83,7 +83,7 @@ def headline(summary: Summary) -> str:
     )
 
 
-def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
+def _proven(summary: StudySummary, finding: Finding) -> Iterator[Row]:
     yield from effect_rows(finding)
     grouped = any(each.code == "groups_weighted_equally" for each in summary.reasons)
     seen = counted(finding.units, "held-out group" if grouped else "held-out task")
@@ -99,7 +99,7 @@ def _proven(summary: Summary, finding: Finding) -> Iterator[Row]:
         yield "Shortlist", f"Safest first: {', '.join(verdict for _, verdict in tested)}."
 
 
-def _searched(summary: Summary) -> Iterator[Row]:
+def _searched(summary: StudySummary) -> Iterator[Row]:
     def means(each: Estimate) -> str:
         parts = [] if each.quality is None else [f"quality {each.quality:.1%}"]
         if (metric := summary.goal.metric) in each.metrics and metric:
@@ -117,7 +117,7 @@ def _searched(summary: Summary) -> Iterator[Row]:
         yield "Nearest", f"{change}: {means(leaders[0])}"
 
 
-def _reuse(summary: Summary) -> Iterator[Row]:
+def _reuse(summary: StudySummary) -> Iterator[Row]:
     reuse = summary.reuse
     parts = [counted(reuse.runs, "whole run")] if reuse.runs else []
     if reuse.steps:
@@ -135,7 +135,7 @@ def _reuse(summary: Summary) -> Iterator[Row]:
         )
 
 
-def _next(summary: Summary) -> list[str]:
+def _next(summary: StudySummary) -> list[str]:
     if summary.stale:
         changed = [each.remedy for each in summary.reasons if each.code == "tasks_changed"]
         return changed or ["`fairtrial run` takes up the study as it now stands."]

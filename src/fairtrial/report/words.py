@@ -7,8 +7,8 @@ from typing import Any
 from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.core.records.finding import Finding
 from fairtrial.core.space import diff
-from fairtrial.proof import Finding
 
 # Control characters and those that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -11,10 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from fairtrial.core.arrays import Floats
 from fairtrial.core.draws import generator, study_stream
-from fairtrial.evidence.options import FLOOR
+from fairtrial.core.records.options import FLOOR
 from fairtrial.rollout.decisions import Release
-from fairtrial.stats.betting import Floats
 
 Side = Literal["candidate", "control"]
 

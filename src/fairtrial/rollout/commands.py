@@ -4,7 +4,7 @@ from fairtrial.core.address import address
 from fairtrial.core.draws import ALGORITHM, uniform
 from fairtrial.rollout import events
 from fairtrial.rollout.bets import Side
-from fairtrial.rollout.log import Log
+from fairtrial.rollout.log import RolloutLog
 from fairtrial.rollout.machine import Canary
 
 LATER = "later"  # stands for the user in the id of a candidate's turn that is not the first
@@ -24,7 +24,7 @@ def user_of(canary: Canary, unit: str) -> str:
     return address("user", [canary.id, unit])[:32]
 
 
-def admit(id: str, user: str, side: Side, log: Log, now: float) -> tuple[bool, bool]:
+def admit(id: str, user: str, side: Side, log: RolloutLog, now: float) -> tuple[bool, bool]:
     """Whether the user is in the canary, and whether only now."""
     canary = log.canaries.get(id)
     if canary is None or canary.stage != "running":
@@ -34,7 +34,7 @@ def admit(id: str, user: str, side: Side, log: Log, now: float) -> tuple[bool, b
     return user in canary.users, first
 
 
-def report(id: str, user: str, quality: float, log: Log, now: float) -> bool:
+def report(id: str, user: str, quality: float, log: RolloutLog, now: float) -> bool:
     if (canary := log.canaries.get(id)) is None:
         return False
     if user == LATER:
@@ -46,6 +46,6 @@ def report(id: str, user: str, quality: float, log: Log, now: float) -> bool:
     return fresh
 
 
-def ran(user: str, run: events.Ran, log: Log, now: float) -> None:
+def ran(user: str, run: events.Ran, log: RolloutLog, now: float) -> None:
     if (canary := log.canaries.get(run.canary)) and user in canary.users:
         log.record(run)

@@ -9,8 +9,10 @@ from pydantic import Field, StringConstraints
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.record import Options
-from fairtrial.evidence import Arm, Assessment, Evidence, Proposal
-from fairtrial.evidence.options import Canary
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.evidence import Evidence
+from fairtrial.core.records.options import Canary
+from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]

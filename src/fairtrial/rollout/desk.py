@@ -11,14 +11,17 @@ from fairtrial.core.checks import names, number
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Reason
 from fairtrial.core.record import Record
-from fairtrial.evidence import Assessment, Evidence, Proposal, assess
-from fairtrial.evidence.options import DAY
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.evidence import Evidence
+from fairtrial.core.records.options import DAY
+from fairtrial.core.records.proposal import Proposal
+from fairtrial.proof.assessment import assess
 from fairtrial.rollout import events, keys
 from fairtrial.rollout.bets import Side, chance
 from fairtrial.rollout.decisions import Decision, Release, Signed
-from fairtrial.rollout.log import Log, canary_id, objection
+from fairtrial.rollout.log import RolloutLog, canary_id, objection
 from fairtrial.rollout.machine import Canary, Stage
-from fairtrial.store import Look, Result, Store, existing_store
+from fairtrial.store import Store, StoredLook, StoredResult, existing_store
 
 
 class Users(Record):
@@ -57,12 +60,12 @@ class Desk:
         """Put evidence up for approval, and enter its tasks in the store's ledger of looks."""
         found, key = assess(proposal, evidence, now=self._clock()), proposal.address
         both = {"proposal": proposal.to_json(), "evidence": evidence.to_json()}
-        result = Result.of({"kind": "submission", "key": key, **both}, reusable=False)
+        result = StoredResult.of({"kind": "submission", "key": key, **both}, reusable=False)
         runs = [run for part in evidence.parts for run in part.observations]
         ran, first = {run.task for run in runs}, proposal.frozen_at
         units = [u for u in (*proposal.protocol.held_out, *evidence.added) if ran & {*u.tasks}]
         revealed = {subject for unit in units for subject in (unit.id, *unit.tasks)}
-        with Store(self._place) as store, (log := Log(store, self.study)).writing():
+        with Store(self._place) as store, (log := RolloutLog(store, self.study)).writing():
             if log.submitted == result.address:
                 return found
             others = (each for each in store.looks() if each.course != key and each.time < first)
@@ -72,9 +75,9 @@ class Desk:
                     "before the freeze (held_out_reused). Prove the candidate on other tasks."
                 )
             for subject in revealed:
-                log.journal.look(Look(subject, "revealed", self.study, key, first))
+                log.journal.look(StoredLook(subject, "revealed", self.study, key, first))
             for subject in proposal.protocol.search_tasks:
-                log.journal.look(Look(subject, "searched", self.study, key, first))
+                log.journal.look(StoredLook(subject, "searched", self.study, key, first))
             log.journal.keep(result)
             log.record(events.Submitted(result=result.address))
         return found
@@ -212,7 +215,7 @@ class Desk:
             )
         return self._status(log, standing[-1])
 
-    def _adoptable(self, log: Log) -> Canary:
+    def _adoptable(self, log: RolloutLog) -> Canary:
         canary = self._latest(log)
         if canary.stage != "passed" or not canary.bets.won()[0]:
             raise InputError(f"The canary is {canary.stage}, and only one that passed is adopted.")
@@ -220,15 +223,15 @@ class Desk:
             raise InputError("The evidence has expired. Run the study again, on new tasks.")
         return canary
 
-    def _latest(self, log: Log) -> Canary:
+    def _latest(self, log: RolloutLog) -> Canary:
         if log.canary is None:
             raise InputError(f"{self.study!r} has had no canary. Run `fairtrial canary start`.")
         return log.canary
 
     @contextmanager
-    def _log(self, *, writing: bool = True) -> Iterator[Log]:
+    def _log(self, *, writing: bool = True) -> Iterator[RolloutLog]:
         with existing_store(self._place) as store:
-            log = Log(store, self.study)
+            log = RolloutLog(store, self.study)
             log.read_on()  # the long read, without keeping services waiting
             if log.canary and log.canary.due(self._clock()):
                 with log.writing():
@@ -240,7 +243,7 @@ class Desk:
             else:
                 yield log
 
-    def _status(self, log: Log, canary: Canary | None = None) -> Status:
+    def _status(self, log: RolloutLog, canary: Canary | None = None) -> Status:
         canary = canary or self._latest(log)
 
         def users(side: Side) -> Users:

@@ -12,11 +12,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from fairtrial.rollout.log import Log
+from fairtrial.rollout.log import RolloutLog
 from fairtrial.store import Store, existing_store
 
 View = TypeVar("View")
-Command = Callable[[Log, float], Any]
+Command = Callable[[RolloutLog, float], Any]
 
 POLL, STALE, _ON_A_LOOP = 0.2, 0.9, 0.05  # seconds
 _BATCH, _MOST_WAITING = 500, 100_000
@@ -35,7 +35,7 @@ class Link(Generic[View]):
         study: str,
         clock: Callable[[], float],
         timeout: float,
-        look: Callable[[Log], View],
+        look: Callable[[RolloutLog], View],
     ) -> None:
         self.view: View | None = None
         self.fresh_until = 0.0
@@ -46,7 +46,7 @@ class Link(Generic[View]):
         self._withdrawn: set[Future[Any]] = set()
         self._closed = False
         self._store: Store | None = None
-        self._log: Log | None = None
+        self._log: RolloutLog | None = None
         self._busy = threading.Lock()
         _links.add(self)
         self._thread = threading.Thread(target=self._work, name="fairtrial-rollout", daemon=True)
@@ -135,13 +135,13 @@ class Link(Generic[View]):
             self.down = False
         return results
 
-    def _opened(self) -> Log:
+    def _opened(self) -> RolloutLog:
         if self._store is None or self._store.moved():
             earlier, self._store = self._store, existing_store(self._place)
             if earlier:  # only now, or SQLite would tidy up after its last connection each time
                 earlier.close()
         if self._log is None:
-            self._log = Log(self._store, self.study)
+            self._log = RolloutLog(self._store, self.study)
             self._log.read_on()
         self._log.journal.store = self._store
         return self._log

@@ -8,14 +8,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairtrial.core.errors import StoreError
 from fairtrial.core.goal import Reason
-from fairtrial.evidence.records import SLACK
+from fairtrial.core.records.evidence import SLACK
 from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release, Signed
 from fairtrial.rollout.machine import Canary
 from fairtrial.store import ROLLOUT, Journal, Store
 
 
-class Log:
+class RolloutLog:
     """After an error it may be ahead of the store, and must be thrown away."""
 
     def __init__(self, store: Store, study: str) -> None:
@@ -101,7 +101,7 @@ def objection(signed: Signed, now: float) -> str | None:
 
 
 def adopted(store: Store, study: str) -> list[Release]:
-    log = Log(store, study)
+    log = RolloutLog(store, study)
     log.read_on()
     return [each.decision.release for each in log.adoptions(None)]
 

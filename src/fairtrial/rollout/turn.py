@@ -13,6 +13,8 @@ from pydantic import BaseModel
 
 from fairtrial.core.checks import number
 from fairtrial.core.outcome import COST, checked_quality
+from fairtrial.metering.context import FRAME, Attempt, Frame
+from fairtrial.metering.meter import Meter
 from fairtrial.rollout import commands
 from fairtrial.rollout.bets import Side
 from fairtrial.rollout.commands import side_of, user_of
@@ -20,8 +22,6 @@ from fairtrial.rollout.events import Ran
 from fairtrial.rollout.link import Link
 from fairtrial.rollout.machine import Canary
 from fairtrial.rollout.viewing import Served, View
-from fairtrial.running.context import FRAME, Attempt, Frame
-from fairtrial.running.meter import Meter
 
 ConfigT = TypeVar("ConfigT", bound=BaseModel)
 Arm = Literal["candidate", "control", "baseline", "fallback"]

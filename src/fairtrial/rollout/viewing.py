@@ -10,13 +10,12 @@ from pydantic import BaseModel
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.limits import Limits
+from fairtrial.core.records.proposal import UNSPECIFIED, Arm
 from fairtrial.core.space import Rejected, Space
 from fairtrial.core.version import VERSION
-from fairtrial.evidence import Arm
-from fairtrial.evidence.proposal import UNSPECIFIED
 from fairtrial.rollout import events
 from fairtrial.rollout.link import logger
-from fairtrial.rollout.log import Log, objection
+from fairtrial.rollout.log import RolloutLog, objection
 from fairtrial.rollout.machine import Canary
 
 
@@ -53,13 +52,13 @@ class Viewer:
         self._seen: object = None
         self._view = View(self.fallback)
 
-    def __call__(self, log: Log) -> View:
+    def __call__(self, log: RolloutLog) -> View:
         """Signatures are checked again only when a canary has moved."""
         if (seen := [(each, each.stage) for each in log.canaries.values()]) != self._seen:
             self._view, self._seen = self._fresh(log), seen
         return self._view
 
-    def _fresh(self, log: Log) -> View:
+    def _fresh(self, log: RolloutLog) -> View:
         usual, control = self.fallback, self.space.baseline_id
         if not log.journal.length and log.study not in (names := log.journal.store.studies()):
             logger.warning("The store has no study %r. It has %s.", log.study, names)

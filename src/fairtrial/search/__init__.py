@@ -1,15 +1,15 @@
 """Which configs to try on which tasks. Pure: values in, decisions out."""
 
-from fairtrial.search.allocation import Allocation, Suggestion, allocate
-from fairtrial.search.builtin_experts import (
+from fairtrial.core.allocation import Allocation, Suggestion, allocate
+from fairtrial.search.experts.builtin import (
     Crossover,
     Mutation,
     Shortlist,
     SpaceFilling,
     default_experts,
 )
-from fairtrial.search.experts import Brief, Expert, Failure, Idea, Standing
-from fairtrial.search.forest_expert import ForestExpert
+from fairtrial.search.experts.forest import ForestExpert
+from fairtrial.search.experts.seam import Brief, Expert, Failure, Idea, Standing
 
 __all__ = [
     "Allocation",

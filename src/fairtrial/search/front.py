@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.search.rounds import Estimate
+from fairtrial.core.records.search import Estimate
 
 _NOTICEABLE_MS = 50  # below this, latency is mostly the machine's noise
 

@@ -3,23 +3,23 @@
 from fairtrial.store.database import (
     FORMAT,
     ROLLOUT,
-    Look,
-    Result,
     Store,
+    StoredLook,
+    StoredResult,
     database_file,
     existing_store,
     store_exists,
 )
-from fairtrial.store.journal import Entry, Journal
+from fairtrial.store.journal import Journal, JournalEntry
 
 __all__ = [
     "FORMAT",
     "ROLLOUT",
-    "Entry",
     "Journal",
-    "Look",
-    "Result",
+    "JournalEntry",
     "Store",
+    "StoredLook",
+    "StoredResult",
     "database_file",
     "existing_store",
     "store_exists",

@@ -36,7 +36,7 @@ _PUT_LOOK = "INSERT INTO fairtrial_looks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO N
 _ENTRIES = "SELECT * FROM fairtrial_journal WHERE study = ? AND number > ? ORDER BY number LIMIT ?"
 
 
-class Result(NamedTuple):
+class StoredResult(NamedTuple):
     """A stored value. `key` is the address of what determined it; None if it is not reusable."""
 
     address: str
@@ -57,7 +57,7 @@ class Result(NamedTuple):
         return value if self.key in (None, value["key"]) else None
 
 
-class Look(NamedTuple):
+class StoredLook(NamedTuple):
     """A task or a group whose results someone could have seen."""
 
     subject: str
@@ -67,7 +67,7 @@ class Look(NamedTuple):
     time: float
 
 
-class Row(NamedTuple):
+class JournalRow(NamedTuple):
     """One journal entry as it is stored."""
 
     study: str
@@ -141,7 +141,10 @@ class Store:
                 self._within = False
 
     def write(
-        self, rows: Sequence[Row] = (), results: Sequence[Result] = (), looks: Sequence[Look] = ()
+        self,
+        rows: Sequence[JournalRow] = (),
+        results: Sequence[StoredResult] = (),
+        looks: Sequence[StoredLook] = (),
     ) -> None:
         """Write all of it or none. It survives a kill at once, and a power cut soon after."""
         with self.transaction():
@@ -150,10 +153,10 @@ class Store:
                 if items:
                     self._db.execute_many(sql, sorted(items, key=lambda item: item[0]))
 
-    def rows(self, study: str, after: int = 0) -> Iterator[Row]:
+    def rows(self, study: str, after: int = 0) -> Iterator[JournalRow]:
         """A study's journal, oldest entry first."""
         while page := self._read(_ENTRIES, [study, after, _PAGE]):
-            yield from map(Row._make, page)
+            yield from map(JournalRow._make, page)
             if len(page) < _PAGE:
                 return
             after = page[-1][1]
@@ -174,11 +177,11 @@ class Store:
             if (value := result.value()) is not None
         }
 
-    def stored(self, addresses: Iterable[str]) -> Iterator[Result]:
+    def stored(self, addresses: Iterable[str]) -> Iterator[StoredResult]:
         """The results at these addresses as they are stored, whole or not."""
         return self._select("address", addresses)
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[StoredResult]:
         """Every result as it is stored, whole or not."""
         return self.stored(each for (each,) in self._read("SELECT address FROM fairtrial_results"))
 
@@ -200,17 +203,17 @@ class Store:
             sql = "UPDATE fairtrial_results SET key = NULL WHERE key = ?"
             self._db.execute_many(sql, [(key,) for key in sorted(keys)])
 
-    def looks(self) -> list[Look]:
+    def looks(self) -> list[StoredLook]:
         """Every task and group that any study in this store has searched or revealed."""
-        return [*map(Look._make, self._read("SELECT * FROM fairtrial_looks"))]
+        return [*map(StoredLook._make, self._read("SELECT * FROM fairtrial_looks"))]
 
-    def _select(self, column: str, among: Iterable[str]) -> Iterator[Result]:
+    def _select(self, column: str, among: Iterable[str]) -> Iterator[StoredResult]:
         among = list(among)
         for start in range(0, len(among), _KEYS_A_QUERY):
             part = among[start : start + _KEYS_A_QUERY]
             marks = ",".join("?" * len(part))
             rows = self._read(f"SELECT * FROM fairtrial_results WHERE {column} IN ({marks})", part)
-            yield from map(Result._make, sorted(rows, key=lambda row: row[0]))
+            yield from map(StoredResult._make, sorted(rows, key=lambda row: row[0]))
 
     def _prepare(self) -> None:
         if self._format() is None:

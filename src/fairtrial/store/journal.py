@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.address import address_of_text, canonical
 from fairtrial.core.errors import StoreError
-from fairtrial.store.database import Look, Result, Row, Store
+from fairtrial.store.database import JournalRow, Store, StoredLook, StoredResult
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     number: int
     time: float
     event: dict[str, Any]
@@ -24,16 +24,16 @@ class Journal:
         self.study = study
         self.head = ""
         self.length = 0
-        self._rows: list[Row] = []
-        self._results: list[Result] = []
-        self._looks: list[Look] = []
+        self._rows: list[JournalRow] = []
+        self._results: list[StoredResult] = []
+        self._looks: list[StoredLook] = []
 
-    def read(self) -> Iterator[Entry]:
+    def read(self) -> Iterator[JournalEntry]:
         """Every entry, each checked against the chain. Read to the end before appending."""
         self.head, self.length = "", 0
         return self.read_on()
 
-    def read_on(self) -> Iterator[Entry]:
+    def read_on(self) -> Iterator[JournalEntry]:
         """The entries that others have added since."""
         rows = self.store.rows(self.study, max(self.length - 1, 0))
         if self.length and next((row.address for row in rows), None) != self.head:
@@ -46,15 +46,15 @@ class Journal:
                     "backup, or give the study a new name=, which reuses every intact result."
                 )
             body = json.loads(row.body)
-            yield Entry(row.number, body["time"], body["event"])
+            yield JournalEntry(row.number, body["time"], body["event"])
 
     def append(self, event: dict[str, Any]) -> None:
         self._rows.append(self._next(canonical({"time": time.time(), "event": event})))
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: StoredResult) -> None:
         self._results.append(result)
 
-    def look(self, look: Look) -> None:
+    def look(self, look: StoredLook) -> None:
         self._looks.append(look)
 
     @property
@@ -67,8 +67,8 @@ class Journal:
             self.store.write(self._rows, self._results, self._looks)
             self._rows, self._results, self._looks = [], [], []
 
-    def _next(self, body: str) -> Row:
+    def _next(self, body: str) -> JournalRow:
         self.length += 1
         link = f"[{canonical(self.study)},{self.length},{canonical(self.head)},{body}]"
         self.head = address_of_text("entry", link)
-        return Row(self.study, self.length, self.head, body)
+        return JournalRow(self.study, self.length, self.head, body)

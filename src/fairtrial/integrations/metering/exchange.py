@@ -7,15 +7,15 @@ import time
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from fairtrial.core import text
 from fairtrial.core.errors import InputError, Retry, StudyError
 from fairtrial.core.outcome import COST
 from fairtrial.core.trace import OPEN_ENDED, Basis, Usage
 from fairtrial.integrations.metering import wire
 from fairtrial.integrations.metering.prices import Prices, Tokens, line
-from fairtrial.running import text
-from fairtrial.running.calls import Ticket
-from fairtrial.running.context import Frame
-from fairtrial.running.steps.entry import Entry
+from fairtrial.metering.calls import Ticket
+from fairtrial.metering.context import Frame
+from fairtrial.steps.entry import StepEntry
 
 _CREDENTIAL = re.compile("key|token|secret|sig|auth|password", re.IGNORECASE)
 _TELLING_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
@@ -128,7 +128,7 @@ class Exchange:
         self._frame.attempt.outage = outage
         raise outage
 
-    def repriced(self, entry: Entry) -> Entry:
+    def repriced(self, entry: StepEntry) -> StepEntry:
         """A stored call at today's price, so that correcting a price pays for nothing again."""
         reply, (call,), (step,) = json.loads(entry.value), entry.calls, entry.steps
         caching = b'"cache_control"' in self.content

@@ -14,9 +14,9 @@ from fairtrial.core.outcome import COST
 from fairtrial.integrations.metering import wire
 from fairtrial.integrations.metering.exchange import Exchange, Refused
 from fairtrial.integrations.metering.prices import Prices
-from fairtrial.running.calls import Ticket
-from fairtrial.running.context import FRAME, Frame, current
-from fairtrial.running.steps.decorator import model_step
+from fairtrial.metering.calls import Ticket
+from fairtrial.metering.context import FRAME, Frame, current
+from fairtrial.steps.decorator import model_step
 
 _SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
@@ -93,7 +93,7 @@ class Transport(_Base):
                 return self.relayed(response, _streams(self.http)[0](response))
             frame, exchange = found
             outgoing = self.outgoing(request, exchange)
-            if frame.attempt.shelf is not None:
+            if frame.attempt.step_cache is not None:
                 try:
                     return self.stored(
                         _call(exchange.endpoint, request.content, (self, outgoing, exchange))
@@ -122,7 +122,7 @@ class AsyncTransport(_Base):
                 return self.relayed(response, _streams(self.http)[1](response))
             frame, exchange = found
             outgoing = self.outgoing(request, exchange)
-            if frame.attempt.shelf is not None:
+            if frame.attempt.step_cache is not None:
                 try:
                     return self.stored(
                         await _seen_through(

@@ -1,0 +1,1 @@
+"""The front door: `Study`, `compare`, and results that can show themselves."""

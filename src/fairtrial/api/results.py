@@ -1,0 +1,95 @@
+"""What a study hands back, with configs as the user's own objects."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from fairtrial.core.budget import Spent
+from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.search import Estimate
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.summary import StudySummary
+from fairtrial.report import files
+
+ConfigT = TypeVar("ConfigT", bound=BaseModel)
+
+
+class Summary(StudySummary):
+    """Where a study stands, as `--json` prints it. Configs are JSON objects here."""
+
+    def _repr_html_(self) -> str:
+        return files.fragment(self)
+
+
+@dataclass(frozen=True)
+class Point(Generic[ConfigT]):
+    """A config's means on the search tasks that it ran. A winner's are optimistic."""
+
+    config: ConfigT
+    tasks: int
+    quality: float | None
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]  # rough, at 95%
+
+
+@dataclass(frozen=True)
+class Found(Generic[ConfigT]):
+    """What a search found. `best` is the baseline if no config wins. None of it is proven."""
+
+    best: ConfigT
+    baseline: Point[ConfigT]
+    leaders: list[Point[ConfigT]]
+    front: list[Point[ConfigT]]
+    spent: Spent
+    decisions: str
+    summary: Summary = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()
+
+
+@dataclass(frozen=True)
+class Result(Generic[ConfigT]):
+    """A study's verdict on `candidate`, which is None if nothing was put to the proof."""
+
+    verdict: Verdict
+    candidate: ConfigT | None
+    reasons: list[Reason]
+    spent: Spent
+    decisions: str | None
+    finding: Finding | None
+    summary: Summary = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()
+
+
+def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
+    summary = Summary(**dict(state))
+
+    def point(each: Estimate) -> Point[Any]:
+        return Point(
+            setup.space.load(each.config), each.tasks, each.quality, each.metrics, each.intervals
+        )
+
+    assert summary.best is not None and summary.decisions is not None
+    baseline, *leaders = map(point, summary.standings)
+    front = [point(each) for each in summary.front]
+    best = setup.space.load(summary.best)
+    return Found(best, baseline, leaders, front, summary.spent, summary.decisions, summary)
+
+
+def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
+    summary = Summary(**dict(state))
+    assert summary.verdict is not None
+    return Result(
+        verdict=summary.verdict,
+        candidate=None if summary.candidate is None else setup.space.load(summary.candidate),
+        reasons=list(summary.reasons),
+        spent=summary.spent,
+        decisions=summary.decisions,
+        finding=summary.finding,
+        summary=summary,
+    )

@@ -1,0 +1,369 @@
+"""The front door: `Study`."""
+
+import copy
+import dataclasses
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any, Generic, Literal, Self
+
+from fairtrial.api.results import ConfigT, Found, Result, Summary, found_of, result_of
+from fairtrial.audit.explaining import Explanation, explain
+from fairtrial.audit.pinning import Pinned, pin
+from fairtrial.audit.verifying import Verification, export, verify
+from fairtrial.core.budget import Budget
+from fairtrial.core.checks import names, number, versions, whole
+from fairtrial.core.errors import InputError
+from fairtrial.core.limits import Limits
+from fairtrial.core.records.evidence import Evidence
+from fairtrial.core.records.options import Canary, Thresholds
+from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.space import Space
+from fairtrial.core.tasks import split_tasks
+from fairtrial.engine import concluding, searching, setup
+from fairtrial.engine.gathering import stored_evidence
+from fairtrial.engine.planning import Plan, check_provable, plan
+from fairtrial.engine.progress import Watcher
+from fairtrial.engine.session import Session
+from fairtrial.engine.summary import StudySummary, summarize
+from fairtrial.execution.pools.choosing import checked_executor
+from fairtrial.readers import read_tasks
+from fairtrial.report import files
+from fairtrial.report.data import run_rows, story
+from fairtrial.report.formats import columns
+from fairtrial.rollout import Desk
+from fairtrial.search.experts.seam import Expert
+from fairtrial.steps.cache import Resume
+from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
+from fairtrial.store.history import History
+
+Tasks = str | os.PathLike[str] | Iterable[Any]
+
+
+class Study(Generic[ConfigT]):
+    """A search for a better config of `agent`, and a proof of it on held-out tasks.
+
+    Args:
+        agent: `agent(config, task)`, sync or async. Returns its output, or without `score` its
+            quality or an `Outcome`.
+        baseline: The config in production. Its pydantic class is the space.
+        tasks: A file's path, or the tasks themselves.
+        score: `score(task, output)`: a quality from 0 to 1, or an `Outcome`.
+        minimize: The metric to lower, "cost_usd" unless `maximize` is given.
+        maximize: "quality", to look for better quality instead.
+        margin: How much mean quality a cheaper config may lose.
+        ceiling: With `maximize`, one metric and what its mean must be below.
+        guardrails: Other metrics, each with the share by which its mean may rise.
+        budget: Caps all that is spent under the study's name. Raising it continues the study.
+        name: By default the name of the file that makes the study.
+        held_out: The share of tasks kept for the proof, or tasks of its own.
+        group_by: A field whose equal values keep tasks on one side, and make them one unit.
+        repetitions: Runs of each config on each task.
+        alpha: The greatest chance of a wrong pass.
+        limits: Caps on each run of a candidate, or a function of its config that gives them.
+        baseline_limits: The caps that the baseline has in production.
+        retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
+        retries: How often a run is tried again through outages before it is missing.
+        fail_on: Exceptions that are a real failure when the baseline raises them in a proof.
+        experts: Who suggests configs; by default the built-in experts.
+        lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
+        seed: Keys every random choice but the held-out split.
+        workers: Runs at a time. It changes no decision.
+        executor: "threads", "processes", a Dask client, or a Dask scheduler's address.
+        timeout: The seconds after which a try of the agent or the scorer is ended, as a crash.
+            On threads, only an async one can be.
+        resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
+        proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
+        store: A folder, by default beside the study's file, or a database URL.
+        thresholds: What a pass needs besides the goal's claims.
+        canary: The limits of the canary, which are frozen with the proposal.
+        shortlist: How many candidates, up to 10, may be tested in turn, safest first.
+        synthetic: Say so if the tasks or the outcomes are made up. Such a study cannot pass.
+        cache_condition: Your label for the state of caches, such as "warm".
+        version: Change it when the agent changes in a way that its code does not show. It may
+            name several, as in `{"model": ..., "provider": ...}`.
+        files: Data files that the agent or the scorer reads.
+        packages: Packages whose version changes what the agent does.
+    """
+
+    def __init__(
+        self,
+        agent: Callable[[ConfigT, Any], Any],
+        *,
+        baseline: ConfigT,
+        tasks: Tasks,
+        score: Callable[[Any, Any], Any] | None = None,
+        minimize: str | None = None,
+        maximize: Literal["quality"] | None = None,
+        margin: float = 0.05,
+        ceiling: Mapping[str, float] | None = None,
+        guardrails: Mapping[str, float] | None = None,
+        budget: Budget | None = None,
+        name: str | None = None,
+        held_out: float | Tasks = 0.5,
+        group_by: str | None = None,
+        repetitions: int = 1,
+        alpha: float = 0.05,
+        limits: Limits | Callable[[ConfigT], Limits | None] | None = None,
+        baseline_limits: Limits | None = None,
+        retry_on: setup.Errors | None = None,
+        retries: int = 3,
+        fail_on: setup.Errors | None = None,
+        experts: Iterable[Expert] | None = None,
+        lookahead: int = 32,
+        seed: int = 0,
+        workers: int = 1,
+        executor: Any = "threads",
+        timeout: float | None = None,
+        resume: Resume = "auto",
+        proof_shares_steps: bool = True,
+        store: str | os.PathLike[str] = ".fairtrial",
+        thresholds: Thresholds | Literal["default", "strict"] = "default",
+        canary: Canary | None = None,
+        shortlist: int = 1,
+        synthetic: bool = False,
+        cache_condition: str = "unspecified",
+        version: str | Mapping[str, str] | None = None,
+        files: Iterable[str | os.PathLike[str]] = (),
+        packages: Iterable[str] = (),
+    ) -> None:
+        file = _calling_file()
+        self._folder = folder = file.parent if file else Path.cwd()
+        if name is None:
+            name = file.stem if file else getattr(agent, "__name__", "study")
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError(f"name is {name!r:.80}, but it must be one line of text.")
+        space = Space(baseline)
+        share = isinstance(held_out, Real)
+        split: Any = held_out if share else read_tasks(held_out, base=folder)
+        goal = setup.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
+        bars = setup.checked_thresholds(thresholds)
+        self._setup = setup.Setup(
+            name=name,
+            agent=setup.checked_function("agent", agent, "config", "task"),
+            score=None
+            if score is None
+            else setup.checked_function("score", score, "task", "output"),
+            space=space,
+            tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
+            held_out_share=split if share else None,
+            group_by=group_by,
+            goal=goal,
+            budget=setup.checked_budget(budget),
+            limits=setup.checked_function("limits", limits, "config")
+            if callable(limits)
+            else setup.checked_limits("limits", limits),
+            baseline_limits=setup.checked_limits("baseline_limits", baseline_limits),
+            repetitions=whole("repetitions", repetitions, low=1),
+            retry_on=setup.checked_errors("retry_on", retry_on),
+            retries=whole("retries", retries),
+            fail_on=setup.checked_errors("fail_on", fail_on),
+            experts=setup.checked_experts(experts, space),
+            lookahead=whole("lookahead", lookahead, low=1),
+            seed=whole("seed", seed),
+            workers=whole("workers", workers, low=1),
+            executor=checked_executor(executor),
+            timeout=math.inf if timeout is None else number("timeout", timeout, low=1e-3),
+            resume=setup.checked_resume(resume),
+            proof_shares_steps=bool(proof_shares_steps),
+            store=_place(store, folder),
+            thresholds=bars,
+            canary=setup.checked_canary(canary, goal, bars),
+            shortlist=min(whole("shortlist", shortlist, low=1), 10),
+            synthetic=bool(synthetic),
+            cache_condition=str(cache_condition),
+            versions=versions(version),
+            files=tuple(folder / each for each in names("files", files)),
+            packages=names("packages", packages),
+        )
+
+    def __repr__(self) -> str:
+        return f"Study(name={self.name!r})"
+
+    @property
+    def name(self) -> str:
+        """What its budget, its journal and its rollout are kept under."""
+        return self._setup.name
+
+    def with_options(
+        self,
+        *,
+        workers: int | None = None,
+        executor: Any = None,
+        store: str | os.PathLike[str] | None = None,
+        budget: Budget | None = None,
+        resume: Resume | None = None,
+    ) -> Self:
+        """The same study with these options changed."""
+        study, was = copy.copy(self), self._setup
+        study._setup = dataclasses.replace(
+            was,
+            workers=was.workers if workers is None else whole("workers", workers, low=1),
+            executor=checked_executor(executor or was.executor),
+            store=was.store if store is None else _place(store, Path.cwd()),
+            budget=setup.checked_budget(budget) or was.budget,
+            resume=setup.checked_resume(resume or was.resume),
+        )
+        return study
+
+    def plan(self) -> Plan:
+        """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
+        with self._reading() as (store, history):
+            return plan(self._setup.adopting(store), store, history)
+
+    def status(self) -> Summary:
+        """Where the study stands, even while another command runs it."""
+        with self._reading() as (store, history):
+            return Summary(**dict(self._summary(store, history)))
+
+    def report(self, file: str | os.PathLike[str] | None = None) -> Path:
+        """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
+
+        By default it is a page beside the store.
+        """
+        beside = (database_file(self._setup.store) or self._folder / ".fairtrial" / "store").parent
+        path = Path(file) if file else beside / f"{self._file_name}.html"
+        if path.suffix.lower() == ".csv":
+            return files.write_runs(self._rows(), path)
+        with existing_store(self._setup.store) as store:
+            history = History.read(Journal(store, self.name))
+            told = story(self._setup, store, history, self._summary(store, history))
+        told.canary = self.desk().status()
+        return files.write(told, path)
+
+    def to_frame(self) -> Any:
+        """The runs of the latest search and proof, as a pandas data frame."""
+        try:
+            import pandas
+        except ImportError:
+            raise InputError(
+                "A data frame needs pandas. Install it, or use report('runs.csv')."
+            ) from None
+        return pandas.DataFrame(rows := self._rows(), columns=columns(rows))
+
+    def search(
+        self, *, budget: Budget | None = None, watch: Watcher | None = None
+    ) -> Found[ConfigT]:
+        """Search, or go on searching. `budget` is search's part of the study's."""
+        part = setup.checked_budget(budget)
+        self._setup.require_budget(part)
+        with self._session(watch, searches=True) as session:
+            searching.search(session, part, to_prove=False)
+            return found_of(session.setup, session.summary())
+
+    def prove(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
+        """Put the pick of a finished search to the proof, or go on with its proof."""
+        return self._conclude(watch, searching.finished)
+
+    def run(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
+        """Search, then prove. Running it again resumes, and repeats no finished run."""
+        return self._conclude(watch, lambda session: searching.search(session, None, to_prove=True))
+
+    def explain(
+        self, *, config: str | None = None, task: int = 1, repetition: int = 0
+    ) -> Explanation:
+        """A run of the latest search: its steps, and why each that ran was not reused.
+
+        `config` is "baseline", "best" or the start of a config's id. `task` counts from 1.
+        """
+        place = whole("task", task, low=1), whole("repetition", repetition)
+        with existing_store(self._setup.store) as store:
+            history = History.read(Journal(store, self.name))
+            return explain(self._setup, store, history, config, *place)
+
+    def evidence(self) -> tuple[Proposal, Evidence]:
+        """The latest proposal and its sealed evidence, from which `assess` gives the verdict."""
+        with self._reading() as (store, history):
+            address = history.concluded and history.concluded.evidence
+            if not (store and history.proof and address):
+                raise InputError(f"The study {self.name!r} has no finished proof. Run it first.")
+            return history.proof.frozen.proposal, stored_evidence(store, address)
+
+    def desk(self) -> Desk:
+        """Where this study's evidence is approved, and its canary started, stopped and adopted."""
+        return Desk(self._setup.store, study=self.name)
+
+    def verify(self) -> Verification:
+        """Check the record, and derive the decisions and the verdict again. Calls no agent."""
+        with existing_store(self._setup.store) as store:
+            return verify(store, self.name)
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Write the study's record to one new file, which verifies and replays anywhere."""
+        with existing_store(self._setup.store) as store:
+            export(store, self.name, Path(file))
+
+    def pin(
+        self,
+        file: str | os.PathLike[str] | None = None,
+        *,
+        check: bool = False,
+        accept: bool = False,
+        reset: bool = False,
+    ) -> Pinned:
+        """Run the baseline on three tasks, and record each step's key and output in `file`.
+
+        `check` compares instead. `accept` says that changed outputs are meant, and `reset` starts
+        the file anew. By default it is NAME.pins.json beside the study.
+        """
+        path = Path(file) if file else self._folder / f"{self._file_name}.pins.json"
+        return pin(self._setup, path, check=check, accept=accept, reset=reset)
+
+    @property
+    def _file_name(self) -> str:
+        return re.sub(r"[^\w.-]+", "-", self.name)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        with self._reading() as (store, history):
+            return [*run_rows(self._setup, store, history)] if store else []
+
+    def _summary(self, store: Store | None, history: History) -> StudySummary:
+        """After an adoption, the record may be about the old baseline or the new."""
+        summary = summarize(self._setup, history, self._setup.subject(history.restarts))
+        if summary.stale and (now := self._setup.adopting(store)) is not self._setup:
+            return summarize(now, history, now.subject(history.restarts))
+        return summary
+
+    def _conclude(self, watch: Watcher | None, search: concluding.Searcher) -> Result[ConfigT]:
+        check_provable(self._setup)
+        with self._session(watch, searches=search is not searching.finished) as session:
+            concluding.conclude(session, self._setup.require_budget(), search)
+            return result_of(self._setup, session.summary())
+
+    @contextmanager
+    def _session(self, watch: Watcher | None, *, searches: bool) -> Iterator[Session]:
+        with Store(self._setup.store) as store, store.hold(self.name):
+            session = Session(self._setup.adopting(store), store, watch, searches=searches)
+            with closing(session), session.interruptible():
+                yield session
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Store | None, History]]:
+        if not store_exists(self._setup.store):
+            yield None, History()
+            return
+        with Store(self._setup.store) as store:
+            yield store, History.read(Journal(store, self.name))
+
+
+def _calling_file() -> Path | None:
+    """The file whose code is making a study; None in a notebook or at a prompt."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "typing"):
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__") if frame else None
+    return Path(file).absolute() if isinstance(file, str) and Path(file).is_file() else None
+
+
+def _place(store: object, folder: Path) -> str | Path:
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise InputError(f"store is {store!r:.80}, but it must be a folder or a database URL.")
+    if "://" in os.fspath(store):
+        file = database_file(os.fspath(store))
+        return f"sqlite:///{file}" if file else os.fspath(store)
+    return folder / Path(store).expanduser()

@@ -1,0 +1,1 @@
+"""Looks back at a study's record: verify, export, explain and pin."""

@@ -1,0 +1,1 @@
+"""The values that are stored, signed or printed as JSON. Their fields are part of the format."""

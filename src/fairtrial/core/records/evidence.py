@@ -1,0 +1,156 @@
+"""What is gathered after the freeze, and sealed with its proposal's address."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field
+
+from fairtrial.core.outcome import RunStatus
+from fairtrial.core.record import Options
+from fairtrial.core.records.proposal import (
+    MOST_RUNS,
+    MOST_TASKS,
+    UNSPECIFIED,
+    Condition,
+    Proposal,
+    Slot,
+    Unit,
+)
+from fairtrial.core.trace import Basis, CallRecord
+
+SLACK = 1.0  # seconds, between times that were read at different moments
+
+
+class Observation(Options):
+    """One run. `config` is its arm's id, and `limits` are those that it really ran under."""
+
+    task: str
+    repetition: int = 0
+    cache: str = UNSPECIFIED
+    condition: Condition
+    split: Literal["held_out", "search"] = "held_out"
+    config: str
+    limits: dict[str, Any] | None = None
+    began: float
+    ended: float
+    status: RunStatus = "completed"
+    quality: float | None = Field(default=None, ge=0, le=1)
+    metrics: dict[str, float] = {}  # noqa: RUF012
+    cost_basis: tuple[Basis, ...] = ()
+    error_types: tuple[str, ...] = ()
+    trace: tuple[CallRecord, ...] | None = None  # needed of a run with limits
+    capture_errors: tuple[str, ...] = ()  # met while the trace was recorded
+    late: bool = False  # it was missing at an earlier assessment, and has been tried again
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.task, self.repetition, self.cache, self.condition)
+
+    @property
+    def bases(self) -> tuple[Basis, ...]:
+        """Of its cost, as reported and as traced."""
+        return (*self.cost_basis, *(each.basis for each in self.trace or () if each.basis))
+
+    @property
+    def score(self) -> float | None:
+        """Its quality as its status allows: a failure has 0, and a missing run has none."""
+        if self.status == "completed":
+            return self.quality
+        return 0.0 if self.status in ("crashed", "stopped") else None
+
+
+class Capability(Options):
+    """That limits were exercised in an installation, and whether they held."""
+
+    adapter: str
+    version: str  # the protocol's version of the environment
+    limits: str  # their address
+    checked_at: float
+    checks: int
+    passed: bool
+
+
+class Cohort(Options):
+    """Whose forecasts a calibration is about."""
+
+    candidate: str
+    workload: str
+    versions: dict[str, str]
+    cost_basis: tuple[Basis, ...]
+
+
+class Accuracy(Options):
+    """Of one metric's forecasts, with tasks weighted equally."""
+
+    tasks: int
+    error: float  # the mean absolute one
+    coverage: float  # of the 90% intervals
+
+
+class Calibration(Options):
+    """Forecasts against what happened. `inventory` has the task and metric of each one."""
+
+    cohort: Cohort
+    inventory: tuple[tuple[str, str], ...]
+    accuracy: dict[str, Accuracy]
+    made_at: float
+    expires_at: float
+
+    @property
+    def address(self) -> str:
+        return self.address_as("calibration")
+
+
+class Part(Options):
+    """The evidence on one candidate. Observations are in the order in which they were started."""
+
+    observations: tuple[Observation, ...] = Field(max_length=MOST_RUNS)
+    capability: Capability | None = None
+    calibration: Calibration | None = None
+
+
+class Look(NamedTuple):
+    """That results on a task or a group could be seen from `time` on."""
+
+    subject: str
+    kind: Literal["searched", "revealed"]
+    time: float
+
+
+class Evidence(Options):
+    """A part for each candidate that was tested. Make it with `Evidence.sealed`.
+
+    `added` has the units with which an inconclusive proof went on, after the protocol's own.
+    """
+
+    proposal: str
+    parts: tuple[Part, ...]
+    added: tuple[Unit, ...] = Field(default=(), max_length=MOST_TASKS)
+    looks: tuple[Look, ...] = ()
+    sealed_at: float
+    address: str = ""
+
+    @classmethod
+    def sealed(
+        cls,
+        proposal: Proposal,
+        parts: Iterable[Part],
+        *,
+        added: Iterable[Unit] = (),
+        looks: Iterable[Look] = (),
+        now: float | None = None,
+    ) -> Self:
+        """The evidence, under an address that covers all of it and the proposal."""
+        unsealed = cls(
+            proposal=proposal.address,
+            parts=tuple(parts),
+            added=tuple(added),
+            looks=tuple(looks),
+            sealed_at=time.time() if now is None else now,
+        )
+        return unsealed.model_copy(update={"address": unsealed.seal()})
+
+    def seal(self) -> str:
+        """The address that its content has."""
+        return self.model_copy(update={"address": ""}).address_as("evidence")

@@ -1,0 +1,1 @@
+"""A search or a proof as it runs: the options, dispatch and the budget."""

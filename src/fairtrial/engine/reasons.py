@@ -1,0 +1,113 @@
+"""The reasons that come from a study's course, and not from the proof's arithmetic."""
+
+from collections import Counter
+
+from fairtrial.core.budget import Spent
+from fairtrial.core.goal import Goal, Reason
+from fairtrial.engine.shares import Shares
+from fairtrial.store.events import SearchStopped
+
+_RAISE = "Raise the budget and run the study again: it goes on from here."
+
+
+def nothing_to_prove(found: SearchStopped, spent: Spent) -> Reason:
+    if found.why != "done" and not found.leaders and not found.broken:
+        return Reason(
+            code="budget_spent",
+            message=f"Search's share of the budget ran out after {_so_far(spent)}, counting every "
+            "command run under this study's name. The rest is kept for the proof.",
+            remedy=_RAISE,
+        )
+    hopeful = any(each.worth > 0 for each in found.leaders)
+    finding = "gains enough to be provable" if hopeful else "gains on the baseline"
+    message = (
+        f"Of {found.tried} tried, no config {finding} at the quality required, so no held-out "
+        "task was used."
+    )
+    if found.why != "done":
+        message = f"Search's share of the budget ran out. {message}".replace(
+            "gains", "is known to gain"
+        )
+    remedy = _RAISE if found.why != "done" else "Widen the space or the margin, or add tasks."
+    if found.broken:
+        error = Counter(found.broken.values()).most_common(1)[0][0]
+        message += f" {len(found.broken)} completed no run, most often with: {error}."
+        remedy += " If that error is an outage, name it in retry_on= and run the study again."
+    return Reason(code="nothing_to_prove", message=message, remedy=remedy)
+
+
+def baseline_scores_nothing(found: SearchStopped, goal: Goal) -> Reason:
+    return Reason(
+        code="baseline_quality_too_low",
+        message=f"The baseline's mean quality is {found.baseline.quality:.3g} on "
+        f"{found.baseline.tasks} search tasks, so at margin {goal.margin:g} a config that does "
+        "nothing would pass.",
+        remedy="Check the scorer against an output (`fairtrial explain`), or narrow the margin.",
+    )
+
+
+def earlier_verdict(verdict: str) -> Reason:
+    return Reason(
+        code="earlier_verdict",
+        message=f"An earlier proof in this study ended in {verdict!r}. It is set aside because "
+        "it has expired, or its tasks or the study's options have since changed.",
+    )
+
+
+def canary_frozen() -> Reason:
+    return Reason(
+        code="canary_frozen",
+        message="The study's canary= has changed since the freeze. The frozen limits apply.",
+    )
+
+
+def tasks_changed(then: int, now: int) -> Reason:
+    return Reason(
+        code="tasks_changed",
+        message=f"The held-out tasks have changed since this verdict ({then:,} then, {now:,} now). "
+        "It says nothing about those that were added.",
+        remedy="To test on them, give the study a new name=, which reuses every stored run.",
+    )
+
+
+def held_out_reused(shares: Shares) -> Reason:
+    return Reason(
+        code="held_out_reused",
+        message=f"Only {shares.units} held-out {shares.noun} have results that nobody has seen, "
+        f"and a proof needs {shares.needed}. A change made after seeing results cannot be "
+        "proven on them.",
+        remedy=f"Add new {shares.noun} and run the study again.",
+    )
+
+
+def no_budget_for_proof(spent: Spent, shares: Shares) -> Reason:
+    return Reason(
+        code="budget_spent",
+        message=f"After {_so_far(spent)}, the rest of the budget does not pay for the "
+        f"{shares.needed} held-out {shares.noun} that a proof needs.",
+        remedy=_RAISE,
+    )
+
+
+def budget_spent(spent: Spent) -> Reason:
+    return Reason(
+        code="budget_spent",
+        message=f"The budget ran out after {_so_far(spent)}, counting every command run under "
+        "this study's name.",
+        remedy=_RAISE,
+    )
+
+
+def baseline_crashed(crashes: Counter[str]) -> Reason:
+    commonest = crashes.most_common(1)[0][0]
+    return Reason(
+        code="baseline_crashed",
+        message=f"The baseline crashed in {crashes.total()} held-out runs, most often with "
+        f"{commonest}. Each counts as missing, which weighs against a pass.",
+        remedy="If it fails like that in production too, name the exception in fail_on=.",
+    )
+
+
+def _so_far(spent: Spent) -> str:
+    dollars = f", ${spent.usd:,.4g}" if 0 < spent.usd < 1 else f", ${spent.usd:,.2f}"
+    return f"{spent.runs:,} runs{dollars if spent.usd else ''} and {spent.seconds:,.0f} s"

@@ -1,0 +1,1 @@
+"""Executes runs: the agent and the scorer, on threads, processes or a cluster."""

@@ -1,0 +1,23 @@
+"""Where runs execute: on threads, in local processes, or on a Dask cluster."""
+
+from typing import Protocol
+
+from fairtrial.execution.runner import Job, JobResult
+
+
+class Pool(Protocol):
+    """Executes each job once, and at most `workers` at a time. Used from one thread.
+
+    Whatever the pool, steps, limits and the budget are those of the one `Runner` behind it.
+    """
+
+    workers: int
+    busy: int
+
+    def submit(self, job: Job) -> None: ...
+
+    def collect(self, timeout: float) -> list[JobResult]:
+        """Every job that has ended, after waiting up to `timeout` seconds for the first."""
+
+    def close(self) -> None:
+        """Let the workers go, without waiting for any job."""

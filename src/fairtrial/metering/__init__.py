@@ -1,0 +1,1 @@
+"""Counts what a run uses, and holds it to its limits and to the budget."""

@@ -1,0 +1,1 @@
+"""The policy worth/1."""

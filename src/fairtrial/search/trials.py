@@ -1,0 +1,37 @@
+"""The runs that a search asks for, and what it is told of them."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fairtrial.core.records.search import Estimate
+
+PILOT_TASKS = 10
+
+
+class Trial(NamedTuple):
+    """One run that search asks for."""
+
+    config: str
+    task: int
+    repetition: int
+
+
+class TrialResult(NamedTuple):
+    """A run's outcome. With no quality it is missing. `paid` is the part of `bill` that was new."""
+
+    quality: float | None
+    metrics: Mapping[str, float]
+    bill: float = 0.0
+    paid: float = 0.0
+
+
+@dataclass(frozen=True)
+class ExpertRequest:
+    """What the experts are to be asked."""
+
+    index: int
+    count: int
+    standings: list[Estimate]  # the baseline, then the leaders
+    known: Container[str]  # configs in the race, or waiting for a place in it
+    history: Callable[[], list[Estimate]]

@@ -1,0 +1,219 @@
+"""What the journal holds. Everything else about a study is computed from these."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fairtrial.core.address import address
+from fairtrial.core.budget import Budget
+from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.record import Record
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.records.search import Estimate, Outlook, Problem, Round
+
+# Why runs stopped being started: nothing was left to ask, the logical ledger was full, or real
+# spend or the clock reached the budget first.
+Stop = Literal["done", "budget", "spend", "time"]
+
+
+class Subject(Record):
+    """What is being studied. A change to any of it asks a new question."""
+
+    system: str  # the address of the agent, the scorer and the stream
+    baseline: str  # the baseline's id
+    limits: tuple[str | None, str | None]  # the addresses of the baseline's and of the others'
+    question: str  # of all that, the goal and the rules for failures
+    design: str  # of the question, the space and the experts
+
+    def run_key(self, scope: str, config: str, task: str, repetition: int) -> str:
+        """The address of all that determines a run. `scope` is "search", or a proposal."""
+        limits = self.limits[config != self.baseline]
+        return address("run", [self.system, scope, config, limits, task, repetition])
+
+
+class SearchBegun(Record):
+    kind: Literal["search_begun"] = "search_begun"
+    course: str
+    subject: Subject
+    problem: Problem
+    tasks: tuple[str, ...]  # in keyed order
+
+
+class RoundDecided(Record):
+    kind: Literal["decided"] = "decided"
+    course: str
+    round: Round
+
+
+class Reuse(Record):
+    """What was not paid for again: whole runs, steps, and the metrics that they added up to."""
+
+    runs: int = 0
+    steps: int = 0
+    steps_run: int = 0
+    saved: dict[str, float] = {}  # noqa: RUF012
+
+    def __add__(self, other: "Reuse") -> "Reuse":
+        names = self.saved.keys() | other.saved.keys()
+        return Reuse(
+            runs=self.runs + other.runs,
+            steps=self.steps + other.steps,
+            steps_run=self.steps_run + other.steps_run,
+            saved={n: self.saved.get(n, 0) + other.saved.get(n, 0) for n in sorted(names)},
+        )
+
+
+class Restarted(Record):
+    """From here on, no earlier run counts as this study's."""
+
+    kind: Literal["restarted"] = "restarted"
+
+
+class PolicySet(Record):
+    """The search policy, and the libraries behind it, that decide the rounds which follow."""
+
+    kind: Literal["policy_set"] = "policy_set"
+    course: str
+    versions: dict[str, str]
+
+
+class Worked(Record):
+    """Runs that were started with a reservation, ended with a spend, or found in the store."""
+
+    kind: Literal["worked"] = "worked"
+    course: str
+    seconds: float  # of the whole study so far
+    started: tuple[tuple[str, float], ...] = ()  # key, dollars
+    raised: tuple[tuple[str, float], ...] = ()  # key, the dollars that its reservation grew to
+    ended: tuple[tuple[str, float], ...] = ()  # key, dollars
+    results: tuple[tuple[str, str], ...] = ()  # key, address
+    missing: tuple[str, ...] = ()  # keys
+    reuse: Reuse = Reuse()
+    advance: tuple[float, int] = (0, 0)  # dollars and runs, reserved for runs that are to come
+    repaid: tuple[float, int] = (0, 0)  # the command's previous advance
+
+
+class Consulted(Record):
+    """What hearing an expert really cost."""
+
+    kind: Literal["consulted"] = "consulted"
+    course: str
+    expert: str
+    usd: float
+
+
+class Rewound(Record):
+    """Takes back the runs of an outage, and what was decided from them, to try them again."""
+
+    kind: Literal["rewound"] = "rewound"
+    course: str
+    told: int
+    keys: tuple[str, ...]
+
+
+class Allotment(Record):
+    """What a search was given. With the same allotment, a stopped search stays stopped."""
+
+    budget: Budget | None
+    part: Budget | None
+    held_out: int
+
+
+class Bill(Record):
+    """What one run of a config takes from the budget, in dollars."""
+
+    mean: float
+    largest: float
+    limit: float | None = None  # on the minimized metric, if one is enforced on all of it
+    holds: bool = False  # whether no call can pass that limit
+
+
+class Contribution(Record):
+    """What one expert was given, and what it found. A config counts for all who suggested it."""
+
+    offered: int = 0
+    dropped: int = 0  # as invalid or repeated
+    errors: int = 0
+    cost_usd: float = 0.0  # of hearing it
+    tried: int = 0
+    runs: int = 0
+    best_worth: float = 0.0
+    found_pick: bool = False
+
+
+class SearchStopped(Record):
+    kind: Literal["search_stopped"] = "search_stopped"
+    course: str
+    why: Stop
+    allotment: Allotment
+    told: int
+    charged_usd: float  # by the logical ledger
+    bills: dict[str, Bill]  # of the baseline and of the leaders
+    decisions: str
+    outlook: Outlook
+    tried: int
+    broken: dict[str, str]  # configs that completed no run, with the last error of each
+    baseline: Estimate
+    best: Estimate | None
+    leaders: tuple[Estimate, ...]
+    front: tuple[Estimate, ...]
+    experts: dict[str, Contribution]
+
+
+class Frozen(Record):
+    """A proposal, and the search that it came from."""
+
+    kind: Literal["frozen"] = "frozen"
+    course: str  # the proposal's address
+    proposal: Proposal
+    subject: Subject
+    search: str
+    decisions: str
+    pick: str  # search's
+    used_usd: float  # of the budget, before the proof
+    used_runs: int
+    bills: dict[str, Bill]  # of the baseline and the candidates, in search
+
+
+class Drawn(Record):
+    """The next held-out unit of a proof: a task, or a group's tasks."""
+
+    kind: Literal["drawn"] = "drawn"
+    course: str
+    unit: str
+    tasks: tuple[str, ...]
+
+
+class Concluded(Record):
+    """A verdict. With no course there was no proof, and the reasons say why."""
+
+    kind: Literal["concluded"] = "concluded"
+    course: str | None
+    subject: Subject
+    verdict: Verdict
+    reasons: tuple[Reason, ...]
+    assessment: Assessment | None = None
+    evidence: str | None = None  # the address of the result that holds it
+    held_out: tuple[int, str]  # how many tasks were held out when it was reached, and their address
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.assessment.finding if self.assessment else None
+
+
+StudyEvent = Annotated[
+    SearchBegun
+    | Restarted
+    | PolicySet
+    | RoundDecided
+    | Worked
+    | Consulted
+    | Rewound
+    | SearchStopped
+    | Frozen
+    | Drawn
+    | Concluded,
+    Field(discriminator="kind"),
+]

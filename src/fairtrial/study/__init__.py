@@ -1,1 +1,0 @@
-"""Where deciding meets doing."""

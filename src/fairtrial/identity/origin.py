@@ -13,7 +13,7 @@ from typing import Any
 
 from fairtrial.identity.objects import MISSING, is_a
 
-_FAIRTRIAL = Path(__file__).resolve().parents[2]
+_FAIRTRIAL = Path(__file__).resolve().parents[1]
 _STANDARD = Path(os.__file__).resolve().parent
 _USER, _PYTHON = "", "<python>"
 

@@ -1,9 +1,12 @@
+import hashlib
 import json
+import platform
 import subprocess
 import sys
 from statistics import fmean
 
 import pytest
+import released_store
 from pydantic import ValidationError
 
 from fairtrial import demo
@@ -11,6 +14,9 @@ from fairtrial.core.errors import InputError
 from fairtrial.demo import corpus, pipeline
 from fairtrial.demo.finder import Config, Reranker, agent, score
 from fairtrial.demo.lookups import lookups
+
+# The demo's tasks come from the standard library. This is the digest of CPython 3.11.7's.
+PINNED_DOCSTRINGS = "b37c8306f3f6737a90b3f9aecdd97598981d1143decd35beb9efca649fbb02a4"
 
 
 @pytest.fixture(scope="module")
@@ -78,14 +84,20 @@ def test_only_the_study_is_built_on_demand():
     assert not hasattr(demo, "studies")
 
 
-@pytest.mark.slow
-def test_the_command_proves_a_saving(tasks, charges, tmp_path):
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    """What the command prints for the whole demo."""
+    folder = tmp_path_factory.mktemp("demo")
     command = ["-m", "fairtrial", "run", "fairtrial.demo:study"]
     done = subprocess.run(
-        [sys.executable, *command, "--json"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, *command, "--json"], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    result = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+@pytest.mark.slow
+def test_the_command_proves_a_saving(tasks, charges, result):
     assert result["verdict"] == "pass"
 
     # Running every task shows whether the proof told the truth.
@@ -93,3 +105,20 @@ def test_the_command_proves_a_saving(tasks, charges, tmp_path):
     charges.clear()
     assert quality(Config(**result["candidate"]), tasks) > baseline - 0.05
     assert sum(charges) < 0.7 * tokens
+
+
+@pytest.mark.slow
+def test_the_demo_decides_as_the_first_release_did(result):
+    if released_store.numeric_libraries() != released_store.expected()["libraries"]:
+        pytest.skip("the decisions were pinned under other versions of NumPy and SciPy")
+    docstrings = json.dumps(corpus.docstrings()).encode()
+    if hashlib.sha256(docstrings).hexdigest() != PINNED_DOCSTRINGS:
+        assert platform.python_version() != "3.11.7", "the demo reads other docstrings than it did"
+        pytest.skip("the decisions were pinned on the docstrings of Python 3.11.7")
+
+    assert result["decisions"] == "000756e8ce9530ec4c49f3406c488d263efe166963bc30c232c3aa150d55c590"
+    assert result["verdict"] == "pass"
+    assert Config(**result["candidate"]) == Config(
+        retriever="words", top_k=28, reranker=None, passage_words=39
+    )
+    assert (result["tried"], result["spent"]["runs"]) == (531, 9536)

@@ -554,7 +554,7 @@ def test_a_declaration_joins_whatever_refers_to_it(edit, load):
 
 PORTABLE = """
     import json, helpers
-    from fairtrial.running.identity import identify, identify_methods
+    from fairtrial.identity import identify, identify_methods
     class Kind(enum.StrEnum): A = "a"; B = "b"
     class Row(NamedTuple): n: int = 1
     class Answer(BaseModel):

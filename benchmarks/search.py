@@ -73,7 +73,7 @@ def ablated(seed):
 def scored(method, name, form, seed, budgets, **options):
     began = time.process_time()
     picks, search = replay(problem(name), form == "shared", seed, budgets, **options)
-    pace = {"runs": search.told, "seconds": time.process_time() - began}
+    pace = {"runs": search.state.told, "seconds": time.process_time() - began}
     for budget, pick in zip(budgets, picks, strict=True):
         cell = {"method": method, "problem": name, "form": form, "budget": budget, "seed": seed}
         yield cell | {"score": problem(name).score(pick)} | (pace if budget == budgets[-1] else {})

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, model_validator
 from fairtrial.core.draws import study_stream
 from fairtrial.core.errors import InputError, StudyError
 from fairtrial.core.goal import Goal
-from fairtrial.core.records.offers import Offer
+from fairtrial.core.records.offers import Entrant, Offer
 from fairtrial.core.space import Space, diff, patch
 from fairtrial.search import (
     Crossover,
@@ -22,9 +22,9 @@ from fairtrial.search import (
     SpaceFilling,
     default_experts,
 )
-from fairtrial.search.experts.panel import admit, check_experts, consult
-from fairtrial.search.policies.worth.board import estimate
-from fairtrial.search.policies.worth.race import Lane
+from fairtrial.search.admission import admit
+from fairtrial.search.experts.panel import check_experts, consult
+from fairtrial.search.tally import Tally
 from fairtrial.search.trials import ExpertRequest
 
 GOAL = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
@@ -69,8 +69,9 @@ def id_of(space=SPACE, **changes):
 
 
 def ask(*experts, space=SPACE, leaders=(), tried=(), index=1, seed=0, count=4):
-    configs = [space.baseline, *leaders]
-    standings = [estimate(Lane(space.id(space.dump(c)), space.dump(c), 0)) for c in configs]
+    dumps = [space.dump(config) for config in (space.baseline, *leaders)]
+    entrants = [Entrant(id=space.id(dump), config=dump, expert="", credit={}) for dump in dumps]
+    standings = [Tally().estimate(entrant, tasks=0) for entrant in entrants]
     request = ExpertRequest(index, count, standings, {*tried, *(e.id for e in standings)}, list)
     return consult(experts, request, space=space, goal=GOAL, stream=study_stream(seed))
 

@@ -72,7 +72,8 @@ def test_it_maximizes_quality():
 def test_a_small_proof_calls_for_a_safer_candidate():
     table = Table([BASELINE, (0.75, 0, 0.6), (0.735, 0.1, 0.2)], tasks=3000)
     _, search = replay(table, False, 0, (3,))
-    assert [search.best(Outlook(units)).config["system"] for units in (80, 5000)] == ["s1", "s2"]
+    small, large = (search.policy.best(Outlook(units)) for units in (80, 5000))
+    assert (small.config["system"], large.config["system"]) == ("s1", "s2")
 
 
 def test_it_learns_what_is_paid_for_already_and_forecasts_before_the_outcome(tmp_path):
@@ -105,7 +106,8 @@ def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
     order = np.array([task.content for task in made._setup.search_order()])
     (pick,), search = replay(table, False, 0, (1e6,), order=order)
     found = made.search()
-    assert (found.decisions, dict(found.best)) == (search.decisions, pick) and search.told > 300
+    assert (found.decisions, dict(found.best)) == (search.state.decisions, pick)
+    assert search.state.told > 300
 
 
 def test_a_good_expert_earns_slots_and_a_bad_one_keeps_its_protected_share(tmp_path):

@@ -12,6 +12,8 @@ from fairtrial.core.space import Rejected, Space
 
 Config = BaseModel | Mapping[str, Any]
 
+LISTED = "listed"  # the role of a config that the user named, and that must be tried
+
 
 @dataclass(frozen=True)
 class Standing:

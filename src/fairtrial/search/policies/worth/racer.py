@@ -9,7 +9,7 @@ import scipy
 from fairtrial.core.draws import study_stream
 from fairtrial.core.records.offers import Entrant, Offer
 from fairtrial.core.records.search import Estimate, Outlook, Round
-from fairtrial.search.experts.panel import Admission, admit
+from fairtrial.search.admission import Admission, admit
 from fairtrial.search.policies.seam import ProofPower
 from fairtrial.search.policies.worth.acquisition import RUN, best_legs
 from fairtrial.search.policies.worth.board import Board, estimate

@@ -8,15 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
-from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn, Protocol
 
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, Retry
 from fairtrial.core.trace import StepRecord
 from fairtrial.metering.meter import Call, Meter
-
-if TYPE_CHECKING:
-    from fairtrial.steps.cache import StepCache
 
 
 class SeedSource(Enum):
@@ -46,6 +43,13 @@ class Scope(NamedTuple):
     shares: Sharing
 
 
+class StoredSteps(Protocol):
+    """The little that metering needs of the step cache, which is in the layer above."""
+
+    def check_unstored_work(self, attempt: "Attempt") -> None:
+        """Fail `attempt` if it may not pay for work outside every step."""
+
+
 @dataclass
 class Attempt:
     """One try at a run, or at scoring it. Threads and tasks of that run share it."""
@@ -56,7 +60,7 @@ class Attempt:
     repetition: int = 0
     role: Role = "agent"
     scope: Scope | None = None
-    step_cache: "StepCache | None" = None  # without one, steps are metered and never reused
+    step_cache: StoredSteps | None = None  # without one, steps are metered and never reused
     fault: FairtrialError | None = None  # kept here too, since the agent may swallow it
     outage: Retry | None = None  # likewise
     in_dollars: bool = False  # whether the study's goal or budget is

@@ -8,9 +8,7 @@ from typing import Any, Literal
 
 from fairtrial.core.errors import StudyError
 from fairtrial.identity import Identity
-from fairtrial.metering.context import Attempt, Frame
-from fairtrial.steps.call import StepCall
-from fairtrial.steps.declaration import Step
+from fairtrial.metering.context import Attempt
 from fairtrial.steps.entry import StepEntry
 from fairtrial.steps.implementations import Implementations
 from fairtrial.store import Store, StoredResult
@@ -35,11 +33,6 @@ class StepCache:
         self._under_way: dict[str, Future[None]] = {}
         self._new: deque[dict[str, Any]] = deque()
         self._described: set[str] = set()
-
-    def call(
-        self, step: Step, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> StepCall:
-        return StepCall(self, step, frame, args, kwargs)
 
     def claim(self, key: str) -> StepEntry | Future[None] | None:
         """The entry, or whoever is making it. With None the caller must, and then `release`."""

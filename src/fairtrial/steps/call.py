@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,13 +17,11 @@ from fairtrial.core.loop import finished
 from fairtrial.core.outcome import COST, Outcome
 from fairtrial.core.trace import StepRecord
 from fairtrial.metering.context import FRAME, Frame, SeedSource
+from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import Unstorable
 from fairtrial.steps.declaration import RNG, Step
 from fairtrial.steps.entry import StepEntry
 from fairtrial.steps.keys import PLATFORM_PART, Origin, fingerprint
-
-if TYPE_CHECKING:
-    from fairtrial.steps.cache import StepCache
 
 # A step may call only those whose randomness its own key covers.
 _REACH = {"none": 0, "param": 0, "keyed": 1, "executor": 2, "external": 3}
@@ -34,7 +32,7 @@ _NOTHING: Any = object()
 class StepCall:
     def __init__(
         self,
-        step_cache: "StepCache",
+        step_cache: StepCache,
         step: Step,
         parent: Frame,
         args: tuple[Any, ...],

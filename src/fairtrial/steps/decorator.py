@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast, overload
 from fairtrial.core.checks import names
 from fairtrial.core.errors import InputError
 from fairtrial.metering.context import FRAME, Frame, SeedSource, current
+from fairtrial.steps.cache import StepCache
+from fairtrial.steps.call import StepCall
 from fairtrial.steps.declaration import Reprice, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -105,9 +107,13 @@ def _sync(step: Step) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         frame = find_frame()
-        if frame is None or frame.attempt.step_cache is None or frame.attempt.ended:
+        if (
+            frame is None
+            or frame.attempt.ended
+            or not isinstance(frame.attempt.step_cache, StepCache)
+        ):
             return step.function(*args, **step.unstudied(kwargs))
-        return frame.attempt.step_cache.call(step, frame, args, kwargs).result()
+        return StepCall(frame.attempt.step_cache, step, frame, args, kwargs).result()
 
     return call
 
@@ -117,8 +123,12 @@ def _async(step: Step) -> Callable[..., Any]:
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         frame = find_frame()
-        if frame is None or frame.attempt.step_cache is None or frame.attempt.ended:
+        if (
+            frame is None
+            or frame.attempt.ended
+            or not isinstance(frame.attempt.step_cache, StepCache)
+        ):
             return await step.function(*args, **step.unstudied(kwargs))
-        return await frame.attempt.step_cache.call(step, frame, args, kwargs).awaited()
+        return await StepCall(frame.attempt.step_cache, step, frame, args, kwargs).awaited()
 
     return call

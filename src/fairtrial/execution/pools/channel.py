@@ -10,7 +10,7 @@ from typing import IO, Protocol
 
 import psutil
 
-_MAIN = "from fairtrial.running.pools.worker import main; main()"
+_MAIN = "from fairtrial.execution.pools.worker import main; main()"
 
 
 class Channel(Protocol):

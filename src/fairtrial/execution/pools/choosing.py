@@ -32,10 +32,10 @@ def open_pool(
     packed, stack = worker_spec().packed(), ExitStack()
     connect: Callable[[], Channel] = Process
     if executor != "processes":
-        from fairtrial.execution.pools import cluster
+        from fairtrial.execution.pools.cluster import Relayed, connected
 
-        client, threads = cluster.connected(executor, stack)
-        connect, workers = partial(cluster.Relayed, client), min(workers, threads)
+        client, threads = connected(executor, stack)
+        connect, workers = partial(Relayed, client), min(workers, threads)
     remotes = Remotes(runner, packed, connect)
     stack.callback(remotes.close)
     return Threads(remotes, workers, stack.close)

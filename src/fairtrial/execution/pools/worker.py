@@ -14,7 +14,7 @@ from typing import Any
 
 from fairtrial.core.errors import FairtrialError, StudyError
 from fairtrial.execution.outages import Outages
-from fairtrial.execution.pools import channel
+from fairtrial.execution.pools.channel import kill_tree, read, write
 from fairtrial.execution.pools.worker_spec import WorkerSpec, loads
 from fairtrial.execution.runner import Runner
 from fairtrial.identity import Identity
@@ -41,7 +41,7 @@ class Line:
     def tell(self, what: str, *arguments: object, number: int = 0) -> None:
         message = pickle.dumps((what, number, arguments))
         with self._lock:
-            channel.write(self._out, message)
+            write(self._out, message)
 
     def ask(self, what: str, *arguments: object) -> Future[Any]:
         future = self._asked[number := next(self._numbers)] = Future[Any]()
@@ -50,7 +50,7 @@ class Line:
         return future
 
     def _listen(self) -> None:
-        while (message := channel.read(self._in)) is not None:
+        while (message := read(self._in)) is not None:
             match pickle.loads(message):
                 case "job", pickled:
                     self.jobs.put(pickled)
@@ -60,7 +60,7 @@ class Line:
                     self._asked.pop(number).set_exception(error)
                 case int(number), answer:
                     self._asked.pop(number).set_result(answer)
-        channel.kill_tree(os.getpid())  # the study is gone, and nobody would record the spend
+        kill_tree(os.getpid())  # the study is gone, and nobody would record the spend
 
 
 class FarShelf(StepCache):

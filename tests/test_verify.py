@@ -11,7 +11,6 @@ from simulated import Config, price, study
 
 import fairtrial as ft
 from fairtrial.audit.verifying import verify
-from fairtrial.search.policies.worth import racer
 from fairtrial.store import Journal, Store, StoredResult
 
 
@@ -126,14 +125,3 @@ FORGERIES = {
 @pytest.mark.parametrize("words", FORGERIES)
 def test_a_forgery_with_a_mended_chain_is_named(folder, words):
     assert words in forge(folder, FORGERIES[words]).difference
-
-
-def test_under_another_policy_it_says_what_it_cannot_derive(tmp_path, monkeypatch):
-    made = study(tmp_path, act)
-    made.search(budget=ft.Budget(runs=60))
-    assert made.verify().rounds_derived > 0
-    monkeypatch.setitem(racer.WorthPolicy.versions, "policy", "later/2")
-    checked = made.verify()
-    assert (checked.ok, checked.rounds_derived) == (True, 0) and "later/2" in checked.not_derived[0]
-    made.search(budget=ft.Budget(runs=200))
-    assert made.verify().rounds_derived > 0 and made.verify().not_derived

@@ -66,23 +66,36 @@ class Result(Generic[ConfigT]):
         return self.summary._repr_html_()
 
 
-def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
-    summary = Summary(**dict(state))
+def summary_of(state: StudySummary) -> Summary:
+    return Summary(**dict(state))
 
-    def point(each: Estimate) -> Point[Any]:
+
+def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
+    def point(estimate: Estimate) -> Point[Any]:
         return Point(
-            setup.space.load(each.config), each.tasks, each.quality, each.metrics, each.intervals
+            config=setup.space.load(estimate.config),
+            tasks=estimate.tasks,
+            quality=estimate.quality,
+            metrics=estimate.metrics,
+            intervals=estimate.intervals,
         )
 
+    summary = summary_of(state)
     assert summary.best is not None and summary.decisions is not None
     baseline, *leaders = map(point, summary.standings)
-    front = [point(each) for each in summary.front]
-    best = setup.space.load(summary.best)
-    return Found(best, baseline, leaders, front, summary.spent, summary.decisions, summary)
+    return Found(
+        best=setup.space.load(summary.best),
+        baseline=baseline,
+        leaders=leaders,
+        front=[point(estimate) for estimate in summary.front],
+        spent=summary.spent,
+        decisions=summary.decisions,
+        summary=summary,
+    )
 
 
 def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
-    summary = Summary(**dict(state))
+    summary = summary_of(state)
     assert summary.verdict is not None
     return Result(
         verdict=summary.verdict,

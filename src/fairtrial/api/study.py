@@ -7,15 +7,17 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
-from fairtrial.api.results import ConfigT, Found, Result, Summary, found_of, result_of
+from fairtrial.api import options
+from fairtrial.api.results import ConfigT, Found, Result, Summary, found_of, result_of, summary_of
 from fairtrial.audit.explaining import Explanation, explain
+from fairtrial.audit.exporting import export
 from fairtrial.audit.pinning import Pinned, pin
-from fairtrial.audit.verifying import Verification, export, verify
+from fairtrial.audit.verifying import Verification, verify
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import names, number, versions, whole
 from fairtrial.core.errors import InputError
@@ -25,11 +27,12 @@ from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
-from fairtrial.engine import concluding, searching, setup
-from fairtrial.engine.gathering import stored_evidence
+from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, plan
 from fairtrial.engine.progress import Watcher
-from fairtrial.engine.session import Session
+from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.engine.setup import Setup, checked_limits
+from fairtrial.engine.subject import subject_of
 from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.execution.pools.choosing import checked_executor
 from fairtrial.readers import read_tasks
@@ -37,6 +40,7 @@ from fairtrial.report import files
 from fairtrial.report.data import run_rows, story
 from fairtrial.report.formats import columns
 from fairtrial.rollout import Desk
+from fairtrial.rollout.log import adopted
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
 from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
@@ -111,9 +115,9 @@ class Study(Generic[ConfigT]):
         alpha: float = 0.05,
         limits: Limits | Callable[[ConfigT], Limits | None] | None = None,
         baseline_limits: Limits | None = None,
-        retry_on: setup.Errors | None = None,
+        retry_on: options.ErrorClasses | None = None,
         retries: int = 3,
-        fail_on: setup.Errors | None = None,
+        fail_on: options.ErrorClasses | None = None,
         experts: Iterable[Expert] | None = None,
         lookahead: int = 32,
         seed: int = 0,
@@ -136,49 +140,51 @@ class Study(Generic[ConfigT]):
         self._folder = folder = file.parent if file else Path.cwd()
         if name is None:
             name = file.stem if file else getattr(agent, "__name__", "study")
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
-            raise InputError(f"name is {name!r:.80}, but it must be one line of text.")
+        name = options.checked_name(name)
         space = Space(baseline)
-        share = isinstance(held_out, Real)
-        split: Any = held_out if share else read_tasks(held_out, base=folder)
-        goal = setup.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
-        bars = setup.checked_thresholds(thresholds)
-        self._setup = setup.Setup(
+        is_share = isinstance(held_out, Real)
+        split: Any = held_out if is_share else read_tasks(held_out, base=folder)
+        goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
+        thresholds = options.checked_thresholds(thresholds)
+        agent = options.checked_function("agent", agent, "config", "task")
+        if score is not None:
+            score = options.checked_function("score", score, "task", "output")
+        if callable(limits):
+            limits = options.checked_function("limits", limits, "config")
+        else:
+            limits = checked_limits("limits", limits)
+        self._setup = Setup(
             name=name,
-            agent=setup.checked_function("agent", agent, "config", "task"),
-            score=None
-            if score is None
-            else setup.checked_function("score", score, "task", "output"),
+            agent=agent,
+            score=score,
             space=space,
             tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
-            held_out_share=split if share else None,
+            held_out_share=split if is_share else None,
             group_by=group_by,
             goal=goal,
-            budget=setup.checked_budget(budget),
-            limits=setup.checked_function("limits", limits, "config")
-            if callable(limits)
-            else setup.checked_limits("limits", limits),
-            baseline_limits=setup.checked_limits("baseline_limits", baseline_limits),
+            budget=options.checked_budget(budget),
+            limits=limits,
+            baseline_limits=checked_limits("baseline_limits", baseline_limits),
             repetitions=whole("repetitions", repetitions, low=1),
-            retry_on=setup.checked_errors("retry_on", retry_on),
+            retry_on=options.checked_errors("retry_on", retry_on),
             retries=whole("retries", retries),
-            fail_on=setup.checked_errors("fail_on", fail_on),
-            experts=setup.checked_experts(experts, space),
+            fail_on=options.checked_errors("fail_on", fail_on),
+            experts=options.checked_experts(experts, space),
             lookahead=whole("lookahead", lookahead, low=1),
             seed=whole("seed", seed),
             workers=whole("workers", workers, low=1),
             executor=checked_executor(executor),
             timeout=math.inf if timeout is None else number("timeout", timeout, low=1e-3),
-            resume=setup.checked_resume(resume),
+            resume=options.checked_resume(resume),
             proof_shares_steps=bool(proof_shares_steps),
-            store=_place(store, folder),
-            thresholds=bars,
-            canary=setup.checked_canary(canary, goal, bars),
+            store=options.checked_store(store, folder),
+            thresholds=thresholds,
+            canary=options.checked_canary(canary, goal, thresholds),
             shortlist=min(whole("shortlist", shortlist, low=1), 10),
             synthetic=bool(synthetic),
             cache_condition=str(cache_condition),
             versions=versions(version),
-            files=tuple(folder / each for each in names("files", files)),
+            files=tuple(folder / path for path in names("files", files)),
             packages=names("packages", packages),
         )
 
@@ -200,26 +206,30 @@ class Study(Generic[ConfigT]):
         resume: Resume | None = None,
     ) -> Self:
         """The same study with these options changed."""
-        study, was = copy.copy(self), self._setup
-        study._setup = dataclasses.replace(
-            was,
-            workers=was.workers if workers is None else whole("workers", workers, low=1),
-            executor=checked_executor(executor or was.executor),
-            store=was.store if store is None else _place(store, Path.cwd()),
-            budget=setup.checked_budget(budget) or was.budget,
-            resume=setup.checked_resume(resume or was.resume),
-        )
+        changes: dict[str, Any] = {}
+        if workers is not None:
+            changes["workers"] = whole("workers", workers, low=1)
+        if executor:
+            changes["executor"] = checked_executor(executor)
+        if store is not None:
+            changes["store"] = options.checked_store(store, Path.cwd())
+        if budget is not None:
+            changes["budget"] = options.checked_budget(budget)
+        if resume:
+            changes["resume"] = options.checked_resume(resume)
+        study = copy.copy(self)
+        study._setup = dataclasses.replace(self._setup, **changes)
         return study
 
     def plan(self) -> Plan:
         """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
         with self._reading() as (store, history):
-            return plan(self._setup.adopting(store), store, history)
+            return plan(_after_adoptions(self._setup, store), store, history)
 
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it."""
         with self._reading() as (store, history):
-            return Summary(**dict(self._summary(store, history)))
+            return summary_of(self._summary(store, history))
 
     def report(self, file: str | os.PathLike[str] | None = None) -> Path:
         """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
@@ -250,19 +260,23 @@ class Study(Generic[ConfigT]):
         self, *, budget: Budget | None = None, watch: Watcher | None = None
     ) -> Found[ConfigT]:
         """Search, or go on searching. `budget` is search's part of the study's."""
-        part = setup.checked_budget(budget)
-        self._setup.require_budget(part)
-        with self._session(watch, searches=True) as session:
-            searching.search(session, part, to_prove=False)
-            return found_of(session.setup, session.summary())
+        budget = options.checked_budget(budget)
+        if budget is None:
+            self._setup.require_budget()
+        with self._engine(watch, searches=True) as engine:
+            return found_of(self._setup, engine.search(budget))
 
     def prove(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
         """Put the pick of a finished search to the proof, or go on with its proof."""
-        return self._conclude(watch, searching.finished)
+        check_provable(self._setup)
+        with self._engine(watch, searches=False) as engine:
+            return result_of(self._setup, engine.prove_pick())
 
     def run(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
         """Search, then prove. Running it again resumes, and repeats no finished run."""
-        return self._conclude(watch, lambda session: searching.search(session, None, to_prove=True))
+        check_provable(self._setup)
+        with self._engine(watch, searches=True) as engine:
+            return result_of(self._setup, engine.run())
 
     def explain(
         self, *, config: str | None = None, task: int = 1, repetition: int = 0
@@ -271,15 +285,16 @@ class Study(Generic[ConfigT]):
 
         `config` is "baseline", "best" or the start of a config's id. `task` counts from 1.
         """
-        place = whole("task", task, low=1), whole("repetition", repetition)
+        task = whole("task", task, low=1)
+        repetition = whole("repetition", repetition)
         with existing_store(self._setup.store) as store:
             history = History.read(Journal(store, self.name))
-            return explain(self._setup, store, history, config, *place)
+            return explain(self._setup, store, history, config, task, repetition)
 
     def evidence(self) -> tuple[Proposal, Evidence]:
         """The latest proposal and its sealed evidence, from which `assess` gives the verdict."""
         with self._reading() as (store, history):
-            address = history.concluded and history.concluded.evidence
+            address = history.concluded.evidence if history.concluded else None
             if not (store and history.proof and address):
                 raise InputError(f"The study {self.name!r} has no finished proof. Run it first.")
             return history.proof.frozen.proposal, stored_evidence(store, address)
@@ -324,23 +339,18 @@ class Study(Generic[ConfigT]):
 
     def _summary(self, store: Store | None, history: History) -> StudySummary:
         """After an adoption, the record may be about the old baseline or the new."""
-        summary = summarize(self._setup, history, self._setup.subject(history.restarts))
-        if summary.stale and (now := self._setup.adopting(store)) is not self._setup:
-            return summarize(now, history, now.subject(history.restarts))
+        summary = summarize(self._setup, history, subject_of(self._setup, history.restarts))
+        if summary.stale and (current := _after_adoptions(self._setup, store)) is not self._setup:
+            return summarize(current, history, subject_of(current, history.restarts))
         return summary
 
-    def _conclude(self, watch: Watcher | None, search: concluding.Searcher) -> Result[ConfigT]:
-        check_provable(self._setup)
-        with self._session(watch, searches=search is not searching.finished) as session:
-            concluding.conclude(session, self._setup.require_budget(), search)
-            return result_of(self._setup, session.summary())
-
     @contextmanager
-    def _session(self, watch: Watcher | None, *, searches: bool) -> Iterator[Session]:
+    def _engine(self, watch: Watcher | None, *, searches: bool) -> Iterator[Engine]:
+        restart = searches and self._setup.resume == "forbid"
         with Store(self._setup.store) as store, store.hold(self.name):
-            session = Session(self._setup.adopting(store), store, watch, searches=searches)
-            with closing(session), session.interruptible():
-                yield session
+            setup = _after_adoptions(self._setup, store)
+            with Engine(setup, store, watch, restart=restart).running() as engine:
+                yield engine
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Store | None, History]]:
@@ -360,10 +370,15 @@ def _calling_file() -> Path | None:
     return Path(file).absolute() if isinstance(file, str) and Path(file).is_file() else None
 
 
-def _place(store: object, folder: Path) -> str | Path:
-    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
-        raise InputError(f"store is {store!r:.80}, but it must be a folder or a database URL.")
-    if "://" in os.fspath(store):
-        file = database_file(os.fspath(store))
-        return f"sqlite:///{file}" if file else os.fspath(store)
-    return folder / Path(store).expanduser()
+def _after_adoptions(setup: Setup, store: Store | None) -> Setup:
+    """The setup with the baseline that adoptions have led to, from the one that it names."""
+    if store is None:
+        return setup
+    for release in adopted(store, setup.name):
+        if release.baseline.id == setup.space.baseline_id:
+            setup = dataclasses.replace(
+                setup,
+                space=Space(setup.space.load(release.candidate.config)),
+                baseline_limits=release.candidate.loaded_limits(),
+            )
+    return setup

@@ -1,20 +1,23 @@
-"""Derives a search's decisions and a proof's finding again, from the record alone."""
+"""Derives a search's decisions and a proof's finding again, from the record alone.
+
+The record names the policy and the method that decided it, and those names select the code here.
+"""
 
 from collections.abc import Mapping
+from itertools import product
 
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence
-from fairtrial.core.records.offers import Offer
-from fairtrial.core.records.search import Round
-from fairtrial.engine.gathering import observed
+from fairtrial.core.records.search import Estimate, Round
 from fairtrial.engine.ledger import Ledger
-from fairtrial.engine.proving import run_scope
+from fairtrial.engine.proving.gathering import observed
 from fairtrial.proof.assessment import assess
-from fairtrial.proof.methods import default_method
-from fairtrial.search.policies import default_policy
+from fairtrial.proof.methods import method_named
+from fairtrial.search.policies import POLICIES
 from fairtrial.search.search import Search
-from fairtrial.search.trials import ExpertRequest
+from fairtrial.search.state import SearchState
+from fairtrial.search.trials import ExpertRequest, Trial
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog, SearchLog
 
@@ -23,113 +26,152 @@ class Differs(Exception):
     """The record does not follow from what it rests on."""
 
 
+def is_installed(versions: dict[str, str]) -> bool:
+    """Whether this policy is installed, with the same version of each library that it uses."""
+    policy = POLICIES.get(versions.get("policy", ""))
+    return policy is not None and policy.versions == versions
+
+
 class SearchReplay:
-    """Plays a search's rounds, deciding each again if the policy that made it is installed."""
+    """Plays a search's rounds against its runs.
+
+    A round is decided again if the policy that decided it is installed. The order of the runs, the
+    address of the decisions, the ledger and the largest runs are checked either way.
+    """
 
     def __init__(self, log: SearchLog, runs: Mapping[str, Run]) -> None:
-        self._log, self._runs = log, runs
-        self.search, self.ledger = (
-            Search(log.begun.problem, default_policy(), default_method()),
-            Ledger(),
-        )
-        for number, (decided, versions) in enumerate(zip(log.rounds, log.decided_by, strict=True)):
-            self._tell(decided.told)
-            if decided.offer is not None:
-                self.ledger.consulted(decided.offer)
-            if versions != default_policy().versions:
-                self.search.apply(decided)
-            elif not _same_round(self._decide(decided), decided):
-                raise Differs(f"round {number + 1} of the search is not what its outcomes lead to")
+        problem = log.begun.problem
+        self._log = log
+        self._runs = runs
+        self._ledger = Ledger()
+        self._search: Search | None = None
+        self._state = SearchState(problem)
+        if log.policy in POLICIES:
+            self._search = Search(problem, POLICIES[log.policy], method_named(problem.method))
+            self._state = self._search.state
 
-    def check(self, stopped: events.SearchStopped) -> None:
-        self._tell(stopped.told)
-        if stopped.decisions != self.search.state.decisions:
+    def play_rounds(self) -> None:
+        rounds = zip(self._log.rounds, self._log.decided_by, strict=True)
+        for number, (recorded, versions) in enumerate(rounds, 1):
+            self._tell_up_to(recorded.told)
+            if recorded.offer is not None:
+                self._ledger.charge_experts(recorded.offer)
+            if self._search is None:
+                self._state.add_round(recorded)
+                continue
+            if is_installed(versions) and not _decides_the_same(self._search, recorded):
+                raise Differs(f"round {number} of the search is not what its outcomes lead to")
+            self._search.apply(recorded)
+
+    def check_end(self, stopped: events.SearchStopped) -> None:
+        """Check how the search is said to have ended, once its rounds have been played."""
+        self._tell_up_to(stopped.told)
+        if stopped.decisions != self._state.decisions:
             raise Differs("the address of the decisions is not that of the rounds")
-        if stopped.charged_usd != float(self.ledger.total.usd):
+        if stopped.charged_usd != float(self._ledger.total.usd):
             raise Differs("search's ledger is not the sum of its runs")
-        lanes = self.search.policy.race.by_id
-        for each in filter(None, (stopped.baseline, stopped.best)):
-            lane = lanes.get(each.id)
-            if lane is None or (lane.config, lane.largest) != (each.config, each.largest):
-                raise Differs(f"the config {each.id[:12]} or its largest run is not the race's")
-        if self._log.versions == default_policy().versions:
-            best = self.search.policy.best(stopped.outlook)
-            if (best and best.id) != (stopped.best and stopped.best.id):
+        configs = self._log.configs
+        for estimate in filter(None, (stopped.baseline, stopped.best, *stopped.leaders)):
+            if configs.get(estimate.id) != estimate.config or not self._has_its_largest(estimate):
+                raise Differs(f"the config {estimate.id[:12]} or its largest run is not the race's")
+        if self._search is not None and is_installed(self._log.versions):
+            derived = self._search.policy.best(stopped.outlook)
+            if _id_and_tasks(derived) != _id_and_tasks(stopped.best):
                 raise Differs("search's pick is not what its outcomes lead to")
 
-    def _decide(self, decided: Round) -> Round | None:
-        def recorded(_: ExpertRequest) -> Offer:
-            if decided.offer is None:
-                raise Differs("a round did not hear the experts where the policy does")
-            return decided.offer
+    def _has_its_largest(self, estimate: Estimate) -> bool:
+        """Whether it has the true largest run of each claimed metric, which sets the bounds."""
+        problem = self._log.begun.problem
+        trials = product(range(estimate.tasks), range(problem.repetitions))
+        runs = [self._run(Trial(estimate.id, task, repetition)) for task, repetition in trials]
+        scored = [run for run in runs if run.quality is not None]
+        for metric in problem.goal.metrics:
+            largest = max([0.0, *(run.metrics.get(metric, 0.0) for run in scored)])
+            if estimate.largest.get(metric, 0.0) != largest:
+                return False
+        return True
 
-        derived = self.search.ask(decided.outlook)
-        if isinstance(derived, ExpertRequest):
-            derived = self.search.answer(recorded(derived))
-        if derived:
-            self.search.apply(derived)
-        return derived
-
-    def _tell(self, told: int) -> None:
-        begun = self._log.begun
-        while self.search.state.told < told:
-            if not self.search.state.pending:
+    def _tell_up_to(self, told: int) -> None:
+        while self._state.told < told:
+            if not self._state.pending:
                 raise Differs("a round was decided from runs that were never asked for")
-            config, task, repetition = self.search.state.pending[0]
-            run = _run(self._runs, begun.subject, "search", config, begun.tasks[task], repetition)
-            self.search.tell(self.ledger.charge(config, run))
+            trial = self._state.pending[0]
+            result = self._ledger.charge(trial.config, self._run(trial))
+            if self._search is None:
+                self._state.answer_oldest()
+            else:
+                self._search.tell(result)
+
+    def _run(self, trial: Trial) -> Run:
+        begun = self._log.begun
+        key = begun.run_key(trial.config, trial.task, trial.repetition)
+        return _recorded_run(
+            self._runs, key, trial.config, begun.tasks[trial.task], trial.repetition
+        )
 
 
 def check_assessment(
     log: ProofLog, runs: Mapping[str, Run], evidence: Evidence, recorded: Assessment
 ) -> None:
-    """That the evidence is made of the journal's runs, and leads to the recorded assessment."""
+    """Check that the evidence is made of the journal's runs, and leads to the recorded verdict."""
     frozen = log.frozen
     for candidate, part in zip(frozen.proposal.candidates, evidence.parts, strict=False):
-        for each in (each for each in part.observations if each.split == "held_out"):
-            scope = run_scope(frozen, candidate, each.condition)
-            run = _run(runs, frozen.subject, scope, each.config, each.task, each.repetition)
-            if each != observed(run, each.slot, late=log.was_missing(run)):
-                raise Differs(f"the evidence on task {each.task[:12]} is not what its run gave")
-    if [*evidence.added] != log.units[len(frozen.proposal.protocol.held_out) :]:
+        for observation in part.observations:
+            if observation.split != "held_out":
+                continue
+            task, repetition = observation.task, observation.repetition
+            key = frozen.run_key(candidate, observation.condition, task, repetition)
+            run = _recorded_run(runs, key, observation.config, task, repetition)
+            if observation != observed(run, observation.slot, late=log.was_missing(run)):
+                raise Differs(f"the evidence on task {task[:12]} is not what its run gave")
+    if list(evidence.added) != log.added_units:
         raise Differs("the evidence does not have the tasks that were drawn")
     derived = assess(frozen.proposal, evidence, now=recorded.assessed_at)
-    ours, theirs = _figures(derived), _figures(recorded)
-    for name, value in ours.items():
-        if not _close(value, theirs.get(name)):
-            raise Differs(f"the proof's {name} is {theirs.get(name)}, but its runs give {value}")
+    recorded_figures = _figures(recorded)
+    for name, value in _figures(derived).items():
+        recorded_value = recorded_figures.get(name)
+        if not _close(value, recorded_value):
+            raise Differs(f"the proof's {name} is {recorded_value}, but its runs give {value}")
 
 
-def _figures(found: Assessment) -> dict[str, object]:
+def _decides_the_same(search: Search, recorded: Round) -> bool:
+    derived = search.ask(recorded.outlook)
+    if isinstance(derived, ExpertRequest):
+        if recorded.offer is None:
+            raise Differs("a round did not hear the experts where the policy does")
+        derived = search.answer(recorded.offer)
+    return derived is not None and _close(derived.to_json(), recorded.to_json())
+
+
+def _id_and_tasks(estimate: Estimate | None) -> tuple[str, int] | None:
+    return None if estimate is None else (estimate.id, estimate.tasks)
+
+
+def _figures(assessment: Assessment) -> dict[str, object]:
     """All but the wording, and the bootstrap, whose draws belong to a version of NumPy."""
-    bets = found.finding.model_dump(exclude={"reasons", "units_needed"}) if found.finding else {}
-    return bets | found.model_dump(exclude={"reasons", "finding", "diagnostics"})
+    figures = {}
+    if assessment.finding is not None:
+        figures = assessment.finding.model_dump(exclude={"reasons", "units_needed"})
+    return figures | assessment.model_dump(exclude={"reasons", "finding", "diagnostics"})
 
 
-def _run(
-    runs: Mapping[str, Run],
-    subject: events.Subject,
-    scope: str,
-    config: str,
-    task: str,
-    repetition: int,
+def _recorded_run(
+    runs: Mapping[str, Run], key: str, config: str, task: str, repetition: int
 ) -> Run:
-    run = runs.get(subject.run_key(scope, config, task, repetition))
+    run = runs.get(key)
     if run is None or (run.config, run.task, run.repetition) != (config, task, repetition):
         raise Differs(f"the run of config {config[:12]} on task {task[:12]} is not in the record")
     return run
 
 
-def _same_round(derived: Round | None, recorded: Round) -> bool:
-    return derived is not None and _close(derived.to_json(), recorded.to_json())
-
-
-def _close(a: object, b: object) -> bool:
-    """Equal, but for the last digits, in which processors differ."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_close(a[key], b[key]) for key in a)
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_close, a, b))
-    if isinstance(a, float) and isinstance(b, float):
-        return abs(a - b) <= 1e-7 + 1e-6 * max(abs(a), abs(b))
-    return a == b
+def _close(first: object, second: object) -> bool:
+    """Whether two JSON values are equal but for the last digits, in which processors differ."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(
+            _close(first[key], second[key]) for key in first
+        )
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_close, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return abs(first - second) <= 1e-7 + 1e-6 * max(abs(first), abs(second))
+    return first == second

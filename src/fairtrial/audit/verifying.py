@@ -1,20 +1,23 @@
-"""Checks a study's record from end to end, without its code, and exports it as one file."""
+"""Checks a study's record from end to end, without the study's code.
 
-import tempfile
+The hash chain and the addresses catch damage and plain edits. An edit whose hashes were made anew
+is caught by what no longer follows: the journal is folded event by event, and each decision is
+derived again from what came before it. Invented runs that are consistent throughout are not caught.
+"""
+
 from collections.abc import Iterable
-from itertools import islice
-from pathlib import Path
 
-from fairtrial.audit.replaying import Differs, SearchReplay, check_assessment
+from fairtrial.audit.replaying import Differs, SearchReplay, check_assessment, is_installed
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Verdict
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.engine.freezing import bounds_of
-from fairtrial.engine.gathering import stored_evidence
-from fairtrial.search.policies import default_policy
-from fairtrial.store import ROLLOUT, Journal, Store, StoredResult, events
-from fairtrial.store.history import History, read_events, recorded_runs
+from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.engine.proving.nomination import Nominee, claim_bounds
+from fairtrial.proof.methods import method_named
+from fairtrial.search.policies import POLICIES, default_policy
+from fairtrial.store import ROLLOUT, Journal, Store, events
+from fairtrial.store.history import History, SearchLog, read_events, recorded_runs
 
 
 class Verification(Record):
@@ -35,70 +38,33 @@ class Verification(Record):
 
 
 def verify(store: Store, study: str) -> Verification:
-    journal, audit = Journal(store, study), _Audit(store)
-    results, difference = 0, None
+    """Check the record of the study named `study`, and every result in its store."""
+    journal = Journal(store, study)
+    audit = _Audit(store)
+    difference = None
     try:
-        for entry, event in read_events(journal):
-            try:
-                audit.take(event)
-            except (Differs, KeyError, IndexError) as error:
-                why = error if isinstance(error, Differs) else "it does not fit the entries before"
-                raise Differs(f"Entry {entry.number} ({event.kind}): {why}.") from None
-        list(Journal(store, study + ROLLOUT).read())
-        if store.sealed_head(study) not in (None, journal.head):
-            raise Differs("The journal does not end where it did when it was exported.")
-        for log in audit.history.searches.values():
-            if log.stopped is None:
-                SearchReplay(log, audit.runs)
-        for result in store.results():
-            if result.value() is None:
-                raise Differs(f"The result {result.address[:12]} does not match its address.")
-            results += 1
+        audit.check_journal(journal)
+        audit.check_results()
     except (Differs, StoreError) as error:
         difference = str(error)
     if not journal.head:
         raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
-    concluded = audit.history.concluded
-    versions = [each for log in audit.history.searches.values() for each in log.decided_by]
-    others = {_named(each) for each in versions if each != default_policy().versions}
+
+    history = audit.history
+    decided_by = [versions for log in history.searches.values() for versions in log.decided_by]
+    not_derived = {
+        _why_not_derived(versions) for versions in decided_by if not is_installed(versions)
+    }
     return Verification(
         study=study,
         difference=difference,
         entries=journal.length,
         head=journal.head,
-        results=results,
-        rounds_derived=0 if difference else versions.count(default_policy().versions),
-        not_derived=tuple(
-            f"Some rounds were decided by {each}, "
-            f"and {_named(default_policy().versions)} is installed."
-            for each in sorted(others)
-        ),
-        verdict=concluded.verdict if concluded and not difference else None,
+        results=audit.results_checked,
+        rounds_derived=0 if difference else sum(map(is_installed, decided_by)),
+        not_derived=tuple(sorted(not_derived)),
+        verdict=history.concluded.verdict if history.concluded and not difference else None,
     )
-
-
-def export(store: Store, study: str, file: Path) -> None:
-    """Write the study's journal, runs and steps to `file`, which is a store of its own."""
-    if file.exists() or not file.absolute().parent.is_dir():
-        raise InputError(f"{file} exists already, or its folder does not. Name a new file.")
-    journal = Journal(store, study)
-    every = [event for _, event in read_events(journal)]
-    evidence = [e.evidence for e in every if isinstance(e, events.Concluded) and e.evidence]
-    if not journal.head:
-        raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
-    with tempfile.TemporaryDirectory() as folder, Store(folder) as copy:
-        for event in (each for each in every if isinstance(each, events.Worked)):
-            runs = recorded_runs(store, event.results).values()
-            steps = store.find(step.key for run in runs for step in (*run.steps, *run.scorer_steps))
-            code = store.find(value["origin"]["implementation"] for _, value in steps.values())
-            found = [StoredResult.of(value) for _, value in (*steps.values(), *code.values())]
-            copy.write(results=[*store.stored(address for _, address in event.results), *found])
-        copy.write(
-            [*islice(store.rows(study), journal.length), *store.rows(study + ROLLOUT)],
-            [*store.stored(evidence)],
-            store.looks(),
-        )
-        copy.seal(study, journal.head, file)
 
 
 class _Audit:
@@ -106,64 +72,113 @@ class _Audit:
 
     def __init__(self, store: Store) -> None:
         self.history = History()
-        self.runs: dict[str, Run] = {}
+        self.results_checked = 0
         self._store = store
-        self._seen: set[str] = set()
+        self._runs: dict[str, Run] = {}
+        self._seen_tasks: set[str] = set()
 
-    def take(self, event: events.StudyEvent) -> None:
+    def check_journal(self, journal: Journal) -> None:
+        for entry, event in read_events(journal):
+            where = f"Entry {entry.number} ({event.kind})"
+            try:
+                self._take(event)
+            except Differs as error:
+                raise Differs(f"{where}: {error}.") from None
+            except (KeyError, IndexError):
+                raise Differs(f"{where}: it does not fit the entries before.") from None
+        list(Journal(self._store, journal.study + ROLLOUT).read())  # which checks its chain
+        if self._store.sealed_head(journal.study) not in (None, journal.head):
+            raise Differs("The journal does not end where it did when it was exported.")
+        for log in self.history.searches.values():
+            if log.stopped is None:
+                SearchReplay(log, self._runs).play_rounds()
+
+    def check_results(self) -> None:
+        for result in self._store.results():
+            if result.value() is None:
+                raise Differs(f"The result {result.address[:12]} does not match its address.")
+            self.results_checked += 1
+
+    def _take(self, event: events.StudyEvent) -> None:
         if isinstance(event, events.Worked):
-            self.runs |= recorded_runs(self._store, event.results)
+            self._runs |= recorded_runs(self._store, event.results)
         self.history.apply(event)
         match event:
             case events.RoundDecided():
                 tasks = self.history.searches[event.course].begun.tasks
                 for _, start, stop in event.round.legs:
-                    self._seen.update(tasks[start:stop])
+                    self._seen_tasks.update(tasks[start:stop])
             case events.SearchStopped():
-                SearchReplay(self.history.searches[event.course], self.runs).check(event)
+                replay = SearchReplay(self.history.searches[event.course], self._runs)
+                replay.play_rounds()
+                replay.check_end(event)
             case events.Frozen():
-                self._check_proposal(event)
+                self._check_frozen(event)
             case events.Drawn():
-                log = self.history.proofs[event.course]
-                if log.units[len(log.drawn) - 1] != (event.unit, event.tasks):
-                    raise Differs("a held-out task was drawn out of the protocol's order")
-                if len(log.drawn) > len(log.frozen.proposal.protocol.held_out):
-                    self._check_unseen(event.tasks)
-                self._seen.update(event.tasks)
+                self._check_drawn(event)
             case events.Concluded():
-                found = event.assessment
-                if event.verdict != (found.verdict if found else "inconclusive"):
-                    raise Differs(f"the verdict {event.verdict!r} is not that of its assessment")
-                if found is not None:
-                    evidence = stored_evidence(self._store, event.evidence or "")
-                    log = self.history.proofs[event.course or ""]
-                    check_assessment(log, self.runs, evidence, found)
+                self._check_concluded(event)
 
-    def _check_unseen(self, tasks: Iterable[str]) -> None:
-        if not self._seen.isdisjoint(tasks):
-            raise Differs("a held-out task had been searched or revealed before")
-
-    def _check_proposal(self, event: events.Frozen) -> None:
-        proposal, search = event.proposal, self.history.searches[event.search]
+    def _check_frozen(self, event: events.Frozen) -> None:
+        proposal = event.proposal
         if proposal.address != event.course:
             raise Differs("the proposal does not match its address")
-        found = search.stopped
-        if found is None or found.best is None or found.decisions != event.decisions:
-            raise Differs("the proposal does not follow from a finished search")
-        leaders = {each.id: each for each in (*found.leaders, found.best)}
-        ids = {each.id for each in proposal.candidates}
-        if proposal.baseline.id != found.baseline.id or not {found.best.id} <= ids <= {*leaders}:
-            raise Differs("the proposal is not of the baseline and search's pick")
-        if proposal.goal != search.begun.problem.goal:
-            raise Differs("the proposal's goal is not that of the search")
-        if any(
-            c.bounds != bounds_of(proposal.goal, found, leaders[c.id]) for c in proposal.candidates
-        ):
-            raise Differs("the proposal's bounds do not follow from its limits and search runs")
+        if event.search is not None:
+            _check_follows_from_search(event, self.history.searches[event.search])
         self._check_unseen(task for unit in proposal.protocol.held_out for task in unit.tasks)
 
+    def _check_drawn(self, event: events.Drawn) -> None:
+        log = self.history.proofs[event.course]
+        listed = log.frozen.proposal.protocol.held_out
+        position = len(log.drawn) - 1
+        if position >= len(listed):
+            self._check_unseen(event.tasks)
+        elif listed[position] != (event.unit, event.tasks):
+            raise Differs("a held-out task was drawn out of the protocol's order")
+        self._seen_tasks.update(event.tasks)
 
-def _named(versions: dict[str, str]) -> str:
+    def _check_concluded(self, event: events.Concluded) -> None:
+        assessment = event.assessment
+        if event.verdict != (assessment.verdict if assessment else "inconclusive"):
+            raise Differs(f"the verdict {event.verdict!r} is not that of its assessment")
+        if assessment is not None:
+            log = self.history.proofs[event.course or ""]
+            method_named(log.frozen.proposal.protocol.method)  # or it cannot be checked here
+            evidence = stored_evidence(self._store, event.evidence or "")
+            check_assessment(log, self._runs, evidence, assessment)
+
+    def _check_unseen(self, tasks: Iterable[str]) -> None:
+        if not self._seen_tasks.isdisjoint(tasks):
+            raise Differs("a held-out task had been searched or revealed before")
+
+
+def _check_follows_from_search(frozen: events.Frozen, search: SearchLog) -> None:
+    proposal, stopped = frozen.proposal, search.stopped
+    if stopped is None or stopped.best is None or stopped.decisions != frozen.decisions:
+        raise Differs("the proposal does not follow from a finished search")
+    leaders = {estimate.id: estimate for estimate in (*stopped.leaders, stopped.best)}
+    proposed = {candidate.id for candidate in proposal.candidates}
+    has_pick = stopped.best.id in proposed and proposed <= leaders.keys()
+    if proposal.baseline.id != stopped.baseline.id or not has_pick:
+        raise Differs("the proposal is not of the baseline and search's pick")
+    if proposal.goal != search.begun.problem.goal:
+        raise Differs("the proposal's goal is not that of the search")
+    method = method_named(proposal.protocol.method)
+    baseline = Nominee.from_search(stopped.baseline, stopped)
+    for candidate in proposal.candidates:
+        nominee = Nominee.from_search(leaders[candidate.id], stopped)
+        if candidate.bounds != claim_bounds(proposal.goal, method, baseline, nominee):
+            raise Differs("the proposal's bounds do not follow from its limits and search runs")
+
+
+def _why_not_derived(versions: dict[str, str]) -> str:
+    installed = POLICIES.get(versions.get("policy", ""), default_policy()).versions
+    return (
+        f"Some rounds were decided by {_listed(versions)}, and {_listed(installed)} is installed."
+    )
+
+
+def _listed(versions: dict[str, str]) -> str:
     return " with ".join(
         f"{name} {version}" for name, version in sorted(versions.items(), reverse=True)
     )

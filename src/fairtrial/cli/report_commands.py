@@ -29,7 +29,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Say whether recorded results prove that you can switch."""
-    from fairtrial import comparing
+    from fairtrial.api import comparing
     from fairtrial.cli import output
     from fairtrial.report.of_comparison import comparison_view
 

@@ -21,6 +21,8 @@ class Goal(Record):
     ceiling: tuple[str, float] | None = None  # a metric, and what its mean must be below
     guardrails: dict[str, float] = {}  # noqa: RUF012 (the share by which a metric may rise)
 
+    _released_fields = "minimize margin alpha ceiling guardrails"
+
     @property
     def metrics(self) -> list[str]:
         """Every metric that a claim is about."""

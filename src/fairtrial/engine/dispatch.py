@@ -1,227 +1,222 @@
-"""Runs what a search or a proof asks for, and tells it the outcomes in the order asked."""
+"""Runs what a phase asks for, in parallel, and tells it the runs in the order asked.
+
+The invariant is that the worker count, the order of completion and interruptions change no
+decision. A phase is therefore told its runs strictly in order, and the test that ends it on its
+budget is made at the moment of telling, against the logical ledger. Everything else here is about
+real money: a run starts only once its reservation is in the journal, and only if the runs ahead of
+it are likely to leave room for it.
+
+A job moves through these queues:
+
+    waiting --> started --> told
+                 |    ^
+                 v    |
+               restarting     one of its calls found no room in the budget
+
+A job whose run is already stored takes the same way, without being executed. Telling a phase
+anything that depends on timing, such as real spend or which run finished first, would break the
+invariant.
+"""
 
 import time
 from collections import deque
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Protocol
 
 from fairtrial.core.budget import Amount
-from fairtrial.core.outcome import COST, Run
+from fairtrial.core.outcome import Run
 from fairtrial.engine.journal_batch import TICK, JournalBatch
-from fairtrial.engine.ledger import Ledger
-from fairtrial.engine.progress import Progress
-from fairtrial.engine.session import Session
-from fairtrial.engine.watchdog import Stalled, Watchdog
+from fairtrial.engine.phase import Phase
+from fairtrial.engine.progress import Watcher
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.watchdog import Stalled
+from fairtrial.engine.workers import Workers
 from fairtrial.execution.runner import Job, JobResult
 from fairtrial.metering.spend import NoRoom
-from fairtrial.store import StoredResult
-from fairtrial.store.events import Reuse, Stop
-
-
-class Course(Protocol):
-    """A search or a proof, as the dispatcher sees it."""
-
-    id: str
-    ledger: Ledger
-    watchdog: Watchdog
-    asked: list[str]  # the key of every run asked for, in order
-    known: dict[str, Run]  # runs that this course's journal already holds
-    allowance: Amount  # caps the logical ledger
-    ceiling: Amount  # caps the study's real spend
-    deadline: float  # caps the study's seconds
-
-    @property
-    def decided(self) -> bool:
-        """Whether the runs still pending are no longer wanted."""
-
-    def ask(self) -> list[Job]:
-        """All the jobs that can be asked for before the next outcome."""
-
-    def tell(self, job: Job, run: Run) -> None:
-        """Take the outcome of the oldest pending job, and charge it to the ledger."""
-
-    def progress(self) -> Progress: ...
+from fairtrial.store.events import Stop
 
 
 @dataclass
-class _Slot:
+class _PendingJob:
+    """A job that the phase has asked for, and has not yet been told about."""
+
     job: Job
     run: Run | None
-    fresh: bool = False
-    held: Amount = field(default_factory=Amount)
-    needs: Decimal = Decimal(0)  # for a call that found no room
+    executed: bool = False  # by this command, as opposed to found in the store
+    expected: Amount = field(default_factory=Amount)  # its likely charge to the logical ledger
+    restart_usd: Decimal = Decimal(0)  # what the call that found no room asked for
 
 
 class Dispatcher:
-    """Drives one course until it is done or its budget is."""
+    """Drives one phase until it is done or out of budget."""
 
-    def __init__(self, session: Session, course: Course) -> None:
-        self._session, self._course = session, course
-        self._waiting: deque[_Slot] = deque()  # asked for
-        self._going: deque[_Slot] = deque()  # then started or found, and not yet told
-        self._again: deque[_Slot] = deque()  # of those, the ones to start over
-        self._flying: dict[str, _Slot] = {}
-        self._held = Amount()  # what `_going` may yet add to the logical ledger
-        self._tab = JournalBatch(session, course.id)
+    def __init__(
+        self, phase: Phase, recorder: Recorder, workers: Workers, watch: Watcher | None
+    ) -> None:
+        self._phase = phase
+        self._recorder = recorder
+        self._workers = workers
+        self._spend = workers.runner.spend_tracker
+        self._batch = JournalBatch(phase.id, recorder, self._spend, workers.runner.step_cache)
+        self._waiting: deque[_PendingJob] = deque()
+        self._started: deque[_PendingJob] = deque()
+        self._restarting: deque[_PendingJob] = deque()  # these are in `_started` too
+        self._in_flight: dict[str, _PendingJob] = {}  # and so are these
+        self._expected = Amount()  # the sum over `_started`
         self._fault: BaseException | None = None
-        self._shown = 0.0
+        self._watch = watch
+        self._watched_at = 0.0
 
     def drive(self) -> Stop:
-        """Why it stopped. Whatever happens, the runs in flight are awaited and recorded."""
-        stopping = self._session.outages.stopping
+        """Why the phase stopped. Whatever happens, the runs in flight are awaited and recorded."""
         try:
-            why = self._loop()
+            stop = self._run_until_stopped()
         except Exception as error:
-            stopping.set()
+            self._workers.stopping.set()
             self._drain()
             if isinstance(error, Stalled):
-                self._session.rewind(self._course.id, self._course.asked, error.since)
+                self._recorder.rewind(self._phase.id, self._phase.asked, error.since)
             raise
         self._drain()
-        if why is None:
+        if stop is None:
             raise self._fault or KeyboardInterrupt
-        return why
+        return stop
 
-    def _loop(self) -> Stop | None:
-        self._session.spend_tracker.cap = self._course.ceiling.usd
+    def _run_until_stopped(self) -> Stop | None:
+        """None means that a fault or the user stopped it."""
+        self._spend.cap = self._phase.caps.real.usd
         self._ask()
-        while not self._session.outages.stopping.is_set():
-            if why := self._tell():
-                return why
-            jobs, why = self._start()
-            if self._going and self._going[0].run is not None and not jobs:
-                continue
-            if why and not self._flying:
-                return why
-            self._tab.commit_if_due(self._course.ceiling)
+        while not self._workers.stopping.is_set():
+            if stop := self._tell_finished():
+                return stop
+            jobs, obstacle = self._start_jobs()
+            if not jobs and self._started and self._started[0].run is not None:
+                continue  # a stored run has come to the front, and can be told
+            if obstacle and not self._in_flight:
+                return obstacle
+            self._batch.commit_if_due(self._phase.caps.real)
             for job in jobs:
-                self._session.pool.submit(job)
-            if self._flying:
+                self._workers.pool().submit(job)
+            if self._in_flight:
                 self._collect()
         return None
 
     def _ask(self) -> None:
-        course = self._course
-        if not (jobs := course.ask()):
+        """Queue the phase's new jobs, each with its run if the journal or the store has one."""
+        jobs = self._phase.ask()
+        if not jobs:
             return
-        stored = self._session.store.find(job.key for job in jobs if job.key not in course.known)
+        journaled = self._phase.journaled
+        stored = self._recorder.store.find(job.key for job in jobs if job.key not in journaled)
         for job in jobs:
-            run = course.known.pop(job.key, None)
+            run = journaled.pop(job.key, None)
             if job.key in stored:
                 address, value = stored[job.key]
                 # A crash whose exception has since been declared an outage is tried again.
-                if not self._session.outages.covers(value["error_types"]):
+                if not self._workers.runner.outages.covers(value["error_types"]):
                     run = Run.model_validate(value)
-                    self._tab.results.append((job.key, address))
-                    if job.key not in self._session.history.log(course.id).once_missing:
-                        saved = run.metrics | {COST: run.charged_usd}
-                        self._tab.reuse += Reuse(runs=1, saved=saved)
-            self._waiting.append(_Slot(job, run))
+                    self._batch.add_reused(run, address)
+            self._waiting.append(_PendingJob(job, run))
 
-    def _tell(self) -> Stop | None:
-        course = self._course
-        while not course.decided and (line := self._going or self._waiting):
-            slot = line[0]
+    def _tell_finished(self) -> Stop | None:
+        """Tell the phase every run that is next in order. Returns a reason to stop, if any."""
+        phase = self._phase
+        while not phase.decided and (self._started or self._waiting):
+            queue = self._started or self._waiting
+            pending = queue[0]
             # The one exact test of the budget, which no worker count can change.
-            if not (course.ledger.total + self._price(slot.job)).within(course.allowance):
+            if not (phase.ledger.total + self._price(pending.job)).within(phase.caps.logical):
                 return "budget"
-            if slot.run is None:
+            if pending.run is None:
                 return None
-            line.popleft()
-            self._held -= slot.held
-            course.watchdog.see(slot.job, slot.run, fresh=slot.fresh)
-            course.tell(slot.job, slot.run)
-            if not course.decided:
+            queue.popleft()
+            self._expected -= pending.expected
+            phase.watchdog.see(pending.job, pending.run, fresh=pending.executed)
+            phase.tell(pending.job, pending.run)
+            if not phase.decided:
                 self._ask()
         return "done"
 
-    def _start(self) -> tuple[list[Job], Stop | None]:
-        """The jobs to start now, in order, and what keeps the next one from starting."""
-        course = self._course
-        self._session.spend_tracker.cap = course.ceiling.usd
+    def _start_jobs(self) -> tuple[list[Job], Stop | None]:
+        """The jobs to submit now, in order, and what keeps the next one from starting."""
+        caps = self._phase.caps
+        self._spend.cap = caps.real.usd
         jobs: list[Job] = []
-        while (line := self._again or self._waiting) and len(
-            self._flying
-        ) < self._session.setup.workers:
-            slot = line[0]
-            price = self._price(slot.job)
-            first_time = line is self._waiting
-            if first_time and not (course.ledger.total + self._held + price).within(
-                course.allowance
-            ):
-                return jobs, "budget"
-            if slot.run is None:
-                if self._flying and course.ceiling.usd.is_finite() and not self._priced(slot.job):
+        while (self._restarting or self._waiting) and len(self._in_flight) < self._workers.count:
+            is_restart = bool(self._restarting)
+            queue = self._restarting or self._waiting
+            pending = queue[0]
+            price = self._price(pending.job)
+            if not is_restart:
+                likely_total = self._phase.ledger.total + self._expected + price
+                if not likely_total.within(caps.logical):
+                    return jobs, "budget"
+            if pending.run is None:
+                if self._in_flight and caps.real.usd.is_finite() and not self._priced(pending.job):
                     break  # with nothing known to reserve, runs go one at a time
-                if why := self._reserve(slot, price.usd if first_time else slot.needs):
-                    return jobs, why
-                jobs.append(slot.job)
-            line.popleft()
-            if first_time:
-                slot.held = price
-                self._held += price
-                self._going.append(slot)
+                usd = pending.restart_usd if is_restart else price.usd
+                if obstacle := self._reserve(pending, usd):
+                    return jobs, obstacle
+                jobs.append(pending.job)
+            queue.popleft()
+            if not is_restart:
+                pending.expected = price
+                self._expected += price
+                self._started.append(pending)
         return jobs, None
 
-    def _reserve(self, slot: _Slot, usd: Decimal) -> Stop | None:
-        session, course = self._session, self._course
-        if session.seconds >= course.deadline:
+    def _reserve(self, pending: _PendingJob, usd: Decimal) -> Stop | None:
+        """Set real budget aside for a run, or say which cap it would pass."""
+        caps, key = self._phase.caps, pending.job.key
+        if self._recorder.seconds >= caps.seconds:
             return "time"
-        session.check_may_execute()
-        _ = session.pool  # if it cannot be opened, nothing has been reserved
-        runs = self._tab.runs + 1
-        if runs > course.ceiling.runs or not session.spend_tracker.open(slot.job.key, usd):
+        self._workers.pool()  # first, so that nothing is reserved if it cannot be opened
+        if self._batch.runs_started + 1 > caps.real.runs or not self._spend.open(key, usd):
             return "spend"
-        self._tab.start(slot.job.key, usd)
-        self._flying[slot.job.key] = slot
+        self._batch.add_started(key, usd)
+        self._in_flight[key] = pending
         return None
 
     def _collect(self) -> None:
-        for done in self._session.pool.collect(TICK):
-            self._settle(done)
-        if (watch := self._session.watch) and time.monotonic() - self._shown >= TICK:
-            self._shown = time.monotonic()
-            stopping = self._session.outages.stopping.is_set()
-            self._session.watch = None  # if it raises, the runs in flight must still be awaited
-            watch(self._course.progress().model_copy(update={"stopping": stopping}))
-            self._session.watch = watch
+        for result in self._workers.pool().collect(TICK):
+            self._settle(result)
+        if self._watch is not None and time.monotonic() - self._watched_at >= TICK:
+            self._show_progress(self._watch)
 
-    def _settle(self, done: JobResult) -> None:
-        key = done.job.key
-        slot = self._flying.pop(key)
-        self._tab.ended.append((key, float(done.spend)))
-        self._session.spend_tracker.close(key, done.spend)
-        if done.run is not None:
-            missing = done.run.status == "missing"
-            result = StoredResult.of(done.run.to_json(), reusable=not missing)
-            self._session.journal.keep(result)
-            self._tab.results.append((key, result.address))
-            self._tab.missing += [key] * missing
-            if states := [each.state for each in (*done.run.steps, *done.run.scorer_steps)]:
-                reused = states.count("reused")
-                saved = {name: float(total) for name, total in done.reused.items()}
-                self._tab.reuse += Reuse(steps=reused, steps_run=len(states) - reused, saved=saved)
-            change = Amount(done.run.bill - slot.held.usd)
-            slot.run, slot.fresh, slot.held = done.run, True, slot.held + change
-            self._held += change
-        elif isinstance(done.fault, NoRoom):
+    def _show_progress(self, watch: Watcher) -> None:
+        self._watched_at = time.monotonic()
+        stopping = self._workers.stopping.is_set()
+        self._watch = None  # if it raises, the runs in flight must still be awaited
+        watch(self._phase.progress().model_copy(update={"stopping": stopping}))
+        self._watch = watch
+
+    def _settle(self, result: JobResult) -> None:
+        pending = self._in_flight.pop(result.job.key)
+        self._spend.close(result.job.key, result.spend)
+        self._batch.add_ended(result)
+        if result.run is not None:
+            correction = Amount(result.run.bill - pending.expected.usd)
+            pending.run = result.run
+            pending.executed = True
+            pending.expected += correction
+            self._expected += correction
+        elif isinstance(result.fault, NoRoom):
             # Its finished calls are stored, so it starts over once those in flight have settled.
-            slot.needs = done.fault.usd
-            self._again.append(slot)
-            self._tab.commit()  # so that no entry starts one run twice
-        elif done.fault is not None:
-            self._fault = self._fault or done.fault
-            self._session.outages.stopping.set()
+            pending.restart_usd = result.fault.usd
+            self._restarting.append(pending)
+            self._batch.commit()  # so that no journal entry starts one run twice
+        elif result.fault is not None:
+            self._fault = self._fault or result.fault
+            self._workers.stopping.set()
 
     def _drain(self) -> None:
-        while self._session.busy:
-            self._tab.commit()
+        while self._workers.busy:
+            self._batch.commit()
             self._collect()
-        self._tab.commit()
+        self._batch.commit()
 
     def _priced(self, job: Job) -> bool:
-        return self._course.ledger.largest(job.config_id) is not None
+        return self._phase.ledger.largest(job.config_id) is not None
 
     def _price(self, job: Job) -> Amount:
-        return Amount(self._course.ledger.largest(job.config_id) or Decimal(0), 1)
+        return Amount(self._phase.ledger.largest(job.config_id) or Decimal(0), 1)

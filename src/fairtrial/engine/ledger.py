@@ -1,48 +1,47 @@
-"""The logical ledger: spend as if the runs had been made one by one, in the order asked."""
+"""The logical ledger: what a phase would have spent had its runs been made one by one, in order.
 
+Real spend depends on accidents: a killed run is paid for again, a stored one is free, and which of
+two configs computes a shared step depends on the workers. Decisions must not, so they read this
+ledger and never real spend. It charges each run its recorded bill when the run is told, whether or
+not it was executed, and charges a shared step to the first run in that order that used it. The
+ledger is thus a function of the runs alone, and `verify` adds it up again from the record.
+"""
+
+from collections import Counter, defaultdict
 from decimal import Decimal
 
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.offers import Offer
 from fairtrial.search.trials import TrialResult
-from fairtrial.store.events import Bill
 
 
 class Ledger:
-    """Decisions read this and never real spend, which kills, retries and workers all move."""
+    """The total so far, and what a run of each config costs."""
 
     def __init__(self) -> None:
         self.total = Amount()
+        self._charged_steps: set[str] = set()
+        self._billed: dict[str, Decimal] = defaultdict(Decimal)  # by config, like the next two
+        self._runs: Counter[str] = Counter()
         self._largest: dict[str, Decimal] = {}
         self._largest_of_all: Decimal | None = None
-        self._steps: set[str] = set()
-        self._sums: dict[str, tuple[Decimal, int]] = {}
 
     def charge(self, config: str, run: Run) -> TrialResult:
-        """Count a run, and say what search is to be told of it."""
+        """Count a run, and return what a search is to be told of it."""
         bill = run.bill
-        paid = bill - self._paid_before(run)
+        paid = bill - self._charged_before(run)
         self.total += Amount(paid, 1)
         if run.status != "missing":
-            total, count = self._sums.get(config, (Decimal(0), 0))
-            self._sums[config] = (total + bill, count + 1)
+            self._billed[config] += bill
+            self._runs[config] += 1
+        # A crash may have come before the dear part, so it says little of what to reserve.
         if run.status in ("completed", "stopped", "unscored"):
             self.expect(config, bill)
         return TrialResult(run.quality, run.metrics, run.charged_usd, float(paid))
 
-    def consulted(self, offer: Offer) -> None:
-        self.total += Amount(sum((exact(each.cost_usd) for each in offer.advice), Decimal(0)))
-
-    def _paid_before(self, run: Run) -> Decimal:
-        """A step is charged to its first asker, whichever run really computed it."""
-        paid = Decimal(0)
-        for step in (*run.steps, *run.scorer_steps):
-            if step.own_usd and step.state in ("ran", "reused"):
-                if step.key in self._steps:
-                    paid += exact(step.own_usd)
-                self._steps.add(step.key)
-        return paid
+    def charge_experts(self, offer: Offer) -> None:
+        self.total += Amount(sum((exact(advice.cost_usd) for advice in offer.advice), Decimal(0)))
 
     def expect(self, config: str, bill: Decimal) -> None:
         """Note that a run of `config` can cost this much."""
@@ -50,13 +49,21 @@ class Ledger:
         self._largest_of_all = max(bill, self._largest_of_all or bill)
 
     def largest(self, config: str) -> Decimal | None:
-        """What to reserve for a run: the config's dearest so far, or for a newcomer, anyone's."""
+        """What to reserve for a run: the config's dearest so far, or for a new one, anyone's."""
         return self._largest.get(config, self._largest_of_all)
 
-    def bill(self, config: str) -> Bill:
-        mean, largest = self.mean(config) or 0, self.largest(config) or 0
-        return Bill(mean=float(mean), largest=float(largest))
-
     def mean(self, config: str) -> Decimal | None:
-        total, count = self._sums.get(config, (Decimal(0), 0))
-        return total / count if count else None
+        """The mean bill of the config's runs, with no step shared."""
+        if not self._runs[config]:
+            return None
+        return self._billed[config] / self._runs[config]
+
+    def _charged_before(self, run: Run) -> Decimal:
+        """The part of a run's bill that is for steps which an earlier run was charged for."""
+        charged = Decimal(0)
+        for step in (*run.steps, *run.scorer_steps):
+            if step.own_usd and step.state in ("ran", "reused"):
+                if step.key in self._charged_steps:
+                    charged += exact(step.own_usd)
+                self._charged_steps.add(step.key)
+        return charged

@@ -9,17 +9,21 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.engine.searching import LOGICAL_SHARE
-from fairtrial.engine.session import held_out_units, shares_of, unseen_units
+from fairtrial.core.records.search import Estimate
+from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
+from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
-from fairtrial.proof.power import Power, Scenario, forecast
-from fairtrial.proof.units import Pair, Reading
+from fairtrial.engine.sizing import ProofSizing
+from fairtrial.engine.subject import subject_of
+from fairtrial.proof.methods import method_named
+from fairtrial.proof.power import Power
+from fairtrial.proof.scenario import Scenario
 from fairtrial.store import Store
 from fairtrial.store.events import Subject
-from fairtrial.store.history import History
+from fairtrial.store.history import History, ProofLog
 
-_SAMPLE = 1000  # search tasks whose stored runs are read
-_ENOUGH = 10
+_MOST_TASKS_READ = 1000  # search tasks whose stored runs are read
+_ENOUGH_TASKS = 10  # for their runs to replace the default suppositions
 _SUPPOSED_GAIN = 0.1  # of quality, when that is the goal: an equal candidate cannot pass then
 
 
@@ -55,26 +59,27 @@ class Plan(Record):
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
-    subject, budget = setup.subject(history.restarts), setup.budget
-    search = history.search if history.search and history.search.begun.subject == subject else None
-    best = search.stopped.best if search and search.stopped else None
-    baseline = _stored(setup, store, subject, setup.space.id(setup.baseline))
-    rival = _stored(setup, store, subject, best.id) if best else {}
-    bill = sum((run.bill for run in baseline.values()), Decimal(0)) / len(baseline or [0])
+    """The study's prospects, from whatever runs the store already holds."""
+    subject, budget = subject_of(setup, history.restarts), setup.budget
+    pick = _current_pick(history, subject)
+    baseline_runs = _stored_runs(setup, store, subject, setup.space.baseline_id)
+    pick_runs = _stored_runs(setup, store, subject, pick.id) if pick else {}
+    bill = Decimal(0)
+    if baseline_runs:
+        bill = sum((run.bill for run in baseline_runs.values()), Decimal(0)) / len(baseline_runs)
 
-    proof = history.proof
-    proof = proof if proof and proof.frozen.subject == subject else None
-    units = unseen_units(setup, store)
-    if proof:
-        own = {drawn.unit for drawn in proof.drawn}
-        units |= {unit: tasks for unit, tasks in held_out_units(setup).items() if unit in own}
-    shares = shares_of(setup, units)
-    price = shares.price(bill)
-    planned = shares.planned(budget.amount, price) if budget else shares.units
-    left = (budget.amount - price * planned) * LOGICAL_SHARE if budget else None
-    search_runs = left.buys(Amount(bill, 1)) if left else math.inf
-    scenario, measured = _scenario(setup.goal, baseline, rival)
-    limits = setup.limits_of(setup.space.load(best.config)) if best else setup.limits
+    proof = history.proof if history.proof and history.proof.frozen.subject == subject else None
+    sizing = ProofSizing.of(setup, _usable_units(setup, store, proof))
+    method = method_named(proof.frozen.proposal.protocol.method) if proof else sizing.method
+    price = sizing.price(bill)
+    planned, search_runs = sizing.units, math.inf
+    if budget is not None:
+        planned = sizing.planned(budget.amount, price)
+        search_share = (budget.amount - price * planned) * LOGICAL_SHARE
+        search_runs = search_share.buys(Amount(bill, 1))
+
+    scenario, measured = _scenario(setup.goal, baseline_runs, pick_runs)
+    limits = setup.limits_of(setup.space.load(pick.config)) if pick else setup.limits
     if isinstance(limits, Limits) and scenario.baseline_metrics:  # a loose one costs power
         bound = limits.enforced(setup.goal.minimize or "")
         scenario = scenario.model_copy(update={"candidate_bound": bound})
@@ -89,17 +94,17 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         held_out_tasks=len(setup.tasks.held_out),
         duplicates=setup.tasks.duplicates,
         grouped=setup.group_by is not None,
-        unseen_units=shares.units,
-        run_usd=float(bill) if baseline else None,
+        unseen_units=sizing.units,
+        run_usd=float(bill) if baseline_runs else None,
         search_runs=int(search_runs) if math.isfinite(search_runs) else None,
         proof_units=planned,
         proof_runs=round(price.runs * planned),
-        proof_usd=float(bill) * price.runs * planned if baseline else None,
+        proof_usd=float(bill) * price.runs * planned if baseline_runs else None,
         disagreement=scenario.disagreement,
         quality_gain=scenario.shift,
         saving=scenario.saving if setup.goal.minimize else None,
         measured_tasks=measured,
-        power=forecast(setup.goal, planned, scenario, setup.stream),
+        power=method.forecast(setup.goal, planned, scenario, setup.stream),
         workers=setup.workers,
         lookahead=setup.lookahead,
         strict=setup.thresholds.strict,
@@ -110,9 +115,9 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
 
 def check_provable(setup: Setup, bill: Decimal | None = None) -> None:
     """Refuse a study whose proof could not pass, on its tasks or within its budget."""
-    shares = shares_of(setup, held_out_units(setup))
-    shares.check_units(setup.held_out_share)
-    shares.check_budget(setup.require_budget(), shares.price(bill))
+    sizing = ProofSizing.of(setup, held_out_units(setup))
+    sizing.check_units(setup.held_out_share)
+    sizing.check_budget(setup.require_budget(), sizing.price(bill))
 
 
 def _refusal(setup: Setup, bill: Decimal) -> str | None:
@@ -123,27 +128,44 @@ def _refusal(setup: Setup, bill: Decimal) -> str | None:
     return None
 
 
-def _stored(setup: Setup, store: Store | None, subject: Subject, config: str) -> dict[str, Run]:
+def _current_pick(history: History, subject: Subject) -> Estimate | None:
+    search = history.search
+    if search is None or search.stopped is None or search.begun.subject != subject:
+        return None
+    return search.stopped.best
+
+
+def _usable_units(setup: Setup, store: Store | None, proof: ProofLog | None) -> TasksByUnit:
+    """The units that nobody has seen, and those that a proof under way has drawn for itself."""
+    units = unseen_units(setup, store)
+    if proof is not None:
+        drawn = {event.unit for event in proof.drawn}
+        units |= {unit: tasks for unit, tasks in held_out_units(setup).items() if unit in drawn}
+    return units
+
+
+def _stored_runs(
+    setup: Setup, store: Store | None, subject: Subject, config: str
+) -> dict[str, Run]:
     """A config's first repetition on each search task that it has run, under any study's name."""
     if store is None:
         return {}
-    tasks = setup.search_order()[:_SAMPLE]
+    tasks = setup.search_order()[:_MOST_TASKS_READ]
     keys = {subject.run_key("search", config, task.id, 0): task.id for task in tasks}
-    found = store.find(keys)
-    return {task: Run.model_validate(found[key][1]) for key, task in keys.items() if key in found}
+    stored = store.find(keys)
+    return {task: Run.model_validate(stored[key][1]) for key, task in keys.items() if key in stored}
 
 
-def _scenario(goal: Goal, baseline: dict[str, Run], rival: dict[str, Run]) -> tuple[Scenario, int]:
-    def seen(run: Run) -> Reading:
-        return Reading(run.quality, run.metrics.get(goal.minimize or ""))
-
-    pairs = [Pair(seen(run), seen(rival[task])) for task, run in baseline.items() if task in rival]
-    metrics = [metric for _, metric, _ in map(seen, baseline.values()) if metric is not None]
-    if len(pairs) >= _ENOUGH:
-        scenario = Scenario.from_pairs(pairs)
+def _scenario(goal: Goal, baseline: dict[str, Run], pick: dict[str, Run]) -> tuple[Scenario, int]:
+    """The candidate to suppose, and the number of tasks on which that was measured."""
+    pairs = [(run, pick[task]) for task, run in baseline.items() if task in pick]
+    if len(pairs) >= _ENOUGH_TASKS:
+        scenario = Scenario.from_runs(pairs, goal.minimize)
     else:
         pairs = []
-        scenario = Scenario(baseline_metrics=tuple(metrics) if len(metrics) >= _ENOUGH else ())
+        metric = goal.minimize or ""
+        values = tuple(run.metrics[metric] for run in baseline.values() if metric in run.metrics)
+        scenario = Scenario(baseline_metrics=values if len(values) >= _ENOUGH_TASKS else ())
     if goal.minimize is None:
         disagreement = scenario.disagreement if pairs else 2 * _SUPPOSED_GAIN
         better = {"shift": _SUPPOSED_GAIN, "disagreement": max(disagreement, _SUPPOSED_GAIN)}

@@ -1,46 +1,48 @@
-"""The reasons that come from a study's course, and not from the proof's arithmetic."""
+"""The reasons that come from how a study went, and not from the proof's arithmetic."""
 
 from collections import Counter
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.goal import Goal, Reason
-from fairtrial.engine.shares import Shares
+from fairtrial.engine.sizing import ProofSizing
 from fairtrial.store.events import SearchStopped
 
-_RAISE = "Raise the budget and run the study again: it goes on from here."
+_RAISE_THE_BUDGET = "Raise the budget and run the study again: it goes on from here."
 
 
-def nothing_to_prove(found: SearchStopped, spent: Spent) -> Reason:
-    if found.why != "done" and not found.leaders and not found.broken:
+def nothing_to_prove(stopped: SearchStopped, spent: Spent) -> Reason:
+    if stopped.why != "done" and not stopped.leaders and not stopped.broken:
         return Reason(
             code="budget_spent",
             message=f"Search's share of the budget ran out after {_so_far(spent)}, counting every "
             "command run under this study's name. The rest is kept for the proof.",
-            remedy=_RAISE,
+            remedy=_RAISE_THE_BUDGET,
         )
-    hopeful = any(each.worth > 0 for each in found.leaders)
-    finding = "gains enough to be provable" if hopeful else "gains on the baseline"
-    message = (
-        f"Of {found.tried} tried, no config {finding} at the quality required, so no held-out "
-        "task was used."
-    )
-    if found.why != "done":
-        message = f"Search's share of the budget ran out. {message}".replace(
-            "gains", "is known to gain"
+    aim = "on the baseline"
+    if any(leader.worth > 0 for leader in stopped.leaders):
+        aim = "enough to be provable"
+    if stopped.why == "done":
+        message = f"Of {stopped.tried} tried, no config gains {aim}"
+        remedy = "Widen the space or the margin, or add tasks."
+    else:
+        message = (
+            f"Search's share of the budget ran out. Of {stopped.tried} tried, no config is known "
+            f"to gain {aim}"
         )
-    remedy = _RAISE if found.why != "done" else "Widen the space or the margin, or add tasks."
-    if found.broken:
-        error = Counter(found.broken.values()).most_common(1)[0][0]
-        message += f" {len(found.broken)} completed no run, most often with: {error}."
+        remedy = _RAISE_THE_BUDGET
+    message += " at the quality required, so no held-out task was used."
+    if stopped.broken:
+        error = Counter(stopped.broken.values()).most_common(1)[0][0]
+        message += f" {len(stopped.broken)} completed no run, most often with: {error}."
         remedy += " If that error is an outage, name it in retry_on= and run the study again."
     return Reason(code="nothing_to_prove", message=message, remedy=remedy)
 
 
-def baseline_scores_nothing(found: SearchStopped, goal: Goal) -> Reason:
+def baseline_scores_nothing(stopped: SearchStopped, goal: Goal) -> Reason:
     return Reason(
         code="baseline_quality_too_low",
-        message=f"The baseline's mean quality is {found.baseline.quality:.3g} on "
-        f"{found.baseline.tasks} search tasks, so at margin {goal.margin:g} a config that does "
+        message=f"The baseline's mean quality is {stopped.baseline.quality:.3g} on "
+        f"{stopped.baseline.tasks} search tasks, so at margin {goal.margin:g} a config that does "
         "nothing would pass.",
         remedy="Check the scorer against an output (`fairtrial explain`), or narrow the margin.",
     )
@@ -70,22 +72,22 @@ def tasks_changed(then: int, now: int) -> Reason:
     )
 
 
-def held_out_reused(shares: Shares) -> Reason:
+def held_out_reused(sizing: ProofSizing) -> Reason:
     return Reason(
         code="held_out_reused",
-        message=f"Only {shares.units} held-out {shares.noun} have results that nobody has seen, "
-        f"and a proof needs {shares.needed}. A change made after seeing results cannot be "
+        message=f"Only {sizing.units} held-out {sizing.noun} have results that nobody has seen, "
+        f"and a proof needs {sizing.needed}. A change made after seeing results cannot be "
         "proven on them.",
-        remedy=f"Add new {shares.noun} and run the study again.",
+        remedy=f"Add new {sizing.noun} and run the study again.",
     )
 
 
-def no_budget_for_proof(spent: Spent, shares: Shares) -> Reason:
+def no_budget_for_proof(spent: Spent, sizing: ProofSizing) -> Reason:
     return Reason(
         code="budget_spent",
         message=f"After {_so_far(spent)}, the rest of the budget does not pay for the "
-        f"{shares.needed} held-out {shares.noun} that a proof needs.",
-        remedy=_RAISE,
+        f"{sizing.needed} held-out {sizing.noun} that a proof needs.",
+        remedy=_RAISE_THE_BUDGET,
     )
 
 
@@ -94,7 +96,7 @@ def budget_spent(spent: Spent) -> Reason:
         code="budget_spent",
         message=f"The budget ran out after {_so_far(spent)}, counting every command run under "
         "this study's name.",
-        remedy=_RAISE,
+        remedy=_RAISE_THE_BUDGET,
     )
 
 
@@ -109,5 +111,9 @@ def baseline_crashed(crashes: Counter[str]) -> Reason:
 
 
 def _so_far(spent: Spent) -> str:
-    dollars = f", ${spent.usd:,.4g}" if 0 < spent.usd < 1 else f", ${spent.usd:,.2f}"
-    return f"{spent.runs:,} runs{dollars if spent.usd else ''} and {spent.seconds:,.0f} s"
+    dollars = ""
+    if spent.usd >= 1:
+        dollars = f", ${spent.usd:,.2f}"
+    elif spent.usd:
+        dollars = f", ${spent.usd:,.4g}"
+    return f"{spent.runs:,} runs{dollars} and {spent.seconds:,.0f} s"

@@ -1,4 +1,4 @@
-"""What a study hands back: views of its journal, with configs as the user's own objects."""
+"""Where a study stands: what its history says, set against the study as it is now."""
 
 import time
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from fairtrial.engine import reasons
 from fairtrial.engine.setup import Setup
 from fairtrial.proof.eligibility import expired
 from fairtrial.store import events
-from fairtrial.store.history import History
+from fairtrial.store.history import History, ProofLog, SearchLog
 
 StudyStage = Literal["new", "searching", "searched", "proving", "concluded"]
 
@@ -45,60 +45,113 @@ class StudySummary(Record):
 
 
 def summarize(setup: Setup, history: History, subject: events.Subject) -> StudySummary:
-    """The summary of `history`, which is stale if it is not about `subject`."""
+    """The summary of `history`, which is stale if it is not about `subject`.
+
+    Each stage that the study has reached adds its fields to those of the stage before.
+    """
     search, proof, concluded = history.search, history.proof, history.concluded
-    fields: dict[str, Any] = {"stage": "new", "goal": setup.goal, "baseline": setup.baseline}
     if search and concluded and concluded.subject.question != search.begun.subject.question:
-        search = None  # it concluded without one
+        search = None  # the study concluded without one
+    summary = StudySummary(
+        study=setup.name,
+        stage="new",
+        goal=setup.goal,
+        baseline=setup.baseline,
+        spent=history.spent,
+        reuse=history.reuse,
+        budget=setup.budget,
+        stale=_is_stale(setup, subject, search, proof, concluded),
+    )
     if search is not None:
-        problem = search.begun.problem
+        summary = _with_search(summary, search)
+    if proof is not None:
+        summary = _with_proof(summary, proof)
+    if concluded is not None:
+        summary = _with_verdict(summary, setup, proof, concluded)
+    return summary
+
+
+def _is_stale(
+    setup: Setup,
+    subject: events.Subject,
+    search: SearchLog | None,
+    proof: ProofLog | None,
+    concluded: events.Concluded | None,
+) -> bool:
+    if concluded is not None and _held_out_changed(setup, concluded):
+        return True
+    if proof is not None:
+        # The search may have been made again, with another space, and picked the same config.
+        subject_then = search.begun.subject if search else proof.frozen.subject
+        held_out = {task.id for task in setup.tasks.held_out}
+        return subject_then != subject or not proof.keeps_tasks(held_out)
+    if search is not None:
         tasks = {task.id for task in setup.tasks.search}
-        fields |= {
-            "stage": "searching",
-            "stale": search.begun.subject != subject or tasks != set(search.begun.tasks),
-            "goal": problem.goal,
-            "baseline": problem.baseline,
-            "tried": sum(len(each.entrants) for each in search.rounds),
-        }
-    if search is not None and (found := search.stopped):
+        return search.begun.subject != subject or tasks != set(search.begun.tasks)
+    return concluded is not None and concluded.subject != subject
+
+
+def _held_out_changed(setup: Setup, concluded: events.Concluded) -> bool:
+    return concluded.finding is not None and concluded.held_out != setup.held_out
+
+
+def _with_search(summary: StudySummary, search: SearchLog) -> StudySummary:
+    fields: dict[str, Any] = {
+        "stage": "searching",
+        "goal": search.begun.problem.goal,
+        "baseline": search.begun.problem.baseline,
+        "tried": sum(len(decided.entrants) for decided in search.rounds),
+    }
+    if (stopped := search.stopped) is not None:
         fields |= {
             "stage": "searched",
-            "best": (found.best or found.baseline).config,
-            "tried": found.tried,
-            "stopped": found.why,
-            "standings": (found.baseline, *found.leaders),
-            "front": found.front,
-            "experts": found.experts,
-            "decisions": found.decisions,
+            "best": (stopped.best or stopped.baseline).config,
+            "tried": stopped.tried,
+            "stopped": stopped.why,
+            "standings": (stopped.baseline, *stopped.leaders),
+            "front": stopped.front,
+            "experts": stopped.experts,
+            "decisions": stopped.decisions,
         }
-    if proof is not None:
-        proposal = proof.frozen.proposal
-        held_out = {task.id for task in setup.tasks.held_out}
-        fields |= {
+    return summary.model_copy(update=fields)
+
+
+def _with_proof(summary: StudySummary, proof: ProofLog) -> StudySummary:
+    proposal = proof.frozen.proposal
+    return summary.model_copy(
+        update={
             "stage": "proving",
-            "stale": (search.begun if search else proof.frozen).subject != subject
-            or not proof.keeps_tasks(held_out),
+            "goal": proposal.goal,
+            "baseline": proposal.baseline.config,
             "candidate": proposal.candidates[0].config,
             "proposal": proof.frozen.course,
         }
-    if concluded is not None:
-        fields.setdefault("stale", concluded.subject != subject)
-        fields |= {
+    )
+
+
+def _with_verdict(
+    summary: StudySummary, setup: Setup, proof: ProofLog | None, concluded: events.Concluded
+) -> StudySummary:
+    verdict = concluded.verdict
+    explanation = list(concluded.reasons)
+    candidate = summary.candidate
+    if concluded.assessment is not None and proof is not None:
+        proposal, now = proof.frozen.proposal, time.time()
+        candidate = proposal.candidate(concluded.assessment.candidate).config
+        if verdict == "pass" and now > proposal.expires_at:
+            verdict = "inconclusive"
+            explanation = [expired(proposal, now)]
+        if any(limit not in (None, getattr(proposal.canary, name)) for name, limit in setup.canary):
+            explanation.append(reasons.canary_frozen())
+    if _held_out_changed(setup, concluded):
+        explanation.append(reasons.tasks_changed(concluded.held_out[0], setup.held_out[0]))
+    return summary.model_copy(
+        update={
             "stage": "concluded",
-            "verdict": concluded.verdict,
-            "reasons": concluded.reasons,
+            "verdict": verdict,
+            "reasons": tuple(explanation),
+            "candidate": candidate,
             "finding": concluded.finding,
             "assessment": concluded.assessment,
         }
-        if concluded.assessment and proof:
-            fields["candidate"] = proposal.candidate(concluded.assessment.candidate).config
-            if concluded.verdict == "pass" and (now := time.time()) > proposal.expires_at:
-                fields |= {"verdict": "inconclusive", "reasons": (expired(proposal, now),)}
-            if any(v not in (None, getattr(proposal.canary, n)) for n, v in setup.canary):
-                fields["reasons"] = (*fields["reasons"], reasons.canary_frozen())
-        if concluded.finding and concluded.held_out != setup.held_out:
-            note = reasons.tasks_changed(concluded.held_out[0], setup.held_out[0])
-            fields |= {"stale": True, "reasons": (*fields["reasons"], note)}
-    return StudySummary(
-        study=setup.name, spent=history.spent, reuse=history.reuse, budget=setup.budget, **fields
     )

@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairtrial.core.goal import LOSSES_SHOWN, Loss
-from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.records.proposal import Condition, Proposal
 from fairtrial.core.text import stored_text
-from fairtrial.engine.proving import run_scope
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
 from fairtrial.rollout import Status
@@ -130,8 +129,8 @@ def _changes(setup: Setup, store: Store, log: ProofLog, id: str) -> Iterator[Los
     )
     contents = {task.id: task.content for task in setup.tasks.held_out}
 
-    def scored(condition: str, config: str, task: str) -> list[tuple[float, str]]:
-        scope = run_scope(frozen, candidate, condition)
+    def scored(condition: Condition, config: str, task: str) -> list[tuple[float, str]]:
+        scope = frozen.run_scope(candidate, condition)
         own = (runs.get(frozen.subject.run_key(scope, config, task, each)) for each in repetitions)
         return [(r.quality, r.output or r.error or "") for r in own if r and r.quality is not None]
 

@@ -31,6 +31,11 @@ class Bounds(Options):
     margin: float
     max_missing: float
 
+    _released_fields = """
+        share controls max_admissions max_seconds max_spend_usd max_latency_ms max_cost_usd
+        margin max_missing
+    """
+
 
 class Release(Options):
     """A change that has passed, and the terms on which it may be tried."""
@@ -49,6 +54,11 @@ class Release(Options):
     cost_usd: float  # the candidate's, which stands in for a run's that is not measured
     sealed_at: float
     expires_at: float
+
+    _released_fields = """
+        study proposal evidence baseline candidate bounds alpha min_quality workload versions
+        quality cost_usd sealed_at expires_at
+    """
 
     @classmethod
     def of(cls, study: str, proposal: Proposal, evidence: Evidence, passed: Assessment) -> Self:
@@ -97,6 +107,8 @@ class Decision(Options):
     scopes: tuple[Words, ...] = Field(min_length=1, max_length=64)
     valid_from: float
     valid_until: float
+
+    _released_fields = "about yes release reviewer reference scopes valid_from valid_until"
 
 
 class Signed(Options):

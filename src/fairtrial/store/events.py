@@ -1,4 +1,8 @@
-"""What the journal holds. Everything else about a study is computed from these."""
+"""The events that a study's journal holds. Everything else about a study is computed from them.
+
+Their kinds and fields are the stored format: none is ever renamed or removed, and a field that is
+added needs a default. `course` is the id of the phase, a search or a proof, that an event is about.
+"""
 
 from typing import Annotated, Literal
 
@@ -10,7 +14,7 @@ from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.finding import Finding
-from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.records.proposal import Candidate, Condition, Proposal
 from fairtrial.core.records.search import Estimate, Outlook, Problem, Round
 
 # Why runs stopped being started: nothing was left to ask, the logical ledger was full, or real
@@ -19,7 +23,7 @@ Stop = Literal["done", "budget", "spend", "time"]
 
 
 class Subject(Record):
-    """What is being studied. A change to any of it asks a new question."""
+    """The addresses of what is being studied. `engine/subject.py` explains them."""
 
     system: str  # the address of the agent, the scorer and the stream
     baseline: str  # the baseline's id
@@ -29,19 +33,28 @@ class Subject(Record):
 
     def run_key(self, scope: str, config: str, task: str, repetition: int) -> str:
         """The address of all that determines a run. `scope` is "search", or a proposal."""
-        limits = self.limits[config != self.baseline]
+        baseline_limits, candidate_limits = self.limits
+        limits = baseline_limits if config == self.baseline else candidate_limits
         return address("run", [self.system, scope, config, limits, task, repetition])
 
 
 class SearchBegun(Record):
+    """What stays fixed during a search."""
+
     kind: Literal["search_begun"] = "search_begun"
     course: str
     subject: Subject
     problem: Problem
     tasks: tuple[str, ...]  # in keyed order
 
+    def run_key(self, config: str, task: int, repetition: int) -> str:
+        """The key of a config's run on the task at that position."""
+        return self.subject.run_key("search", config, self.tasks[task], repetition)
+
 
 class RoundDecided(Record):
+    """The search's policy decided a round."""
+
     kind: Literal["decided"] = "decided"
     course: str
     round: Round
@@ -56,12 +69,12 @@ class Reuse(Record):
     saved: dict[str, float] = {}  # noqa: RUF012
 
     def __add__(self, other: "Reuse") -> "Reuse":
-        names = self.saved.keys() | other.saved.keys()
+        names = sorted(self.saved.keys() | other.saved.keys())
         return Reuse(
             runs=self.runs + other.runs,
             steps=self.steps + other.steps,
             steps_run=self.steps_run + other.steps_run,
-            saved={n: self.saved.get(n, 0) + other.saved.get(n, 0) for n in sorted(names)},
+            saved={name: self.saved.get(name, 0) + other.saved.get(name, 0) for name in names},
         )
 
 
@@ -144,6 +157,8 @@ class Contribution(Record):
 
 
 class SearchStopped(Record):
+    """How a search ended, and what it found."""
+
     kind: Literal["search_stopped"] = "search_stopped"
     course: str
     why: Stop
@@ -163,18 +178,34 @@ class SearchStopped(Record):
 
 
 class Frozen(Record):
-    """A proposal, and the search that it came from."""
+    """A proposal, and the search that it came from, if it came from one."""
 
     kind: Literal["frozen"] = "frozen"
     course: str  # the proposal's address
     proposal: Proposal
     subject: Subject
-    search: str
-    decisions: str
-    pick: str  # search's
+    search: str | None
+    decisions: str | None  # of that search
+    pick: str  # the id of the candidate that the proof is known by
     used_usd: float  # of the budget, before the proof
     used_runs: int
-    bills: dict[str, Bill]  # of the baseline and the candidates, in search
+    bills: dict[str, Bill]  # of the baseline and the candidates, before the proof
+
+    def run_scope(self, candidate: Candidate, condition: Condition) -> str:
+        """The scope of a condition's runs when `candidate` is tested.
+
+        A shortlist shares the baseline's runs, unless their time is compared.
+        """
+        if condition == "baseline" and not self.proposal.is_timed:
+            return self.course
+        return f"{self.course}/{candidate.id}/{condition}"
+
+    def run_key(
+        self, candidate: Candidate, condition: Condition, task: str, repetition: int
+    ) -> str:
+        """The key of a held-out run when `candidate` is tested."""
+        config = self.proposal.arm(candidate, condition).id
+        return self.subject.run_key(self.run_scope(candidate, condition), config, task, repetition)
 
 
 class Drawn(Record):

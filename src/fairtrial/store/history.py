@@ -1,4 +1,9 @@
-"""A study's state, folded from its journal. A live study keeps it current by the same fold."""
+"""A study's state, folded from the events of its journal.
+
+A live study keeps its state current by applying each event as it records it, with the same fold
+that reads a journal back. So a resumed study cannot differ from one that was never interrupted, as
+long as nothing changes a `History` except `apply`.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,17 +21,17 @@ from fairtrial.core.records.proposal import Unit
 from fairtrial.core.records.search import Round
 from fairtrial.store import Journal, JournalEntry, Store, events
 
-_AT_ONCE = 50  # more would live long enough to set off full garbage collections
+_RUNS_READ_AT_ONCE = 50  # more would live long enough to set off full garbage collections
 
 
 @dataclass(kw_only=True)
-class CourseLog:
+class PhaseLog:
     """What a search and a proof both leave behind."""
 
     results: dict[str, str] = field(default_factory=dict)  # a run's key to its result's address
     executed: set[str] = field(default_factory=set)  # the keys of those that were not reused
     once_missing: set[str] = field(default_factory=set)
-    spent: Amount = field(default_factory=Amount)
+    spent: Amount = field(default_factory=Amount)  # reservations included
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
 
@@ -35,7 +40,9 @@ class CourseLog:
 
 
 @dataclass
-class SearchLog(CourseLog):
+class SearchLog(PhaseLog):
+    """One search: how it began, its rounds, and how it ended."""
+
     begun: events.SearchBegun
     rounds: list[Round] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
@@ -43,30 +50,45 @@ class SearchLog(CourseLog):
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
 
     @property
+    def policy(self) -> str | None:
+        """The name of the policy that decides its rounds, or None before the first."""
+        return self.versions.get("policy")
+
+    @property
     def configs(self) -> dict[str, dict[str, Any]]:
-        problem, entrants = self.begun.problem, (e for each in self.rounds for e in each.entrants)
-        return {problem.baseline_id: problem.baseline} | {each.id: each.config for each in entrants}
+        """Every config in the search by its id, the baseline first."""
+        configs = {self.begun.problem.baseline_id: self.begun.problem.baseline}
+        for decided in self.rounds:
+            configs.update((entrant.id, entrant.config) for entrant in decided.entrants)
+        return configs
 
 
 @dataclass
-class ProofLog(CourseLog):
+class ProofLog(PhaseLog):
+    """One proof: its proposal, the units that it has drawn, and its latest verdict."""
+
     frozen: events.Frozen
     drawn: list[events.Drawn] = field(default_factory=list)
     concluded: events.Concluded | None = None
 
     @property
-    def about(self) -> tuple[str, str]:
-        """The question, and the id of search's pick."""
-        return self.frozen.subject.question, self.frozen.pick
+    def question(self) -> str:
+        return self.frozen.subject.question
+
+    @property
+    def added_units(self) -> list[Unit]:
+        """The units with which it went on, once it had drawn all of the protocol's."""
+        listed = len(self.frozen.proposal.protocol.held_out)
+        return [Unit(event.unit, event.tasks) for event in self.drawn[listed:]]
 
     @property
     def units(self) -> list[Unit]:
-        """The protocol's, and then those that were added."""
-        own = self.frozen.proposal.protocol.held_out
-        return [*own, *(Unit(each.unit, each.tasks) for each in self.drawn[len(own) :])]
+        """The protocol's units, drawn or not, and then those that were added."""
+        return [*self.frozen.proposal.protocol.held_out, *self.added_units]
 
     @property
     def subjects(self) -> set[str]:
+        """The ids of its units and of their tasks, as the ledger of looks names them."""
         return {subject for unit in self.units for subject in (unit.id, *unit.tasks)}
 
     def keeps_tasks(self, held_out: set[str]) -> bool:
@@ -76,6 +98,7 @@ class ProofLog(CourseLog):
 
     @property
     def final(self) -> bool:
+        """Whether it has passed or failed, and so can never go on."""
         return self.concluded is not None and self.concluded.verdict != "inconclusive"
 
 
@@ -85,14 +108,14 @@ class History:
 
     searches: dict[str, SearchLog] = field(default_factory=dict)
     proofs: dict[str, ProofLog] = field(default_factory=dict)
-    search: SearchLog | None = None  # the latest
+    search: SearchLog | None = None  # the latest, unless a proof has been frozen without one
     proof: ProofLog | None = None  # the latest, unless search has moved on from its candidate
     concluded: events.Concluded | None = None  # likewise
     total: Amount = field(default_factory=Amount)  # reservations not yet settled included
     seconds: float = 0.0
     reuse: events.Reuse = field(default_factory=events.Reuse)
     restarts: int = 0
-    _reserved: dict[str, Decimal] = field(default_factory=dict)
+    _reserved: dict[str, Decimal] = field(default_factory=dict)  # by the key of each open run
 
     @classmethod
     def read(cls, journal: Journal) -> Self:
@@ -106,7 +129,7 @@ class History:
         usd, runs = float(self.total.usd), int(self.total.runs)
         return Spent(usd=usd, runs=runs, seconds=round(self.seconds, 3))
 
-    def log(self, course: str) -> CourseLog:
+    def log(self, course: str) -> PhaseLog:
         return self.searches.get(course) or self.proofs[course]
 
     def apply(self, event: events.StudyEvent) -> None:
@@ -124,12 +147,10 @@ class History:
             case events.PolicySet():
                 self.searches[event.course].versions = event.versions
             case events.Consulted():
-                paid, log = Amount(exact(event.usd)), self.searches[event.course]
-                log.spent, log.settled, self.total = (
-                    log.spent + paid,
-                    log.settled + paid,
-                    self.total + paid,
-                )
+                cost = Amount(exact(event.usd))
+                self.searches[event.course].spent += cost
+                self.searches[event.course].settled += cost
+                self.total += cost
             case events.Restarted():
                 self.restarts += 1
             case events.Rewound():
@@ -139,6 +160,8 @@ class History:
             case events.Frozen():
                 self.proof = self.proofs[event.course] = ProofLog(event)
                 self.concluded = None
+                if event.search is None:
+                    self.search = None
             case events.Drawn():
                 self.proof = self.proofs[event.course]
                 self.proof.drawn.append(event)
@@ -150,23 +173,12 @@ class History:
                     self.proof.concluded = event
 
     def _worked(self, event: events.Worked) -> None:
-        # A run that never ends keeps its reservation: it may well have been paid for.
-        usd = exact(event.advance[0]) - exact(event.repaid[0])
-        for key, reservation in event.started:
-            self._reserved[key] = exact(reservation)
-            usd += self._reserved[key]
-        for key, spend in event.ended:
-            usd += exact(spend) - self._reserved.pop(key)
-        for key, reservation in event.raised:
-            usd += exact(reservation) - self._reserved[key]
-            self._reserved[key] = exact(reservation)
-        runs = len(event.started) + event.advance[1] - event.repaid[1]
-        change, log = Amount(usd, runs), self.log(event.course)
+        log = self.log(event.course)
+        change = self._change_in_spend(event)
         log.spent += change
-        log.settled += Amount(
-            sum((exact(usd) for _, usd in event.ended), Decimal(0)), len(event.ended)
-        )
         self.total += change
+        ended_usd = sum((exact(usd) for _, usd in event.ended), Decimal(0))
+        log.settled += Amount(ended_usd, len(event.ended))
         log.seconds += event.seconds - self.seconds
         self.seconds = event.seconds
         if event.reuse.runs or event.reuse.steps or event.reuse.steps_run:
@@ -175,29 +187,50 @@ class History:
         log.results.update(event.results)
         log.once_missing.update(event.missing)
 
+    def _change_in_spend(self, event: events.Worked) -> Amount:
+        """A run counts at its reservation until it ends.
+
+        One that never ends keeps its reservation, because it may well have been paid for.
+        """
+        advance_usd, advance_runs = event.advance
+        repaid_usd, repaid_runs = event.repaid
+        usd = exact(advance_usd) - exact(repaid_usd)
+        for key, reservation in event.started:
+            self._reserved[key] = exact(reservation)
+            usd += self._reserved[key]
+        for key, spend in event.ended:
+            usd += exact(spend) - self._reserved.pop(key)
+        for key, reservation in event.raised:
+            usd += exact(reservation) - self._reserved[key]
+            self._reserved[key] = exact(reservation)
+        return Amount(usd, len(event.started) + advance_runs - repaid_runs)
+
     def _rewound(self, event: events.Rewound) -> None:
         log = self.log(event.course)
         log.once_missing.update(event.keys)
         for key in event.keys:
             del log.results[key]
         if isinstance(log, SearchLog):
-            log.rounds = [each for each in log.rounds if each.told <= event.told]
+            log.rounds = [decided for decided in log.rounds if decided.told <= event.told]
             del log.decided_by[len(log.rounds) :]
             log.stopped = None
 
     def _stopped(self, event: events.SearchStopped) -> None:
         self.search = self.searches[event.course]
         self.search.stopped = event
-        wanted = (self.search.begun.subject.question, event.best and event.best.id)
-        proofs = [log for log in self.proofs.values() if log.about == wanted]
-        self.proof = proofs[-1] if proofs else None
+        # If it picks a config that has been put to the proof before, that proof is the latest.
+        question = self.search.begun.subject.question
+        self.proof = None
+        for log in self.proofs.values():
+            if event.best and log.question == question and log.frozen.pick == event.best.id:
+                self.proof = log
         self.concluded = self.proof.concluded if self.proof else None
 
 
 def read_events(journal: Journal) -> Iterator[tuple[JournalEntry, events.StudyEvent]]:
     for entry in journal.read():
         try:
-            yield entry, _events().validate_python(entry.event)
+            yield entry, _event_parser().validate_python(entry.event)
         except ValidationError as error:
             raise StoreError(
                 f"Entry {entry.number} of the journal of {journal.study!r} is of a kind that "
@@ -219,12 +252,12 @@ def recorded_runs(store: Store, results: Iterable[tuple[str, str]]) -> dict[str,
 
 
 def each_run(store: Store, results: Iterable[tuple[str, str]]) -> Iterator[Run]:
-    """The same in order, a few at a time: a long search's runs would not all fit in memory."""
-    left = iter(results)
-    while part := list(islice(left, _AT_ONCE)):
-        yield from recorded_runs(store, part).values()
+    """The runs that the journal names, in order and a few at a time, to bound memory."""
+    unread = iter(results)
+    while batch := list(islice(unread, _RUNS_READ_AT_ONCE)):
+        yield from recorded_runs(store, batch).values()
 
 
 @cache
-def _events() -> TypeAdapter[events.StudyEvent]:
+def _event_parser() -> TypeAdapter[events.StudyEvent]:
     return TypeAdapter(events.StudyEvent)

@@ -43,6 +43,11 @@ class Observation(Options):
     capture_errors: tuple[str, ...] = ()  # met while the trace was recorded
     late: bool = False  # it was missing at an earlier assessment, and has been tried again
 
+    _released_fields = """
+        task repetition cache condition split config limits began ended status quality metrics
+        cost_basis error_types trace capture_errors late
+    """
+
     @property
     def slot(self) -> Slot:
         return Slot(self.task, self.repetition, self.cache, self.condition)
@@ -70,6 +75,8 @@ class Capability(Options):
     checks: int
     passed: bool
 
+    _released_fields = "adapter version limits checked_at checks passed"
+
 
 class Cohort(Options):
     """Whose forecasts a calibration is about."""
@@ -79,6 +86,8 @@ class Cohort(Options):
     versions: dict[str, str]
     cost_basis: tuple[Basis, ...]
 
+    _released_fields = "candidate workload versions cost_basis"
+
 
 class Accuracy(Options):
     """Of one metric's forecasts, with tasks weighted equally."""
@@ -86,6 +95,8 @@ class Accuracy(Options):
     tasks: int
     error: float  # the mean absolute one
     coverage: float  # of the 90% intervals
+
+    _released_fields = "tasks error coverage"
 
 
 class Calibration(Options):
@@ -96,6 +107,8 @@ class Calibration(Options):
     accuracy: dict[str, Accuracy]
     made_at: float
     expires_at: float
+
+    _released_fields = "cohort inventory accuracy made_at expires_at"
 
     @property
     def address(self) -> str:
@@ -108,6 +121,8 @@ class Part(Options):
     observations: tuple[Observation, ...] = Field(max_length=MOST_RUNS)
     capability: Capability | None = None
     calibration: Calibration | None = None
+
+    _released_fields = "observations capability calibration"
 
 
 class Look(NamedTuple):
@@ -130,6 +145,8 @@ class Evidence(Options):
     looks: tuple[Look, ...] = ()
     sealed_at: float
     address: str = ""
+
+    _released_fields = "proposal parts added looks sealed_at address"
 
     @classmethod
     def sealed(

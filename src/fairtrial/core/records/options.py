@@ -28,6 +28,12 @@ class Thresholds(Options):
     max_latency_error_ms: float = Field(default=100, ge=0)
     max_cost_error_usd: float = Field(default=0.01, ge=0)
 
+    _released_fields = """
+        strict shadow evidence_days min_tasks min_pairs min_quality max_latency_change_ms
+        max_cost_change_usd max_shadow_overhead_ms min_calibration_tasks max_latency_error_ms
+        max_cost_error_usd
+    """
+
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
         for name, field in type(self).model_fields.items():
@@ -52,6 +58,11 @@ class Canary(Options):
     max_cost_usd: float | None = Field(default=None, ge=0)  # of one run
     margin: float | None = Field(default=None, ge=0, lt=1)  # at most the study's
     max_missing: float = Field(default=0.1, ge=0, le=1)  # the share of outcomes, at the deadline
+
+    _released_fields = """
+        share controls max_admissions max_seconds max_spend_usd max_latency_ms max_cost_usd
+        margin max_missing
+    """
 
     def completed(self, *, margin: float, strict: bool, latency_ms: float, cost_usd: float) -> Self:
         """With every limit set, given the candidate's slowest and dearest search runs."""

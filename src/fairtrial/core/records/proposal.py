@@ -52,6 +52,8 @@ class Arm(Options):
     config: dict[str, Any]
     limits: dict[str, Any] | None = None
 
+    _released_fields = "config limits"
+
     @property
     def id(self) -> str:
         return address("config", self.config)
@@ -67,6 +69,8 @@ class Candidate(Arm):
     enforced: tuple[bool, bool] = (False, False)  # whether limits hold the goal's metric to them
     forecasts: tuple[Forecast, ...] = Field(default=(), max_length=2 * MOST_TASKS)
     cost_basis: tuple[Basis, ...] = ()  # of the runs that the forecasts come from
+
+    _released_fields = "config limits bounds enforced forecasts cost_basis"
 
 
 class Protocol(Options):
@@ -89,6 +93,11 @@ class Protocol(Options):
     seed: int = Field(default=0, ge=0)  # keys the schedule and the bootstrap
     synthetic: bool = False
     method: str = "betting/1"  # selects the code that decides the proof
+
+    _released_fields = """
+        workload versions search_tasks held_out planned grouped repetitions cache_conditions
+        shadow real_failures margin min_quality confidence resamples seed synthetic method
+    """
 
     @model_validator(mode="after")
     def _within_size(self) -> Self:
@@ -135,6 +144,8 @@ class Proposal(Options):
     thresholds: Thresholds = Thresholds()
     canary: Canary = Canary()
     frozen_at: float
+
+    _released_fields = "baseline candidates goal protocol thresholds canary frozen_at"
 
     @property
     def address(self) -> str:

@@ -73,6 +73,8 @@ class Problem(Record):
     dimensions: tuple[dict[str, Any], ...]  # as `Space.describe` gives them
     method: str = "betting/1"  # of the proof whose power the search aims at
 
+    _released_fields = "goal tasks repetitions seed lookahead baseline_id baseline dimensions"
+
     @classmethod
     def of(cls, space: Space, goal: Goal, **more: Any) -> Self:
         described = space.describe()

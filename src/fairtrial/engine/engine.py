@@ -1,0 +1,71 @@
+"""Puts together what one command needs to run a study, and hands each part only what it uses."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Self
+
+from fairtrial.core.budget import Budget
+from fairtrial.core.goal import Reason
+from fairtrial.engine.dispatch import Dispatcher
+from fairtrial.engine.phase import Phase
+from fairtrial.engine.progress import Watcher
+from fairtrial.engine.proving.concluding import Nominate, Prover
+from fairtrial.engine.proving.nomination import Nomination, nomination_from_search
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.searching.searcher import Searcher
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.subject import subject_of
+from fairtrial.engine.summary import StudySummary, summarize
+from fairtrial.engine.workers import Workers
+from fairtrial.store import Store, events
+
+
+class Engine:
+    """One command's work on a study. The caller holds the study's lock in the store."""
+
+    def __init__(self, setup: Setup, store: Store, watch: Watcher | None, *, restart: bool) -> None:
+        """With `restart`, no run that the study has stored so far is used again."""
+        self._setup = setup
+        self._watch = watch
+        self._recorder = Recorder(store, setup.name)
+        if restart:
+            self._recorder.record(events.Restarted())
+        history = self._recorder.history
+        self._workers = Workers(setup, store, history.total.usd)
+        self._subject = subject_of(setup, history.restarts)
+        self._searcher = Searcher(
+            setup, self._subject, self._recorder, self._workers.runner, self._drive
+        )
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        """Take Ctrl-C as a request to stop, and let the workers go at the end."""
+        with closing(self._workers), self._workers.interruptible():
+            yield self
+
+    def search(self, search_budget: Budget | None) -> StudySummary:
+        """Search, or go on searching."""
+        self._searcher.search(search_budget, proof_follows=False)
+        return self._summary()
+
+    def run(self) -> StudySummary:
+        """Search, then prove the pick."""
+        return self.prove(lambda: self._nominate(self._searcher.search(None, proof_follows=True)))
+
+    def prove_pick(self) -> StudySummary:
+        """Prove the pick of a search that has finished."""
+        return self.prove(lambda: self._nominate(self._searcher.finished()))
+
+    def prove(self, nominate: Nominate) -> StudySummary:
+        """Go on with the proof that is under way, or else prove what `nominate` puts forward."""
+        Prover(self._setup, self._subject, self._recorder, self._drive).conclude(nominate)
+        return self._summary()
+
+    def _nominate(self, stopped: events.SearchStopped) -> Nomination | Reason:
+        return nomination_from_search(self._setup, self._recorder.history, stopped)
+
+    def _drive(self, phase: Phase) -> events.Stop:
+        return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()
+
+    def _summary(self) -> StudySummary:
+        return summarize(self._setup, self._recorder.history, self._subject)

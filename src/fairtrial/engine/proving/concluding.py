@@ -1,0 +1,178 @@
+"""Brings a study to its verdict: finds or freezes a proposal, proves it, and has it assessed."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from fairtrial.core.errors import StudyError
+from fairtrial.core.goal import Reason
+from fairtrial.core.outcome import Run
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.evidence import Observation, Part
+from fairtrial.core.records.proposal import Proposal
+from fairtrial.engine import reasons
+from fairtrial.engine.held_out import unseen_units
+from fairtrial.engine.phase import Drive
+from fairtrial.engine.proving import gathering
+from fairtrial.engine.proving.freezing import freeze
+from fairtrial.engine.proving.nomination import Nomination
+from fairtrial.engine.proving.phase import ProofPhase, SharedRuns
+from fairtrial.engine.proving.standing import StandingProofs
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.sizing import ProofSizing
+from fairtrial.proof.assessment import assess
+from fairtrial.store import events
+from fairtrial.store.history import ProofLog, recorded_runs
+
+Nominate = Callable[[], Nomination | Reason]
+"""Chooses what to prove, which may take a whole search; or says why there is nothing."""
+
+
+class Prover:
+    """Records the study's verdict."""
+
+    def __init__(
+        self, setup: Setup, subject: events.Subject, recorder: Recorder, drive: Drive
+    ) -> None:
+        self._setup = setup
+        self._subject = subject
+        self._recorder = recorder
+        self._history = recorder.history
+        self._drive = drive
+        self._standing = StandingProofs(setup, subject, recorder.store, recorder.history)
+
+    def conclude(self, nominate: Nominate) -> None:
+        """A proof that stands goes on. Only without one is `nominate` called."""
+        proof = self._standing.latest() or self._propose(nominate)
+        if isinstance(proof, Reason):
+            concluded = self._conclusion([proof])
+        elif proof.concluded is not None and proof.final:
+            concluded = proof.concluded
+        else:
+            concluded = self._prove(proof)
+        if concluded != self._history.concluded:
+            self._recorder.record(concluded)
+        self._recorder.commit()
+
+    def _propose(self, nominate: Nominate) -> ProofLog | Reason:
+        question = self._subject.question
+        if all(log.question != question for log in self._history.proofs.values()):
+            # With no old proof to take up, a search is wasted unless a new one could be made.
+            sizing = ProofSizing.of(self._setup, unseen_units(self._setup, self._recorder.store))
+            if not sizing.has_enough_units:
+                return reasons.held_out_reused(sizing)
+        nomination = nominate()
+        if isinstance(nomination, Reason):
+            return nomination
+        if earlier := self._standing.of_pick(nomination.pick):
+            return earlier
+        return freeze(self._setup, self._subject, self._recorder, nomination)
+
+    def _prove(self, log: ProofLog) -> events.Concluded:
+        """Test the candidates in turn, until one does not pass."""
+        proposal, store, before = log.frozen.proposal, self._recorder.store, log.concluded
+        _check_clock(proposal)
+        if before is not None:
+            self._take_back_baseline_crashes(log)
+        search = self._history.searches[log.frozen.search] if log.frozen.search else None
+        (cache,) = proposal.protocol.cache_conditions
+        parts: list[Part] = []
+        shared = SharedRuns()
+        for candidate in proposal.candidates:
+            phase = ProofPhase(self._setup, self._recorder, log, candidate, shared)
+            stop = self._drive(phase)
+            search_runs = gathering.search_observations(store, search, candidate.id, cache)
+            runs = [*search_runs, *phase.observations]
+            parts.append(gathering.evidence_part(proposal, candidate, runs))
+            evidence = gathering.sealed_evidence(store, log, parts)
+            assessment = assess(proposal, evidence)
+            if (candidate.id, "pass") not in assessment.diagnostics.shortlist:
+                break
+
+        explanation = list(assessment.reasons)
+        if assessment.verdict == "inconclusive":
+            explanation += self._obstacles(proposal, phase.observations, stop)
+        stored = gathering.storable(evidence)
+        concluded = self._conclusion(explanation, assessment, stored.address)
+        if before is not None and before.evidence and _only_time_moved(before, concluded):
+            return before
+        self._recorder.keep(stored)
+        return concluded
+
+    def _take_back_baseline_crashes(self, log: ProofLog) -> None:
+        """They count as missing, so a proof that goes on tries them again."""
+        runs = recorded_runs(self._recorder.store, log.results.items())
+        crashed = [key for key, run in runs.items() if _is_baseline_crash(log.frozen.proposal, run)]
+        if crashed:
+            self._recorder.rewind(log.frozen.course, crashed, 0)
+
+    def _obstacles(
+        self, proposal: Proposal, runs: list[Observation], stop: events.Stop
+    ) -> list[Reason]:
+        """What kept an inconclusive proof from going further."""
+        crashes: Counter[str] = Counter()
+        for run in runs:
+            if run.condition == "baseline" and _is_baseline_crash(proposal, run):
+                crashes.update(run.error_types[:1])
+        obstacles = []
+        if crashes:
+            obstacles.append(reasons.baseline_crashed(crashes))
+        if stop != "done":
+            obstacles.append(reasons.budget_spent(self._history.spent))
+        return obstacles
+
+    def _conclusion(
+        self,
+        explanation: list[Reason],
+        assessment: Assessment | None = None,
+        evidence_address: str | None = None,
+    ) -> events.Concluded:
+        return events.Concluded(
+            course=assessment.proposal if assessment else None,
+            subject=self._subject,
+            verdict=assessment.verdict if assessment else "inconclusive",
+            reasons=(*explanation, *self._verdicts_set_aside(assessment)),
+            assessment=assessment,
+            evidence=evidence_address,
+            held_out=self._setup.held_out,
+        )
+
+    def _verdicts_set_aside(self, assessment: Assessment | None) -> list[Reason]:
+        """The final verdicts on the same code that no longer stand, or that this one replaces."""
+        notes = []
+        for log in self._history.proofs.values():
+            if log.concluded is None or not log.final:
+                continue
+            if log.frozen.subject.system != self._subject.system:
+                continue
+            if assessment is not None and assessment.proposal == log.frozen.course:
+                continue
+            is_replaced = assessment is not None and assessment.candidate == log.frozen.pick
+            if is_replaced or not self._standing.stands(log):
+                notes.append(reasons.earlier_verdict(log.concluded.verdict))
+        return notes
+
+
+def _check_clock(proposal: Proposal) -> None:
+    behind = proposal.frozen_at - time.time()
+    if behind > 0:
+        raise StudyError(
+            f"The clock is {behind:.3g} s behind the freeze of this proof, so its runs would not "
+            "count. Set it right, and run the command again."
+        )
+
+
+def _is_baseline_crash(proposal: Proposal, run: Run | Observation) -> bool:
+    """Whether the baseline crashed with an exception that the study does not call a failure."""
+    if run.status != "crashed" or run.config != proposal.baseline.id:
+        return False
+    return set(proposal.protocol.real_failures).isdisjoint(run.error_types)
+
+
+def _only_time_moved(before: events.Concluded, now: events.Concluded) -> bool:
+    return (
+        before.reasons == now.reasons
+        and before.finding == now.finding
+        and before.held_out == now.held_out
+    )

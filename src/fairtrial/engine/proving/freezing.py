@@ -1,0 +1,171 @@
+"""Fixes all that will decide a proof before its first run, or says why none is worth paying for."""
+
+import platform
+import time
+from collections import defaultdict
+from statistics import fmean
+
+from fairtrial.core.budget import exact
+from fairtrial.core.goal import Reason
+from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.core.records.evidence import Observation
+from fairtrial.core.records.options import Canary
+from fairtrial.core.records.proposal import UNSPECIFIED, Arm, Candidate, Proposal, Protocol, Unit
+from fairtrial.core.version import VERSION
+from fairtrial.engine import reasons
+from fairtrial.engine.held_out import in_proof_order, unseen_units
+from fairtrial.engine.proving.gathering import search_observations
+from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.sizing import ProofSizing
+from fairtrial.proof.calibration import bases
+from fairtrial.proof.forecasting import forecast
+from fairtrial.proof.gates import unfit_for_proof
+from fairtrial.proof.methods import method_named
+from fairtrial.store import events
+from fairtrial.store.history import ProofLog
+
+
+def freeze(
+    setup: Setup, subject: events.Subject, recorder: Recorder, nomination: Nomination
+) -> ProofLog | Reason:
+    """Record a proposal for the nomination, and return the log of its proof."""
+    history = recorder.history
+    unseen = unseen_units(setup, recorder.store)
+    sizing = ProofSizing.of(setup, unseen)
+    if not sizing.has_enough_units:
+        return reasons.held_out_reused(sizing)
+    affordable = _affordable_units(setup, nomination, sizing, recorder.seconds)
+    if affordable < sizing.needed:
+        return reasons.no_budget_for_proof(history.spent, sizing)
+
+    planned = int(min(sizing.units, affordable))
+    protocol = _protocol(setup, in_proof_order(setup, unseen), planned, sizing.method.name)
+    search = nomination.search
+    search_log = history.searches[search.course] if search else None
+    search_runs = {
+        nominee.id: search_observations(
+            recorder.store, search_log, nominee.id, setup.cache_condition
+        )
+        for nominee in nomination.candidates
+    }
+    limits = setup.baseline_limits
+    proposal = Proposal(
+        baseline=Arm(
+            config=nomination.baseline.config, limits=limits.to_json() if limits else None
+        ),
+        candidates=tuple(
+            _candidate(setup, protocol, nomination.baseline, nominee, search_runs[nominee.id])
+            for nominee in nomination.candidates
+        ),
+        goal=setup.goal,
+        protocol=protocol,
+        thresholds=setup.thresholds,
+        canary=_canary(setup, nomination),
+        frozen_at=time.time(),
+    )
+    if problems := unfit_for_proof(proposal, search_runs[nomination.candidates[0].id]):
+        return problems[0].model_copy(update={"message": f"In search: {problems[0].message}"})
+
+    frozen = events.Frozen(
+        course=proposal.address,
+        proposal=proposal,
+        subject=subject,
+        search=search.course if search else None,
+        decisions=search.decisions if search else None,
+        pick=nomination.pick,
+        used_usd=float(nomination.used.usd),
+        used_runs=int(nomination.used.runs),
+        bills={arm.id: arm.bill for arm in (nomination.baseline, *nomination.candidates)},
+    )
+    recorder.record(frozen)
+    return history.proofs[frozen.course]
+
+
+def _affordable_units(
+    setup: Setup, nomination: Nomination, sizing: ProofSizing, seconds_used: float
+) -> float:
+    budget = setup.require_budget()
+    price = sizing.price(
+        baseline=exact(nomination.baseline.bill.mean),
+        candidate=exact(nomination.candidates[0].bill.mean),
+    )
+    affordable = (budget.amount - nomination.used).buys(price)
+    if budget.seconds is not None and nomination.seconds_per_run is not None:
+        seconds_per_unit = max(nomination.seconds_per_run * price.runs, 1e-9)
+        affordable = min(affordable, (budget.seconds - seconds_used) / seconds_per_unit)
+    return affordable
+
+
+def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Protocol:
+    identities = setup.code.identities()
+    python = f"{platform.python_implementation()} {platform.python_version()}"
+    versions = {
+        "code": identities[0].address,
+        "scorer": identities[-1].address,  # an agent with no scorer scores itself
+        "model": UNSPECIFIED,
+        "provider": UNSPECIFIED,
+        "environment": f"fairtrial {VERSION} on {python}",
+    }
+    thresholds = setup.thresholds
+    return Protocol(
+        workload=setup.name,
+        versions=versions | setup.versions,
+        search_tasks=tuple(task.id for task in setup.tasks.search),
+        held_out=tuple(units),
+        planned=planned,
+        grouped=setup.group_by is not None,
+        repetitions=setup.repetitions,
+        cache_conditions=(setup.cache_condition,),
+        shadow=thresholds.needs_shadow,
+        real_failures=setup.real_failures,
+        margin=setup.goal.margin,
+        min_quality=thresholds.min_quality if thresholds.strict else 0.0,
+        confidence=max(0.95, 1 - setup.goal.alpha),
+        seed=setup.seed,
+        synthetic=setup.synthetic,
+        method=method,
+    )
+
+
+def _candidate(
+    setup: Setup,
+    protocol: Protocol,
+    baseline: Nominee,
+    nominee: Nominee,
+    search_runs: list[Observation],
+) -> Candidate:
+    contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
+    held_out = [task for unit in protocol.held_out for task in unit.tasks]
+    limits = setup.limits_of(setup.space.load(nominee.config))
+    return Candidate(
+        config=nominee.config,
+        limits=limits.to_json() if limits else None,
+        bounds=claim_bounds(setup.goal, method_named(protocol.method), baseline, nominee),
+        enforced=(baseline.bill.holds, nominee.bill.holds),
+        forecasts=(
+            *forecast(LATENCY, _changes_by_task(search_runs, LATENCY), contents, held_out),
+            *forecast(COST, _changes_by_task(search_runs, COST), contents, held_out),
+        ),
+        cost_basis=bases(search_runs),
+    )
+
+
+def _changes_by_task(paired_runs: list[Observation], metric: str) -> dict[str, float]:
+    """The candidate's mean change in a metric. The runs alternate, the baseline's first."""
+    changes = defaultdict(list)
+    for baseline, candidate in zip(paired_runs[::2], paired_runs[1::2], strict=True):
+        if metric in baseline.metrics and metric in candidate.metrics:
+            changes[baseline.task].append(candidate.metrics[metric] - baseline.metrics[metric])
+    return {task: fmean(values) for task, values in changes.items()}
+
+
+def _canary(setup: Setup, nomination: Nomination) -> Canary:
+    candidates = nomination.candidates
+    return setup.canary.completed(
+        margin=setup.goal.margin,
+        strict=setup.thresholds.strict,
+        latency_ms=max(arm.largest.get(LATENCY, 0) for arm in candidates),
+        cost_usd=max(arm.largest.get(COST, 0) for arm in (nomination.baseline, *candidates)),
+    )

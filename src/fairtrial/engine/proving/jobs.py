@@ -1,0 +1,98 @@
+"""Draws a proof's held-out units in order, and turns each into the jobs of its schedule."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from fairtrial.core.limits import Limits
+from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
+from fairtrial.engine.held_out import in_proof_order, unseen_units
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.setup import Setup
+from fairtrial.execution.runner import Job
+from fairtrial.metering.context import Scope, Sharing
+from fairtrial.store import events
+from fairtrial.store.history import ProofLog
+
+
+class ScheduledJob(NamedTuple):
+    job: Job
+    slot: Slot
+    unit: Unit
+
+
+class _LoadedArm(NamedTuple):
+    """What the jobs of one condition have in common."""
+
+    config_id: str
+    config: BaseModel
+    limits: Limits | None
+    run_scope: str
+    step_scope: Scope
+
+
+def scheduled_units(
+    setup: Setup, recorder: Recorder, log: ProofLog, candidate: Candidate
+) -> Iterator[list[ScheduledJob]]:
+    """Each unit's jobs, from the first unit on. Taking a unit from here spends it for good."""
+    frozen, proposal = log.frozen, log.frozen.proposal
+    tasks = {task.id: task for task in setup.tasks.held_out}
+    sharing = _sharing(setup, proposal, candidate)
+    arms = {}
+    for condition in proposal.protocol.conditions:
+        arm = proposal.arm(candidate, condition)
+        run_scope = frozen.run_scope(candidate, condition)
+        arms[condition] = _LoadedArm(
+            config_id=arm.id,
+            config=setup.space.load(arm.config),
+            limits=arm.loaded_limits(),
+            run_scope=run_scope,
+            step_scope=Scope(frozen.course, run_scope + arm.id, sharing),
+        )
+
+    def job_for(slot: Slot) -> Job:
+        arm = arms[slot.condition]
+        return Job(
+            key=frozen.subject.run_key(arm.run_scope, arm.config_id, slot.task, slot.repetition),
+            config_id=arm.config_id,
+            config=arm.config,
+            task=tasks[slot.task],
+            repetition=slot.repetition,
+            limits=arm.limits,
+            scope=arm.step_scope,
+        )
+
+    for unit in _draw_units(setup, recorder, log):
+        slots = proposal.protocol.schedule([unit])
+        yield [ScheduledJob(job_for(slot), slot, unit) for slot in slots]
+
+
+def _sharing(setup: Setup, proposal: Proposal, candidate: Candidate) -> Sharing:
+    """What the arms may share within one task and repetition."""
+    if proposal.is_timed or not setup.proof_shares_steps:
+        return "nothing"
+    for condition in proposal.protocol.conditions:
+        limits = proposal.arm(candidate, condition).limits
+        # A step in which a limit denies a call runs again, which would be a second chance.
+        if limits and limits["mode"] == "enforce":
+            return "model_calls"
+    return "steps"
+
+
+def _draw_units(setup: Setup, recorder: Recorder, log: ProofLog) -> Iterator[Unit]:
+    """The proof's own units, and then any that have been added to the study since."""
+
+    def reveal(unit: Unit) -> None:
+        recorder.record(events.Drawn(course=log.frozen.course, unit=unit.id, tasks=unit.tasks))
+        recorder.look((unit.id, *unit.tasks), "revealed", log.frozen.course)
+
+    for position, unit in enumerate(log.units):
+        if position >= len(log.drawn):
+            reveal(unit)
+        yield unit
+    drawn = log.subjects
+    for unit in in_proof_order(setup, unseen_units(setup, recorder.store)):
+        if unit.id not in drawn:
+            reveal(unit)
+            yield unit

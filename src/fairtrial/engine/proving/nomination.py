@@ -1,0 +1,100 @@
+"""What is put forward for a proof. The freeze needs only this, wherever it came from."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fairtrial.core.budget import Amount, exact
+from fairtrial.core.goal import Goal, Reason
+from fairtrial.core.records.search import Estimate
+from fairtrial.engine import reasons
+from fairtrial.engine.setup import Setup
+from fairtrial.proof.methods.seam import Method
+from fairtrial.search.trials import PILOT_TASKS
+from fairtrial.store import events
+from fairtrial.store.history import History
+
+_LEAST_CHANCE = 0.05  # of a pass, below which a candidate is not worth held-out tasks
+
+
+@dataclass(frozen=True)
+class Nominee:
+    """One arm of a proof, with what its runs on other tasks have shown."""
+
+    id: str
+    config: dict[str, Any]
+    bill: events.Bill
+    largest: dict[str, float]  # of each metric, in one run
+
+    @classmethod
+    def from_search(cls, estimate: Estimate, stopped: events.SearchStopped) -> Self:
+        return cls(estimate.id, estimate.config, stopped.bills[estimate.id], estimate.largest)
+
+    def bound(self, metric: str, goal: Goal, method: Method) -> float:
+        """The most that one of its runs counts for in a claim on `metric`."""
+        limit = self.bill.limit if metric == goal.metric else None
+        return method.bound(largest=self.largest.get(metric, 0.0), limit=limit)
+
+
+@dataclass(frozen=True)
+class Nomination:
+    """The baseline, and the candidates to test against it in turn, safest first."""
+
+    baseline: Nominee
+    candidates: list[Nominee]
+    pick: str  # the id of the candidate that the proof is known by
+    used: Amount  # of the budget, before the proof
+    seconds_per_run: float | None = None
+    search: events.SearchStopped | None = None  # that chose them, if one did
+
+
+def claim_bounds(
+    goal: Goal, method: Method, baseline: Nominee, candidate: Nominee
+) -> dict[str, tuple[float, float]]:
+    """For each claimed metric, the baseline's bound and the candidate's."""
+    return {
+        metric: (baseline.bound(metric, goal, method), candidate.bound(metric, goal, method))
+        for metric in goal.metrics
+    }
+
+
+def nomination_from_search(
+    setup: Setup, history: History, stopped: events.SearchStopped
+) -> Nomination | Reason:
+    """A search's pick and its shortlist, or why it found nothing that is worth a proof."""
+    goal, baseline_quality = setup.goal, stopped.baseline.quality
+    if goal.minimize and baseline_quality is not None and baseline_quality <= goal.margin:
+        return reasons.baseline_scores_nothing(stopped, goal)
+    if stopped.best is None or stopped.best.chance < _LEAST_CHANCE:
+        return reasons.nothing_to_prove(stopped, history.spent)
+
+    log = history.searches[stopped.course]
+    # Real spend moves with kills and workers, and the proof's size must not.
+    charged = Amount(exact(stopped.charged_usd), stopped.told).least(log.spent)
+    chosen = _shortlist(stopped.best, stopped.leaders, setup.shortlist)
+    return Nomination(
+        baseline=Nominee.from_search(stopped.baseline, stopped),
+        candidates=[Nominee.from_search(estimate, stopped) for estimate in chosen],
+        pick=stopped.best.id,
+        used=history.total - log.spent + charged,
+        seconds_per_run=log.seconds / log.spent.runs if log.spent.runs else None,
+        search=stopped,
+    )
+
+
+def _shortlist(pick: Estimate, leaders: tuple[Estimate, ...], most: int) -> list[Estimate]:
+    """The pick and its best rivals, such that each is less safe and gains more than the last."""
+    chosen = [pick]
+    for rival in leaders:
+        is_credible = rival.chance >= _LEAST_CHANCE and rival.tasks >= PILOT_TASKS
+        if len(chosen) >= most or not is_credible or rival.worth <= 0:
+            continue
+        if all(_trade_safety_for_gain(rival, other) for other in chosen):
+            chosen.append(rival)
+    return sorted(chosen, key=lambda estimate: -estimate.chance)
+
+
+def _trade_safety_for_gain(first: Estimate, second: Estimate) -> bool:
+    """Whether one is likelier to pass, and the other gains more if it does."""
+    first_gain = first.worth / first.chance
+    second_gain = second.worth / second.chance
+    return (first.chance - second.chance) * (second_gain - first_gain) > 0

@@ -1,0 +1,103 @@
+"""The proof of one candidate as a phase: it runs held-out units until the test is decided.
+
+A proof that goes on starts again from its first unit. Runs that the journal holds are told again
+at no cost, and missing ones get another try.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from fairtrial.core.budget import Amount, exact
+from fairtrial.core.outcome import Run
+from fairtrial.core.records.evidence import Observation
+from fairtrial.core.records.proposal import Candidate, Slot
+from fairtrial.engine.ledger import Ledger
+from fairtrial.engine.phase import SpendingCaps
+from fairtrial.engine.progress import Progress
+from fairtrial.engine.proving.gathering import observed
+from fairtrial.engine.proving.jobs import ScheduledJob, scheduled_units
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.watchdog import Watchdog
+from fairtrial.execution.runner import Job
+from fairtrial.proof.live import LiveProof
+from fairtrial.store.history import ProofLog, recorded_runs
+
+
+@dataclass
+class SharedRuns:
+    """What the candidates on a shortlist share: one ledger, and the baseline's runs."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    charged: dict[str, Run] = field(default_factory=dict)  # by key
+
+
+class ProofPhase:
+    """`observations` has the runs of every whole unit so far."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        recorder: Recorder,
+        log: ProofLog,
+        candidate: Candidate,
+        shared: SharedRuns,
+    ) -> None:
+        frozen, budget = log.frozen, setup.require_budget()
+        self.id = frozen.course
+        self.ledger = shared.ledger
+        for config, bill in frozen.bills.items():
+            self.ledger.expect(config, exact(bill.largest))
+        self.watchdog = Watchdog(setup.real_failures, working=frozen.bills)
+        runs = recorded_runs(recorder.store, log.results.items())
+        self.journaled = {key: run for key, run in runs.items() if run.status != "missing"}
+        self.journaled.update(shared.charged)
+        self.asked: list[str] = []
+        self.caps = SpendingCaps(
+            logical=budget.amount - Amount(exact(frozen.used_usd), frozen.used_runs),
+            real=budget.amount,
+            seconds=budget.seconds or math.inf,
+        )
+        self.observations: list[Observation] = []
+        self._history = recorder.history
+        self._charged = shared.charged
+        self._lookahead = setup.lookahead
+        self._units = scheduled_units(setup, recorder, log, candidate)
+        self._pending: deque[ScheduledJob] = deque()
+        self._unit_runs: dict[Slot, Observation] = {}  # of the oldest unit that is not whole
+        self._proof = LiveProof(frozen.proposal, candidate)
+
+    @property
+    def decided(self) -> bool:
+        return self._proof.decided
+
+    def ask(self) -> list[Job]:
+        jobs = []
+        while len(self._pending) < self._lookahead and (unit_jobs := next(self._units, None)):
+            self._pending.extend(unit_jobs)
+            jobs += [scheduled.job for scheduled in unit_jobs]
+        self.asked += [job.key for job in jobs]
+        return jobs
+
+    def tell(self, job: Job, run: Run) -> None:
+        if job.key not in self._charged:
+            self._charged[job.key] = run
+            self.ledger.charge(job.config_id, run)
+        _, slot, unit = self._pending.popleft()
+        late = self._history.proofs[self.id].was_missing(run)
+        self._unit_runs[slot] = observed(run, slot, late=late)
+        unit_is_whole = not self._pending or self._pending[0].unit is not unit
+        if unit_is_whole:
+            self.observations += self._unit_runs.values()
+            self._proof.add(unit, self._unit_runs)
+            self._unit_runs = {}
+
+    def progress(self) -> Progress:
+        planned = self._history.proofs[self.id].frozen.proposal.protocol.planned
+        return Progress(
+            stage="proof",
+            spent=self._history.spent,
+            fraction=min(self._proof.units / planned, 1),
+            units=self._proof.units,
+        )

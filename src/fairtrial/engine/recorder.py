@@ -1,0 +1,58 @@
+"""Writes a study's journal, and keeps its history equal to what reading the journal would give."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from fairtrial.store import Journal, Store, StoredLook, StoredResult, events
+from fairtrial.store.history import History, recorded_runs
+
+
+class Recorder:
+    """The one writer of a study's journal. Nothing reaches the store before `commit`."""
+
+    def __init__(self, store: Store, study: str) -> None:
+        self.store = store
+        self._journal = Journal(store, study)
+        self.history = History.read(self._journal)
+        self._clock_origin = time.monotonic() - self.history.seconds
+
+    @property
+    def seconds(self) -> float:
+        """How long the study has run, over all commands."""
+        return time.monotonic() - self._clock_origin
+
+    @property
+    def has_uncommitted_looks(self) -> bool:
+        return self._journal.has_looks
+
+    def record(self, event: events.StudyEvent) -> None:
+        self._journal.append(event.to_json())
+        self.history.apply(event)
+
+    def keep(self, result: StoredResult) -> None:
+        self._journal.keep(result)
+
+    def look(
+        self, subjects: Iterable[str], kind: Literal["searched", "revealed"], phase: str
+    ) -> None:
+        """Enter in the store's ledger of looks that results on these tasks or groups are seen."""
+        for subject in set(subjects):
+            self._journal.look(StoredLook(subject, kind, self._journal.study, phase, time.time()))
+
+    def commit(self) -> None:
+        self._journal.commit()
+
+    def rewind(self, phase: str, asked: Sequence[str], since: int) -> None:
+        """Take back the runs in `asked` from position `since`, so that failed ones run again.
+
+        Those that completed stay in the store, where they will be found when asked for again.
+        """
+        results = self.history.log(phase).results
+        taken_back = [(key, results[key]) for key in asked[since:] if key in results]
+        runs = recorded_runs(self.store, taken_back)
+        self.store.forget(key for key, run in runs.items() if run.status != "completed")
+        steps = (step for run in runs.values() for step in (*run.steps, *run.scorer_steps))
+        self.store.forget(step.key for step in steps if step.state == "failed")
+        self.record(events.Rewound(course=phase, told=since, keys=tuple(runs)))
+        self.commit()

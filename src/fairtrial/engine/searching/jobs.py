@@ -1,0 +1,63 @@
+"""Turns a search's trials, which name configs and tasks, into jobs that can be executed."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from fairtrial.core.limits import Limits
+from fairtrial.core.records.offers import Entrant
+from fairtrial.core.tasks import Task
+from fairtrial.engine.setup import Setup
+from fairtrial.execution.runner import Job
+from fairtrial.search.trials import Trial
+from fairtrial.store.events import SearchBegun
+
+
+class SearchJobs:
+    """A queue of the jobs that a search has asked for and not yet handed on."""
+
+    def __init__(self, setup: Setup, begun: SearchBegun) -> None:
+        baseline = begun.problem.baseline_id
+        self.asked: list[str] = []  # the key of every job so far, in order
+        self._setup = setup
+        self._begun = begun
+        self._tasks = setup.search_order()
+        self._configs: dict[str, BaseModel] = {baseline: setup.space.baseline}
+        self._limits = {baseline: setup.baseline_limits}
+        self._queue: list[Job] = []
+        self._tasks_reached = 0
+        self._tasks_reported = 0
+
+    def limits_of(self, config: str) -> Limits | None:
+        return self._limits[config]
+
+    def add(self, entrants: Iterable[Entrant], trials: Iterable[Trial]) -> None:
+        """Queue the trials of a round, in which `entrants` join the search."""
+        for entrant in entrants:
+            config = self._setup.space.load(entrant.config)
+            self._configs[entrant.id] = config
+            self._limits[entrant.id] = self._setup.limits_of(config)
+        for trial in trials:
+            job = Job(
+                key=self._begun.run_key(trial.config, trial.task, trial.repetition),
+                config_id=trial.config,
+                config=self._configs[trial.config],
+                task=self._tasks[trial.task],
+                repetition=trial.repetition,
+                limits=self._limits[trial.config],
+            )
+            self._queue.append(job)
+            self.asked.append(job.key)
+            self._tasks_reached = max(self._tasks_reached, trial.task + 1)
+
+    def take(self, count: int | None = None) -> list[Job]:
+        """Remove and return the oldest `count` jobs, or all of them."""
+        jobs = self._queue[:count]
+        del self._queue[:count]
+        return jobs
+
+    def take_newly_reached(self) -> list[Task]:
+        """The tasks that some config has first been asked to run since the last call."""
+        tasks = self._tasks[self._tasks_reported : self._tasks_reached]
+        self._tasks_reported = self._tasks_reached
+        return tasks

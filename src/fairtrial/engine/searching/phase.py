@@ -1,0 +1,161 @@
+"""A search as a phase: the policy's rounds enter the journal, and its trials become jobs."""
+
+from fairtrial.core.budget import Budget
+from fairtrial.core.outcome import Run
+from fairtrial.core.records.search import Round
+from fairtrial.engine.ledger import Ledger
+from fairtrial.engine.phase import SpendingCaps
+from fairtrial.engine.progress import Progress
+from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.searching.budget import SearchBudget
+from fairtrial.engine.searching.consulting import ExpertPanel
+from fairtrial.engine.searching.jobs import SearchJobs
+from fairtrial.engine.searching.pilot import Pilot
+from fairtrial.engine.searching.tally import ConfigTally
+from fairtrial.engine.setup import Setup
+from fairtrial.engine.watchdog import Watchdog
+from fairtrial.execution.runner import Job
+from fairtrial.proof.methods import method_named
+from fairtrial.search.front import front
+from fairtrial.search.policies import default_policy
+from fairtrial.search.search import Search
+from fairtrial.search.trials import ExpertRequest
+from fairtrial.store import events
+from fairtrial.store.history import SearchLog, each_run, recorded_runs
+
+_LEADERS_RECORDED = 10
+
+
+class SearchPhase:
+    """Call `restore`, have the dispatcher drive it, then call `finish`."""
+
+    decided = False  # a search wants every run that it asked for
+
+    def __init__(
+        self,
+        setup: Setup,
+        recorder: Recorder,
+        log: SearchLog,
+        panel: ExpertPanel,
+        search_budget: Budget | None,
+        proof_follows: bool,
+    ) -> None:
+        problem = log.begun.problem
+        self.id = log.begun.course
+        self.ledger = Ledger()
+        self.watchdog = Watchdog(setup.real_failures)
+        self.journaled: dict[str, Run] = {}
+        self._recorder = recorder
+        self._log = log
+        self._search = Search(problem, default_policy(), method_named(problem.method))
+        self._panel = panel
+        self._jobs = SearchJobs(setup, log.begun)
+        self._budget = SearchBudget(setup, recorder, log, search_budget, proof_follows)
+        self._pilot = Pilot(problem, (setup.budget, search_budget))
+        self._tally = ConfigTally(problem.goal)
+
+    @property
+    def asked(self) -> list[str]:
+        return self._jobs.asked
+
+    @property
+    def caps(self) -> SpendingCaps:
+        return self._budget.caps
+
+    def restore(self) -> None:
+        """Take the journal's rounds as they were decided, each after the runs that it knew of."""
+        store, untold = self._recorder.store, dict(self._log.results)
+        for decided in self._log.rounds:
+            jobs = self._jobs.take(decided.told - self._search.state.told)
+            runs = each_run(store, ((job.key, untold.pop(job.key)) for job in jobs))
+            for job, run in zip(jobs, runs, strict=True):
+                self.watchdog.see(job, run, fresh=False)
+                self._take_run(job, run)
+            self._take_round(decided)
+        self.journaled = recorded_runs(store, untold.items())
+        self._divide_budget()
+        self._check_pilot()
+
+    def ask(self) -> list[Job]:
+        while (decided := self._search.ask(self._budget.outlook)) is not None:
+            if isinstance(decided, ExpertRequest):
+                decided = self._search.answer(self._panel.consult(decided))
+            versions = self._search.policy.versions
+            if self._log.versions != versions:
+                self._recorder.record(events.PolicySet(course=self.id, versions=versions))
+            self._recorder.record(events.RoundDecided(course=self.id, round=decided))
+            self._take_round(decided)
+        for task in self._jobs.take_newly_reached():
+            self._recorder.look((task.id, task.unit), "searched", self.id)
+        return self._jobs.take()
+
+    def tell(self, job: Job, run: Run) -> None:
+        self._take_run(job, run)
+        if job.config_id == self._log.begun.problem.baseline_id:
+            self._divide_budget()
+            if self._search.state.told == len(self._pilot.runs):
+                self._check_pilot()
+
+    def progress(self) -> Progress:
+        state = self._search.state
+        of_budget = 1 / max(self.caps.logical.buys(self.ledger.total), 1)
+        of_time = self._recorder.seconds / self.caps.seconds
+        return Progress(
+            stage="search",
+            spent=self._recorder.history.spent,
+            fraction=min(max(of_budget, of_time), 1),
+            leader=state.entrants[state.leader].config if state.leader else None,
+            baseline=state.problem.baseline,
+            tried=len(state.entrants),
+        )
+
+    def finish(self, why: events.Stop, allotment: events.Allotment) -> events.SearchStopped:
+        """The record of what the search found."""
+        self._check_pilot(search_ended=True)
+        state, outlook = self._search.state, self._budget.outlook
+        baseline, *candidates = self._search.policy.standings(outlook)
+        best = self._search.policy.best(outlook)
+        leaders = tuple(candidates[:_LEADERS_RECORDED])
+        bills = {
+            arm.id: self._tally.bill(arm, self._jobs.limits_of(arm.id), self.ledger)
+            for arm in (baseline, best, *leaders)
+            if arm is not None
+        }
+        return events.SearchStopped(
+            course=self.id,
+            why=why,
+            allotment=allotment,
+            told=state.told,
+            charged_usd=float(self.ledger.total.usd),
+            bills=bills,
+            decisions=state.decisions,
+            outlook=outlook,
+            tried=len(state.entrants),
+            broken=self._tally.broken,
+            baseline=baseline,
+            best=best,
+            leaders=leaders,
+            experts=self._panel.contributions(state, candidates, best),
+            front=tuple(front([baseline, *candidates], state.problem.goal)),
+        )
+
+    def _take_round(self, decided: Round) -> None:
+        if decided.offer is not None:
+            self._panel.take_offer(decided.offer)
+            self.ledger.charge_experts(decided.offer)
+        self._jobs.add(decided.entrants, self._search.apply(decided))
+
+    def _take_run(self, job: Job, run: Run) -> None:
+        self._pilot.see(run, position=self._search.state.told)
+        self._tally.see(job, run)
+        self._panel.see(job, run)
+        self._search.tell(self.ledger.charge(job.config_id, run))
+
+    def _divide_budget(self) -> None:
+        self._budget.divide(self.ledger.mean(self._log.begun.problem.baseline_id))
+
+    def _check_pilot(self, *, search_ended: bool = False) -> None:
+        price_is_known = self._pilot.check(search_ended=search_ended)
+        # Once past the pilot, a study is let finish on what it has.
+        if price_is_known and len(self._log.rounds) <= 1:
+            self._budget.check_proof_is_affordable()

@@ -1,0 +1,74 @@
+"""Checks the baseline's first runs, so that a broken study ends before its budget does."""
+
+from collections.abc import Sequence
+
+from fairtrial.core.budget import Budget
+from fairtrial.core.errors import InputError
+from fairtrial.core.outcome import COST, Run
+from fairtrial.core.records.search import Problem
+from fairtrial.engine.watchdog import Stalled
+from fairtrial.search.trials import PILOT_TASKS
+
+_ENOUGH_COMPLETED = 5  # runs that show what the agent reports, and its price
+_ARGUMENTS_OF_CHARGE = (COST, "tokens", "model_calls", "tool_calls")
+_CAUSE_AND_REMEDY = {
+    "crashed": ("The agent crashed", "Mend the agent and run the command again."),
+    "stopped": ("A limit stopped it", "Give baseline_limits as they are in production."),
+    "unscored": ("The scorer raised an error", "Mend the scorer and run the command again."),
+    "missing": ("There was an outage", "When the service is back, run the command again."),
+}
+
+
+class Pilot:
+    """The baseline's runs on the first few tasks, with which every search begins."""
+
+    def __init__(self, problem: Problem, budgets: Sequence[Budget | None]) -> None:
+        self.runs: list[Run] = []
+        self._problem = problem
+        self._size = min(PILOT_TASKS, problem.tasks) * problem.repetitions
+        self._in_dollars = any(budget and budget.usd is not None for budget in budgets)
+
+    def see(self, run: Run, *, position: int) -> None:
+        if position < self._size and run.config == self._problem.baseline_id:
+            self.runs.append(run)
+
+    def check(self, *, search_ended: bool) -> bool:
+        """Refuse a study that cannot work. Returns whether there were enough runs to tell."""
+        is_over = search_ended or len(self.runs) == self._size
+        completed = [run for run in self.runs if run.status == "completed"]
+        if not is_over and len(completed) < _ENOUGH_COMPLETED:
+            return False
+        if completed:
+            self._check_measured(completed)
+        elif self.runs:
+            last = self.runs[-1]
+            cause, remedy = _CAUSE_AND_REMEDY[last.status]
+            raise Stalled(
+                f"None of the baseline's first {len(self.runs)} runs completed. "
+                f"{cause}: {last.error}. {remedy}"
+            )
+        return True
+
+    def _check_measured(self, completed: list[Run]) -> None:
+        """Refuse a goal or a budget that is stated in something which no run reports."""
+        goal = self._problem.goal
+        reported = sorted({name for run in completed for name in run.metrics})
+        for metric in goal.metrics:
+            if metric in reported:
+                continue
+            verb = "minimizes" if metric == goal.minimize else "caps"
+            argument = f"metrics={{{metric!r}: ...}}"
+            if metric in _ARGUMENTS_OF_CHARGE:
+                argument = f"{metric}=..."
+            raise InputError(
+                f"The study {verb} {metric!r}, but the baseline's first {len(completed)} runs "
+                f"report only {', '.join(reported)}. Call ft.charge({argument}) in the agent, or "
+                "use ft.metered on a server that reports usage, or minimize one of those."
+            )
+        has_cost = COST in reported or any(run.charged_usd for run in completed)
+        if self._in_dollars and not has_cost:
+            raise InputError(
+                f"The budget is in dollars, but the baseline's first {len(completed)} runs report "
+                "no cost, so it could not be kept. Call ft.charge(cost_usd=...) in the agent, or "
+                "give the budget as ft.Budget(runs=...)."
+            )

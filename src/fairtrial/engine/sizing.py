@@ -1,0 +1,119 @@
+"""How many units a proof needs and what they cost, and so its share of a budget."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Self
+
+from fairtrial.core.budget import Amount, Budget
+from fairtrial.core.errors import InputError
+from fairtrial.core.goal import Goal
+from fairtrial.core.records.options import FLOOR, Thresholds
+from fairtrial.engine.held_out import TasksByUnit
+from fairtrial.engine.setup import Setup
+from fairtrial.proof.methods import default_method
+from fairtrial.proof.methods.seam import Method
+
+PROOF_SHARE = 0.6  # the most that the proof takes, unless it would then have hardly a chance
+_LARGEST_PROOF_SHARE = 0.85
+_PRICE_HEADROOM = Decimal("1.1")  # held-out tasks may cost more than search's did
+_SPLIT_HEADROOM = 1.15  # a keyed split may hold out less than its share
+
+
+@dataclass(frozen=True)
+class ProofSizing:
+    """The arithmetic of a proof that has `units` held-out tasks or groups to draw on."""
+
+    goal: Goal
+    thresholds: Thresholds
+    method: Method
+    units: int
+    runs_per_unit: float  # of one arm
+    noun: str  # "tasks" or "groups"
+
+    @classmethod
+    def of(cls, setup: Setup, units: TasksByUnit) -> Self:
+        """For a proof that would be frozen now."""
+        tasks_per_unit = sum(map(len, units.values())) / len(units) if units else 1
+        return cls(
+            goal=setup.goal,
+            thresholds=setup.thresholds,
+            method=default_method(),
+            units=len(units),
+            runs_per_unit=tasks_per_unit * setup.repetitions,
+            noun="groups" if setup.group_by else "tasks",
+        )
+
+    @cached_property
+    def needed(self) -> int:
+        """The fewest units on which the goal's candidate could pass."""
+        needed = max(self.thresholds.min_tasks, self.method.fewest_units(self.goal))
+        if self.thresholds.strict:
+            needed = max(needed, math.ceil(self.thresholds.min_pairs / self.runs_per_unit))
+        return needed
+
+    @property
+    def has_enough_units(self) -> bool:
+        return self.units >= self.needed
+
+    def price(self, baseline: Decimal | None, candidate: Decimal | None = None) -> Amount:
+        """What one unit costs, from each arm's mean bill.
+
+        An unknown baseline's bill caps nothing yet, and an unknown candidate's is the baseline's.
+        """
+        baseline = baseline or Decimal(0)
+        if candidate is None:
+            candidate = baseline
+        baseline_runs = 2 if self.thresholds.needs_shadow else 1
+        usd = (baseline * baseline_runs + candidate) * _PRICE_HEADROOM
+        return Amount(usd, baseline_runs + 1) * self.runs_per_unit
+
+    def planned(self, budget: Amount, price: Amount) -> int:
+        """How many units the proof's share of `budget` is set aside for."""
+        affordable = budget.buys(price)
+        for_a_fair_chance = min(2 * self.needed, affordable * _LARGEST_PROOF_SHARE)
+        return int(min(self.units, max(affordable * PROOF_SHARE, for_a_fair_chance)))
+
+    def check_units(self, held_out_share: float | None) -> None:
+        """Refuse a study that holds out too little for any candidate to pass."""
+        if self.has_enough_units:
+            return
+        needed = self.needed
+        remedy = f"Hold out at least {needed} {self.noun}"
+        if held_out_share:
+            in_all = math.ceil(_SPLIT_HEADROOM * needed / held_out_share)
+            remedy += f" (about {in_all} {self.noun} in all)"
+        if needed == self.thresholds.min_tasks > FLOOR:
+            raise InputError(f"min_tasks is {needed}, and {self.units} are held out. {remedy}.")
+        raise InputError(
+            f"No proof could pass on {self.units} held-out {self.noun}: at margin "
+            f"{self.goal.margin:g}, it takes {needed} even for a candidate that never does worse "
+            f"than the baseline. {remedy}{self._wider_margin(self.units)}. `fairtrial plan` says "
+            "how many make a pass likely."
+        )
+
+    def check_budget(self, budget: Budget, price: Amount) -> None:
+        """Refuse a budget whose share for the proof is too small for any candidate to pass."""
+        planned = self.planned(budget.amount, price)
+        if planned >= self.needed:
+            return
+        enough = price * (self.needed / PROOF_SHARE)
+        raised = []
+        if budget.usd is not None and budget.usd < enough.usd:
+            raised.append(f"usd={float(enough.usd) * 1.05:.2g}".replace("e+0", "e"))
+        if budget.runs is not None and budget.runs < enough.runs:
+            raised.append(f"runs={math.ceil(enough.runs)}")
+        raise InputError(
+            f"The budget pays for a proof on {planned} held-out {self.noun}, and at margin "
+            f"{self.goal.margin:g} none could pass on fewer than {self.needed}. Raise it to at "
+            f"least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}. Two or three "
+            "times that leaves search a fair chance."
+        )
+
+    def _wider_margin(self, units: int) -> str:
+        """The end of a remedy, if some margin would let a candidate pass on `units`."""
+        if units < FLOOR or not self.goal.minimize:
+            return ""
+        margin = self.method.smallest_margin(units, self.goal.alpha)
+        return "" if margin is None else f", or set margin={margin:g}"

@@ -1,0 +1,103 @@
+"""What executes a study's runs during one command, and the request that stops it."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+
+from fairtrial.engine.setup import Setup
+from fairtrial.execution.outages import Outages
+from fairtrial.execution.pools import Pool
+from fairtrial.execution.pools.choosing import open_pool
+from fairtrial.execution.pools.worker_spec import WorkerSpec
+from fairtrial.execution.runner import Runner
+from fairtrial.metering.spend import SpendTracker
+from fairtrial.steps.cache import StepCache
+from fairtrial.store import Store
+
+
+class Workers:
+    """The runner, and the pool that calls it. The pool opens when a run must first be executed."""
+
+    def __init__(self, setup: Setup, store: Store, spent_usd: Decimal) -> None:
+        self._setup = setup
+        self._pool: Pool | None = None
+        # Read before any run, since a run may change what the agent's code refers to.
+        self._code_addresses: list[str] = []
+        if setup.executor != "threads":
+            self._code_addresses = [identity.address for identity in setup.code.identities()]
+        self.runner = Runner(
+            setup.agent,
+            setup.score,
+            setup.stream,
+            Outages(setup.retry_on, setup.retries),
+            setup.goal.metrics,
+            StepCache(store, setup.resume, setup.code.identity),
+            SpendTracker(spent_usd),
+            setup.timeout,
+        )
+
+    @property
+    def count(self) -> int:
+        return self._setup.workers
+
+    @property
+    def busy(self) -> bool:
+        return self._pool is not None and self._pool.busy > 0
+
+    @property
+    def stopping(self) -> threading.Event:
+        """Set once no further run should start."""
+        return self.runner.outages.stopping
+
+    def pool(self) -> Pool:
+        """The pool, opened if need be. Refuses if the study may not execute its agent."""
+        if self._pool is None:
+            self._check_may_execute()
+            setup = self._setup
+            self._pool = open_pool(setup.executor, setup.workers, self.runner, self._worker_spec)
+        return self._pool
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Make the first Ctrl-C a request to stop; a second one interrupts at once."""
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+
+        def request_stop(*_: object) -> None:
+            self.stopping.set()
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        signal.signal(signal.SIGINT, request_stop)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _check_may_execute(self) -> None:
+        """Under resume='require', only an agent that has steps may be called, to replay them."""
+        if self._setup.resume != "require":
+            return
+        step_cache = self.runner.step_cache
+        parts = step_cache.implementations.of(self._setup.agent).parts
+        if not any(label.startswith("declaration of") for label in parts):
+            raise step_cache.missed("a run that the study needs")
+
+    def _worker_spec(self) -> WorkerSpec:
+        setup = self._setup
+        return WorkerSpec(
+            code=setup.code,
+            addresses=self._code_addresses,
+            stream=setup.stream,
+            claimed=setup.goal.metrics,
+            retry_on=setup.retry_on,
+            retries=setup.retries,
+            resume=setup.resume,
+        )

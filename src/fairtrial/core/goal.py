@@ -1,4 +1,4 @@
-"""What a study is after, and what it may be told about the result."""
+"""A study's goal, and the verdict and reasons that answer it."""
 
 from typing import Literal
 
@@ -26,12 +26,17 @@ class Goal(Record):
     @property
     def metrics(self) -> list[str]:
         """Every metric that a claim is about."""
-        return [*filter(None, [self.metric]), *self.guardrails]
+        if self.metric is None:
+            return list(self.guardrails)
+        return [self.metric, *self.guardrails]
 
     @property
     def metric(self) -> str | None:
         """The metric that is minimized, or that is kept under the ceiling."""
-        return self.minimize or (self.ceiling[0] if self.ceiling else None)
+        if self.minimize or self.ceiling is None:
+            return self.minimize or None
+        metric, _ = self.ceiling
+        return metric
 
 
 class Reason(Record):

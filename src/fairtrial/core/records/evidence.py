@@ -55,7 +55,8 @@ class Observation(Options):
     @property
     def bases(self) -> tuple[Basis, ...]:
         """Of its cost, as reported and as traced."""
-        return (*self.cost_basis, *(each.basis for each in self.trace or () if each.basis))
+        traced = (call.basis for call in self.trace or () if call.basis)
+        return (*self.cost_basis, *traced)
 
     @property
     def score(self) -> float | None:

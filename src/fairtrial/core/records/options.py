@@ -9,7 +9,7 @@ from fairtrial.core.record import Options
 DAY = 86_400
 FLOOR = 20  # held-out tasks or groups, whatever else is set
 STRICT_ADMISSIONS = 1000
-_ALWAYS = ("strict", "shadow", "evidence_days", "min_tasks")
+_APPLY_WITHOUT_STRICT = ("strict", "shadow", "evidence_days", "min_tasks")
 
 
 class Thresholds(Options):
@@ -36,8 +36,10 @@ class Thresholds(Options):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
+        if self.strict:
+            return self
         for name, field in type(self).model_fields.items():
-            if not self.strict and name not in _ALWAYS and getattr(self, name) != field.default:
+            if name not in _APPLY_WITHOUT_STRICT and getattr(self, name) != field.default:
                 raise ValueError(f"{name} applies only with strict=True. Add that, or leave it out")
         return self
 
@@ -87,9 +89,9 @@ class Canary(Options):
                 f"The canary's margin is {self.margin:g}, which is weaker than the study's "
                 f"{margin:g}. Lower it, or leave it out."
             )
-        if strict and (
-            (self.max_admissions or 0) > STRICT_ADMISSIONS or (self.max_seconds or 0) > DAY
-        ):
+        too_many = (self.max_admissions or 0) > STRICT_ADMISSIONS
+        too_long = (self.max_seconds or 0) > DAY
+        if strict and (too_many or too_long):
             return (
                 "Under strict, a canary has at most 1,000 admissions and one day. Lower its limits."
             )

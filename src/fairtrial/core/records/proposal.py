@@ -1,7 +1,11 @@
-"""What is fixed before the first held-out run."""
+"""The proposal: all that is fixed before the first held-out run.
+
+Its address covers the arms, the goal, the order of the tasks and the method, and the evidence names
+that address. So nothing that decides a verdict can be chosen once a result has been seen.
+"""
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -15,7 +19,8 @@ from fairtrial.core.records.options import DAY, Canary, Thresholds
 from fairtrial.core.records.terms import Terms
 from fairtrial.core.trace import Basis
 
-MOST_TASKS, MOST_RUNS = 1_000_000, 5_000_000
+MOST_TASKS = 1_000_000
+MOST_RUNS = 5_000_000
 UNSPECIFIED = "unspecified"
 Condition = Literal["baseline", "candidate", "shadow"]
 
@@ -109,11 +114,15 @@ class Protocol(Options):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        return get_args(Condition)[: 2 + self.shadow]
+        """What runs on each task: both arms, and the baseline under shadow limits if asked."""
+        if self.shadow:
+            return ("baseline", "candidate", "shadow")
+        return ("baseline", "candidate")
 
     def runs(self, units: Iterable[Unit]) -> int:
-        each = self.repetitions * len(self.cache_conditions) * len(self.conditions)
-        return each * sum(len(unit.tasks) for unit in units)
+        """How many runs these units take."""
+        per_task = self.repetitions * len(self.cache_conditions) * len(self.conditions)
+        return per_task * sum(len(unit.tasks) for unit in units)
 
     def schedule(self, units: Iterable[Unit] | None = None) -> list[Slot]:
         """The runs of `units`, by default all, in the order in which they are to be started.
@@ -128,10 +137,14 @@ class Protocol(Options):
             for cache in self.cache_conditions
             for condition in self.conditions
         ]
-        width = len(self.conditions)
-        draws = keyed_uniform(stream=study_stream(self.seed), keys=[(*each,) for each in slots])
-        orders = enumerate(draws.reshape(-1, width).argsort(axis=1).tolist())
-        return [slots[width * pair + place] for pair, order in orders for place in order]
+        per_pair = len(self.conditions)
+        draws = keyed_uniform(stream=study_stream(self.seed), keys=[tuple(slot) for slot in slots])
+        orders = draws.reshape(-1, per_pair).argsort(axis=1).tolist()
+        return [
+            slots[per_pair * pair + position]
+            for pair, order in enumerate(orders)
+            for position in order
+        ]
 
 
 class Proposal(Options):
@@ -161,7 +174,7 @@ class Proposal(Options):
         return LATENCY in self.goal.metrics or self.protocol.shadow
 
     def candidate(self, id: str) -> Candidate:
-        return {each.id: each for each in self.candidates}[id]
+        return {candidate.id: candidate for candidate in self.candidates}[id]
 
     def arm(self, candidate: Candidate, condition: Condition) -> Arm:
         """What runs under `condition` when `candidate` is tested."""

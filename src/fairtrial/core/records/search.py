@@ -17,17 +17,17 @@ class Outlook(NamedTuple):
 
 
 class BatchForecast(NamedTuple):
-    """Of a leg's config, before the leg has run. Shares are of the baseline's."""
+    """Of a config, before a round's batch of its tasks has run. Shares are of the baseline's."""
 
     change: float
-    change_doubt: float
+    change_doubt: float  # the standard deviation of that
     metric_share: float
-    paid_share: float  # of the leg's bill
+    paid_share: float  # of the batch's bill
     worth: float
 
 
 class Round(Record):
-    """One decision. Each leg gives a config the tasks from `start` up to `stop`."""
+    """One decision. Each of `legs` is a batch: a config, its first task, and one past its last."""
 
     told: int  # how many outcomes it was made from
     outlook: Outlook
@@ -44,7 +44,8 @@ class Estimate(Record):
 
     `quality` and `metrics` are its own means, with rough 95% `intervals`; a leader's are
     optimistic. `change` is the likely change from the baseline's quality, corrected for that and
-    for which tasks it met.
+    for which tasks it met. `largest` is over the scored runs on its first `tasks` tasks. It sets the
+    proof's bounds, so `verify` checks it under any policy.
     """
 
     id: str
@@ -76,7 +77,13 @@ class Problem(Record):
     _released_fields = "goal tasks repetitions seed lookahead baseline_id baseline dimensions"
 
     @classmethod
-    def of(cls, space: Space, goal: Goal, **more: Any) -> Self:
+    def of(cls, space: Space, goal: Goal, **fields: Any) -> Self:
+        """The problem of searching `space`, with the other fields as given."""
         described = space.describe()
-        fixed = {name: described[name] for name in ("baseline", "dimensions")}
-        return cls(goal=goal, baseline_id=space.baseline_id, **fixed, **more)
+        return cls(
+            goal=goal,
+            baseline_id=space.baseline_id,
+            baseline=described["baseline"],
+            dimensions=described["dimensions"],
+            **fields,
+        )

@@ -27,7 +27,7 @@ class BatchForecast(NamedTuple):
 
 
 class Round(Record):
-    """One decision. Each of `legs` is a batch: a config, its first task, and one past its last."""
+    """One decision. Each leg is a batch: a config, its first task, and one past its last."""
 
     told: int  # how many outcomes it was made from
     outlook: Outlook

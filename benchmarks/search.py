@@ -8,9 +8,10 @@ It appends the same rows as search_peers.py, and search_tables.py prints them.
 import argparse
 import json
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 from problems import CASCADES, problem
@@ -21,33 +22,56 @@ import fairtrial as ft
 from fairtrial.search import ForestExpert, default_experts
 
 BUDGETS = (1, 2, 3, 5, 8, 15)
-# Each is the form that it is measured in, constants to change, and options of `replay`.
+
+
+class Ablation(NamedTuple):
+    """A change to search: new values for names in the policy worth/1, or options of `replay`."""
+
+    patches: dict = {}  # noqa: RUF012
+    options: dict = {}  # noqa: RUF012
+    form: str = "plain"  # of the problems on which it is measured
+
+    @contextmanager
+    def applied(self):
+        with ExitStack() as stack:
+            for name, value in self.patches.items():
+                stack.enter_context(patch(f"fairtrial.search.policies.worth.{name}", value))
+            yield
+
+
 ABLATIONS = {
-    "no twins": (
-        "plain",
+    "no similarity of behaviour": Ablation(
         {
-            "belief._TWINS": 0,
-            "belief._LOG_TWINS": 0,
-            "acquisition._TWIN": 99,
-            "acquisition._SAME": 1,
-        },
-        {},
+            "posterior._QUALITY_BEHAVIOUR_WEIGHT": 0,
+            "posterior._COST_BEHAVIOUR_WEIGHT": 0,
+            "acquisition._MIN_NOVELTY": 99,
+            "acquisition._DUPLICATE_WEIGHT": 1,
+        }
     ),
-    "no likeness of fields": ("plain", {"likeness._APART": 1e-12, "likeness._REACH": 1e-6}, {}),
-    "no second chances": ("plain", {"acquisition._HUMILITY": 0}, {}),
-    "no shares by rung": ("plain", {"acquisition._GREED": 9}, {}),
-    "no correction for luck": (
-        "plain",
-        {"worth._MOST_GAIN": 9, "worth._PICK": 0, "worth._CAUTION": 0, "racer._UNSEEN": 0},
-        {},
+    "no kernel on fields": Ablation(
+        {"kernel._MIN_CORRELATION": 1e-12, "kernel._LENGTH_SCALE": 1e-6}
     ),
-    "baseline on every task": ("plain", {"racer._BASELINE": 1}, {}),
-    "no experts' records": ("plain", {"board._KIN": 0}, {}),
-    "no protected share": ("plain", {"racer._PROTECTED": 0}, {}),
-    "with the forest expert": ("plain", {}, {"experts": [*default_experts(), ForestExpert()]}),
-    "with the Optuna expert": ("plain", {}, {"experts": [*default_experts(), ft.OptunaExpert()]}),
-    "look-ahead 256": ("plain", {}, {"lookahead": 256}),
-    "no learning of reuse": ("shared", {"reuse.Reuse.learn": lambda *_: None}, {}),
+    "no second chances": Ablation({"acquisition._MODEL_ERROR_CHANCE": 0}),
+    "no shares by rung": Ablation({"acquisition._VALUE_EXPONENT": 9}),
+    "no correction for the winner's curse": Ablation(
+        {
+            "value._MAX_CHANGE": 9,
+            "value._PICK_CAUTION": 0,
+            "value._LEADER_CAUTION": 0,
+            "policy._FEW_TASKS_PENALTY": 0,
+        }
+    ),
+    "baseline on every task": Ablation({"policy._BASELINE_SHARE": 1}),
+    "no experts' records": Ablation({"snapshot._SOURCE_WEIGHT": 0}),
+    "no protected share": Ablation({"policy._PROTECTED_SHARE": 0}),
+    "with the forest expert": Ablation(options={"experts": [*default_experts(), ForestExpert()]}),
+    "with the Optuna expert": Ablation(
+        options={"experts": [*default_experts(), ft.OptunaExpert()]}
+    ),
+    "look-ahead 256": Ablation(options={"lookahead": 256}),
+    "no learning of reuse": Ablation(
+        {"reuse.ReuseModel.learn": lambda *_, **__: None}, form="shared"
+    ),
 }
 
 
@@ -62,12 +86,10 @@ def whole(seed):
 def ablated(seed):
     for name, form in product(CASCADES, ("plain", "shared")):
         yield from scored("unchanged", name, form, seed, (2,))
-    for method, (form, constants, options) in ABLATIONS.items():
-        with ExitStack() as changes:
-            for name, value in constants.items():
-                changes.enter_context(patch(f"fairtrial.search.{name}", value))
+    for method, ablation in ABLATIONS.items():
+        with ablation.applied():
             for name in CASCADES:
-                yield from scored(method, name, form, seed, (2,), **options)
+                yield from scored(method, name, ablation.form, seed, (2,), **ablation.options)
 
 
 def scored(method, name, form, seed, budgets, **options):

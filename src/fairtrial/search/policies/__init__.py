@@ -5,7 +5,7 @@ finished stands, and one that it left unfinished starts anew and reuses every st
 """
 
 from fairtrial.search.policies.seam import Policy
-from fairtrial.search.policies.worth.racer import WorthPolicy
+from fairtrial.search.policies.worth.policy import WorthPolicy
 
 POLICIES: dict[str, type[Policy]] = {"worth/1": WorthPolicy}
 DEFAULT_POLICY = "worth/1"

@@ -15,7 +15,7 @@ from released import Released
 from fairtrial.core.goal import Reason
 from fairtrial.rollout import events
 from fairtrial.rollout.bets import Bets, chance
-from fairtrial.rollout.machine import MOVES, Canary
+from fairtrial.rollout.machine import MOVES, CanaryState
 
 
 @cache
@@ -52,8 +52,8 @@ def test_the_live_bets_end_where_the_simulated_ones_do_in_any_order_of_reports()
         for place in rng.permutation(180):
             side, scores = ("candidate", own) if place < 90 else ("control", control)
             live.score(side, place % 90, float(scores[place % 90]))
-            assert all(final or not now for now, final in zip(live.won(), expected, strict=True))
-        assert live.won() == expected
+            assert all(final or not now for now, final in zip(live.proven(), expected, strict=True))
+        assert live.proven() == expected
         ended.add(expected)
     assert len(ended) == 3
 
@@ -71,7 +71,7 @@ class Canaries(RuleBasedStateMachine):
         super().__init__()
         self.now = approval().decision.valid_from
         self.record = [events.Started(canary="c", at=self.now, approval=approval())]
-        self.canary, self.users = Canary(self.record[0]), 0
+        self.canary, self.users = CanaryState(self.record[0]), 0
 
     def take(self, kind, **fields):
         self.settle()
@@ -87,12 +87,12 @@ class Canaries(RuleBasedStateMachine):
         assert before == "running" or len(self.canary.users) == admitted
 
     def settle(self):
-        if due := self.canary.due(self.now):
-            assert due[0] in MOVES[self.canary.stage]
-            if due[0] == "clear":
-                assert self.canary.bets.won() == (True, False) and self.canary.is_live(self.now)
+        if due := self.canary.due_move(self.now):
+            assert due.move in MOVES[self.canary.stage]
+            if due.move == "clear":
+                assert self.canary.bets.proven() == (True, False) and self.canary.is_live(self.now)
                 assert self.canary.spend <= 1 and len(self.canary.scores) >= 20
-            self.apply(events.Moved(canary="c", at=self.now, move=due[0], reason=due[1]))
+            self.apply(events.Moved(canary="c", at=self.now, move=due.move, reason=due.reason))
 
     @rule(count=st.sampled_from([1, 45]), own=st.sampled_from([None, 0, 1, 1]))
     def users_come(self, count, own):
@@ -129,7 +129,7 @@ class Canaries(RuleBasedStateMachine):
     def it_is_bounded_and_its_record_gives_it_back(self):
         assert max(self.canary.admitted.values()) <= 90
         assert self.canary.stage != "running" or self.canary.is_live(self.now)
-        again = Canary(self.record[0])
+        again = CanaryState(self.record[0])
         for event in self.record[1:]:
             again.apply(event)
         assert (again.stage, again.scores, again.spend) == (

@@ -69,7 +69,7 @@ def test_32_writers_open_a_new_store_and_share_one_journal(place):
             journal = Journal(store, "s")
             for _ in range(5):
                 with store.transaction("s"):
-                    [*journal.read_on()]
+                    [*journal.read_new()]
                     journal.append({"n": journal.length})
                     journal.commit()
                 store.write(results=[result(f"k{(n + i) % 9}") for i in range(9)])

@@ -1,4 +1,4 @@
-"""A rollout as an OpenFeature provider."""
+"""Lets an OpenFeature client read a rollout's config and report scores."""
 
 from typing import Any
 
@@ -17,11 +17,18 @@ except ImportError:
 
 __all__ = ["Provider"]
 
-_REASONS = {"candidate": Reason.SPLIT, "control": Reason.SPLIT, "baseline": Reason.DEFAULT}
+_REASON_BY_ARM = {
+    "candidate": Reason.SPLIT,
+    "control": Reason.SPLIT,
+    "baseline": Reason.DEFAULT,
+    "fallback": Reason.STALE,
+}
 
 
 class Provider(AbstractProvider):
-    """A flag is a field's dotted path, or the study's name for the whole config.
+    """Serves a rollout's config as feature flags.
+
+    A flag is a field's dotted path, or the study's name for the whole config.
 
     The targeting key is the user. `client.track("quality", ...)` reports that user's score, with
     the run's `cost_usd` among its attributes. A flag can neither enforce limits nor time a run, so
@@ -41,31 +48,39 @@ class Provider(AbstractProvider):
         evaluation_context: EvaluationContext | None = None,
         tracking_event_details: TrackingEventDetails | None = None,
     ) -> None:
-        user, details = (
-            evaluation_context and evaluation_context.targeting_key,
-            tracking_event_details,
-        )
-        if tracking_event_name == "quality" and user and details:
-            cost: Any = details.attributes.get("cost_usd")
-            self._rollout._flagged(user, first=True).report(
-                quality=checked_quality(details.value), cost_usd=cost
-            )
+        if tracking_event_name != "quality" or not tracking_event_details:
+            return
+        if not evaluation_context or not evaluation_context.targeting_key:
+            return
+        cost: Any = tracking_event_details.attributes.get("cost_usd")
+        turn = self._rollout._flag_turn(evaluation_context.targeting_key, for_report=True)
+        turn.report(quality=checked_quality(tracking_event_details.value), cost_usd=cost)
 
-    def _resolve(self, kinds: tuple[type, ...], key: str, context: EvaluationContext | None) -> Any:
-        if not (context and context.targeting_key):
+    def _resolve(
+        self, allowed_types: tuple[type, ...], flag_key: str, context: EvaluationContext | None
+    ) -> Any:
+        if not context or not context.targeting_key:
             raise TargetingKeyMissingError("Give the user's id as the targeting key.")
-        turn = self._rollout._flagged(context.targeting_key)
-        value = turn.config.model_dump(mode="json")
-        for name in key.split(".") if key != self._rollout.study or key in value else ():
+        turn = self._rollout._flag_turn(context.targeting_key)
+        value = self._flag_value(turn.config.model_dump(mode="json"), flag_key)
+        # Not isinstance, to which a bool is an int.
+        if type(value) not in allowed_types:
+            expected = allowed_types[0].__name__
+            raise TypeMismatchError(f"{flag_key!r} is {value!r:.80}, not a {expected}.")
+        if float in allowed_types:
+            value = float(value)
+        return FlagResolutionDetails(value, variant=turn.arm, reason=_REASON_BY_ARM[turn.arm])
+
+    def _flag_value(self, config: dict[str, Any], flag_key: str) -> Any:
+        # A field that has the study's name wins over the whole config.
+        if flag_key == self._rollout.study and flag_key not in config:
+            return config
+        value: Any = config
+        for name in flag_key.split("."):
             if not isinstance(value, dict) or name not in value:
-                raise FlagNotFoundError(f"The config has no field {key!r}.")
+                raise FlagNotFoundError(f"The config has no field {flag_key!r}.")
             value = value[name]
-        if type(value) not in kinds:
-            raise TypeMismatchError(f"{key!r} is {value!r:.80}, not a {kinds[0].__name__}.")
-        value = float(value) if float in kinds else value
-        return FlagResolutionDetails(
-            value, variant=turn.arm, reason=_REASONS.get(turn.arm, Reason.STALE)
-        )
+        return value
 
     def resolve_boolean_details(
         self, flag_key: str, default_value: Any, evaluation_context: Any = None

@@ -1,7 +1,12 @@
-"""From a pass to production: a signed approval, a bounded canary, and adoption."""
+"""Takes a config from a pass to production: a signed approval, a bounded canary, and adoption.
 
-from fairtrial.rollout.desk import Desk, Status
+People act through `Desk`, and services through `serving.Rollout`. The two never talk to each
+other. Both append to the rollout's journal, and both compute its state from that (`log.py`).
+"""
+
+from fairtrial.rollout.desk import Desk
 from fairtrial.rollout.keys import make_key
+from fairtrial.rollout.status import Status
 from fairtrial.rollout.turn import Turn
 
 __all__ = ["Desk", "Status", "Turn", "make_key"]

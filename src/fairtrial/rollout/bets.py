@@ -1,89 +1,174 @@
-"""The canary's two tests: that the candidate is within the margin, and that it is beyond it.
+"""The canary's two sequential tests: that the candidate is within the margin, and that it is not.
 
-Block i is the i-th candidate user with the i-th few controls. The stakes are fixed beforehand, so a
-score that is not known yet can stand at its worst for each test: that wealth is never above the one
-with every score known, which by Ville's inequality rarely reaches 1 / alpha. So a late score holds
-up nothing, and one that never comes helps neither side.
+A canary is looked at after every score, which would invalidate a fixed-sample test. So each test
+is a bet against its null hypothesis. It starts with a wealth of 1, and rejects when the wealth
+reaches 1 / alpha. Under the null the wealth is a nonnegative supermartingale, so by Ville's
+inequality it ever gets there with probability at most alpha.
+
+Block i is the i-th candidate user with the i-th group of controls, in order of admission. Its gain
+is the candidate's score less the controls' mean, from -1 to 1. A stake s multiplies the wealth by
+
+    pass test:  1 + s * (gain + margin) / (1 - margin)     null: the mean gain is at most -margin
+    harm test:  1 - s * (gain + margin) / (1 + margin)     null: the mean gain is at least -margin
+
+The divisors keep each factor at 1 - s or more. A test's wealth is a weighted mean over three
+stakes, since the best stake depends on the unknown size of the effect.
+
+Scores come late, out of order or never, and whether one comes may depend on its value. The
+invariant is that each test sees an unknown score at the value that is worst for that test. Its
+wealth is then never above what it would be with every score known, so the bound still holds. A
+late score holds up nothing, and one that never comes helps neither test.
+
+That argument needs a wealth that is monotone in every score, and an order that no score affects.
+Stakes that adapt to earlier scores would break it, and so would ordering blocks by when they were
+reported, or leaving out the users who have no score.
 """
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fairtrial.core.arrays import Floats
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import generator, study_stream
 from fairtrial.core.records.options import FLOOR
 from fairtrial.rollout.decisions import Release
 
 Side = Literal["candidate", "control"]
 
-_BOLDEST = 0.9
+# The positions of the two tests, on the axis of an array that has one entry for each.
+_PASS = 0
+_HARM = 1
+
+_MAX_STAKE = 0.9
 _HARM_STAKES = (0.2, 0.45, 0.7)
-_WEIGHTS = np.log([[0.75, 0.15, 0.1], [0.2, 0.55, 0.25]])  # of the stakes: for a pass, for harm
-_TRIALS, _LONGEST = 400, 5000
+_PASS_WEIGHTS = (0.75, 0.15, 0.1)
+_HARM_WEIGHTS = (0.2, 0.55, 0.25)
+_LOG_WEIGHTS = np.log([_PASS_WEIGHTS, _HARM_WEIGHTS])
+
+_MIN_VARIANCE = 0.01  # of one score; a baseline that was always right would otherwise give 0
+_MAX_HORIZON = 5000  # the most blocks that stakes are sized for, and that `chance` simulates
+_SIMULATED_CANARIES = 400
+
+
+class Rejections(NamedTuple):
+    """What the two tests have proven so far."""
+
+    within_margin: bool
+    harm: bool
+
+
+class StoppingTimes(NamedTuple):
+    """The block, from 1, at which each test rejects in each simulated canary; inf if never."""
+
+    passed: Floats
+    harmed: Floats
 
 
 class Bets:
+    """The wealth of both tests in one canary."""
+
     def __init__(self, release: Release) -> None:
-        bounds, quality = release.bounds, release.quality
-        self._margin, self._controls = bounds.margin, bounds.controls
-        self._target = -math.log(release.alpha)
-        variance = max(quality * (1 - quality), 0.01) * (1 + 1 / bounds.controls)
-        # The stake likeliest to win by the last admission, and bolder ones for a clear case.
-        aimed = math.sqrt(2 * self._target / (min(bounds.max_admissions, _LONGEST) * variance))
-        self._stakes = np.minimum([(aimed, 2 * aimed, _BOLDEST), _HARM_STAKES], _BOLDEST)
-        # The candidate's gain in each block, with what is unknown at its worst and at its best.
+        bounds = release.bounds
+        self._margin = bounds.margin
+        self._controls = bounds.controls
+        self._log_threshold = -math.log(release.alpha)
+        self._stakes = _stakes(release, self._log_threshold)  # by test and stake
+        # By block and test. With no score known, a gain is -1 to the pass test and 1 to the other.
         self._gains = np.tile([-1.0, 1.0], (bounds.max_admissions, 1))
-        self._paths = np.zeros((bounds.max_admissions + 1, *self._stakes.shape))
-        self._settled = self._reached = 0
-        self._won = [False, False]
+        # By number of blocks played, test and stake.
+        self._log_wealth = np.zeros((bounds.max_admissions + 1, *self._stakes.shape))
+        self._blocks_computed = 0  # `_log_wealth` is up to date for this many
+        self._blocks_scored = 0  # no later block has any score
+        self._rejections = Rejections(within_margin=False, harm=False)
 
-    def score(self, side: Side, place: int, quality: float) -> None:
-        """Take the score of the user who was `place`-th on its side, from 0."""
+    def score(self, side: Side, position: int, quality: float) -> None:
+        """Enters the score of the user who was admitted `position`-th on its side, from 0.
+
+        The score replaces the worst case that stood for it, so it must be entered only once.
+        """
         if side == "candidate":
-            block, change = place, (quality, quality - 1)
+            block = position
+            change_for_pass = quality  # it stood at 0
+            change_for_harm = quality - 1  # it stood at 1
         else:
-            block = place // self._controls
-            change = ((1 - quality) / self._controls, -quality / self._controls)
-        self._gains[block] += change
-        self._settled, self._reached = min(self._settled, block), max(self._reached, block + 1)
+            block = position // self._controls
+            change_for_pass = (1 - quality) / self._controls  # it stood at 1
+            change_for_harm = -quality / self._controls  # it stood at 0
+        self._gains[block] += (change_for_pass, change_for_harm)
+        self._blocks_computed = min(self._blocks_computed, block)
+        self._blocks_scored = max(self._blocks_scored, block + 1)
 
-    def won(self) -> tuple[bool, bool]:
-        """Whether the candidate is proven within the margin, and whether harm is proven."""
-        start, stop = self._settled, self._reached
+    def proven(self) -> Rejections:
+        """Returns what the scores so far prove. Later scores never take a proof back."""
+        start = self._blocks_computed
+        stop = self._blocks_scored
         if start < stop:
-            paths = self._paths[start] + self._steps(self._gains[start:stop]).cumsum(axis=0)
-            self._paths[start + 1 : stop + 1], self._settled = paths, stop
-            reached = self._reaches(paths)
-            reached[: max(FLOOR - 1 - start, 0), 0] = False
-            self._won = np.logical_or(reached.any(axis=0), self._won).tolist()
-        return self._won[0], self._won[1]
+            growth = self._log_factors(self._gains[start:stop]).cumsum(axis=0)
+            log_wealth = self._log_wealth[start] + growth
+            self._log_wealth[start + 1 : stop + 1] = log_wealth
+            self._blocks_computed = stop
+            rejects = self._rejects(log_wealth, first_block=start)
+            self._rejections = Rejections(
+                within_margin=self._rejections.within_margin or bool(rejects[:, _PASS].any()),
+                harm=self._rejections.harm or bool(rejects[:, _HARM].any()),
+            )
+        return self._rejections
 
-    def simulate(self, gains: Floats) -> tuple[Floats, Floats]:
-        """For blocks by trials, with every score known: the block of a pass, and that of harm."""
-        reached = self._reaches(self._steps(np.stack([gains, gains], axis=-1)).cumsum(axis=0))
-        reached[: FLOOR - 1, :, 0] = False
-        first = np.where(reached.any(axis=0), reached.argmax(axis=0) + 1, np.inf)
-        return first[:, 0], first[:, 1]
+    def simulate(self, gains: Floats) -> StoppingTimes:
+        """Plays many canaries with every score known. `gains` is by block and canary."""
+        gains_by_test = np.stack([gains, gains], axis=-1)
+        log_wealth = self._log_factors(gains_by_test).cumsum(axis=0)
+        rejects = self._rejects(log_wealth, first_block=0)
+        times = np.where(rejects.any(axis=0), rejects.argmax(axis=0) + 1, np.inf)
+        return StoppingTimes(passed=times[:, _PASS], harmed=times[:, _HARM])
 
-    def _steps(self, gains: Floats) -> Floats:
-        margin = self._margin
-        return np.log1p(((gains + margin) / (1 - margin, -1 - margin))[..., None] * self._stakes)
+    def _log_factors(self, gains: Floats) -> Floats:
+        """Turns gains, whose last axis is the test, into the log of each stake's factor."""
+        payoffs = (gains + self._margin) / (1 - self._margin, -1 - self._margin)
+        return np.log1p(payoffs[..., None] * self._stakes)
 
-    def _reaches(self, paths: Floats) -> np.typing.NDArray[np.bool_]:
-        return np.asarray(np.logaddexp.reduce(paths + _WEIGHTS, axis=-1) >= self._target)
+    def _rejects(self, log_wealth: Floats, *, first_block: int) -> Flags:
+        """Says for each block and test whether the wealth, mixed over stakes, is enough."""
+        log_mixture = np.logaddexp.reduce(log_wealth + _LOG_WEIGHTS, axis=-1)
+        rejects = np.asarray(log_mixture >= self._log_threshold)
+        # A pass needs at least FLOOR candidate users. Harm may be proven on fewer.
+        too_early = max(FLOOR - 1 - first_block, 0)
+        rejects[:too_early, ..., _PASS] = False
+        return rejects
+
+
+def _stakes(release: Release, log_threshold: float) -> Floats:
+    """Chooses each test's stakes from the signed release alone, before any score is known."""
+    bounds = release.bounds
+    score_variance = max(release.quality * (1 - release.quality), _MIN_VARIANCE)
+    gain_variance = score_variance * (1 + 1 / bounds.controls)
+    horizon = min(bounds.max_admissions, _MAX_HORIZON)
+    # This stake is the likeliest to win by the last admission. Larger ones end a clear case sooner.
+    tuned = math.sqrt(2 * log_threshold / (horizon * gain_variance))
+    pass_stakes = (tuned, 2 * tuned, _MAX_STAKE)
+    return np.minimum([pass_stakes, _HARM_STAKES], _MAX_STAKE)
 
 
 def chance(release: Release) -> float:
-    """That an equally good candidate passes, if scores are 0 or 1 and each user has one run."""
-    bounds, rng = release.bounds, generator(study_stream(0), "canary")
-    affordable = bounds.max_spend_usd / release.cost_usd if release.cost_usd else math.inf
-    shape = (int(min(bounds.max_admissions, affordable, _LONGEST)), _TRIALS)
-    if not shape[0]:
+    """Estimates the probability that a candidate as good as the baseline passes its canary.
+
+    The simulation assumes that scores are 0 or 1, and that each user has one run.
+    """
+    bounds = release.bounds
+    affordable_users = math.inf
+    if release.cost_usd:
+        affordable_users = bounds.max_spend_usd / release.cost_usd
+    blocks = int(min(bounds.max_admissions, affordable_users, _MAX_HORIZON))
+    if not blocks:
         return 0.0
-    own = rng.binomial(1, release.quality, shape)
-    controls = rng.binomial(bounds.controls, release.quality, shape) / bounds.controls
-    passed, harmed = Bets(release).simulate(own - controls)
-    spotless = own.all(axis=0) if release.strict else True
-    return float(np.mean((passed < harmed) & spotless))
+
+    rng = generator(study_stream(0), "canary")
+    shape = (blocks, _SIMULATED_CANARIES)
+    candidate_scores = rng.binomial(1, release.quality, shape)
+    control_means = rng.binomial(bounds.controls, release.quality, shape) / bounds.controls
+    times = Bets(release).simulate(candidate_scores - control_means)
+    passes = times.passed < times.harmed
+    if release.strict:
+        passes &= candidate_scores.all(axis=0)  # one failed run rolls a strict canary back
+    return float(np.mean(passes))

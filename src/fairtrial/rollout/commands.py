@@ -1,51 +1,56 @@
-"""Who is on which side, and what a service asks of the record."""
+"""The writes that a service asks for.
 
-from fairtrial.core.address import address
-from fairtrial.core.draws import ALGORITHM, uniform
+A service's view of the canary may be out of date, so each command checks its conditions again.
+`StoreLink` calls it with the journal locked and read to the end, and supplies `log` and `now`.
+"""
+
+from typing import NamedTuple
+
 from fairtrial.rollout import events
 from fairtrial.rollout.bets import Side
 from fairtrial.rollout.log import RolloutLog
-from fairtrial.rollout.machine import Canary
 
-LATER = "later"  # stands for the user in the id of a candidate's turn that is not the first
-
-
-def side_of(canary: Canary, unit: str) -> Side | None:
-    share = canary.bounds.share
-    draw = uniform(
-        (ALGORITHM, canary.id, 0, 0), "side", unit.encode(errors="backslashreplace").decode()
-    )
-    if draw < share:
-        return "candidate"
-    return "control" if draw < share * (1 + canary.bounds.controls) else None
+# Takes the place of the user in the id of a candidate's turn that is not that user's first.
+LATER_TURN = "later"
 
 
-def user_of(canary: Canary, unit: str) -> str:
-    return address("user", [canary.id, unit])[:32]
+class AdmissionResult(NamedTuple):
+    admitted: bool  # by this command or an earlier one
+    first_turn: bool  # this command admitted the user, so its turn gives the user's score
 
 
-def admit(id: str, user: str, side: Side, log: RolloutLog, now: float) -> tuple[bool, bool]:
-    """Whether the user is in the canary, and whether only now."""
-    canary = log.canaries.get(id)
+def admit(canary_id: str, user: str, side: Side, log: RolloutLog, now: float) -> AdmissionResult:
+    """Admits a user to a running canary, if that side has room."""
+    canary = log.canaries.get(canary_id)
     if canary is None or canary.stage != "running":
-        return False, False
-    if first := user not in canary.users and canary.has_room(side):
-        log.record(events.Admitted(canary=id, at=now, user=user, side=side))
-    return user in canary.users, first
+        return AdmissionResult(admitted=False, first_turn=False)
+    if user in canary.users:
+        return AdmissionResult(admitted=True, first_turn=False)
+    if not canary.has_room(side):
+        return AdmissionResult(admitted=False, first_turn=False)
+    log.record(events.Admitted(canary=canary_id, at=now, user=user, side=side))
+    return AdmissionResult(admitted=True, first_turn=True)
 
 
-def report(id: str, user: str, quality: float, log: RolloutLog, now: float) -> bool:
-    if (canary := log.canaries.get(id)) is None:
+def report(canary_id: str, user: str, quality: float, log: RolloutLog, now: float) -> bool:
+    """Records a user's one score. Returns False if the user is unknown or has a score."""
+    canary = log.canaries.get(canary_id)
+    if canary is None:
         return False
-    if user == LATER:
-        if fault := canary.fault(quality):
-            log.record(events.Ran(canary=id, at=now, cost_usd=0, latency_ms=0, fault=fault))
+    if user == LATER_TURN:
+        # The tests take one score from each user, but under strict any bad run ends the canary.
+        fault = canary.quality_fault(quality)
+        if fault:
+            log.record(events.Ran(canary=canary_id, at=now, cost_usd=0, latency_ms=0, fault=fault))
         return True
-    if fresh := user in canary.users and user not in canary.scores:
-        log.record(events.Reported(canary=id, at=now, user=user, quality=quality))
-    return fresh
+    if user not in canary.users or user in canary.scores:
+        return False
+    log.record(events.Reported(canary=canary_id, at=now, user=user, quality=quality))
+    return True
 
 
-def ran(user: str, run: events.Ran, log: RolloutLog, now: float) -> None:
-    if (canary := log.canaries.get(run.canary)) and user in canary.users:
+def record_run(user: str, run: events.Ran, log: RolloutLog, now: float) -> None:
+    """Records a run of the candidate, if its user was admitted."""
+    canary = log.canaries.get(run.canary)
+    if canary is not None and user in canary.users:
         log.record(run)

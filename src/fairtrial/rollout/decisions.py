@@ -1,4 +1,10 @@
-"""What a person signs. It holds all that a service needs, so a service trusts nothing else."""
+"""What a reviewer signs. A decision holds all that a service needs, so it trusts nothing else.
+
+The signature is of the decision's address, which is computed again from the parsed record at each
+check. A field that is added to any of these records must therefore stay off `_released_fields`,
+with a default that means what the record meant without it (see `core/record.py`). Otherwise every
+stored approval and adoption would stop being valid, and services would drop their adopted configs.
+"""
 
 from collections.abc import Container
 from statistics import fmean
@@ -10,16 +16,15 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.record import Options
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.evidence import Evidence
-from fairtrial.core.records.options import Canary
+from fairtrial.core.records.evidence import SLACK, Evidence
 from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+ShortText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
 class Bounds(Options):
-    """A `Canary` with every limit set."""
+    """The limits of a canary: the fields of `fairtrial.Canary`, with every default filled in."""
 
     share: float
     controls: int
@@ -38,11 +43,11 @@ class Bounds(Options):
 
 
 class Release(Options):
-    """A change that has passed, and the terms on which it may be tried."""
+    """A change that has passed its proof, and the terms on which it may be tried."""
 
     study: str
-    proposal: str
-    evidence: str
+    proposal: str  # its address
+    evidence: str  # its address
     baseline: Arm
     candidate: Arm
     bounds: Bounds
@@ -51,7 +56,7 @@ class Release(Options):
     workload: str
     versions: dict[str, str]
     quality: float  # the baseline's mean in the proof, which sizes the bets
-    cost_usd: float  # the candidate's, which stands in for a run's that is not measured
+    cost_usd: float  # the candidate's mean in the proof, charged for a run that is not measured
     sealed_at: float
     expires_at: float
 
@@ -62,18 +67,28 @@ class Release(Options):
 
     @classmethod
     def of(cls, study: str, proposal: Proposal, evidence: Evidence, passed: Assessment) -> Self:
-        place = [each.id for each in proposal.candidates].index(passed.candidate)
-        candidate, limits = proposal.candidates[place], proposal.thresholds
-        runs = evidence.parts[place].observations
-        own = [run.metrics for run in runs if run.condition == "candidate"]
-        canary: Canary = proposal.canary.completed(
+        """Builds the release of the candidate that `passed` names."""
+        index = [candidate.id for candidate in proposal.candidates].index(passed.candidate)
+        candidate = proposal.candidates[index]
+        thresholds = proposal.thresholds
+        run_metrics = [
+            run.metrics
+            for run in evidence.parts[index].observations
+            if run.condition == "candidate"
+        ]
+
+        canary = proposal.canary.completed(
             margin=proposal.goal.margin,
-            strict=limits.strict,
-            latency_ms=max(each.get(LATENCY, 0) for each in own),
-            cost_usd=max(each.get(COST, 0) for each in own),
+            strict=thresholds.strict,
+            latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
+            cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
         )
-        if problem := canary.problem(margin=proposal.goal.margin, strict=limits.strict):
+        problem = canary.problem(margin=proposal.goal.margin, strict=thresholds.strict)
+        if problem:
             raise InputError(problem)
+
+        costs = [metrics[COST] for metrics in run_metrics if COST in metrics]
+        baseline_quality = passed.finding.quality.baseline if passed.finding else None
         return cls(
             study=study,
             proposal=passed.proposal,
@@ -82,11 +97,11 @@ class Release(Options):
             candidate=Arm(config=candidate.config, limits=candidate.limits),
             bounds=Bounds(**dict(canary)),
             alpha=proposal.goal.alpha,
-            min_quality=limits.min_quality if limits.strict else None,
+            min_quality=thresholds.min_quality if thresholds.strict else None,
             workload=proposal.protocol.workload,
             versions=proposal.protocol.versions,
-            quality=(passed.finding and passed.finding.quality.baseline) or 0.0,
-            cost_usd=fmean([each[COST] for each in own if COST in each] or [0]),
+            quality=baseline_quality or 0.0,
+            cost_usd=fmean(costs) if costs else 0.0,
             sealed_at=evidence.sealed_at,
             expires_at=proposal.expires_at,
         )
@@ -102,29 +117,44 @@ class Decision(Options):
     about: Literal["canary", "adoption"]
     yes: bool
     release: Release
-    reviewer: Words
-    reference: Words
-    scopes: tuple[Words, ...] = Field(min_length=1, max_length=64)
+    reviewer: ShortText
+    reference: ShortText
+    scopes: tuple[ShortText, ...] = Field(min_length=1, max_length=64)
     valid_from: float
     valid_until: float
 
     _released_fields = "about yes release reviewer reference scopes valid_from valid_until"
 
+    def objection_to_start(self, now: float) -> str | None:
+        """Says why this decision lets no canary start at `now`, or returns None if it does."""
+        if self.about != "canary" or not self.yes:
+            return f"{self.reviewer!r} said no"
+        if self.valid_from < self.release.sealed_at - SLACK:
+            return "the approval is older than the evidence"
+        if now < self.valid_from - SLACK:
+            return "the approval is dated in the future"
+        if now >= self.valid_until:
+            return "the approval has expired"
+        return None
+
 
 class Signed(Options):
+    """A decision, with a public key and that key's signature of the decision's address."""
+
     decision: Decision
     key: str
     signature: str
 
     @classmethod
     def by(cls, key: keys.File, passphrase: str | None, decision: Decision) -> Self:
-        public, signature = keys.sign(decision.address_as("decision"), key, passphrase)
-        return cls(decision=decision, key=public, signature=signature)
+        """Signs `decision` with the private key in the file `key`."""
+        public_key, signature = keys.sign(decision.address_as("decision"), key, passphrase)
+        return cls(decision=decision, key=public_key, signature=signature)
 
-    def counts(self, study: str, trusted: Container[str] | None) -> bool:
-        """Whether one of the `trusted` keys, or with None any, signed just this for `study`."""
-        return (
-            (trusted is None or self.key in trusted)
-            and self.decision.release.study == study
-            and keys.is_signed(self.decision.address_as("decision"), self.key, self.signature)
-        )
+    def is_valid(self, study: str, trusted: Container[str] | None) -> bool:
+        """Says whether a `trusted` key signed this decision, for `study`. None trusts any key."""
+        if trusted is not None and self.key not in trusted:
+            return False
+        if self.decision.release.study != study:
+            return False
+        return keys.is_signed(self.decision.address_as("decision"), self.key, self.signature)

@@ -1,7 +1,28 @@
-"""A service's one thread on the store, so that no request ever waits for a database for long."""
+"""A service's link to the store: one background thread, which does all of its database work.
+
+A request must not hang or fail because the store is slow, locked, damaged or gone. So requests
+never touch the database. They read the `routing` that the thread publishes, and for a write they
+queue a command and wait a bounded time for its future. The thread repeats one cycle:
+
+1. Take the waiting commands, or go on with none after the polling interval.
+2. Run them in one transaction, recording any move that falls due after each of them.
+3. Publish the routing, and only then resolve the futures.
+
+These invariants follow, and callers rely on them:
+
+- A future gets its command's result only after the commit. A user is therefore never served the
+  candidate on an admission that was not recorded.
+- A routing is not used after `fresh_until`, so a rollback reaches every process within a second.
+- After any error, or a wait that timed out, the link is `down`. Requests then get the fallback
+  without waiting, until a cycle succeeds.
+- A failed batch is tried again on a log that is read anew, since the old one may hold events that
+  were never committed. A command may thus run twice, and must decide from the log that it is given.
+
+Only this thread may change the log. Requests read the published `CanaryState` without a lock, so
+what they see is a hint, which each command checks again inside its transaction.
+"""
 
 import asyncio
-import logging
 import os
 import queue
 import threading
@@ -10,165 +31,209 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple
 
 from fairtrial.rollout.log import RolloutLog
+from fairtrial.rollout.routing import Router, Routing, logger
 from fairtrial.store import Store, existing_store
 
-View = TypeVar("View")
-Command = Callable[[RolloutLog, float], Any]
+LogCommand = Callable[[RolloutLog, float], Any]  # takes the locked log and the time
 
-POLL, STALE, _ON_A_LOOP = 0.2, 0.9, 0.05  # seconds
-_BATCH, _MOST_WAITING = 500, 100_000
-logger = logging.getLogger("fairtrial.rollout")
+_POLL_SECONDS = 0.2
+_MAX_STALE_SECONDS = 0.9
+_MAX_EVENT_LOOP_WAIT_SECONDS = 0.05
+_MAX_BATCH = 500
+_MAX_QUEUED = 100_000  # bounds the memory that a long outage takes
+_TIMEOUTS_TO_FINISH = 4  # closing and forking wait this many times as long as a request does
 
 
-class Link(Generic[View]):
-    """Runs commands in shared transactions, and publishes `look(log)` as `view` after each.
+class _QueuedCommand(NamedTuple):
+    command: LogCommand | None
+    future: Future[Any]
 
-    A command that meets a broken store is tried again until it lands, unless `withdraw`n.
-    """
+
+class StoreLink:
+    """Runs one process's commands on a rollout's log, and publishes the routing."""
 
     def __init__(
-        self,
-        place: str,
-        study: str,
-        clock: Callable[[], float],
-        timeout: float,
-        look: Callable[[RolloutLog], View],
+        self, place: str, *, study: str, router: Router, clock: Callable[[], float], timeout: float
     ) -> None:
-        self.view: View | None = None
-        self.fresh_until = 0.0
-        self.down, self.timeout = False, timeout
-        self.pid = os.getpid()
-        self._place, self.study, self.clock, self._look = place, study, clock, look
-        self._queue: queue.SimpleQueue[tuple[Command | None, Future[Any]]] = queue.SimpleQueue()
+        self.study = study
+        self.clock = clock
+        self.timeout = timeout
+        self.pid = os.getpid()  # a forked child has no copy of the thread, and needs a new link
+        self.routing: Routing | None = None
+        self.fresh_until = 0.0  # by `time.monotonic`
+        self.down = False
+
+        self._place = place
+        self._router = router
+        self._queue: queue.SimpleQueue[_QueuedCommand] = queue.SimpleQueue()
         self._withdrawn: set[Future[Any]] = set()
         self._closed = False
         self._store: Store | None = None
         self._log: RolloutLog | None = None
-        self._busy = threading.Lock()
+        self._cycle_lock = threading.Lock()
         _links.add(self)
         self._thread = threading.Thread(target=self._work, name="fairtrial-rollout", daemon=True)
         self._thread.start()
 
-    def send(self, command: Command | None) -> Future[Any]:
-        """With no command, it only catches up."""
+    def send(self, command: LogCommand | None) -> Future[Any]:
+        """Queues a command, or with None only a refresh of the routing.
+
+        If the link is closed or its queue is full, the command is dropped and its result is None.
+        """
         future: Future[Any] = Future()
+        # A running future cannot be cancelled, as asyncio would do when its waiter is.
         future.set_running_or_notify_cancel()
-        if self._queue.qsize() < _MOST_WAITING and not self._closed:
-            self._queue.put((command, future))
+        if self._queue.qsize() < _MAX_QUEUED and not self._closed:
+            self._queue.put(_QueuedCommand(command, future))
         else:
             future.set_result(None)
         return future
 
     def wait(self, future: Future[Any], timeout: float | None = None) -> Any:
-        """Its result, or None if the store does not answer in time."""
-        patience = self.timeout if timeout is None else timeout
-        # Waiting on an event loop's thread holds up every request, and says little of the store.
-        brief = timeout is None and asyncio._get_running_loop() is not None
+        """Returns a command's result, or None if the store does not answer in time."""
+        # Waiting on an event loop's thread holds up every request, so by default that wait is
+        # short. It is too short to show that the store is in trouble.
+        shortened = timeout is None and asyncio._get_running_loop() is not None
+        if self.down:
+            timeout = 0
+        elif shortened:
+            timeout = min(self.timeout, _MAX_EVENT_LOOP_WAIT_SECONDS)
+        elif timeout is None:
+            timeout = self.timeout
         try:
-            return future.result(
-                0 if self.down else min(patience, _ON_A_LOOP) if brief else patience
-            )
+            return future.result(timeout)
         except TimeoutError:
-            if not brief:
-                self.trouble(f"the store did not answer in {self.timeout:g} s")
+            if not shortened:
+                self._mark_down(f"the store did not answer in {self.timeout:g} s")
             return None
 
     def withdraw(self, future: Future[Any]) -> None:
+        """Asks for a command to be skipped. One that has begun to run may still be committed."""
         if not future.done():
             self._withdrawn.add(future)
 
-    def trouble(self, what: object) -> None:
-        if not self.down:
-            logger.warning("Serving the fallback for %r: %s", self.study, what)
-        self.down = True
-
     def close(self) -> None:
+        """Gives the queued commands a bounded time to be written, and leaves the link down."""
         if self.pid == os.getpid() and not self._closed:
-            last, self._closed = self.send(None), True
+            last_in_queue = self.send(None)
+            self._closed = True
+            timeout = self.timeout
+            if not self.down:
+                timeout *= _TIMEOUTS_TO_FINISH
             with suppress(TimeoutError):
-                last.result(self.timeout * (1 if self.down else 4))
+                last_in_queue.result(timeout)
                 self._thread.join(self.timeout)
         self.down = True
 
+    def _mark_down(self, cause: object) -> None:
+        if not self.down:
+            logger.warning("Serving the fallback for %r: %s", self.study, cause)
+        self.down = True
+
     def _work(self) -> None:
-        batch: list[tuple[Command | None, Future[Any]]] = []
-        while not (self._closed and self._queue.empty() and not batch):
-            with suppress(queue.Empty):
-                batch.append(self._queue.get(timeout=POLL))
-                while len(batch) < _BATCH:
-                    batch.append(self._queue.get_nowait())
+        batch: list[_QueuedCommand] = []
+        while not self._closed or not self._queue.empty() or batch:
+            self._fill(batch)
             try:
-                with self._busy:
-                    results = self._turn(batch)
+                with self._cycle_lock:
+                    results = self._run_cycle(batch)
             except Exception as error:  # whatever it is, the service must go on
-                self.trouble(error)
+                self._mark_down(error)
                 self._log = None
-                self._drop()
+                self._disconnect()
                 if self._closed:
                     return
-                time.sleep(POLL)
-                continue
-            for (_, future), result in zip(batch, results, strict=True):
-                self._withdrawn.discard(future)
-                future.set_result(result)
+                time.sleep(_POLL_SECONDS)
+                continue  # with the same batch
+            for queued, result in zip(batch, results, strict=True):
+                self._withdrawn.discard(queued.future)
+                queued.future.set_result(result)
             batch = []
-        self._drop()
+        self._disconnect()
 
-    def _turn(self, batch: list[tuple[Command | None, Future[Any]]]) -> list[Any]:
-        log, results = self._opened(), [None] * len(batch)
-        if not (writes := any(command for command, _ in batch)):
-            log.read_on()
-        if writes or (log.canary and log.canary.due(self.clock())):
+    def _fill(self, batch: list[_QueuedCommand]) -> None:
+        """Waits up to the polling interval for a command, then takes those queued behind it."""
+        with suppress(queue.Empty):
+            batch.append(self._queue.get(timeout=_POLL_SECONDS))
+            while len(batch) < _MAX_BATCH:
+                batch.append(self._queue.get_nowait())
+
+    def _run_cycle(self, batch: list[_QueuedCommand]) -> list[Any]:
+        """Runs a batch and publishes the routing. Returns a result for each item of the batch."""
+        log = self._connected_log()
+        must_write = any(queued.command is not None for queued in batch)
+        if not must_write:
+            # An idle service only reads, so that it takes no lock from the busy ones.
+            log.catch_up()
+            must_write = log.has_due_move(self.clock())
+        results: list[Any] = [None] * len(batch)
+        if must_write:
             with log.writing():
                 now = self.clock()
-                log.settle(now)
-                for place, (command, future) in enumerate(batch):
-                    if command and future not in self._withdrawn:
-                        results[place] = command(log, now)
-                        log.settle(now)
-        self.view, self.fresh_until = self._look(log), time.monotonic() + STALE - POLL
+                log.record_due_move(now)
+                for index, (command, future) in enumerate(batch):
+                    if command is not None and future not in self._withdrawn:
+                        results[index] = command(log, now)
+                        log.record_due_move(now)
+
+        self.routing = self._router.update(log)
+        self.fresh_until = time.monotonic() + _MAX_STALE_SECONDS - _POLL_SECONDS
         if self.down and not self._closed:
             logger.warning("The store of %r answers again.", self.study)
             self.down = False
         return results
 
-    def _opened(self) -> RolloutLog:
-        if self._store is None or self._store.moved():
-            earlier, self._store = self._store, existing_store(self._place)
-            if earlier:  # only now, or SQLite would tidy up after its last connection each time
-                earlier.close()
+    def _connected_log(self) -> RolloutLog:
+        """Returns the log, first opening the store and reading the journal if that is needed."""
+        if self._store is None or self._store.needs_reopening():
+            previous = self._store
+            self._store = existing_store(self._place)
+            # The old one is closed second. Closing SQLite's last connection rewrites the file,
+            # which would make the next cycle reopen it again.
+            if previous is not None:
+                previous.close()
         if self._log is None:
             self._log = RolloutLog(self._store, self.study)
-            self._log.read_on()
+            self._log.catch_up()
         self._log.journal.store = self._store
         return self._log
 
-    def _drop(self) -> None:
-        store, self._store = self._store, None
+    def _disconnect(self) -> None:
+        store = self._store
+        self._store = None
         if store is not None:
             with suppress(Exception):
                 store.close()
 
 
-_links = weakref.WeakSet[Link[Any]]()
-_paused: list[Link[Any]] = []
+_links: weakref.WeakSet[StoreLink] = weakref.WeakSet()
+_paused_links: list[StoreLink] = []
 
 
-def _pause() -> None:
-    """A child that inherits an open SQLite connection cannot use the file, even through its own."""
+def _pause_for_fork() -> None:
+    """Closes every link's connection, and keeps its thread from opening another.
+
+    A child that inherits an open SQLite connection cannot use the file, even through a new one.
+    """
     for link in list(_links):
-        if link.pid == os.getpid() and link._busy.acquire(timeout=4 * link.timeout):
-            _paused.append(link)
-            link._drop()
+        if link.pid != os.getpid():
+            continue
+        if link._cycle_lock.acquire(timeout=_TIMEOUTS_TO_FINISH * link.timeout):
+            _paused_links.append(link)
+            link._disconnect()
 
 
-def _resume() -> None:
-    while _paused:
-        _paused.pop()._busy.release()
+def _resume_after_fork() -> None:
+    while _paused_links:
+        _paused_links.pop()._cycle_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_paused.clear)
+    os.register_at_fork(
+        before=_pause_for_fork,
+        after_in_parent=_resume_after_fork,
+        after_in_child=_paused_links.clear,
+    )

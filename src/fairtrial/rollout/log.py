@@ -1,4 +1,9 @@
-"""A study's rollout, folded from its journal. Any number of processes may write, in turns."""
+"""A study's rollout, folded from its journal.
+
+Any number of processes may write, one at a time: each takes the journal's lock, reads what the
+others have added, and only then decides what to record. The same fold handles an event that was
+just recorded and one that is read back, so a writer and a later reader cannot disagree.
+"""
 
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -8,28 +13,32 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairtrial.core.errors import StoreError
 from fairtrial.core.goal import Reason
-from fairtrial.core.records.evidence import SLACK
 from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release, Signed
-from fairtrial.rollout.machine import Canary
+from fairtrial.rollout.machine import CanaryState
 from fairtrial.store import ROLLOUT, Journal, Store
 
 
 class RolloutLog:
-    """After an error it may be ahead of the store, and must be thrown away."""
+    """The submission, the decisions and the canaries of one study.
+
+    Events are applied before they are committed. After any error the object may therefore be
+    ahead of the store, and must be thrown away.
+    """
 
     def __init__(self, store: Store, study: str) -> None:
         self.study = study
         self.journal = Journal(store, study + ROLLOUT)
-        self.submitted: str | None = None
+        self.submitted: str | None = None  # the address of the latest submission
         self.decisions: list[Signed] = []
-        self.canaries: dict[str, Canary] = {}
-        self.canary: Canary | None = None  # the latest
+        self.canaries: dict[str, CanaryState] = {}  # by id, oldest first
+        self.latest_canary: CanaryState | None = None
 
-    def read_on(self) -> None:
-        for entry in self.journal.read_on():
+    def catch_up(self) -> None:
+        """Applies the entries that other processes have added."""
+        for entry in self.journal.read_new():
             try:
-                self._apply(_events().validate_python(entry.event))
+                self._apply(_event_parser().validate_python(entry.event))
             except (ValidationError, KeyError) as error:
                 raise StoreError(
                     f"Entry {entry.number} of the rollout of {self.study!r} is of a kind that this "
@@ -38,48 +47,67 @@ class RolloutLog:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Catch up, and be the only writer until what is recorded inside has landed."""
-        with self.journal.store.transaction(self.journal.study):
-            self.read_on()
+        """Locks the journal and catches up. What the block records is committed at its end."""
+        with self.journal.store.transaction(lock_name=self.journal.study):
+            self.catch_up()
             yield
             self.journal.commit()
 
-    def record(self, event: events.Event) -> None:
+    def record(self, event: events.RolloutEvent) -> None:
+        """Appends an event and applies it. Call it only inside `writing`."""
         self.journal.append(event.to_json())
         self._apply(event)
 
-    def settle(self, now: float) -> None:
-        """Make the move that is due, if any is."""
-        if self.canary and (due := self.canary.due(now)):
-            self.record(events.Moved(canary=self.canary.id, at=now, move=due[0], reason=due[1]))
+    def has_due_move(self, now: float) -> bool:
+        canary = self.latest_canary
+        return canary is not None and canary.due_move(now) is not None
+
+    def record_due_move(self, now: float) -> None:
+        """Records the move that the latest canary's state and the time call for, if any."""
+        canary = self.latest_canary
+        if canary is None:
+            return
+        due = canary.due_move(now)
+        if due is not None:
+            self.record(events.Moved(canary=canary.id, at=now, move=due.move, reason=due.reason))
 
     def roll_back(self, now: float, reason: Reason) -> None:
-        if self.canary and self.canary.stage == "running":
-            self.record(
-                events.Moved(canary=self.canary.id, at=now, move="roll_back", reason=reason)
-            )
+        """Rolls the latest canary back, if it is running."""
+        canary = self.latest_canary
+        if canary is not None and canary.stage == "running":
+            self.record(events.Moved(canary=canary.id, at=now, move="roll_back", reason=reason))
 
     def adoptions(self, trusted: Container[str] | None) -> list[Signed]:
-        """Those that stand and are signed, oldest first."""
-        return [
-            signed
-            for canary in self.canaries.values()
-            if canary.stage == "adopted" and canary.last and (signed := canary.last.adoption)
-            if signed.counts(self.study, trusted) and signed.decision.yes
-            if (signed.decision.about, signed.decision.release) == ("adoption", canary.release)
-        ]
+        """Returns the adoptions in force, oldest first, that are signed by a `trusted` key.
 
-    def _apply(self, event: events.Event) -> None:
+        With None, a valid signature by any key is enough.
+        """
+        adoptions = []
+        for canary in self.canaries.values():
+            if canary.stage != "adopted" or canary.last_move is None:
+                continue
+            signed = canary.last_move.adoption
+            if signed is None or not signed.is_valid(self.study, trusted):
+                continue
+            # The approval of the canary, or another release's adoption, must not pass for this one.
+            decision = signed.decision
+            if decision.yes and decision.about == "adoption" and decision.release == canary.release:
+                adoptions.append(signed)
+        return adoptions
+
+    def _apply(self, event: events.RolloutEvent) -> None:
         match event:
             case events.Submitted():
                 self.submitted = event.result
             case events.Decided():
                 self.decisions.append(event.signed)
             case events.Started():
-                # One canary for a proposal, whatever its end: a second would be a second chance.
-                own = event.canary == canary_id(event.approval.decision.release)
-                if own and event.canary not in self.canaries:
-                    self.canary = self.canaries[event.canary] = Canary(event)
+                # A proposal gets one canary, however it ends. A second would be a second chance
+                # at a false pass, and so would the same approval under another id.
+                approved_id = canary_id(event.approval.decision.release)
+                if event.canary == approved_id and event.canary not in self.canaries:
+                    self.latest_canary = CanaryState(event)
+                    self.canaries[event.canary] = self.latest_canary
             case _:
                 self.canaries[event.canary].apply(event)
 
@@ -88,24 +116,14 @@ def canary_id(release: Release) -> str:
     return release.proposal[:16]
 
 
-def objection(signed: Signed, now: float) -> str | None:
-    """Why a decision lets no canary start at `now`."""
-    decision = signed.decision
-    if decision.about != "canary" or not decision.yes:
-        return f"{decision.reviewer!r} said no"
-    if decision.valid_from < decision.release.sealed_at - SLACK:
-        return "the approval is older than the evidence"
-    if now < decision.valid_from - SLACK:
-        return "the approval is dated in the future"
-    return "the approval has expired" if now >= decision.valid_until else None
-
-
 def adopted(store: Store, study: str) -> list[Release]:
+    """Returns the releases of `study` that are adopted and not undone, oldest first."""
     log = RolloutLog(store, study)
-    log.read_on()
-    return [each.decision.release for each in log.adoptions(None)]
+    log.catch_up()
+    return [signed.decision.release for signed in log.adoptions(trusted=None)]
 
 
 @cache
-def _events() -> TypeAdapter[events.Event]:
-    return TypeAdapter(events.Event)
+def _event_parser() -> TypeAdapter[events.RolloutEvent]:
+    """Builds the parser on first use, to keep the import fast."""
+    return TypeAdapter(events.RolloutEvent)

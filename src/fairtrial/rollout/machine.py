@@ -1,7 +1,29 @@
-"""A canary's state. Pure: events and the time go in, and the move that is due comes out."""
+"""A canary's state machine. It does no I/O: events and the time come in as arguments.
+
+    running --clear--> passed --adopt--> adopted --undo--> undone
+       |                 |
+       +----roll_back----+--> rolled_back
+       +----lapse-----------> inconclusive
+
+Many processes on many hosts share one canary, and no daemon watches it. They agree because the
+work is split in two:
+
+- `apply` folds a journal event into the state. It reads no clock, and only a `Moved` event
+  changes the stage, so all who have read the same entries have the same stage.
+- `due_move` says which move the state and the time call for. Whoever next holds the journal's
+  lock records that move, so a deadline takes effect when anyone looks.
+
+`MOVES` is the only source of transitions, and `apply` ignores a move that is not in it. Nothing
+leads back to `running`, and only `passed` leads to `adopted`. Outcomes count at every stage,
+because runs that were under way at a pass can still breach a limit or prove harm.
+
+The order of the checks in `due_move` is a safety rule: a breach, proven harm and an expiry all
+come before a pass. Reordering them, or changing the stage anywhere but in `apply`, could let a
+canary pass that should have been rolled back.
+"""
 
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fairtrial.core.budget import exact
 from fairtrial.core.goal import Reason
@@ -9,9 +31,9 @@ from fairtrial.rollout import events
 from fairtrial.rollout.bets import Bets, Side
 from fairtrial.rollout.events import Move
 
-Stage = Literal["running", "passed", "inconclusive", "rolled_back", "adopted", "undone"]
+CanaryStage = Literal["running", "passed", "inconclusive", "rolled_back", "adopted", "undone"]
 
-MOVES: dict[Stage, dict[Move, Stage]] = {
+MOVES: dict[CanaryStage, dict[Move, CanaryStage]] = {
     "running": {"clear": "passed", "lapse": "inconclusive", "roll_back": "rolled_back"},
     "passed": {"adopt": "adopted", "roll_back": "rolled_back"},
     "adopted": {"undo": "undone"},
@@ -19,119 +41,185 @@ MOVES: dict[Stage, dict[Move, Stage]] = {
     "rolled_back": {},
     "undone": {},
 }
-SKEW = 60  # seconds between hosts' clocks
+
+_MAX_CLOCK_SKEW_SECONDS = 60  # between hosts
 
 
-class Canary:
-    """Events that its stage does not allow change nothing. Outcomes count at any stage."""
+class DueMove(NamedTuple):
+    move: Move
+    reason: Reason
+
+
+class AdmittedUser(NamedTuple):
+    side: Side
+    position: int  # in the order of admission to that side, from 0
+
+
+class CanaryState:
+    """All that the journal says of one canary."""
 
     def __init__(self, started: events.Started) -> None:
-        self.id, self.approval = started.canary, started.approval
-        self.trusted = {*started.trusted, started.approval.key}
         decision = started.approval.decision
-        self.release, self.bounds = decision.release, decision.release.bounds
-        self.started_at = self.latest = started.at
+        self.id = started.canary
+        self.approval = started.approval
+        self.trusted_keys = {*started.trusted, started.approval.key}
+        self.release = decision.release
+        self.bounds = decision.release.bounds
+
+        self.started_at = started.at
         self.deadline = started.at + self.bounds.max_seconds
-        self.expiry = min(decision.valid_until, self.release.expires_at)
-        self.stage: Stage = "running"
-        self.last: events.Moved | None = None
-        self.runtimes: dict[str, dict[str, str]] = {}
-        self.users: dict[str, tuple[Side, int]] = {}
-        self.scores: dict[str, float] = {}
+        self.expires_at = min(decision.valid_until, self.release.expires_at)
+        self.ends_at = min(self.deadline, self.expires_at)
+        self._latest_event_at = started.at
+
+        self.stage: CanaryStage = "running"
+        self.last_move: events.Moved | None = None
+        self.runtimes: dict[str, dict[str, str]] = {}  # by scope
+
+        self.users: dict[str, AdmittedUser] = {}  # by digest
+        self.scores: dict[str, float] = {}  # by digest
         self.admitted: dict[Side, int] = {"candidate": 0, "control": 0}
-        self.spend, self.runs, self.unmeasured = Decimal(0), 0, 0
         self.bets = Bets(self.release)
-        self._breach: Reason | None = None
+
+        self.runs = 0
+        self.unmeasured_runs = 0
+        self.spend = Decimal(0)
+        self._first_breach: Reason | None = None
 
     @property
-    def missing(self) -> int:
+    def missing_scores(self) -> int:
         return len(self.users) - len(self.scores)
 
     def is_live(self, now: float) -> bool:
-        return self.stage == "running" and self.latest - SKEW <= now < min(
-            self.deadline, self.expiry
-        )
+        """Says whether the candidate may be served at `now`, even if a due move is unrecorded."""
+        earliest = self._latest_event_at - _MAX_CLOCK_SKEW_SECONDS
+        return self.stage == "running" and earliest <= now < self.ends_at
 
     def has_room(self, side: Side) -> bool:
-        each = 1 if side == "candidate" else self.bounds.controls
-        return self.stage == "running" and self.admitted[side] < each * self.bounds.max_admissions
+        """Says whether one more user can be admitted to `side`."""
+        capacity = self.bounds.max_admissions
+        if side == "control":
+            capacity *= self.bounds.controls
+        return self.stage == "running" and self.admitted[side] < capacity
 
-    def apply(self, event: events.OfCanary) -> None:
-        self.latest = max(self.latest, event.at)
+    def apply(self, event: events.CanaryEvent) -> None:
+        """Folds one event into the state. An event that is not allowed is ignored."""
+        self._latest_event_at = max(self._latest_event_at, event.at)
         match event:
-            case events.Admitted(user=user, side=side):
-                if self.has_room(side) and user not in self.users:
-                    self.users[user] = side, self.admitted[side]
-                    self.admitted[side] += 1
-            case events.Reported(user=user, quality=quality):
-                if user in self.users and user not in self.scores:
-                    self.scores[user] = quality
-                    self.bets.score(*self.users[user], quality)
-                    if self.users[user][0] == "candidate" and (fault := self.fault(quality)):
-                        self._breach = self._breach or _strictly(fault)
+            case events.Admitted():
+                self._admit(event.user, event.side)
+            case events.Reported():
+                self._score(event.user, event.quality)
             case events.Ran():
-                self.runs, self.unmeasured = (
-                    self.runs + 1,
-                    self.unmeasured + (event.cost_usd is None),
-                )
-                self.spend += exact(
-                    self.release.cost_usd if event.cost_usd is None else event.cost_usd
-                )
-                self._breach = self._breach or self.breach(event)
+                self._count_run(event)
             case events.Joined():
                 self.runtimes.setdefault(event.scope, event.runtime)
             case events.Moved() if event.move in MOVES[self.stage]:
-                self.stage, self.last = MOVES[self.stage][event.move], event
+                self.stage = MOVES[self.stage][event.move]
+                self.last_move = event
 
-    def fault(self, quality: float) -> str | None:
-        least = self.release.min_quality
-        return f"had quality {quality:g}" if least is not None and quality < least else None
+    def quality_fault(self, quality: float) -> str | None:
+        """Describes the fault of a run that scored below a strict release's minimum."""
+        minimum = self.release.min_quality
+        if minimum is not None and quality < minimum:
+            return f"had quality {quality:g}"
+        return None
 
     def breach(self, run: events.Ran) -> Reason | None:
-        """The limit that this run, or the spend so far, has breached."""
+        """Returns the limit that this run, or the spend so far, has breached."""
         bounds = self.bounds
-        for name, value, most in (
+        for subject, value, limit in (
             ("The spend in dollars", float(self.spend), bounds.max_spend_usd),
             ("A run's cost in dollars", run.cost_usd or 0, bounds.max_cost_usd),
             ("A run's latency in ms", run.latency_ms or 0, bounds.max_latency_ms),
         ):
-            if value > most:
-                return Reason.of("limit_breached", f"{name} was {value:.4g}, above {most:.4g}.")
-        unmeasured = "was not measured" if None in (run.cost_usd, run.latency_ms) else None
-        fault = run.fault or unmeasured
-        return _strictly(fault) if fault and self.release.strict else None
-
-    def due(self, now: float) -> tuple[Move, Reason] | None:
-        """The move that the record and the time call for. A rollback comes before a pass."""
-        # Runs that were under way at a pass, and late outcomes, can still undo it.
-        if "roll_back" not in MOVES[self.stage]:
-            return None
-        if self._breach:
-            return "roll_back", self._breach
-        within, harm = self.bets.won()
-        margin = f"the margin of {self.bounds.margin:g}"
-        if harm:
-            return "roll_back", Reason.of("harm_proven", f"The loss is proven beyond {margin}.")
-        if self.stage == "passed":
-            return None
-        if now < self.latest - SKEW:
-            back = f"A clock is {self.latest - now:,.0f} s behind the record."
-            return "roll_back", Reason.of("clock_went_backwards", back)
-        if self.expiry <= min(now, self.deadline):
-            what = "evidence" if self.expiry == self.release.expires_at else "approval"
-            return "roll_back", Reason.of(f"{what}_expired", f"The {what} has expired.")
-        unproven = Reason.of("not_proven", f"Quality was not proven to be within {margin}.")
-        if now >= self.deadline:
-            if self.missing > self.bounds.max_missing * len(self.users):
-                lost = f"{self.missing:,} of {len(self.users):,} outcomes never came."
-                return "roll_back", Reason.of("too_many_missing", lost)
-            return "lapse", unproven
-        if within and not (self.release.strict and self.missing):
-            return "clear", Reason.of("quality_proven", f"Quality is proven to be within {margin}.")
-        if not (self.missing or self.has_room("candidate") or self.has_room("control")):
-            return "lapse", unproven
+            if value > limit:
+                return Reason.of("limit_breached", f"{subject} was {value:.4g}, above {limit:.4g}.")
+        if self.release.strict:
+            if run.fault:
+                return _strict_failure(run.fault)
+            if run.cost_usd is None or run.latency_ms is None:
+                return _strict_failure("was not measured")
         return None
 
+    def due_move(self, now: float) -> DueMove | None:
+        """Returns the move that the state and the time call for, if any."""
+        if "roll_back" not in MOVES[self.stage]:
+            return None
+        if self._first_breach:
+            return DueMove("roll_back", self._first_breach)
+        proven = self.bets.proven()
+        margin = f"the margin of {self.bounds.margin:g}"
+        if proven.harm:
+            reason = Reason.of("harm_proven", f"The loss is proven beyond {margin}.")
+            return DueMove("roll_back", reason)
+        if self.stage == "passed":
+            return None
 
-def _strictly(fault: str) -> Reason:
+        if now < self._latest_event_at - _MAX_CLOCK_SKEW_SECONDS:
+            lag = self._latest_event_at - now
+            reason = Reason.of(
+                "clock_went_backwards", f"A clock is {lag:,.0f} s behind the record."
+            )
+            return DueMove("roll_back", reason)
+        # If the deadline came before the expiry, the canary ended then, however late anyone looks.
+        if self.expires_at <= min(now, self.deadline):
+            if self.expires_at == self.release.expires_at:
+                reason = Reason.of("evidence_expired", "The evidence has expired.")
+            else:
+                reason = Reason.of("approval_expired", "The approval has expired.")
+            return DueMove("roll_back", reason)
+
+        missing = self.missing_scores
+        if now >= self.deadline:
+            if missing > self.bounds.max_missing * len(self.users):
+                message = f"{missing:,} of {len(self.users):,} outcomes never came."
+                reason = Reason.of("too_many_missing", message)
+                return DueMove("roll_back", reason)
+            return _lapse(margin)
+
+        # Under strict, a score that is still to come could be the one failure that is too many.
+        awaits_scores = self.release.strict and missing > 0
+        if proven.within_margin and not awaits_scores:
+            reason = Reason.of("quality_proven", f"Quality is proven to be within {margin}.")
+            return DueMove("clear", reason)
+        more_can_come = missing > 0 or self.has_room("candidate") or self.has_room("control")
+        if not more_can_come:
+            return _lapse(margin)
+        return None
+
+    def _admit(self, user: str, side: Side) -> None:
+        if self.has_room(side) and user not in self.users:
+            self.users[user] = AdmittedUser(side, position=self.admitted[side])
+            self.admitted[side] += 1
+
+    def _score(self, user: str, quality: float) -> None:
+        if user not in self.users or user in self.scores:
+            return
+        side, position = self.users[user]
+        self.scores[user] = quality
+        self.bets.score(side, position, quality)
+        if side == "candidate" and self._first_breach is None:
+            fault = self.quality_fault(quality)
+            if fault:
+                self._first_breach = _strict_failure(fault)
+
+    def _count_run(self, run: events.Ran) -> None:
+        self.runs += 1
+        if run.cost_usd is None:
+            # An unknown cost is not zero. It counts at the candidate's mean cost in the proof.
+            self.unmeasured_runs += 1
+            self.spend += exact(self.release.cost_usd)
+        else:
+            self.spend += exact(run.cost_usd)
+        if self._first_breach is None:
+            self._first_breach = self.breach(run)
+
+
+def _lapse(margin: str) -> DueMove:
+    reason = Reason.of("not_proven", f"Quality was not proven to be within {margin}.")
+    return DueMove("lapse", reason)
+
+
+def _strict_failure(fault: str) -> Reason:
     return Reason.of("run_failed", f"A run {fault}, and under strict one is enough.")

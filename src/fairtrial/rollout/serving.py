@@ -1,11 +1,10 @@
-"""The part that runs inside a service. It is quick, and whatever befalls the store never raises."""
+"""The part of a rollout that runs inside a service. No failure of the store raises here."""
 
 import atexit
 import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Generic, Self
 
 from fairtrial.core.checks import names, number, versions
@@ -14,13 +13,13 @@ from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import checked_quality
 from fairtrial.core.space import Space
 from fairtrial.rollout import keys
-from fairtrial.rollout.link import Link, logger
-from fairtrial.rollout.turn import ConfigT, Flagged, Turn, reported
-from fairtrial.rollout.viewing import Served, View, Viewer
+from fairtrial.rollout.link import StoreLink
+from fairtrial.rollout.routing import Router, ServedConfig, ServiceSettings, logger
+from fairtrial.rollout.turn import FlagTurn, ServedConfigT, Turn, report_turn
 from fairtrial.store import database_file
 
 
-class Rollout(Generic[ConfigT]):
+class Rollout(Generic[ServedConfigT]):
     """Serves a study's candidate to a share of users while its canary runs, and once adopted.
 
     Make one for each process, and keep it. It is safe across threads and forks.
@@ -33,9 +32,11 @@ class Rollout(Generic[ConfigT]):
         fallback: The config in production, which is served in any doubt.
         fallback_limits: The limits that it has in production.
         opt_in: With False, this service takes no part in a canary.
-        version: As the study's. One that differs from the proof's rolls the canary back.
-        workload: Likewise; by default the study's name.
+        version: The service's versions, as a study takes them. One that differs from the proof's
+            rolls the canary back.
+        workload: The service's workload, which must be the proof's. By default the study's name.
         timeout: The most seconds that a request waits for the store.
+        clock: Gives the time in seconds since the epoch.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Rollout(Generic[ConfigT]):
         study: str,
         scope: str,
         trust: keys.Trust,
-        fallback: ConfigT,
+        fallback: ServedConfigT,
         fallback_limits: Limits | None = None,
         opt_in: bool = True,
         version: str | Mapping[str, str] | None = None,
@@ -53,18 +54,21 @@ class Rollout(Generic[ConfigT]):
         timeout: float = 0.5,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        file = database_file(os.fspath(store))
-        self.study, self._place = study, f"sqlite:///{file}" if file else os.fspath(store)
-        self._timeout, self._clock = number("timeout", timeout), clock
-        space = Space(fallback)
-        self._fallback = Served.of(fallback.model_copy(deep=True), fallback_limits)
-        self._viewer = partial(
-            Viewer,
-            *(space, self._fallback, scope, _trusted(trust), opt_in, workload or study),
-            *(versions(version), clock),
+        self.study = study
+        self._place = _absolute_place(os.fspath(store))
+        self._timeout = number("timeout", timeout)
+        self._clock = clock
+        self._service = ServiceSettings(
+            space=Space(fallback),
+            fallback=ServedConfig.of(fallback.model_copy(deep=True), fallback_limits),
+            scope=scope,
+            trusted=_readable_keys(trust),
+            opt_in=opt_in,
+            workload=workload or study,
+            versions=versions(version),
         )
-        self._lock = threading.Lock()
-        self._current: Link[View] | None = None
+        self._link: StoreLink | None = None
+        self._link_lock = threading.Lock()
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -73,44 +77,62 @@ class Rollout(Generic[ConfigT]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def assign(self, unit: object) -> Turn[ConfigT]:
-        """One run for a user. `with` it, or `async with`, to meter it and enforce its limits."""
-        return Turn(self._link, self._fallback, str(unit))
+    def assign(self, unit: object) -> Turn[ServedConfigT]:
+        """Returns one run for the user whose id is `unit`.
+
+        Use the turn in a `with` or `async with` block, to meter the run and enforce its limits.
+        """
+        return Turn(self._process_link(), self._service.fallback, str(unit))
 
     def report(self, id: str, *, quality: float) -> bool:
-        """Report a turn's outcome, from any process. True once it is durable, or if not needed.
+        """Reports a turn's outcome, from any process.
 
-        False if it was reported before, or the store did not answer; then it is tried again.
+        Returns True once the outcome is durable, or if it is not needed. Returns False if it was
+        reported before, or if the store did not answer, in which case it is tried again.
         """
-        return reported(self._link, str(id), checked_quality(quality))
+        return report_turn(self._process_link(), str(id), checked_quality(quality))
 
     def close(self) -> None:
-        """Write what is waiting, and serve the fallback from now on."""
+        """Writes what is waiting. Later turns get the fallback."""
         atexit.unregister(self.close)
-        if self._current is not None:
-            self._current.close()
+        if self._link is not None:
+            self._link.close()
 
-    def _flagged(self, unit: str, *, first: bool = False) -> Turn[ConfigT]:
-        return Flagged(self._link, self._fallback, unit, first=first)
+    def _flag_turn(self, unit: str, *, for_report: bool = False) -> Turn[ServedConfigT]:
+        """Returns a turn for the OpenFeature provider."""
+        return FlagTurn(self._process_link(), self._service.fallback, unit, for_report=for_report)
 
-    @property
-    def _link(self) -> Link[View]:
-        # Begun on first use, so that a server which forks its workers shares no connection.
-        if self._current is None or self._current.pid != os.getpid():
-            with self._lock:
-                if self._current is None or self._current.pid != os.getpid():
-                    self._current = Link(
-                        self._place, self.study, self._clock, self._timeout, self._viewer()
-                    )
-        return self._current
+    def _process_link(self) -> StoreLink:
+        """Returns this process's link. It starts on first use, so forked workers share none."""
+        link = self._link
+        if link is not None and link.pid == os.getpid():
+            return link
+        with self._link_lock:
+            if self._link is None or self._link.pid != os.getpid():
+                self._link = StoreLink(
+                    self._place,
+                    study=self.study,
+                    router=Router(self._service, self._clock),
+                    clock=self._clock,
+                    timeout=self._timeout,
+                )
+            return self._link
 
 
-def _trusted(trust: keys.Trust) -> frozenset[str]:
-    """A key that cannot be read must not keep a service from starting on its baseline."""
-    found: set[str] = set()
-    for each in names("trust", trust):
+def _absolute_place(place: str) -> str:
+    """Names the store in a way that holds even if the service changes its working folder."""
+    file = database_file(place)
+    if file is None:
+        return place
+    return f"sqlite:///{file}"
+
+
+def _readable_keys(trust: keys.Trust) -> frozenset[str]:
+    """Reads the trusted keys. One that cannot be read must not keep a service from starting."""
+    public_keys: set[str] = set()
+    for source in names("trust", trust):
         try:
-            found |= keys.trusted(each)
+            public_keys |= keys.trusted(source)
         except InputError as error:
             logger.error("%s Its approvals will not count.", error)
-    return frozenset(found)
+    return frozenset(public_keys)

@@ -1,4 +1,18 @@
-"""One request's run under a rollout."""
+"""One request's run under a rollout: which config it gets, and what is recorded of it.
+
+A turn chooses its config when it is first used. That may need the store, and both plain and async
+code must be able to wait for it. So the choice is written once, as a generator that yields each
+future to wait for and is sent its result, or None if the store did not answer. `_decide` drives
+the generator by blocking, and `__aenter__` by awaiting.
+
+A turn starts out with the fallback, so giving up at any point serves the fallback.
+
+Its id is all that `Rollout.report` needs, in any process:
+
+    CANARY.USER     the user's first turn, which gives the user's one score
+    CANARY.later    another turn on the candidate, whose score matters only under strict
+    unscored        any other turn
+"""
 
 import asyncio
 import sys
@@ -16,71 +30,217 @@ from fairtrial.core.outcome import COST, checked_quality
 from fairtrial.metering.context import FRAME, Attempt, Frame
 from fairtrial.metering.meter import Meter
 from fairtrial.rollout import commands
+from fairtrial.rollout.assignment import side_of, user_digest
 from fairtrial.rollout.bets import Side
-from fairtrial.rollout.commands import side_of, user_of
 from fairtrial.rollout.events import Ran
-from fairtrial.rollout.link import Link
-from fairtrial.rollout.machine import Canary
-from fairtrial.rollout.viewing import Served, View
+from fairtrial.rollout.link import StoreLink
+from fairtrial.rollout.machine import CanaryState
+from fairtrial.rollout.routing import Routing, ServedConfig
 
-ConfigT = TypeVar("ConfigT", bound=BaseModel)
-Arm = Literal["candidate", "control", "baseline", "fallback"]
+ServedConfigT = TypeVar("ServedConfigT", bound=BaseModel)
+TurnArm = Literal["candidate", "control", "baseline", "fallback"]
+StoreWaits = Generator[Future[Any], Any, None]
+
 _UNSCORED = "unscored"
 
 
-class Turn(Generic[ConfigT]):
+class Turn(Generic[ServedConfigT]):
     """One run: its `config`, its `arm`, and the `id` by which to report it later.
 
     A user's first turn in a canary gives that user's score. An exception or a timeout gives it 0.
     """
 
-    _flagged = False
+    # Whether reading `config` outside a `with` block is recorded as a run of unknown cost.
+    _reading_is_a_run = True
 
-    def __init__(self, link: Link[View], fallback: Served, unit: str) -> None:
-        self._link, self._served, self._unit = link, fallback, unit
-        self._decided = self._counted = False
-        self._config: ConfigT | None = None
-        self._canary: Canary | None = None
-        self._arm: Arm = "fallback"
+    def __init__(self, link: StoreLink, fallback: ServedConfig, unit: str) -> None:
+        self._link = link
+        self._unit = unit
+
+        self._decided = False
+        self._arm: TurnArm = "fallback"
+        self._served = fallback
         self._id = _UNSCORED
-        self._cost: float | None = None
-        self._attempt: Attempt | None = None
-        self._seconds: float | None = None  # once the block has ended
+        self._config: ServedConfigT | None = None
+        self._canary: CanaryState | None = None  # set only if this turn runs the candidate
+
+        self._run_recorded = False
+        self._reported_cost: float | None = None
+        self._attempt: Attempt | None = None  # set when the block is entered
+        self._block_seconds: float | None = None  # set when the block has ended
 
     @property
-    def config(self) -> ConfigT:
+    def config(self) -> ServedConfigT:
+        """The config to run. It is this turn's own copy."""
         self._decide()
         if self._config is None:
             self._config = self._served.copy()
-            if self._attempt is None and not self._flagged:
-                self._count(None, ended=True)  # outside a block, it is a run of unknown cost
+            if self._attempt is None and self._reading_is_a_run:
+                self._record_run(ended=True)
         return self._config
 
     @property
-    def arm(self) -> Arm:
+    def arm(self) -> TurnArm:
+        """Which config is served, and why."""
         self._decide()
         return self._arm
 
     @property
     def id(self) -> str:
+        """The id to give to `Rollout.report`."""
         self._decide()
         return self._id
 
     def report(self, *, quality: float, cost_usd: float | None = None) -> bool:
-        """As `Rollout.report`. `cost_usd` is the run's total, if its calls are not metered."""
-        score, id = checked_quality(quality), self.id
+        """Reports this turn's outcome, as `Rollout.report` does.
+
+        `cost_usd` is the run's total cost, for a run whose calls are not metered.
+        """
+        score = checked_quality(quality)
+        self._decide()
         if cost_usd is not None:
-            self._cost, self._counted = number(COST, cost_usd), False
-        # A run that has breached a limit must not be the one that earns a pass.
-        self._count(None, ended=self._attempt is None or self._seconds is not None)
-        return reported(self._link, id, score)
+            self._reported_cost = number(COST, cost_usd)
+            self._run_recorded = False
+        # The run goes first: one that has breached a limit must not be the one that earns a pass.
+        inside_block = self._attempt is not None and self._block_seconds is None
+        self._record_run(ended=not inside_block)
+        return report_turn(self._link, self._id, score)
 
     def __enter__(self) -> Self:
         self._decide()
-        self._attempt, self._counted = Attempt(Meter(self._served.limits)), False
-        self._token, self._began = FRAME.set(Frame(self._attempt)), time.perf_counter()
-        tracing = sys.modules.get("opentelemetry.trace")  # a service that traces has loaded it
-        if tracing and (span := tracing.get_current_span()).is_recording():
+        self._attempt = Attempt(Meter(self._served.limits))
+        self._run_recorded = False
+        self._context_token = FRAME.set(Frame(self._attempt))
+        self._entered_at = time.perf_counter()
+        self._annotate_span()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with suppress(ValueError):  # a framework may leave it in another context than it entered
+            FRAME.reset(self._context_token)
+        self._block_seconds = time.perf_counter() - self._entered_at
+        # A cancellation is how an async timeout arrives. A shutdown is not the config's fault.
+        if kind is None or not issubclass(kind, Exception | asyncio.CancelledError):
+            self._record_run(ended=True)
+            return
+        self._record_run(ended=True, fault=f"raised {kind.__name__}")
+        if self._id != _UNSCORED:
+            _send_score(self._link, self._id, 0.0)
+
+    async def __aenter__(self) -> Self:
+        waits = self._choose_config()
+        result = None
+        while not self._decided:
+            future = _resume(waits, result)
+            if future is None:
+                break
+            try:
+                await asyncio.wait([asyncio.wrap_future(future)], timeout=self._link.timeout)
+            except asyncio.CancelledError:
+                self._link.withdraw(future)
+                raise
+            result = self._link.wait(future, timeout=0)
+        return self.__enter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.__exit__(kind)
+
+    def _decide(self) -> None:
+        if self._decided:
+            return
+        waits = self._choose_config()
+        future = next(waits, None)
+        while future is not None:
+            result = self._link.wait(future, self._link.timeout)
+            future = _resume(waits, result)
+
+    def _choose_config(self) -> StoreWaits:
+        """Sets the arm, the config and the id, and yields whatever must be waited for."""
+        link = self._link
+        if not link.down and time.monotonic() > link.fresh_until:
+            yield link.send(None)
+        # `down` is read first: the link clears it only after it has published a fresh routing.
+        if not link.down and link.routing is not None:
+            routing = link.routing
+            canary = routing.canary
+            side = None
+            if canary is not None and canary.is_live(link.clock()):
+                side = side_of(canary, self._unit)
+            if canary is not None and side is not None:
+                yield from self._join_canary(routing, canary, side)
+            else:
+                self._serve("baseline", routing.baseline)
+        self._decided = True
+
+    def _join_canary(self, routing: Routing, canary: CanaryState, side: Side) -> StoreWaits:
+        """Serves the user's side if the user is admitted or can be, or else the baseline."""
+        user = user_digest(canary, self._unit)
+        admitted = user in canary.users
+        first_turn = False
+        if not admitted and canary.has_room(side):
+            future = self._link.send(partial(commands.admit, canary.id, user, side))
+            admission: commands.AdmissionResult | None = yield future
+            if admission is None:
+                # This turn gets the fallback, so an admission would wait for its score in vain.
+                self._link.withdraw(future)
+                return
+            admitted = admission.admitted
+            first_turn = admission.first_turn
+
+        if not admitted:
+            self._serve("baseline", routing.baseline)
+        elif side == "candidate" and routing.candidate is not None:
+            self._serve(side, routing.candidate)
+            self._canary = canary
+        else:
+            self._serve(side, routing.baseline)
+
+        if first_turn:
+            self._id = f"{canary.id}.{user}"
+        elif self._canary is not None:
+            self._id = f"{canary.id}.{commands.LATER_TURN}"
+
+    def _serve(self, arm: TurnArm, config: ServedConfig) -> None:
+        self._arm = arm
+        self._served = config
+
+    def _record_run(self, *, ended: bool, fault: str | None = None) -> None:
+        """Records a run of the candidate once: when it has ended, or has breached a limit."""
+        canary = self._canary
+        if canary is None or self._run_recorded:
+            return
+        run = self._measured_run(canary, fault)
+        breach = canary.breach(run)
+        if not (ended or breach):
+            return
+        self._run_recorded = True
+        user = user_digest(canary, self._unit)
+        future = self._link.send(partial(commands.record_run, user, run))
+        if breach:
+            self._link.wait(future)  # for the rollback, so that this process serves no further run
+
+    def _measured_run(self, canary: CanaryState, fault: str | None) -> Ran:
+        """Describes the run so far. Outside a `with` block nothing is metered or timed."""
+        cost = self._reported_cost
+        latency_ms = None
+        if self._attempt is not None:
+            seconds = self._block_seconds or time.perf_counter() - self._entered_at
+            latency_ms = 1000 * seconds
+            meter = self._attempt.meter
+            if COST in meter.used and COST not in meter.unknown:
+                cost = max(float(meter.spend), cost or 0)
+            if not fault and any(call.decision == "denied" for call in meter.trace):
+                fault = "reached a limit"
+        now = self._link.clock()
+        return Ran(canary=canary.id, at=now, cost_usd=cost, latency_ms=latency_ms, fault=fault)
+
+    def _annotate_span(self) -> None:
+        # OpenTelemetry is not a dependency. A service that traces has imported it already.
+        tracing = sys.modules.get("opentelemetry.trace")
+        if tracing is None:
+            return
+        span = tracing.get_current_span()
+        if span.is_recording():
             span.set_attributes(
                 {
                     "feature_flag.key": self._link.study,
@@ -89,124 +249,58 @@ class Turn(Generic[ConfigT]):
                     "fairtrial.turn": self._id,
                 }
             )
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with suppress(ValueError):  # a framework may leave it in another context than it entered
-            FRAME.reset(self._token)
-        self._seconds = time.perf_counter() - self._began
-        failed = kind is not None and issubclass(kind, Exception | asyncio.CancelledError)
-        self._count(f"raised {kind.__name__}" if kind and failed else None, ended=True)
-        if failed and self._id != _UNSCORED:
-            canary, user = self._id.split(".")
-            self._link.send(partial(commands.report, canary, user, 0.0))
-
-    async def __aenter__(self) -> Self:
-        steps, answer = self._steps(), None
-        while not self._decided and (future := _step(steps, answer)):
-            try:
-                await asyncio.wait([asyncio.wrap_future(future)], timeout=self._link.timeout)
-            except asyncio.CancelledError:
-                self._link.withdraw(future)
-                raise
-            answer = self._link.wait(future, 0)
-        return self.__enter__()
-
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.__exit__(kind)
-
-    def _decide(self) -> None:
-        if not self._decided:
-            steps, answer = self._steps(), None
-            while future := _step(steps, answer):
-                answer = self._link.wait(future, self._link.timeout)
-
-    def _steps(self) -> Generator[Future[Any], Any, None]:
-        """Decides what is served, and yields whatever must be waited for."""
-        link = self._link
-        if not link.down and time.monotonic() > link.fresh_until:
-            yield link.send(None)
-        if not link.down and (view := link.view) is not None:
-            canary = view.canary
-            if canary and canary.is_live(link.clock()) and (side := side_of(canary, self._unit)):
-                yield from self._join(view, canary, side)
-            else:
-                self._arm, self._served = "baseline", view.usual
-        self._decided = True
-
-    def _join(self, view: View, canary: Canary, side: Side) -> Generator[Future[Any], Any, None]:
-        user = user_of(canary, self._unit)
-        known, first = user in canary.users, False
-        if not known and canary.has_room(side):
-            future = self._link.send(partial(commands.admit, canary.id, user, side))
-            if (answer := (yield future)) is None:
-                self._link.withdraw(future)
-                return
-            known, first = answer
-        self._arm, self._served = side if known else "baseline", view.usual
-        if self._arm == "candidate" and view.candidate:
-            self._canary, self._served = canary, view.candidate
-        if first or self._canary:
-            self._id = f"{canary.id}.{user if first else commands.LATER}"
-
-    def _count(self, fault: str | None, *, ended: bool) -> None:
-        """Record a run of the candidate once: when it has ended, or has breached a limit."""
-        if self._canary is None or self._counted:
-            return
-        cost, latency = self._cost, None
-        if self._attempt is not None:
-            meter, latency = (
-                self._attempt.meter,
-                1000 * (self._seconds or time.perf_counter() - self._began),
-            )
-            if COST in meter.used and COST not in meter.unknown:
-                cost = max(float(meter.spend), cost or 0)
-            if any(each.decision == "denied" for each in meter.trace):
-                fault = fault or "reached a limit"
-        at = self._link.clock()
-        run = Ran(canary=self._canary.id, at=at, cost_usd=cost, latency_ms=latency, fault=fault)
-        if (breach := self._canary.breach(run)) or ended:
-            user = user_of(self._canary, self._unit)
-            self._counted, future = True, self._link.send(partial(commands.ran, user, run))
-            if breach:  # so that this process serves no further run
-                self._link.wait(future)
 
 
-class Flagged(Turn[ConfigT]):
-    """A turn that is read as flags, where no limit is enforced. `first` names the scored turn."""
+class FlagTurn(Turn[ServedConfigT]):
+    """A turn for a feature-flag client, which has no block in which to enforce limits.
 
-    _flagged = True
+    One run reads many flags, so a read is not a run. The client reports by user, with no turn's
+    id: `for_report` makes a turn that stands for that user's first one.
+    """
 
-    def __init__(self, link: Link[View], fallback: Served, unit: str, *, first: bool) -> None:
+    _reading_is_a_run = False
+
+    def __init__(
+        self, link: StoreLink, fallback: ServedConfig, unit: str, *, for_report: bool
+    ) -> None:
         super().__init__(link, fallback, unit)
-        self._first = first
+        self._for_report = for_report
 
-    def _steps(self) -> Generator[Future[Any], Any, None]:
+    def _choose_config(self) -> StoreWaits:
         fallback = self._served
-        yield from super()._steps()
+        yield from super()._choose_config()
+        # A config that was proven under limits of its own must not be served without them.
         if self._served.limits not in (None, fallback.limits):
-            self._arm, self._served = "fallback", fallback
+            self._serve("fallback", fallback)
 
-    def _join(self, view: View, canary: Canary, side: Side) -> Generator[Future[Any], Any, None]:
-        user = user_of(canary, self._unit)
+    def _join_canary(self, routing: Routing, canary: CanaryState, side: Side) -> StoreWaits:
         if canary.release.candidate.limits or canary.release.strict:
-            self._arm, self._served = "baseline", view.usual
-        elif not self._first:
-            yield from super()._join(view, canary, side)
-        else:  # another process may have admitted the user; a score itself admits nobody
-            self._id = f"{canary.id}.{user}"
-            self._canary = canary if side == "candidate" else None
+            self._serve("baseline", routing.baseline)
+        elif self._for_report:
+            # A score admits nobody. Another process may have admitted the user, so the store,
+            # and not this process's view of it, decides whether the score counts.
+            self._id = f"{canary.id}.{user_digest(canary, self._unit)}"
+            if side == "candidate":
+                self._canary = canary
+        else:
+            yield from super()._join_canary(routing, canary, side)
 
 
-def reported(link: Link[View], id: str, quality: float) -> bool:
-    canary, _, user = id.partition(".")
-    if id == _UNSCORED:
+def report_turn(link: StoreLink, turn_id: str, quality: float) -> bool:
+    """Reports a turn's score. Returns True once it is durable, or if it is not needed."""
+    if turn_id == _UNSCORED:
         return True
-    return bool(link.wait(link.send(partial(commands.report, canary, user, quality))))
+    return bool(link.wait(_send_score(link, turn_id, quality)))
 
 
-def _step(steps: Generator[Future[Any], Any, None], answer: Any) -> Future[Any] | None:
+def _send_score(link: StoreLink, turn_id: str, quality: float) -> Future[Any]:
+    canary_id, _, user = turn_id.partition(".")
+    return link.send(partial(commands.report, canary_id, user, quality))
+
+
+def _resume(waits: StoreWaits, result: Any) -> Future[Any] | None:
+    """Sends `waits` its last future's result. Returns the next future, or None at the end."""
     try:
-        return steps.send(answer)
+        return waits.send(result)
     except StopIteration:
         return None

@@ -1,16 +1,9 @@
-"""The journal, the results by address, and the ledger of looks at tasks."""
+"""The store: each study's journal, results by address, and which tasks have been looked at."""
 
-from fairtrial.store.database import (
-    FORMAT,
-    ROLLOUT,
-    Store,
-    StoredLook,
-    StoredResult,
-    database_file,
-    existing_store,
-    store_exists,
-)
+from fairtrial.store.database import FORMAT, ROLLOUT, Store, existing_store
 from fairtrial.store.journal import Journal, JournalEntry
+from fairtrial.store.location import database_file, store_exists
+from fairtrial.store.rows import StoredLook, StoredResult
 
 __all__ = [
     "FORMAT",

@@ -1,22 +1,47 @@
-"""The tables of a store, and every statement that touches them."""
+"""The tables of a store, and every SQL statement that touches them.
 
-import json
+A store has four tables, which all of its studies share:
+
+    fairtrial_journal   each study's append-only log; `journal.py` checks its hash chain
+    fairtrial_results   runs, steps and evidence, found by their hash or by what determined them
+    fairtrial_looks     the first time that each task was searched on, or revealed in a proof
+    fairtrial_meta      the format's number, and where an exported journal ends
+
+The statements are the same for SQLite and PostgreSQL. What differs between the two, which is
+locking and durability, is behind the `Database` protocol in `seam.py`.
+
+Three invariants make it safe to kill a process at any moment and to resume from the store:
+
+- A journal entry is committed in one transaction with the results and looks that it refers to.
+  Writing them apart could leave a run that was paid for and lost, or a held-out task that was
+  seen and still counts as fresh.
+- A result is checked against its hash when it is read. A damaged one is treated as absent, so
+  it is computed again and never trusted.
+- A look is never updated or deleted, so a task cannot become held out again.
+
+Any error of the database leaves this module as a `StoreError` that gives a remedy.
+"""
+
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
-from fairtrial.core.address import address_of_text, canonical
 from fairtrial.core.errors import InputError, StoreError
+from fairtrial.store.location import database_file, store_exists
 from fairtrial.store.postgres import Postgres
-from fairtrial.store.seam import Database, Held
+from fairtrial.store.rows import JournalRow, StoredLook, StoredResult
+from fairtrial.store.seam import Database, StudyLocked
 from fairtrial.store.sqlite import SQLite
 
 FORMAT = 1
-ROLLOUT = "\trollout"  # ends the name of a rollout's journal; no study's name has a tab
-_FILE = "store.sqlite"
-_KEYS_A_QUERY, _PAGE = 500, 5000
+# A rollout's journal is named after its study, with this suffix. No study's name has a tab.
+ROLLOUT = "\trollout"
+
+_VALUES_PER_QUERY = 500  # databases limit the number of a statement's parameters
+_ENTRIES_PER_PAGE = 5000
 
 _SCHEMA = (
     "CREATE TABLE fairtrial_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -27,67 +52,33 @@ _SCHEMA = (
     """CREATE TABLE fairtrial_looks (subject TEXT, kind TEXT, study TEXT NOT NULL,
         course TEXT NOT NULL, time DOUBLE PRECISION NOT NULL, PRIMARY KEY (subject, kind))""",
 )
-_PUT_NOTE = "INSERT INTO fairtrial_meta VALUES (?, ?)"
-_PUT_ENTRY = "INSERT INTO fairtrial_journal VALUES (?, ?, ?, ?)"
-# Writing a result again mends a damaged copy, and makes a forgotten one reusable.
-_PUT_RESULT = """INSERT INTO fairtrial_results VALUES (?, ?, ?)
+_INSERT_META = "INSERT INTO fairtrial_meta VALUES (?, ?)"
+_INSERT_ENTRY = "INSERT INTO fairtrial_journal VALUES (?, ?, ?, ?)"
+# Writing a result again repairs a damaged copy, and makes a forgotten one reusable.
+_UPSERT_RESULT = """INSERT INTO fairtrial_results VALUES (?, ?, ?)
     ON CONFLICT (address) DO UPDATE SET key = excluded.key, body = excluded.body"""
-_PUT_LOOK = "INSERT INTO fairtrial_looks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_ENTRIES = "SELECT * FROM fairtrial_journal WHERE study = ? AND number > ? ORDER BY number LIMIT ?"
-
-
-class StoredResult(NamedTuple):
-    """A stored value. `key` is the address of what determined it; None if it is not reusable."""
-
-    address: str
-    key: str | None
-    body: str
-
-    @classmethod
-    def of(cls, value: dict[str, Any], *, reusable: bool = True) -> Self:
-        """`value` holds its own key, so that its address vouches for that too."""
-        body = canonical(value)
-        return cls(address_of_text("result", body), value["key"] if reusable else None, body)
-
-    def value(self) -> dict[str, Any] | None:
-        """The value, or None if it is damaged."""
-        if not isinstance(self.body, str) or address_of_text("result", self.body) != self.address:
-            return None
-        value: dict[str, Any] = json.loads(self.body)
-        return value if self.key in (None, value["key"]) else None
-
-
-class StoredLook(NamedTuple):
-    """A task or a group whose results someone could have seen."""
-
-    subject: str
-    kind: Literal["searched", "revealed"]
-    study: str
-    course: str  # the search's id, or the proposal's address
-    time: float
-
-
-class JournalRow(NamedTuple):
-    """One journal entry as it is stored."""
-
-    study: str
-    number: int
-    address: str
-    body: str
+_INSERT_LOOK = "INSERT INTO fairtrial_looks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_SELECT_ENTRIES = (
+    "SELECT * FROM fairtrial_journal WHERE study = ? AND number > ? ORDER BY number LIMIT ?"
+)
 
 
 class Store:
-    """A folder, a file or a database URL. Safe to share between threads."""
+    """An open store: a folder, a file or a database URL. Threads may share it.
+
+    Opening a place that has no store creates one. `existing_store` refuses instead.
+    """
 
     def __init__(self, place: str | Path) -> None:
         file = database_file(place)
         self._db: Database = SQLite(file) if file else Postgres(str(place))
         self._lock = threading.RLock()
-        self._within = False
-        with self._guarded():
+        self._in_transaction = False
+        with self._using_connection():
             self._db.open()
         try:
-            self._prepare()
+            self._create_tables_if_absent()
+            self._check_format()
         except BaseException:
             self.close()
             raise
@@ -105,40 +96,45 @@ class Store:
         with self._lock:
             self._db.close()
 
-    def moved(self) -> bool:
-        """Whether it should be opened again, because its file may have been replaced."""
-        with self._guarded():
-            return self._db.moved()
+    def needs_reopening(self) -> bool:
+        """Says whether the store's file may have been replaced since it was opened."""
+        with self._using_connection():
+            return self._db.needs_reopening()
 
     @contextmanager
     def hold(self, study: str) -> Iterator[None]:
-        """Be the only writer of `study`. The lock frees itself if this process dies."""
+        """Locks `study` against other writers. The lock is freed if this process dies."""
         with ExitStack() as stack:
+            # The connection is used only to take the lock, since the block may last for hours.
             try:
-                with self._guarded():
+                with self._using_connection():
                     stack.enter_context(self._db.hold(study))
-            except Held as held:
+            except StudyLocked as locked:
+                holder = str(locked) or "another command"
                 raise StoreError(
-                    f"The study {study!r} is being run by {str(held) or 'another command'}. Wait "
-                    "for that to end, or stop it."
+                    f"The study {study!r} is being run by {holder}. Wait for that to end, or "
+                    "stop it."
                 ) from None
             yield
 
     @contextmanager
-    def transaction(self, alone_on: str | None = None) -> Iterator[None]:
-        """What is written inside lands together. Those with the same `alone_on` take turns."""
+    def transaction(self, lock_name: str | None = None) -> Iterator[None]:
+        """Commits all that the block writes, or none of it. A nested one joins the outer one.
+
+        Transactions with the same `lock_name` run one at a time, across processes.
+        """
         with self._lock:
-            if self._within:
+            if self._in_transaction:
                 yield
                 return
-            self._within = True
+            self._in_transaction = True
             try:
-                with self._db.transaction(alone_on):
+                with self._db.transaction(lock_name):
                     yield
             except self._db.errors as error:
-                raise self._unusable(error) from error
+                raise self._store_error(error) from error
             finally:
-                self._within = False
+                self._in_transaction = False
 
     def write(
         self,
@@ -146,112 +142,141 @@ class Store:
         results: Sequence[StoredResult] = (),
         looks: Sequence[StoredLook] = (),
     ) -> None:
-        """Write all of it or none. It survives a kill at once, and a power cut soon after."""
+        """Writes all of it or none. It survives a kill at once, and a power cut soon after."""
+        # Every writer takes its row locks in the same order, so that two cannot deadlock.
         with self.transaction():
-            # In one order, so that two writers cannot each wait for the other.
-            for sql, items in ((_PUT_ENTRY, rows), (_PUT_RESULT, results), (_PUT_LOOK, looks)):
-                if items:
-                    self._db.execute_many(sql, sorted(items, key=lambda item: item[0]))
+            if rows:
+                self._db.execute_many(_INSERT_ENTRY, sorted(rows, key=attrgetter("study")))
+            if results:
+                self._db.execute_many(_UPSERT_RESULT, sorted(results, key=attrgetter("address")))
+            if looks:
+                self._db.execute_many(_INSERT_LOOK, sorted(looks, key=attrgetter("subject")))
 
     def rows(self, study: str, after: int = 0) -> Iterator[JournalRow]:
-        """A study's journal, oldest entry first."""
-        while page := self._read(_ENTRIES, [study, after, _PAGE]):
-            yield from map(JournalRow._make, page)
-            if len(page) < _PAGE:
+        """Yields a study's journal entries with a number above `after`, oldest first."""
+        while True:
+            page = self._execute(_SELECT_ENTRIES, [study, after, _ENTRIES_PER_PAGE])
+            entries = [JournalRow._make(row) for row in page]
+            yield from entries
+            if len(entries) < _ENTRIES_PER_PAGE:
                 return
-            after = page[-1][1]
+            after = entries[-1].number
 
     def find(self, keys: Iterable[str]) -> dict[str, tuple[str, dict[str, Any]]]:
-        """The address and value stored for each key that has one. A damaged value is a miss."""
-        return {
-            value["key"]: (result.address, value)
-            for result in self._select("key", keys)
-            if (value := result.value()) is not None
-        }
+        """Returns the address and value stored for each key. A damaged value is a miss."""
+        hits = {}
+        for result in self._results_where("key", keys):
+            value = result.value()
+            if value is not None:
+                hits[value["key"]] = (result.address, value)
+        return hits
 
     def fetch(self, addresses: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """The value at each address that is there and whole."""
-        return {
-            result.address: value
-            for result in self.stored(addresses)
-            if (value := result.value()) is not None
-        }
+        """Returns the value at each address. One that is absent or damaged is left out."""
+        values = {}
+        for result in self.stored(addresses):
+            value = result.value()
+            if value is not None:
+                values[result.address] = value
+        return values
 
     def stored(self, addresses: Iterable[str]) -> Iterator[StoredResult]:
-        """The results at these addresses as they are stored, whole or not."""
-        return self._select("address", addresses)
+        """Yields the results at these addresses as they are stored, damaged or not."""
+        return self._results_where("address", addresses)
 
     def results(self) -> Iterator[StoredResult]:
-        """Every result as it is stored, whole or not."""
-        return self.stored(each for (each,) in self._read("SELECT address FROM fairtrial_results"))
+        """Yields every result as it is stored, damaged or not."""
+        rows = self._execute("SELECT address FROM fairtrial_results")
+        return self.stored(address for (address,) in rows)
 
     def studies(self) -> list[str]:
-        names = self._read("SELECT study FROM fairtrial_journal WHERE number = 1")
-        return sorted(name for (name,) in names if not name.endswith(ROLLOUT))
+        """Returns the names of the studies that have a journal here, sorted."""
+        rows = self._execute("SELECT study FROM fairtrial_journal WHERE number = 1")
+        return sorted(name for (name,) in rows if not name.endswith(ROLLOUT))
 
     def seal(self, study: str, head: str, file: Path) -> None:
-        """Copy a SQLite store to one new file, noting where the study's journal ends."""
-        self._read(_PUT_NOTE, [f"head of {study}", head])
-        self._read("VACUUM INTO ?", [str(file)])
+        """Copies a SQLite store to one new file, with a note of where the study's journal ends.
+
+        A hash chain that has lost its last entries is still a valid chain. The note shows the loss.
+        """
+        self._execute(_INSERT_META, [f"head of {study}", head])
+        self._execute("VACUUM INTO ?", [str(file)])
 
     def sealed_head(self, study: str) -> str | None:
-        return self._noted(f"head of {study}")
+        """Returns the address of the last entry as `seal` noted it, if this is a sealed copy."""
+        return self._meta(f"head of {study}")
 
     def forget(self, keys: Iterable[str]) -> None:
-        """Stop reusing these results. They stay in the record."""
+        """Stops the reuse of these results. They can still be read by address."""
         with self.transaction():
             sql = "UPDATE fairtrial_results SET key = NULL WHERE key = ?"
             self._db.execute_many(sql, [(key,) for key in sorted(keys)])
 
     def looks(self) -> list[StoredLook]:
-        """Every task and group that any study in this store has searched or revealed."""
-        return [*map(StoredLook._make, self._read("SELECT * FROM fairtrial_looks"))]
+        """Returns every task and group that any study in this store has searched or revealed."""
+        return [StoredLook._make(row) for row in self._execute("SELECT * FROM fairtrial_looks")]
 
-    def _select(self, column: str, among: Iterable[str]) -> Iterator[StoredResult]:
-        among = list(among)
-        for start in range(0, len(among), _KEYS_A_QUERY):
-            part = among[start : start + _KEYS_A_QUERY]
-            marks = ",".join("?" * len(part))
-            rows = self._read(f"SELECT * FROM fairtrial_results WHERE {column} IN ({marks})", part)
-            yield from map(StoredResult._make, sorted(rows, key=lambda row: row[0]))
+    def _results_where(
+        self, column: Literal["key", "address"], wanted: Iterable[str]
+    ) -> Iterator[StoredResult]:
+        wanted = list(wanted)
+        for start in range(0, len(wanted), _VALUES_PER_QUERY):
+            batch = wanted[start : start + _VALUES_PER_QUERY]
+            placeholders = ",".join("?" * len(batch))
+            sql = f"SELECT * FROM fairtrial_results WHERE {column} IN ({placeholders})"
+            results = map(StoredResult._make, self._execute(sql, batch))
+            # One key may have several results. Sorting makes every database choose the same one.
+            yield from sorted(results, key=attrgetter("address"))
 
-    def _prepare(self) -> None:
-        if self._format() is None:
-            with self._guarded(), self._db.creating():
-                if self._format() is None:
-                    for statement in _SCHEMA:
-                        self._db.execute(statement)
-                    self._db.execute(_PUT_NOTE, ["format", str(FORMAT)])
-        if (found := self._format()) != str(FORMAT):
+    def _create_tables_if_absent(self) -> None:
+        if self._stored_format() is not None:
+            return
+        with self._using_connection(), self._db.schema_transaction():
+            # Another process may have created them while this one waited for the lock.
+            if self._stored_format() is None:
+                for statement in _SCHEMA:
+                    self._db.execute(statement)
+                self._db.execute(_INSERT_META, ["format", str(FORMAT)])
+
+    def _check_format(self) -> None:
+        stored_format = self._stored_format()
+        if stored_format != str(FORMAT):
             raise StoreError(
-                f"The store {self} has format {found}, and this fairtrial reads format {FORMAT}. "
-                "Upgrade fairtrial to open it."
+                f"The store {self} has format {stored_format}, and this fairtrial reads format "
+                f"{FORMAT}. Upgrade fairtrial to open it."
             )
 
-    def _format(self) -> str | None:
-        with self._guarded():
-            return self._noted("format") if self._db.has_table("fairtrial_meta") else None
+    def _stored_format(self) -> str | None:
+        with self._using_connection():
+            if not self._db.has_table("fairtrial_meta"):
+                return None
+            return self._meta("format")
 
-    def _noted(self, name: str) -> str | None:
-        rows = self._read("SELECT value FROM fairtrial_meta WHERE name = ?", [name])
-        return rows[0][0] if rows else None
+    def _meta(self, name: str) -> str | None:
+        rows = self._execute("SELECT value FROM fairtrial_meta WHERE name = ?", [name])
+        if not rows:
+            return None
+        value: str = rows[0][0]
+        return value
 
-    def _read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+    def _execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        # Every lookup of a step comes through here, so it avoids `_using_connection`'s generator.
         try:
             with self._lock:
                 return self._db.execute(sql, values)
         except self._db.errors as error:
-            raise self._unusable(error) from error
+            raise self._store_error(error) from error
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _using_connection(self) -> Iterator[None]:
+        """Keeps other threads off the connection, and turns its errors into `StoreError`."""
         try:
             with self._lock:
                 yield
         except self._db.errors as error:
-            raise self._unusable(error) from error
+            raise self._store_error(error) from error
 
-    def _unusable(self, error: Exception) -> StoreError:
+    def _store_error(self, error: Exception) -> StoreError:
         cause = " ".join(str(error).split()).rstrip(".")
         return StoreError(
             f"The store {self} cannot be used: {cause}. {self._db.remedy}; then run the command "
@@ -259,29 +284,8 @@ class Store:
         )
 
 
-def store_exists(place: str | Path) -> bool:
-    """A database server is taken to."""
-    return (file := database_file(place)) is None or file.exists()
-
-
 def existing_store(place: str | Path) -> Store:
-    """The store at `place`, for a command that only reads."""
+    """Opens the store at `place` for a command that must not create one."""
     if not store_exists(place):
         raise InputError(f"There is no store at {place}. Run the study first, or name its store.")
     return Store(place)
-
-
-def database_file(place: str | Path) -> Path | None:
-    """The file that a folder, an exported file or a URL names; None for PostgreSQL."""
-    scheme, is_url, rest = str(place).partition("://")
-    if not is_url:
-        path = Path(place).expanduser().absolute()
-        return path if path.is_file() else path / _FILE
-    if scheme.partition("+")[0] in ("postgres", "postgresql"):
-        return None
-    if scheme != "sqlite" or not rest.startswith("/") or rest[1:] in ("", ":memory:"):
-        raise InputError(
-            f"A store at a {scheme!r} URL like this one is not supported. Give a folder, "
-            "sqlite:///path/to/file or postgresql://user@host/database."
-        )
-    return Path(rest[1:]).absolute()

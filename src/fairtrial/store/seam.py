@@ -1,38 +1,46 @@
-"""What a store needs of a database. The SQL is the same for all, with `?` for values."""
+"""What a store needs of a database. The SQL is the same for all of them, with `?` for values."""
 
+import os
+import socket
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 
-class Held(Exception):
-    """Another command holds the study. Its text says which, if that is known."""
+class StudyLocked(Exception):
+    """Another command holds the study's lock. The message names it, or is empty if unknown."""
+
+
+def holder_name() -> str:
+    """Describes this process to whoever finds a study locked by it."""
+    return f"process {os.getpid()} on {socket.gethostname()}"
 
 
 class Database(Protocol):
     """One connection, used by one thread at a time. Its `str` holds no password."""
 
-    errors: tuple[type[Exception], ...]
-    remedy: str
+    errors: tuple[type[Exception], ...]  # those that mean that the database cannot be used
+    remedy: str  # what a user should do about one of them
 
     def open(self) -> None: ...
 
     def close(self) -> None: ...
 
-    def moved(self) -> bool:
-        """Whether the place may now hold something that this connection would not see."""
+    def needs_reopening(self) -> bool:
+        """Says whether the place may hold data that this connection would not see."""
 
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]: ...
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """Runs one statement and returns its rows. Outside a transaction it commits at once."""
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
     def has_table(self, name: str) -> bool: ...
 
-    def creating(self) -> AbstractContextManager[None]:
-        """The transaction in which the tables are made, by one opener at a time."""
+    def schema_transaction(self) -> AbstractContextManager[None]:
+        """Opens the transaction in which the tables are created, for one process at a time."""
 
-    def transaction(self, alone_on: str | None) -> AbstractContextManager[None]:
-        """All or nothing. Those with the same `alone_on` take turns."""
+    def transaction(self, lock_name: str | None) -> AbstractContextManager[None]:
+        """Opens a transaction. Those with the same `lock_name` run one at a time."""
 
     def hold(self, study: str) -> AbstractContextManager[None]:
-        """Be the only holder, or raise `Held`. It ends with this process at the latest."""
+        """Locks a study, or raises `StudyLocked`. The lock ends with this process at the latest."""

@@ -1,4 +1,4 @@
-"""Files as people really save them, read into plain values."""
+"""Reads tasks and recorded results from files as people really save them."""
 
 from fairtrial.readers.tasks import read_tasks
 

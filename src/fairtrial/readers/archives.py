@@ -1,10 +1,9 @@
-"""Workbooks, and Inspect AI's .eval logs."""
+"""Opens the two kinds of binary file that are read: workbooks, and Inspect AI's .eval logs."""
 
 import csv
 import io
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers.delimited import parse_table
+from fairtrial.readers.json_values import JsonDocuments
 from fairtrial.readers.table import Table
 from fairtrial.readers.text import check_size
 
@@ -20,18 +20,20 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import zipfile  # newer logs are compressed with Zstandard
 
-_HEADERS = ("header.json", "_journal/start.json")
-_BULK = ("events", "messages", "attachments", "store")
+_LOG_HEADERS = ("header.json", "_journal/start.json")  # of a finished log, and of an unfinished one
+_UNUSED_SAMPLE_FIELDS = ("events", "messages", "attachments", "store")  # most of a log's size
 
 
-def read_archive(path: Path, sheet: str | None) -> Table | Iterator[tuple[int, Any]]:
+def read_archive(path: Path, sheet: str | None) -> Table | JsonDocuments:
+    """Reads a workbook as a table, or an Inspect AI log as one JSON document."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                check_size(path, sum(each.file_size for each in archive.infolist()))
-                if header := next((n for n in _HEADERS if n in archive.namelist()), None):
-                    return iter([(1, _log(archive, header))])
-        return _workbook(path, sheet)
+                check_size(path, sum(entry.file_size for entry in archive.infolist()))
+                for header in _LOG_HEADERS:
+                    if header in archive.namelist():
+                        return iter([(1, _read_inspect_log(archive, header))])
+        return _read_workbook(path, sheet)
     except InputError:
         raise
     except (Exception, CalamineError) as error:  # each codec has errors of its own
@@ -41,31 +43,46 @@ def read_archive(path: Path, sheet: str | None) -> Table | Iterator[tuple[int, A
         ) from None
 
 
-def _log(archive: zipfile.ZipFile, header: str) -> dict[str, Any]:
-    """As its .json form. Of two entries with one name, the later counts."""
-    names = sorted({name for name in archive.namelist() if name.startswith("samples/")})
-    samples = (json.loads(archive.read(name)) for name in names if name.endswith(".json"))
-    slim = [{key: value for key, value in each.items() if key not in _BULK} for each in samples]
-    return {**json.loads(archive.read(header)), "samples": slim}
+def _read_inspect_log(archive: zipfile.ZipFile, header: str) -> dict[str, Any]:
+    """Returns the log as its .json form has it. Of two entries of one name, the later wins."""
+    samples = []
+    for name in sorted(set(archive.namelist())):
+        if name.startswith("samples/") and name.endswith(".json"):
+            sample = json.loads(archive.read(name))
+            samples.append(
+                {key: value for key, value in sample.items() if key not in _UNUSED_SAMPLE_FIELDS}
+            )
+    return {**json.loads(archive.read(header)), "samples": samples}
 
 
-def _workbook(path: Path, sheet: str | None) -> Table:
+def _read_workbook(path: Path, sheet: str | None) -> Table:
     with path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file)
-    filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).start]
-    if sheet not in filled and (sheet or len(filled) != 1):
-        raise InputError(
-            f"{path} has data on the sheets {filled}. Name one, as in "
-            f"'{path.name}#{next(iter(filled), 'Sheet1')}'."
-        )
+        workbook = CalamineWorkbook.from_filelike(file)
+    sheet = _choose_sheet(workbook, path, sheet)
+    rows = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+    # Going through CSV gives a sheet the same treatment of titles, blank rows and totals.
     text = io.StringIO()
-    rows = book.get_sheet_by_name(sheet or filled[0]).to_python(skip_empty_area=False)
-    csv.writer(text, lineterminator="\n").writerows(map(_text, row) for row in rows)
-    return parse_table(text.getvalue(), path, ",")
+    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
+    return parse_table(text.getvalue(), path, delimiter=",")
 
 
-def _text(cell: object) -> str:
-    """A cell as a CSV file would have it."""
+def _choose_sheet(workbook: CalamineWorkbook, path: Path, requested: str | None) -> str:
+    """Returns the requested sheet, or with none requested the only one that has data."""
+    with_data = [name for name in workbook.sheet_names if workbook.get_sheet_by_name(name).start]
+    if requested and requested in with_data:
+        return requested
+    if not requested and len(with_data) == 1:
+        return with_data[0]
+    example = with_data[0] if with_data else "Sheet1"
+    raise InputError(
+        f"{path} has data on the sheets {with_data}. Name one, as in '{path.name}#{example}'."
+    )
+
+
+def _cell_text(cell: object) -> str:
+    """Writes a cell as Excel would in a CSV file."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return str(cell).upper() if isinstance(cell, bool) else str(cell).replace("\r\n", "\n")
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return str(cell).replace("\r\n", "\n")

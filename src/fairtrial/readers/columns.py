@@ -1,4 +1,8 @@
-"""Which column plays which role, by the names that people give them."""
+"""Decides which column plays which role, from the names that people give their columns.
+
+A role is what a column is for: a label such as the system or the task, the quality, or a metric.
+Where two columns fit a role equally well, the user is asked to choose.
+"""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +10,12 @@ from collections.abc import Mapping
 from fairtrial.core.errors import InputError
 from fairtrial.readers.table import Table
 
-_TIMES = "latency duration time elapsed runtime response_time total_time wall_time"
-# For each role, names in tiers. Two columns of its first tier that has any are a question.
-_NAMES = {
+LABEL_ROLES = ("system", "task", "repetition", "output", "group")  # the others hold numbers
+
+_WORDS_FOR_TIME = "latency duration time elapsed runtime response_time total_time wall_time"
+_TIME_UNITS = ("ms", "s", "sec", "seconds")
+# Each role has tiers of names, best first. A tier is one string, with spaces between its names.
+_NAME_TIERS = {
     "system": (
         "system",
         "model model_name model_id system_name agent variant config arm method",
@@ -31,98 +38,130 @@ _NAMES = {
     "cost_usd": ("cost_usd", "cost total_cost price usd total_cost_usd cost_eur"),
     "latency_ms": (
         "latency_ms",
-        " ".join(f"{t}_{u}" for t in _TIMES.split() for u in ("ms", "s", "sec", "seconds")),
+        " ".join(f"{word}_{unit}" for word in _WORDS_FOR_TIME.split() for unit in _TIME_UNITS),
     ),
     "tokens": ("tokens", "total_tokens"),
     "model_calls": ("model_calls", "api_calls llm_calls"),
     "tool_calls": ("tool_calls",),
 }
-LABELS = ("system", "task", "repetition", "output", "group")
 
 
-def plain(name: str) -> str:
-    """`Task ID`, `taskId` and `metrics.task_id` are all task_id."""
-    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", re.sub(r"^(metrics|scores|usage)\.", "", name))
-    return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
+def normalized(name: str) -> str:
+    """Returns a name in snake case: `Task ID`, `taskId` and `metrics.task_id` give task_id."""
+    unprefixed = re.sub(r"^(metrics|scores|usage)\.", "", name)
+    split_at_capitals = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", unprefixed)
+    return re.sub(r"[\W_]+", "_", split_at_capitals.lower()).strip("_")
 
 
 def in_seconds(name: str) -> bool:
-    return plain(name).endswith(("_s", "_sec", "_seconds"))
+    """Says whether a column's name gives its unit as seconds."""
+    return normalized(name).endswith(("_s", "_sec", "_seconds"))
 
 
-def roles(table: Table, chosen: Mapping[str, str], minimize: str | None) -> dict[str, str]:
-    """Each role's column. `chosen` are the user's own choices."""
-    found = {role: _named(table, role, name) for role, name in chosen.items()}
-    # To minimize a column by its own name is to choose it.
-    own = [name for name in table.columns if minimize and plain(name) == plain(minimize)]
-    metric = minimize and role_of(minimize)
-    if metric and len(own) == 1:
-        found.setdefault(metric, own[0])
-    if table.scores and "quality" not in (*found, *table.columns):
-        if len(table.scores) > 1:
-            raise _question(table, "quality", table.scores)
-        found["quality"] = f"scores.{table.scores[0]}"
-    taken = {name for role, name in found.items() if role != "group"}
-    for role, tiers in _NAMES.items():
-        for tier in map(str.split, tiers if role not in found else ()):
-            free = (name for name in table.columns if name not in taken)
-            names = [name for name in free if plain(name).replace("_", "") in _joined(tier)]
-            if len(names) > 1 and role != "output":
-                raise _question(table, role, names)
-            if names:
-                found[role] = names[0]
-                break
+def role_of(metric: str) -> str:
+    """Returns the role that a metric's name stands for, or the name itself if it has none."""
+    name = normalized(metric)
+    for role, tiers in _NAME_TIERS.items():
+        if any(name in tier.split() for tier in tiers):
+            return role
+    return metric
+
+
+def chosen_roles(given: Mapping[str, str], minimize: str | None) -> dict[str, str]:
+    """Checks the user's choices of columns, and returns them by role."""
+    chosen = {role_of(role): column for role, column in given.items()}
+    unknown = chosen.keys() - _NAME_TIERS.keys() - {role_of(minimize or "")}
+    if unknown:
+        raise InputError(f"There is no role {min(unknown)!r}. Use one of {', '.join(_NAME_TIERS)}.")
+    return chosen
+
+
+def assign_roles(table: Table, chosen: Mapping[str, str], minimize: str | None) -> dict[str, str]:
+    """Returns the column of each role that the table has. The user's `chosen` ones come first."""
+    roles = {role: _requested_column(table, role, name) for role, name in chosen.items()}
+    if minimize:
+        # To minimize a column by its own name is to choose it.
+        namesakes = _columns_named_like(table, minimize)
+        if len(namesakes) == 1:
+            roles.setdefault(role_of(minimize), namesakes[0])
+    if table.score_names and "quality" not in roles and "quality" not in table.columns:
+        if len(table.score_names) > 1:
+            raise _ambiguous(table, "quality", table.score_names)
+        roles["quality"] = f"scores.{table.score_names[0]}"
+
+    # The column that groups the tasks may have another role too.
+    taken = {column for role, column in roles.items() if role != "group"}
+    free_columns = [column for column in table.columns if column not in taken]
+    for role in _NAME_TIERS:
+        if role not in roles:
+            column = _guess_column(table, role, free_columns)
+            if column is not None:
+                roles[role] = column
+
     for role in ("task", "quality"):
-        if role not in found:
+        if role not in roles:
             raise InputError(
                 f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. Give "
                 f"one row a run, and name the column with --column {role}=NAME."
             )
-    if metric and metric not in found:
-        found[metric] = _named(table, metric, metric)
-    return found
+    if minimize:
+        metric = role_of(minimize)
+        if metric not in roles:
+            roles[metric] = _requested_column(table, metric, metric)
+    return roles
 
 
-def check_alike(role: str, first: Table, old: str, table: Table, new: str) -> None:
-    """Refuse to compare two measures, where the files have one in common or name two currencies."""
-    common = plain(old) != plain(new) and (old in table.columns or new in first.columns)
-    signs = {sign for name in (old, new) for sign in re.findall("[$€£¥]", name)}
-    if common or len(signs) > 1:
+def check_same_measure(
+    role: str, *, first_table: Table, first_column: str, table: Table, column: str
+) -> None:
+    """Refuses two files whose columns for one role are evidently different measures.
+
+    Different names alone are allowed, since two tools may name one measure differently. They are
+    refused if either file also has the other's column, or if they name two currencies.
+    """
+    names_differ = normalized(first_column) != normalized(column)
+    one_has_both = first_column in table.columns or column in first_table.columns
+    currencies = set(re.findall("[$€£¥]", first_column + column))
+    if (names_differ and one_has_both) or len(currencies) > 1:
         raise InputError(
-            f"The {role} would be {old!r} in {first.path} and {new!r} in {table.path}. Give both "
-            f"the same measure, and name it with --column {role}=NAME."
+            f"The {role} would be {first_column!r} in {first_table.path} and {column!r} in "
+            f"{table.path}. Give both the same measure, and name it with --column {role}=NAME."
         )
 
 
-def chosen_roles(given: Mapping[str, str], minimize: str | None) -> dict[str, str]:
-    """The user's choices, by role."""
-    chosen, metric = {role_of(role): name for role, name in given.items()}, role_of(minimize or "")
-    if unknown := chosen.keys() - _NAMES.keys() - {metric}:
-        raise InputError(f"There is no role {min(unknown)!r}. Use one of {', '.join(_NAMES)}.")
-    return chosen
+def _guess_column(table: Table, role: str, free_columns: list[str]) -> str | None:
+    """Returns the column that matches the role's best tier, if any tier has a match."""
+    for tier in _NAME_TIERS[role]:
+        names = tier.replace("_", "").split()
+        matches = [
+            column for column in free_columns if normalized(column).replace("_", "") in names
+        ]
+        # An output is only shown, so a wrong guess at it cannot change a verdict.
+        if len(matches) > 1 and role != "output":
+            raise _ambiguous(table, role, matches)
+        if matches:
+            return matches[0]
+    return None
 
 
-def role_of(metric: str) -> str:
-    """The role that a metric's name stands for, or the name itself."""
-    usual = (role for role, tiers in _NAMES.items() if plain(metric) in " ".join(tiers).split())
-    return next(usual, metric)
-
-
-def _joined(names: list[str]) -> set[str]:
-    return {name.replace("_", "") for name in names}
-
-
-def _named(table: Table, role: str, name: str) -> str:
-    like = [each for each in table.columns if plain(each) == plain(name)]
-    if name not in table.columns and len(like) != 1:
+def _requested_column(table: Table, role: str, name: str) -> str:
+    """Finds a column that the user has named, exactly or in another spelling."""
+    if name in table.columns:
+        return name
+    similar = _columns_named_like(table, name)
+    if len(similar) != 1:
         raise InputError(
             f"{table.path} has no column {name!r} for the {role}. It has {[*table.columns]!s:.300}."
         )
-    return name if name in table.columns else like[0]
+    return similar[0]
 
 
-def _question(table: Table, role: str, names: list[str]) -> InputError:
+def _columns_named_like(table: Table, name: str) -> list[str]:
+    return [column for column in table.columns if normalized(column) == normalized(name)]
+
+
+def _ambiguous(table: Table, role: str, columns: list[str]) -> InputError:
     return InputError(
-        f"{table.path}, {table.noun} {table.header_line}: the {role} could be any of the columns "
-        f"{names}. Choose one with --column '{role}={names[0]}'."
+        f"{table.path}, {table.row_noun} {table.header_line}: the {role} could be any of the "
+        f"columns {columns}. Choose one with --column '{role}={columns[0]}'."
     )

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, with the line on which each value starts."""
+"""Parses JSON and JSON Lines alike, as a series of documents, with errors that give the line."""
 
 import json
 import re
@@ -9,30 +9,37 @@ from typing import Any
 
 from fairtrial.readers.text import error_at
 
-_SPACE = re.compile(r"[ \t\n\ufeff]*")  # joined files leave byte-order marks between values
-_SEPARATOR = re.compile(r"[ \t\n,]*")
+JsonDocuments = Iterator[tuple[int, Any]]  # each document's first line, and its value
+
+_BETWEEN_DOCUMENTS = re.compile(r"[ \t\n\ufeff]*")  # joined files leave byte-order marks there
+_BETWEEN_ITEMS = re.compile(r"[ \t\n,]*")
+_EXCERPT_RADIUS = 30  # characters on each side of an error
 
 
 class _RepeatedKey(Exception):
-    """An object gives a key twice, and the json module would keep the last in silence."""
+    """An object gives a key twice. The json module would silently keep the last value."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
-    return found
+def _dict_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        [(repeated_key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise _RepeatedKey(repeated_key)
+    return fields
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_object).raw_decode
+_decode = json.JSONDecoder(object_pairs_hook=_dict_without_repeats).raw_decode
 
 
-def parse_json(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """The line and value of each JSON document in `text`. Each must start on a line of its own."""
-    line, end, previous = 1, 0, 0
-    while (start := _skip(_SPACE, text, end)) < len(text):
-        line += text.count("\n", previous, start)
-        if end and "\n" not in text[end:start]:
+def parse_json(text: str, path: Path) -> JsonDocuments:
+    """Yields the line and value of each document. Each must start on a line of its own."""
+    line = 1
+    previous_start = 0
+    previous_end = 0
+    start = _skip(_BETWEEN_DOCUMENTS, text, 0)
+    while start < len(text):
+        line += text.count("\n", previous_start, start)
+        if previous_end and "\n" not in text[previous_end:start]:
             extra = text[start : start + 40].partition("\n")[0]
             raise error_at(
                 path,
@@ -40,50 +47,67 @@ def parse_json(text: str, path: Path) -> Iterator[tuple[int, Any]]:
                 f"{extra!r} follows a complete JSON value. Put one value on each line with no "
                 "comma after it, or all of them in one array.",
             )
-        value, end = _value(text, start, path)
-        previous = start
+        value, previous_end = _parse_document(text, start, path)
         yield line, value
+        previous_start = start
+        start = _skip(_BETWEEN_DOCUMENTS, text, previous_end)
 
 
-def _value(text: str, start: int, path: Path) -> tuple[Any, int]:
+def _parse_document(text: str, start: int, path: Path) -> tuple[Any, int]:
+    """Returns the value that begins at `start`, and the position after it."""
     try:
         return _decode(text, start)
     except json.JSONDecodeError as error:
-        at, cause = error.pos, error.msg.removesuffix(" at").removesuffix(" starting")
-        # A line that was cut short is noticed only at the start of a later one.
-        if text[start] == "{" and text[start:at].rstrip().count("\n") == 0:
-            at = min(at, start + len(text[start:at].rstrip()))
-        column = at - text.rfind("\n", 0, at)
-        near = text[max(at - column + 1, at - 30) : at + 30].partition("\n")[0]
-        problem = (
-            f"not valid JSON at column {column}, near {near!r} ({cause}). "
-            "Mend the line, or write the file with a JSON library."
-        )
+        position = _syntax_error_position(text, start, error)
+        problem = _describe_syntax_error(text, position, error)
     except _RepeatedKey as error:
-        at = _item_with_repeat(text, start)
+        position = _start_of_item_with_repeat(text, start)
         problem = (
             f"the value that starts here gives the key {error.args[0]!r} twice, so one would be "
             "lost. Rename or remove one."
         )
     except RecursionError:
-        at, problem = start, "this value is nested too deeply to read. Flatten it."
-    except ValueError:
-        at, problem = start, "this value has a number of thousands of digits. Put it in quotes."
-    raise error_at(path, text.count("\n", 0, at) + 1, problem)
+        position = start
+        problem = "this value is nested too deeply to read. Flatten it."
+    except ValueError:  # Python's limit on the length of an integer
+        position = start
+        problem = "this value has a number of thousands of digits. Put it in quotes."
+    raise error_at(path, text.count("\n", 0, position) + 1, problem)
 
 
-def _item_with_repeat(text: str, start: int) -> int:
-    """Where the offending item starts, since an array may be the whole file."""
+def _syntax_error_position(text: str, start: int, error: json.JSONDecodeError) -> int:
+    # The decoder notices a line that was cut short only at the start of a later one.
+    parsed_part = text[start : error.pos].rstrip()
+    if text[start] == "{" and "\n" not in parsed_part:
+        return start + len(parsed_part)
+    return error.pos
+
+
+def _describe_syntax_error(text: str, position: int, error: json.JSONDecodeError) -> str:
+    line_start = text.rfind("\n", 0, position) + 1
+    column = position - line_start + 1
+    excerpt_start = max(line_start, position - _EXCERPT_RADIUS)
+    excerpt = text[excerpt_start : position + _EXCERPT_RADIUS].partition("\n")[0]
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    return (
+        f"not valid JSON at column {column}, near {excerpt!r} ({cause}). "
+        "Mend the line, or write the file with a JSON library."
+    )
+
+
+def _start_of_item_with_repeat(text: str, start: int) -> int:
+    """Finds the item that repeats a key, since the document may be an array of the whole file."""
     if text[start] != "[":
         return start
-    end = start + 1
+    item_end = start + 1
     while True:
-        start = _skip(_SEPARATOR, text, end)
+        item_start = _skip(_BETWEEN_ITEMS, text, item_end)
         try:
-            end = _decode(text, start)[1]
+            _, item_end = _decode(text, item_start)
         except _RepeatedKey:
-            return start
+            return item_start
 
 
 def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
-    return found.end() if (found := pattern.match(text, start)) else start
+    match = pattern.match(text, start)
+    return match.end() if match else start

@@ -1,114 +1,158 @@
-"""Cells as people write numbers: decimal commas, percentages, currency signs and words."""
+"""Reads numbers as people write them: decimal commas, percentages, currency signs and words.
+
+The danger is a cell like 1,234, which is a thousand times larger in one locale than in another.
+So the decimal mark is settled for the whole file, from the cells that can be read only one way.
+If no cell settles it and the user has not, such a cell is an error.
+"""
 
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fairtrial.core.arrays import Floats
 from fairtrial.readers.table import Table
 
-_EMPTY = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"}
-_WORDS = dict.fromkeys(
-    ("true", "yes", "y", "pass", "passed", "correct", "success", "wahr", "vrai"), 1.0
-)
-_WORDS |= dict.fromkeys(
-    ("false", "no", "n", "fail", "failed", "incorrect", "failure", "falsch", "faux"), 0.0
-)
+_MISSING = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"}
+_TRUE_WORDS = {"true", "yes", "y", "pass", "passed", "correct", "success", "wahr", "vrai"}
+_FALSE_WORDS = {"false", "no", "n", "fail", "failed", "incorrect", "failure", "falsch", "faux"}
 _CURRENCY = re.compile(r"us\$|[$€£¥]|usd|eur|gbp")
-_SPACES = re.compile(r"[\s'\u2019]")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 and 1,234
-_FORMS = {
-    mark: re.compile(
-        rf"[-+]?(\d*|[1-9]\d?\d?(\{other}\d\d\d?)*\{other}\d{{3}})(\{mark}\d*)?(e[-+]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
+_SPACE_OR_APOSTROPHE = re.compile(r"[\s'\u2019]")  # thousands marks that are never decimal marks
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 and 1,234
+_THOUSANDS_MARK = {".": ",", ",": "."}  # by decimal mark
 
 
-def decimal_mark(table: Table, names: Iterable[str], given: str | None) -> str | None:
-    """The mark that the file's cells show, or else the one given. None leaves it open."""
-    cells = "\n".join(_text(table.columns[name]) for name in names)
-    if table.delimiter in (None, ",") and "," not in cells:
-        return "."
-    if "," not in cells and not re.search(r"\.\d{3}\b", cells):
-        return "."
-    marks = set()
-    for digits in {_digits(cell) for cell in {*cells.lower().split("\n")}}:
-        if len(fitting := [m for m, form in _FORMS.items() if form.fullmatch(digits)]) == 1:
-            marks.update(fitting)
-    return marks.pop() if len(marks) == 1 else given
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    # Groups before the last may have two digits, as in the Indian 1,00,000.
+    grouped = rf"[1-9]\d?\d?(\{thousands}\d\d\d?)*\{thousands}\d{{3}}"
+    return re.compile(rf"[-+]?(\d*|{grouped})(\{decimal}\d*)?(e[-+]?\d+)?")
+
+
+_NUMBER_PATTERNS = {mark: _number_pattern(mark, other) for mark, other in _THOUSANDS_MARK.items()}
+
+
+def decimal_mark(table: Table, column_names: Iterable[str], given: str | None) -> str | None:
+    """Returns the mark that these columns show, or else the one given, which may be None."""
+    text = "\n".join(_joined_strings(table.columns[name]) for name in column_names)
+    if "," not in text:
+        # Another delimiter hints at a locale in which 1.234 is over a thousand.
+        may_group_with_dots = table.delimiter not in (None, ",") and re.search(r"\.\d{3}\b", text)
+        if not may_group_with_dots:
+            return "."
+
+    marks_shown = set()
+    for cell in set(text.lower().split("\n")):
+        number = _bare_number(cell)
+        fitting = [mark for mark, pattern in _NUMBER_PATTERNS.items() if pattern.fullmatch(number)]
+        if len(fitting) == 1:
+            marks_shown.add(fitting[0])
+    if len(marks_shown) == 1:
+        return marks_shown.pop()
+    return given
 
 
 def is_fraction(cell: object) -> bool:
+    """Says whether a cell is read on a scale of 0 to 1, whatever the scale of its column."""
     text = str(cell).strip().lower()
-    return text.endswith("%") or text in _WORDS
+    return text.endswith("%") or text in _TRUE_WORDS or text in _FALSE_WORDS
 
 
-def read_numbers(table: Table, name: str, mark: str | None) -> np.typing.NDArray[np.float64]:
-    """NaN where a cell is empty."""
-    cells = table.columns[name]
+def read_numbers(table: Table, column_name: str, mark: str | None) -> Floats:
+    """Returns a column as numbers, with NaN for an empty cell. `mark` is the decimal mark."""
+    cells = table.columns[column_name]
     if mark == ".":
-        with suppress(ValueError, TypeError, OverflowError):
-            plain = np.array([math.nan if c is None or c == "" else float(c) for c in cells])
-            if not np.isinf(plain).any():
-                return plain
-    values, known, currencies = np.empty(len(cells)), dict[str, float](), set()
+        values = _plain_floats(cells)
+        if values is not None:
+            return values
+
+    values = np.empty(len(cells))
+    value_by_text: dict[str, float] = {}
+    currencies: set[str] = set()
     for row, cell in enumerate(cells):
         try:
             if not isinstance(cell, str):
-                values[row] = _typed(cell)
+                values[row] = _from_object(cell)
                 continue
-            if cell not in known:
-                known[cell] = _parsed(cell.strip().lower(), mark)
-                currencies.update(
-                    _CURRENCY.findall(cell.lower().replace("usd", "$").replace("us$", "$"))
-                )
+            if cell not in value_by_text:
+                value_by_text[cell] = _from_text(cell.strip().lower(), mark)
+                currencies.update(_currencies_in(cell))
                 if len(currencies) > 1:
                     raise ValueError("is in another currency than earlier cells. Convert it")
-            values[row] = known[cell]
-        except (ValueError, ArithmeticError) as why:
-            raise table.error(
-                row, name, f"{cell!r:.60} {why if isinstance(why, ValueError) else 'is too large'}."
-            ) from None
-    if foreign := currencies - {"$"}:
-        table.notes.append(f"{name!r} is in {foreign.pop()}. It is shown with $, unconverted.")
+            values[row] = value_by_text[cell]
+        except ValueError as error:
+            raise table.cell_error(row, column_name, f"{cell!r:.60} {error}.") from None
+        except ArithmeticError:
+            raise table.cell_error(row, column_name, f"{cell!r:.60} is too large.") from None
+
+    for currency in currencies - {"$"}:
+        table.notes.append(f"{column_name!r} is in {currency}. It is shown with $, unconverted.")
     return values
 
 
-def _text(cells: list[Any]) -> str:
+def _plain_floats(cells: list[Any]) -> Floats | None:
+    """Reads the usual column quickly. Returns None if any cell needs more than `float`."""
+    try:
+        values = np.array(
+            [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
+        )
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if np.isinf(values).any():
+        return None
+    return values
+
+
+def _joined_strings(cells: list[Any]) -> str:
     try:
         return "\n".join(cells)
-    except TypeError:
+    except TypeError:  # cells from JSON need not be strings
         return "\n".join([cell for cell in cells if type(cell) is str])
 
 
-def _digits(text: str) -> str:
-    return _SPACES.sub("", _CURRENCY.sub("", text)).replace("\u2212", "-").removesuffix("%")
+def _currencies_in(cell: str) -> list[str]:
+    return _CURRENCY.findall(cell.lower().replace("usd", "$").replace("us$", "$"))
 
 
-def _typed(cell: object) -> float:
-    if cell is None or type(cell).__name__ == "NAType":
+def _bare_number(text: str) -> str:
+    """Strips currency, spaces and a percent sign from a cell in lower case."""
+    number = _SPACE_OR_APOSTROPHE.sub("", _CURRENCY.sub("", text))
+    return number.replace("\u2212", "-").removesuffix("%")
+
+
+def _from_object(cell: object) -> float:
+    """Converts a cell that is not text. A `ValueError` is worded to follow the cell's value."""
+    if cell is None or type(cell).__name__ == "NAType":  # pandas.NA, without importing pandas
         return math.nan
     if not isinstance(cell, Real | Decimal | np.bool_) or math.isinf(cell):
         raise ValueError("is not a finite number. Mend it, or leave the cell empty")
     return float(cell)
 
 
-def _parsed(text: str, mark: str | None) -> float:
-    if text in _EMPTY or text in _WORDS:
-        return _WORDS.get(text, math.nan)
-    digits = _digits(text)
-    if mark is None and _EITHER.fullmatch(digits):
+def _from_text(text: str, file_mark: str | None) -> float:
+    """Parses a stripped cell in lower case. A `ValueError` is worded to follow the cell's value."""
+    if text in _MISSING:
+        return math.nan
+    if text in _TRUE_WORDS:
+        return 1.0
+    if text in _FALSE_WORDS:
+        return 0.0
+
+    number = _bare_number(text)
+    if file_mark is None and _AMBIGUOUS.fullmatch(number):
         raise ValueError('may have a decimal mark or a thousands mark. Give --decimal "." or ","')
-    for each in (mark or ".", ",", "."):
-        if _FORMS[each].fullmatch(digits) and re.search(r"\d", digits.partition("e")[0]):
-            plain = digits.replace(",."[each == ","], "").replace(",", ".")
-            return _typed(Decimal(plain).scaleb(-2 * text.endswith("%")))
+    mantissa, _, _ = number.partition("e")
+    if re.search(r"\d", mantissa):
+        # A cell that the file's mark does not fit can have only one other reading.
+        for mark in (file_mark or ".", ",", "."):
+            if _NUMBER_PATTERNS[mark].fullmatch(number):
+                normalized = number.replace(_THOUSANDS_MARK[mark], "").replace(",", ".")
+                # Scaling as a Decimal makes 7% the same float as 0.07.
+                exponent = -2 if text.endswith("%") else 0
+                return _from_object(Decimal(normalized).scaleb(exponent))
     raise ValueError(
         "is not a number, a percentage, true or false. Mend it, or leave the cell empty"
     )

@@ -1,4 +1,4 @@
-"""Named columns, with the place in its file of each row."""
+"""The form that every file of records is read into: named columns, and where each row came from."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,52 +7,73 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 
+_MAX_FIELDS = 2000
+
 
 @dataclass
 class Table:
-    """Cells are text, or from JSON whatever it gave. `scores` are a log's columns of quality."""
+    """Columns of equal length. Cells are text, or any value if they came from JSON or Python."""
 
     path: Path
     columns: dict[str, list[Any]]
-    lines: Sequence[int]
+    lines: Sequence[int]  # each row's number in the file, for errors
     header_line: int = 1
     delimiter: str | None = None
-    noun: str = "row"
-    scores: list[str] | None = None
+    row_noun: str = "row"  # what `lines` count: rows, lines, items or samples
+    score_names: list[str] | None = None  # of a tool's log; each has a column `scores.NAME`
     suite: str = ""  # a log's benchmark, within which its ids are unique
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the user, on how the file was read
 
-    def error(self, row: int, column: str, problem: str) -> InputError:
+    def cell_error(self, row: int, column: str, problem: str) -> InputError:
+        """Returns an error that says where in the file the cell is."""
         return InputError(
-            f"{self.path}, {self.noun} {self.lines[row]}, column {column!r}: {problem}"
+            f"{self.path}, {self.row_noun} {self.lines[row]}, column {column!r}: {problem}"
         )
 
 
-def of_records(path: Path, records: Iterable[tuple[int, Any]], noun: str) -> Table:
-    """A field that a record lacks is an empty cell. Those of a nested object get dotted names."""
+def table_of_records(path: Path, records: Iterable[tuple[int, Any]], row_noun: str) -> Table:
+    """Builds a table from numbered mappings.
+
+    A field that a record lacks is an empty cell. A nested dict is flattened by one level, to
+    columns with dotted names.
+    """
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
-    texts: dict[str, str] = {}
+    interned: dict[str, str] = {}  # a million rows repeat most of their strings
 
-    def put(record: Mapping[Any, Any], prefix: str) -> None:
-        for name, value in record.items():
-            if type(value) is dict and not prefix:
-                put(value, f"{name}.")
+    def add_fields(record: Mapping[Any, Any], row: int, prefix: str) -> None:
+        for key, value in record.items():
+            if type(value) is str:
+                value = interned.setdefault(value, value)
+            elif type(value) is dict and not prefix:
+                add_fields(value, row, f"{key}.")
                 continue
-            if (column := columns.get(name := f"{prefix}{name}")) is None:
-                if len(columns) > 2000:
-                    raise InputError(f"{path} has over 2,000 fields. Give one flat record a run.")
+            name = f"{prefix}{key}"
+            column = columns.get(name)
+            if column is None:
+                if len(columns) > _MAX_FIELDS:
+                    raise InputError(
+                        f"{path} has over {_MAX_FIELDS:,} fields. Give one flat record a run."
+                    )
                 column = columns[name] = []
-            if len(column) != count:
-                column[count:] = []
-                column += [None] * (count - len(column))
-            column.append(texts.setdefault(value, value) if type(value) is str else value)
+            if len(column) != row:
+                # Earlier records lacked the field, or this one has it both dotted and nested.
+                _resize(column, row)
+            column.append(value)
 
-    for count, (line, record) in enumerate(records):  # noqa: B007 (`put` reads it)
+    for row, (line, record) in enumerate(records):
         if not isinstance(record, Mapping):
-            raise InputError(f"{path}, {noun} {line}: {record!r:.60} is no object. Give one a run.")
-        put(record, "")
+            raise InputError(
+                f"{path}, {row_noun} {line}: {record!r:.60} is no object. Give one a run."
+            )
+        add_fields(record, row, "")
         lines.append(line)
     for column in columns.values():
-        column += [None] * (len(lines) - len(column))
-    return Table(path, columns, lines, noun=noun)
+        _resize(column, len(lines))
+    return Table(path, columns, lines, row_noun=row_noun)
+
+
+def _resize(column: list[Any], length: int) -> None:
+    """Cuts a column to `length`, or pads it with empty cells."""
+    del column[length:]
+    column.extend([None] * (length - len(column)))

@@ -1,4 +1,4 @@
-"""Identify a function, or the behaviour of a config class."""
+"""The entry points: the identity of a function, and that of the methods of a config class."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,28 +11,33 @@ from fairtrial.identity.bindings import Bindings
 from fairtrial.identity.classes import behaviour
 from fairtrial.identity.declared import declared_parts
 from fairtrial.identity.objects import innermost
-from fairtrial.identity.origin import Origin
+from fairtrial.identity.ownership import Ownership
 from fairtrial.identity.space import annotated_space, space_classes
-from fairtrial.identity.state import State
-from fairtrial.identity.walk import Walk
+from fairtrial.identity.state import MutableState
+from fairtrial.identity.walk import DependencyWalk
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What decides a function's behaviour, as a short digest or a version for each label.
+    """What decides a function's behaviour. Two identities compare by `parts` and `opaque`.
 
-    `opaque` names the things it refers to whose content is not covered.
+    Attributes:
+        parts: A short digest, or a declared version, for each label.
+        opaque: The things that the code refers to whose content is not covered.
+        classes: The user's classes that the code reaches.
+        ambient: The context variables and thread-locals that it reads, which a caller may set.
+        bindings: A quick check that this identity is still current.
     """
 
     parts: dict[str, str]
     opaque: tuple[str, ...] = ()
-    classes: tuple[type, ...] = field(default=(), compare=False, repr=False)  # the user's
-    ambient: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # set by a caller
+    classes: tuple[type, ...] = field(default=(), compare=False, repr=False)
+    ambient: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     bindings: Bindings = field(default_factory=Bindings, compare=False, repr=False)
 
     @cached_property
     def address(self) -> str:
-        """A function of the parts alone."""
+        """The hash of the parts, and of nothing else."""
         return address("implementation", self.parts)
 
 
@@ -49,20 +54,34 @@ def identify(
 ) -> Identity:
     """The identity of `fn`, of the user's code and constants it reaches, and of what is declared.
 
-    Objects that `skip` accepts are left out. `space` is the study's config class: where the code
-    names it, or a model or Enum inside it, only methods count. It defaults to the annotation of
-    `fn`'s parameter `config` or `cfg`. Any other model counts with its fields, since it may be
-    the schema that a model is asked to fill. `peers` are functions that run beside `fn`, and may
-    keep their counters in the same object. With `local`, what `fn` writes in its own object or
-    closure counts, unless the peers reach it too.
+    Args:
+        fn: Any callable.
+        version: A version that the user declared.
+        files: Data files that count by their content.
+        packages: Installed packages that count by their version.
+        skip: Accepts the objects to leave out.
+        space: The study's config class; by default the annotation of `fn`'s parameter `config` or
+            `cfg`. Where the code names it, or a model or Enum inside it, only methods count. Any
+            other model counts with its fields, since it may be the schema that a language model
+            is asked to fill.
+        peers: Functions that run beside `fn`, and may keep their counters in the same object.
+        local: Whether `fn`'s own object or closure may have been made for one run. If so, what
+            `fn` writes there counts, unless the peers reach it too.
     """
     entry = innermost(fn)
-    origin = Origin(entry, skip)
+    ownership = Ownership(entry, skip)
     declared = declared_parts(entry, version, files, packages)
-    state = State(origin, [fn])
-    if state.touched and (peers := list(peers)):
-        state.compare(State(origin, peers), State(origin, [entry], entry) if local else None)
-    walk = Walk(origin, state, space_classes(space or annotated_space(entry)))
+
+    state = MutableState(ownership, [fn])
+    peers = list(peers)
+    if state.touched and peers:
+        peer_state = MutableState(ownership, peers)
+        if local:
+            global_state = MutableState(ownership, [entry], ignore_closure_of=entry)
+            state.restrict_to(peer_state, global_state)
+        state.add_unread_slots(peer_state)
+
+    walk = DependencyWalk(ownership, state, space_classes(space or annotated_space(entry)))
     walk.run(fn)
     return _identity(walk, declared)
 
@@ -73,23 +92,27 @@ def identify_methods(cls: type) -> Identity:
     Fields, bounds, defaults, options and validators are left out: they decide which configs
     exist, and each config is in the key of its own runs.
     """
-    origin = Origin(cls, None)
+    ownership = Ownership(cls, skip=None)
     space = space_classes(cls)
-    members = {
-        base: found
-        for each in sorted(space, key=lambda each: each.__qualname__)
-        for base in each.__mro__
-        if origin.owns(base) and (found := behaviour(base, origin, validators=False))
-    }
-    methods = [member for found in members.values() for member in found.values()]
-    walk = Walk(origin, State(origin, methods), space)
-    walk.run(list(members))
-    return _identity(walk, {})
+    members_by_class: dict[type, dict[str, Any]] = {}
+    for space_class in sorted(space, key=lambda space_class: space_class.__qualname__):
+        for base in filter(ownership.owns, space_class.__mro__):
+            if members := behaviour(base, ownership, validators=False):
+                members_by_class[base] = members
+
+    methods = [member for members in members_by_class.values() for member in members.values()]
+    walk = DependencyWalk(ownership, MutableState(ownership, methods), space)
+    walk.run(list(members_by_class))
+    return _identity(walk, declared={})
 
 
-def _identity(walk: Walk, declared: Mapping[str, str]) -> Identity:
+def _identity(walk: DependencyWalk, declared: Mapping[str, str]) -> Identity:
     for label, value in declared.items():
         walk.declare(label, value)
-    classes = tuple(each for each in walk.documented if isinstance(each, type))
-    parts = dict(sorted(walk.parts.items()))
-    return Identity(parts, tuple(sorted(walk.opaque)), classes, tuple(walk.ambient), walk.bindings)
+    return Identity(
+        parts=dict(sorted(walk.parts.items())),
+        opaque=tuple(sorted(walk.values.opaque)),
+        classes=tuple(visited for visited in walk.definitions if isinstance(visited, type)),
+        ambient=tuple(walk.values.ambient),
+        bindings=walk.values.bindings,
+    )

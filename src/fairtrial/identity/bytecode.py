@@ -1,4 +1,10 @@
-"""Bytecode without what layout, docstrings and the compiler's shortcuts put in it."""
+"""Bytecode, normalised so that layout, docstrings and the compiler's shortcuts do not show.
+
+Each version of CPython adds fused and specialised instructions. `normalise` maps them back to a
+few simple operations, so that `references` and `effects` need to know only those. `fingerprint`
+digests the result: it tells whether a source file still matches the loaded code, and stands in
+for the syntax tree of a function that has no source.
+"""
 
 import bisect
 import dis
@@ -6,18 +12,18 @@ import functools
 import inspect
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.address import address
 
-Op = tuple[str, Any]
-
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_NOISE = frozenset({"NOP", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN"})
-_SAME = {
+
+_IGNORED = frozenset({"NOP", "RESUME", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN"})
+_ALIASES = {
     "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_FAST_CHECK": "LOAD_FAST",
     "LOAD_FAST_BORROW": "LOAD_FAST",
+    "LOAD_SMALL_INT": "LOAD_CONST",
 }
 _FUSED = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
@@ -25,8 +31,9 @@ _FUSED = {
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
-_BOOKKEEPING = (("STORE_NAME", "__doc__"), ("STORE_NAME", "__firstlineno__"))
-_SHAPE = (
+# How a class body records its docstring and its line number.
+_CLASS_METADATA = (("STORE_NAME", "__doc__"), ("STORE_NAME", "__firstlineno__"))
+_SIGNATURE_FLAGS = (
     inspect.CO_VARARGS
     | inspect.CO_VARKEYWORDS
     | inspect.CO_GENERATOR
@@ -35,67 +42,86 @@ _SHAPE = (
 )
 
 
-def plain(code: CodeType, instruction: dis.Instruction) -> list[Op]:
-    """The simple operations that one instruction stands for."""
+class BytecodeOp(NamedTuple):
+    """One simple operation, such as `("LOAD_GLOBAL", "TOP_K")`."""
+
+    name: str
+    arg: Any
+
+
+def normalise(code: CodeType, instruction: dis.Instruction) -> list[BytecodeOp]:
+    """The simple operations that one instruction of `code` stands for."""
     name = instruction.opname
-    if name in _NOISE:
+    if name in _IGNORED:
         return []
     if name in _FUSED:
-        return list(zip(_FUSED[name], instruction.argval, strict=True))
-    if name == "KW_NAMES":
-        return [(name, code.co_consts[instruction.arg or 0])]
-    if name == "LOAD_SMALL_INT":
-        return [("LOAD_CONST", instruction.argval)]
-    return [(_SAME.get(name, name), instruction.argval)]
+        return list(map(BytecodeOp, _FUSED[name], instruction.argval))
+    if name == "KW_NAMES":  # whose argument `dis` does not resolve
+        return [BytecodeOp(name, code.co_consts[instruction.arg or 0])]
+    return [BytecodeOp(_ALIASES.get(name, name), instruction.argval)]
 
 
-def operations(code: CodeType) -> list[Op]:
-    return [op for each in dis.get_instructions(code) for op in plain(code, each)]
+def operations(code: CodeType) -> list[BytecodeOp]:
+    """The simple operations of `code`, without those of the code nested in it."""
+    return [op for instruction in dis.get_instructions(code) for op in normalise(code, instruction)]
 
 
-def nested(code: CodeType) -> list[CodeType]:
+def nested_code(code: CodeType) -> list[CodeType]:
     """The functions, classes and comprehensions written directly inside `code`."""
-    return [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
-def family(code: CodeType) -> Iterator[CodeType]:
-    """`code` and everything nested in it."""
+def walk_code(code: CodeType) -> Iterator[CodeType]:
+    """`code` and everything nested in it, at any depth."""
     yield code
-    for each in nested(code):
-        yield from family(each)
+    for inner in nested_code(code):
+        yield from walk_code(inner)
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:
-    """The named parameters, positional ones first."""
+    """The named parameters of `code`, positional ones first."""
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 @functools.lru_cache(maxsize=4096)
 def fingerprint(code: CodeType) -> str:
     """A digest of what the code does, which holds for one minor version of Python."""
-    kept: list[tuple[int, bool, Op]] = []
-    for each in dis.get_instructions(code):
-        for op in plain(code, each):
-            if op in _BOOKKEEPING and kept and kept[-1][2][0] == "LOAD_CONST":
-                kept.pop()
+    ops: list[BytecodeOp] = []
+    instructions: list[dis.Instruction] = []  # the one that each operation came from
+    for instruction in dis.get_instructions(code):
+        for op in normalise(code, instruction):
+            if op in _CLASS_METADATA and ops and ops[-1].name == "LOAD_CONST":
+                ops.pop()
+                instructions.pop()
             else:
-                kept.append((each.offset, each.opcode in JUMPS, op))
-    place = functools.partial(bisect.bisect_left, [offset for offset, _, _ in kept])
-    body = [[name, place(arg) if jump else _constant(arg)] for _, jump, (name, arg) in kept]
+                ops.append(op)
+                instructions.append(instruction)
+
+    # Byte offsets shift with the instructions that were dropped, and indexes do not.
+    offsets = [instruction.offset for instruction in instructions]
+    index_at = functools.partial(bisect.bisect_left, offsets)
+    body: list[list[object]] = []
+    for op, instruction in zip(ops, instructions, strict=True):
+        if instruction.opcode in JUMPS:
+            body.append([op.name, index_at(op.arg)])
+        else:
+            body.append([op.name, _constant_token(op.arg)])
     handlers = {
-        index: [place(entry.target), entry.depth, entry.lasti]
+        index: [index_at(entry.target), entry.depth, entry.lasti]
         for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-        for index in range(place(entry.start), place(entry.end))
+        for index in range(index_at(entry.start), index_at(entry.end))
     }
-    shape = [code.co_argcount, code.co_posonlyargcount, code.co_flags & _SHAPE]
-    return address("bytecode", [code.co_name, parameters(code), shape, body, handlers])
+    signature = [code.co_argcount, code.co_posonlyargcount, code.co_flags & _SIGNATURE_FLAGS]
+    return address("bytecode", [code.co_name, parameters(code), signature, body, handlers])
 
 
-def _constant(value: object) -> object:
+def _constant_token(value: object) -> object:
     if isinstance(value, CodeType):
         return ["code", fingerprint(value)]
     if isinstance(value, tuple):
-        return ["tuple", *map(_constant, value)]
+        return ["tuple", *map(_constant_token, value)]
     if isinstance(value, frozenset):
-        return ["set", *sorted(str(_constant(item)) for item in value)]
-    return hex(value) if type(value) is int else ascii(value)
+        return ["set", *sorted(str(_constant_token(item)) for item in value)]
+    if type(value) is int:
+        return hex(value)
+    return ascii(value)

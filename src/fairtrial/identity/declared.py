@@ -1,4 +1,9 @@
-"""What the user declares because no code shows it: a version, data files and packages."""
+"""The parts that the user declares because no code shows them: a version, files and packages.
+
+A version and a package's version are kept as they are, so that a report can show them. A file or
+a folder counts by its content. A declaration that names nothing is an error, since ignoring it
+would let results be reused that the user meant to guard.
+"""
 
 import hashlib
 import importlib.metadata
@@ -10,12 +15,12 @@ from typing import Any
 
 from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
-from fairtrial.identity.origin import folder_of, project_of
+from fairtrial.identity.ownership import folder_of, project_of
 
-_LITTER = frozenset({"__pycache__", ".git", ".fairtrial", ".DS_Store", ".ipynb_checkpoints"})
+_IGNORED_NAMES = frozenset({"__pycache__", ".git", ".fairtrial", ".DS_Store", ".ipynb_checkpoints"})
 
 
-def short(value: object) -> str:
+def part_digest(value: object) -> str:
     """The digest of one part: 64 bits tell the versions of one function or file apart."""
     return address("part", value)[:16]
 
@@ -30,27 +35,32 @@ def declared_parts(
             raise InputError(f"version is {version!r:.80}, but it must be text, such as '2'.")
         parts["version"] = str(version)
     for file in _listed("files", files, str | os.PathLike):
-        label, digest = _file(Path(file).expanduser(), folder_of(owner))
+        label, digest = _file_part(Path(file).expanduser(), folder_of(owner))
         while parts.setdefault(label, digest) != digest:  # one name in two outside folders
             label += "'"
     for name in _listed("packages", packages, str):
-        parts[f"package {re.sub(r'[-_.]+', '-', name).lower()}"] = _installed(name)
+        normalised_name = re.sub(r"[-_.]+", "-", name).lower()  # as in PEP 503
+        parts[f"package {normalised_name}"] = _installed_version(name)
     return parts
 
 
-def _listed(option: str, given: Any, kind: Any) -> list[Any]:
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    items = list(given) if many else [given]
-    if not all(isinstance(each, kind) and each != "" for each in items):
+def _listed(option: str, given: Any, item_type: Any) -> list[Any]:
+    """The one item or the several that the user gave for `option`, in a repeatable order."""
+    is_collection = isinstance(given, Iterable) and not isinstance(given, str)
+    items = list(given) if is_collection else [given]
+    if not all(isinstance(item, item_type) and item != "" for item in items):
         raise InputError(f"{option} is {given!r:.80}, but it must be a list of names.")
-    return sorted(items, key=str) if isinstance(given, set | frozenset) else items
+    if isinstance(given, set | frozenset):
+        return sorted(items, key=str)
+    return items
 
 
-def _file(path: Path, folder: Path) -> tuple[str, str]:
+def _file_part(path: Path, folder: Path) -> tuple[str, str]:
+    """The label and the digest of a file or folder that code in `folder` declares."""
     # The code may open a relative path from either place, so whichever exist count.
     places = list(dict.fromkeys([folder / path, path.absolute()]))
     try:
-        digests = {_content(place, ()) for place in places if place.exists()}
+        digests = {_content_digest(place) for place in places if place.exists()}
     except OSError as error:
         raise InputError(
             f"files= names {str(path)!r}, but {error.filename} cannot be read: {error.strerror}. "
@@ -61,24 +71,28 @@ def _file(path: Path, folder: Path) -> tuple[str, str]:
             f"files= names {str(path)!r}, but there is nothing at {' or '.join(map(str, places))}. "
             "Correct the path, or take it out of files=."
         )
-    if path.is_absolute():
-        inside = path.is_relative_to(project_of(folder))
-        path = Path(os.path.relpath(path, folder) if inside else path.name)
-    return f"file {path.as_posix()}", short(sorted(digests))
+    if path.is_absolute():  # a label must be the same on every machine
+        in_project = path.is_relative_to(project_of(folder))
+        path = Path(os.path.relpath(path, folder) if in_project else path.name)
+    return f"file {path.as_posix()}", part_digest(sorted(digests))
 
 
-def _content(path: Path, above: tuple[Path, ...]) -> str:
+def _content_digest(path: Path, ancestors: tuple[Path, ...] = ()) -> str:
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    if not path.is_dir() or path.resolve() in above:  # a pipe, a broken link or a loop of links
+    if not path.is_dir() or path.resolve() in ancestors:  # a pipe, a broken link or a loop of links
         return ""
-    above += (path.resolve(),)
-    inside = [each for each in path.iterdir() if each.name not in _LITTER]
-    return address("folder", {each.name: _content(each, above) for each in inside})
+    ancestors += (path.resolve(),)
+    digests = {
+        child.name: _content_digest(child, ancestors)
+        for child in path.iterdir()
+        if child.name not in _IGNORED_NAMES
+    }
+    return address("folder", digests)
 
 
-def _installed(name: str) -> str:
+def _installed_version(name: str) -> str:
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:

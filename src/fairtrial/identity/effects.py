@@ -1,212 +1,338 @@
-"""What a function's code writes to and calls, found by following names through its bytecode.
+"""What one function reads, writes and calls, found by abstract interpretation of its bytecode.
 
-A value is the set of places that it may have come from. When in doubt it is the empty set: a
-write that is missed costs a key that moves, but a write that is imagined would hide a constant.
+The interpreter runs over the instructions once. In place of each value on the stack it keeps the
+set of access paths that the value may have come from, such as "the global `CACHE`, then any
+item". It looks at no real object: `state` resolves the paths afterwards.
+
+When in doubt, a value has no source. That is the safe side: a write that is missed costs a key
+that moves when it need not, but a write that is imagined would hide a constant from the identity.
+For the same reason one pass is enough, and what a loop carries backwards is ignored.
 """
 
 import dis
 import functools
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from fairtrial.identity.bytecode import JUMPS, nested, parameters, plain
+from fairtrial.identity.bytecode import JUMPS, BytecodeOp, nested_code, normalise, parameters
 
 ANY: Any = object()  # a key that is not a constant
 
-Step = tuple[str, Any]  # ("attr", name), ("item", key), ("pairs", None) or ("values", None)
+AccessKind = Literal["attr", "item", "pairs", "values"]
 
 
-class Place(NamedTuple):
-    """`scope` is "global", "cell", "parameter", "import" or "constant"."""
+class Access(NamedTuple):
+    """One link of a path: `.key`, `[key]`, or a dict's `.items()` ("pairs") or `.values()`."""
 
-    scope: str
-    name: Any
-    steps: tuple[Step, ...] = ()
+    kind: AccessKind
+    key: Any = None
 
 
-Value = frozenset[Place]
-_UNKNOWN: Value = frozenset()
-_SLICE = frozenset({Place("constant", ...)})
-_ENDS = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE")
-_NO_RESULT = ("POP_", "JUMP", "END_FOR", "DELETE_")
+class AccessPath(NamedTuple):
+    """A variable, and the accesses that lead from it to a value.
+
+    `root` is the variable's name. For a constant it is the value itself, and for an import it is
+    the statement's module, imported names and level.
+    """
+
+    scope: Literal["global", "cell", "parameter", "import", "constant"]
+    root: Any
+    accesses: tuple[Access, ...] = ()
+
+    def prefix(self, length: int) -> "AccessPath":
+        return AccessPath(self.scope, self.root, self.accesses[:length])
+
+    @property
+    def parent(self) -> "AccessPath":
+        """The path of the object on which the last access is made."""
+        return self.prefix(-1)
+
+
+AbstractValue = frozenset[AccessPath]
+
+
+class CallSite(NamedTuple):
+    callee: AbstractValue
+    args: list[AbstractValue]
+    keywords: dict[str, AbstractValue]
 
 
 @dataclass
 class Effects:
-    reads: set[Place] = field(default_factory=set)
-    writes: set[Place] = field(default_factory=set)  # assigned or deleted
-    updates: set[Place] = field(default_factory=set)  # the left of `+=`, which may act in place
-    calls: list[tuple[Value, list[Value], dict[str, Value]]] = field(default_factory=list)
+    reads: set[AccessPath] = field(default_factory=set)
+    writes: set[AccessPath] = field(default_factory=set)  # assigned or deleted
+    updates: set[AccessPath] = field(default_factory=set)  # left of `+=`, which may act in place
+    calls: list[CallSite] = field(default_factory=list)
+
+
+_MAX_ACCESSES = 12
+_UNKNOWN: AbstractValue = frozenset()
+_SLICE = frozenset({AccessPath("constant", ...)})  # indexing by it makes a copy
+
+# Prefixes of the instructions after which the next one does not run, and of those with no result.
+_NO_FALL_THROUGH = (
+    "JUMP_FORWARD",
+    "JUMP_BACKWARD",
+    "RETURN_VALUE",
+    "RETURN_CONST",
+    "RAISE_",
+    "RERAISE",
+)
+_NO_RESULT = ("POP_", "JUMP", "END_FOR", "DELETE_")
 
 
 @functools.lru_cache(maxsize=4096)
-def effects(code: CodeType) -> Effects:
+def effects_of(code: CodeType) -> Effects:
     """The effects of `code` and of the code nested in it."""
-    names = {name: frozenset({Place("parameter", name)}) for name in parameters(code)}
-    names |= {name: frozenset({Place("cell", name)}) for name in code.co_freevars}
-    found = Effects()
-    _Frame(code, names, found).run()
-    return found
+    variables = {name: frozenset({AccessPath("parameter", name)}) for name in parameters(code)}
+    variables |= {name: frozenset({AccessPath("cell", name)}) for name in code.co_freevars}
+    effects = Effects()
+    _Interpreter(code, variables, effects).run()
+    return effects
 
 
-def _step(value: Value, kind: str, key: object) -> Value:
+class _Branch(NamedTuple):
+    """What a jump brings to its target."""
+
+    stack: list[AbstractValue]
+    variables: dict[str, AbstractValue]
+
+
+class _Interpreter:
+    """Makes one pass over one scope, and adds what it finds to `effects`."""
+
+    def __init__(
+        self, code: CodeType, variables: dict[str, AbstractValue], effects: Effects
+    ) -> None:
+        self._code = code
+        self._variables = variables
+        self._effects = effects
+        self._closure = {name: variables.get(name, _UNKNOWN) for name in code.co_freevars}
+        self._stack: list[AbstractValue] = []
+        self._keyword_names: tuple[str, ...] = ()  # of the next call
+        self._nested_arguments: dict[CodeType, list[AbstractValue]] = {}
+
+    def run(self) -> None:
+        branches: dict[int, list[_Branch]] = {}  # by the offset of their target
+        reachable = True
+        for instruction in dis.get_instructions(self._code):
+            for branch in branches.pop(instruction.offset, ()):
+                if reachable:
+                    self._merge(branch)
+                else:
+                    self._stack = branch.stack
+                    self._variables = branch.variables
+                    reachable = True
+            if instruction.opcode in JUMPS:
+                branches.setdefault(instruction.argval, []).append(self._branch(instruction))
+            if instruction.opname == "PUSH_NULL":  # which `normalise` drops
+                self._stack.append(_UNKNOWN)
+            for op in normalise(self._code, instruction):
+                self._execute(op, instruction)
+            reachable = not instruction.opname.startswith(_NO_FALL_THROUGH)
+            if not reachable:
+                self._stack = []
+
+        for inner in nested_code(self._code):
+            variables = {name: self._variables.get(name, _UNKNOWN) for name in inner.co_freevars}
+            arguments = self._nested_arguments.get(inner, ())
+            variables |= zip(parameters(inner), arguments, strict=False)
+            _Interpreter(inner, variables, self._effects).run()
+
+    def _branch(self, jump: dis.Instruction) -> _Branch:
+        growth = dis.stack_effect(jump.opcode, jump.arg, jump=True)
+        if growth < 0:
+            stack = self._stack[: len(self._stack) + growth]
+        else:
+            stack = self._stack + [_UNKNOWN] * growth
+        return _Branch(stack, dict(self._variables))
+
+    def _merge(self, branch: _Branch) -> None:
+        """Where two paths of control meet, a value may have come by either."""
+        if len(branch.stack) == len(self._stack):
+            pairs = zip(branch.stack, self._stack, strict=True)
+            self._stack = [jumped | fell_through for jumped, fell_through in pairs]
+        for name, value in branch.variables.items():
+            self._variables[name] = self._variables.get(name, _UNKNOWN) | value
+
+    def _execute(self, op: BytecodeOp, instruction: dis.Instruction) -> None:
+        match op.name:
+            # Variables
+            case "LOAD_CONST" if type(op.arg) is slice:
+                self._stack.append(_SLICE)
+            case "LOAD_CONST":
+                self._stack.append(frozenset({AccessPath("constant", op.arg)}))
+            case "LOAD_GLOBAL":
+                slots = dis.stack_effect(instruction.opcode, instruction.arg)
+                self._push_read(frozenset({AccessPath("global", op.arg)}), slots)
+            case "LOAD_FAST" | "LOAD_DEREF":
+                self._push_read(self._variables.get(op.arg, _UNKNOWN))
+            case "STORE_GLOBAL":
+                self._pop()
+                self._effects.writes.add(AccessPath("global", op.arg))
+            case "DELETE_GLOBAL":
+                self._effects.writes.add(AccessPath("global", op.arg))
+            case "STORE_DEREF" if AccessPath("cell", op.arg) in self._closure.get(op.arg, ()):
+                self._pop()
+                self._effects.writes.add(AccessPath("cell", op.arg))
+            case "STORE_FAST" | "STORE_DEREF":
+                self._variables[op.arg] = self._pop()
+            case "IMPORT_NAME":
+                level, names = map(_constant, self._pop_many(2))
+                self._stack.append(frozenset({AccessPath("import", (op.arg, names or (), level))}))
+            case "IMPORT_FROM":
+                module = self._pop()
+                self._stack += [module, _access(module, "attr", op.arg)]
+
+            # Attributes and items
+            case "LOAD_ATTR":
+                slots = 1 + dis.stack_effect(instruction.opcode, instruction.arg)
+                self._push_read(_access(self._pop(), "attr", op.arg), slots)
+            case "STORE_ATTR" | "DELETE_ATTR":
+                self._effects.writes |= _access(self._pop(), "attr", op.arg)
+                if op.name == "STORE_ATTR":
+                    self._pop()
+            case "BINARY_SUBSCR":
+                self._load_item()
+            case "BINARY_OP" if instruction.argrepr == "[]":
+                self._load_item()
+            case "STORE_SUBSCR" | "DELETE_SUBSCR":
+                container, key = self._pop_many(2)
+                self._effects.writes |= _access(container, "item", _constant(key))
+                if op.name == "STORE_SUBSCR":
+                    self._pop()
+            case "STORE_SLICE":
+                _value, container, _start, _stop = self._pop_many(4)
+                self._effects.writes |= _access(container, "item", ANY)
+            case "BUILD_SLICE":
+                self._pop_many(op.arg)
+                self._stack.append(_SLICE)
+            case "BINARY_OP" if instruction.argrepr.endswith("="):
+                target, _operand = self._pop_many(2)
+                self._effects.updates |= target
+                self._stack.append(_UNKNOWN)
+
+            # An iterator is represented by the items that it yields.
+            case "GET_ITER":
+                self._stack.append(_access(self._pop(), "item", ANY))
+            case "FOR_ITER":
+                items = self._pop()
+                self._stack += [items, items]
+            case "UNPACK_SEQUENCE":
+                items = _access(self._pop(), "item", ANY)
+                self._stack += [items] * op.arg
+
+            # Calls
+            case "KW_NAMES":
+                self._keyword_names = op.arg
+            case "CALL":
+                self._call(op.arg, self._keyword_names)
+            case "CALL_KW":
+                self._call(op.arg, _constant(self._pop()))
+            case "MAKE_FUNCTION" | "SET_FUNCTION_ATTRIBUTE":  # represented by its code object
+                growth = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
+                *_options, function = self._pop_many(1 - growth)
+                self._stack.append(function)
+
+            # The stack
+            case "COPY":
+                top = self._pop_many(op.arg)
+                self._stack += [*top, top[0]]
+            case "SWAP":
+                top = self._pop_many(op.arg)
+                top[0], top[-1] = top[-1], top[0]
+                self._stack += top
+            case _:
+                self._keep_stack_depth(op, instruction)
+
+    def _load_item(self) -> None:
+        container, key = self._pop_many(2)
+        if key == _SLICE:
+            self._stack.append(_UNKNOWN)
+        else:
+            self._push_read(_access(container, "item", _constant(key)))
+
+    def _call(self, count: int, keyword_names: tuple[str, ...]) -> None:
+        # Under the arguments lie the callable and a NULL, in an order that depends on the version.
+        first, second, *values = self._pop_many(count + 2)
+        self._keyword_names = ()
+        code = _constant(first)
+        if isinstance(code, CodeType) and second:  # a comprehension, called with its iterator
+            self._nested_arguments[code] = [second]
+            self._stack.append(_UNKNOWN)
+            return
+
+        callee = first | second
+        positional_count = len(values) - len(keyword_names)
+        args = values[:positional_count]
+        keywords = dict(zip(keyword_names, values[positional_count:], strict=True))
+        self._effects.calls.append(CallSite(callee, args, keywords))
+        result = _UNKNOWN
+        for path in callee:
+            if isinstance(path.root, CodeType):  # a function that is defined in this one
+                self._nested_arguments[path.root] = args
+            else:
+                result |= _call_result(path, args)
+        self._push_read(result)
+
+    def _keep_stack_depth(self, op: BytecodeOp, instruction: dis.Instruction) -> None:
+        """Apply an operation that is not modelled: whatever it produces is unknown."""
+        growth = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
+        if growth > 0:
+            self._stack += [_UNKNOWN] * growth
+        elif op.name.startswith(_NO_RESULT):
+            self._pop_many(-growth)
+        else:
+            self._pop_many(1 - growth)
+            self._stack.append(_UNKNOWN)
+
+    def _pop(self) -> AbstractValue:
+        if not self._stack:  # as in an exception handler, which no jump leads to
+            return _UNKNOWN
+        return self._stack.pop()
+
+    def _pop_many(self, count: int) -> list[AbstractValue]:
+        """The top `count` values, the deepest first."""
+        popped = [self._pop() for _ in range(count)]
+        return popped[::-1]
+
+    def _push_read(self, value: AbstractValue, slots: int = 1) -> None:
+        """Push a value that was read. One that is loaded in order to be called takes two slots."""
+        self._effects.reads |= value
+        self._stack += [_UNKNOWN] * (slots - 1)
+        self._stack.append(value)
+
+
+def _access(value: AbstractValue, kind: AccessKind, key: object = None) -> AbstractValue:
     return frozenset(
-        place._replace(steps=(*place.steps, (kind, key)))
-        for place in value
-        if place.scope != "constant" and len(place.steps) < 12
+        AccessPath(path.scope, path.root, (*path.accesses, Access(kind, key)))
+        for path in value
+        if path.scope != "constant" and len(path.accesses) < _MAX_ACCESSES
     )
 
 
-def _constant(value: Value) -> Any:
-    places = list(value)
-    return places[0].name if len(places) == 1 and places[0].scope == "constant" else ANY
+def _constant(value: AbstractValue) -> Any:
+    """The constant that `value` certainly is, or else ANY."""
+    if len(value) == 1:
+        (path,) = value
+        if path.scope == "constant":
+            return path.root
+    return ANY
 
 
-class _Frame:
-    """One pass over one scope, in order, joining what forward jumps bring."""
-
-    def __init__(self, code: CodeType, names: dict[str, Value], found: Effects) -> None:
-        self.code, self.names, self.found = code, names, found
-        self.cells = {name: names.get(name, _UNKNOWN) for name in code.co_freevars}
-        self.stack: list[Value] = []
-        self.keywords: tuple[str, ...] = ()
-        self.arguments: dict[CodeType, list[Value]] = {}
-
-    def run(self) -> None:
-        arrivals: dict[int, list[tuple[list[Value], dict[str, Value]]]] = {}
-        ended = False
-        for each in dis.get_instructions(self.code):
-            for stack, names in arrivals.pop(each.offset, ()):
-                self._join(stack, names, replace=ended)
-                ended = False
-            if each.opcode in JUMPS:
-                change = dis.stack_effect(each.opcode, each.arg, jump=True)
-                stack = self.stack[: len(self.stack) + change] + [_UNKNOWN] * change
-                arrivals.setdefault(each.argval, []).append((stack, dict(self.names)))
-            if each.opname == "PUSH_NULL":
-                self.stack.append(_UNKNOWN)
-            for op, arg in plain(self.code, each):
-                if not (self._name(op, arg, each) or self._object(op, arg, each)):
-                    self._other(op, arg, each)
-            if ended := each.opname.startswith(_ENDS):
-                self.stack = []
-        for inner in nested(self.code):
-            names = {name: self.names.get(name, _UNKNOWN) for name in inner.co_freevars}
-            names |= zip(parameters(inner), self.arguments.get(inner, ()), strict=False)
-            _Frame(inner, names, self.found).run()
-
-    def _join(self, stack: list[Value], names: dict[str, Value], *, replace: bool) -> None:
-        if replace:
-            self.stack, self.names = stack, names
-            return
-        if len(stack) == len(self.stack):
-            self.stack = [one | other for one, other in zip(stack, self.stack, strict=True)]
-        for name, value in names.items():
-            self.names[name] = self.names.get(name, _UNKNOWN) | value
-
-    def _pop(self, count: int = 1) -> list[Value]:
-        popped = [self.stack.pop() if self.stack else _UNKNOWN for _ in range(count)]
-        return popped[::-1]
-
-    def _read(self, value: Value, width: int = 1) -> None:
-        self.found.reads |= value
-        self.stack += [_UNKNOWN] * (width - 1) + [value]
-
-    def _name(self, op: str, arg: Any, each: dis.Instruction) -> bool:
-        if op == "LOAD_CONST":
-            self.stack.append(_SLICE if type(arg) is slice else frozenset({Place("constant", arg)}))
-        elif op == "LOAD_GLOBAL":
-            self._read(frozenset({Place("global", arg)}), dis.stack_effect(each.opcode, each.arg))
-        elif op in ("LOAD_FAST", "LOAD_DEREF"):
-            self._read(self.names.get(arg, _UNKNOWN))
-        elif op in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            self._pop(op == "STORE_GLOBAL")
-            self.found.writes.add(Place("global", arg))
-        elif op == "STORE_DEREF" and Place("cell", arg) in self.cells.get(arg, ()):
-            self._pop()
-            self.found.writes.add(Place("cell", arg))
-        elif op in ("STORE_FAST", "STORE_DEREF"):
-            (self.names[arg],) = self._pop()
-        elif op == "IMPORT_NAME":
-            level, names = map(_constant, self._pop(2))
-            self.stack.append(frozenset({Place("import", (arg, names or (), level))}))
-        elif op == "IMPORT_FROM":
-            (module,) = self._pop()
-            self.stack += [module, _step(module, "attr", arg)]
-        else:
-            return False
-        return True
-
-    def _object(self, op: str, arg: Any, each: dis.Instruction) -> bool:
-        if op == "LOAD_ATTR":
-            width = 1 + dis.stack_effect(each.opcode, each.arg)
-            self._read(_step(self._pop()[0], "attr", arg), width)
-        elif op in ("STORE_ATTR", "DELETE_ATTR"):
-            self.found.writes |= _step(self._pop(1 + (op == "STORE_ATTR"))[-1], "attr", arg)
-        elif op == "BINARY_SUBSCR" or (op == "BINARY_OP" and each.argrepr == "[]"):
-            holder, key = self._pop(2)
-            self._read(_UNKNOWN if key == _SLICE else _step(holder, "item", _constant(key)))
-        elif op in ("STORE_SUBSCR", "DELETE_SUBSCR"):
-            *_, holder, key = self._pop(2 + (op == "STORE_SUBSCR"))
-            self.found.writes |= _step(holder, "item", _constant(key))
-        elif op == "STORE_SLICE":
-            self.found.writes |= _step(self._pop(4)[1], "item", ANY)
-        elif op == "BUILD_SLICE":
-            self._pop(arg)
-            self.stack.append(_SLICE)
-        elif op == "BINARY_OP" and each.argrepr.endswith("="):
-            self.found.updates |= self._pop(2)[0]
-            self.stack.append(_UNKNOWN)
-        elif op in ("GET_ITER", "UNPACK_SEQUENCE"):
-            self.stack += [_step(self._pop()[0], "item", ANY)] * (arg or op == "GET_ITER")
-        elif op == "KW_NAMES":
-            self.keywords = arg
-        elif op in ("CALL", "CALL_KW"):
-            self._call(arg, _constant(self._pop()[0]) if op == "CALL_KW" else self.keywords)
-        else:
-            return False
-        return True
-
-    def _call(self, count: int, keywords: tuple[str, ...]) -> None:
-        first, second, *values = self._pop(count + 2)
-        split = len(values) - len(keywords)
-        self.keywords = ()
-        if isinstance(code := _constant(first), CodeType) and second:  # a comprehension
-            self.arguments[code] = [second]
-            self.stack.append(_UNKNOWN)
-            return
-        callee, args = first | second, values[:split]
-        self.found.calls.append((callee, args, dict(zip(keywords, values[split:], strict=True))))
-        result = _UNKNOWN
-        for place in callee:
-            if isinstance(place.name, CodeType):
-                self.arguments[place.name] = args
-            elif place == Place("global", "type") and len(args) == 1:
-                result |= _step(args[0], "attr", "__class__")
-            elif place.steps:
-                holder = frozenset({place._replace(steps=place.steps[:-1])})
-                if place.steps[-1] == ("attr", "get") and args:
-                    result |= _step(holder, "item", _constant(args[0]))
-                elif place.steps[-1] == ("attr", "items"):
-                    result |= _step(holder, "pairs", None)
-                elif place.steps[-1] == ("attr", "values"):
-                    result |= _step(holder, "values", None)
-        self._read(result)
-
-    def _other(self, op: str, arg: Any, each: dis.Instruction) -> None:
-        if op in ("COPY", "SWAP", "FOR_ITER"):
-            top = self._pop(1 if op == "FOR_ITER" else arg)
-            if op == "SWAP":
-                top[0], top[-1] = top[-1], top[0]
-            self.stack += top if op == "SWAP" else [*top, top[0]]
-            return
-        change = dis.stack_effect(each.opcode, each.arg, jump=False)
-        if op in ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE"):
-            self.stack.append(self._pop(1 - change)[-1])
-        elif change > 0 or op.startswith(_NO_RESULT):
-            self._pop(-change)
-            self.stack += [_UNKNOWN] * change
-        else:
-            self._pop(1 - change)
-            self.stack.append(_UNKNOWN)
+def _call_result(callee: AccessPath, args: list[AbstractValue]) -> AbstractValue:
+    """What `type(x)` and a dict's `get`, `items` and `values` return. Other results are unknown."""
+    if callee == AccessPath("global", "type") and len(args) == 1:
+        return _access(args[0], "attr", "__class__")
+    if not callee.accesses:
+        return _UNKNOWN
+    method = callee.accesses[-1]
+    receiver = frozenset({callee.parent})
+    if method == Access("attr", "get") and args:
+        return _access(receiver, "item", _constant(args[0]))
+    if method == Access("attr", "items"):
+        return _access(receiver, "pairs")
+    if method == Access("attr", "values"):
+        return _access(receiver, "values")
+    return _UNKNOWN

@@ -1,4 +1,10 @@
-"""What counts in an object whose class comes from a library."""
+"""What counts in an object whose class comes from a library.
+
+Such an object's attributes cannot simply be hashed: they include connections, locks and caches,
+and change between versions. So this module lists the types whose content is known, and the few
+settings that matter in an SDK's client. Teaching it another type moves the identity of every agent
+that holds one.
+"""
 
 import argparse
 import collections
@@ -26,21 +32,25 @@ from fairtrial.identity.objects import MISSING, attributes, is_a, is_saved, peek
 
 NAMESPACES = SimpleNamespace | argparse.Namespace
 
+# Types whose `str` gives their whole content.
 PRINTED = (
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
     *(Decimal, Fraction, UUID, AnyUrl, range, slice, np.dtype, typing.TypeVar),
 )
+# Types whose attributes are their whole content.
 _RECORDS = (
     *(NAMESPACES, string.Template, textwrap.TextWrapper),
     *(collections.UserDict, collections.UserList, collections.UserString, collections.ChainMap),
 )
-_MARKERS = (..., NotImplemented, PydanticUndefined, dataclasses.MISSING, MISSING)
+_SENTINELS = (..., NotImplemented, PydanticUndefined, dataclasses.MISSING, MISSING)
 _SETTINGS = ("base_url", "model", "model_name")
 
 
-def content(value: Any) -> object:
+def known_content(value: Any) -> object:
     """The values that make up `value`, or MISSING if its type is not one that is understood."""
-    if is_a(value, (SecretStr, SecretBytes, Secret)) or any(value is each for each in _MARKERS):
+    if is_a(value, (SecretStr, SecretBytes, Secret)):  # rotating a key must move nothing
+        return None
+    if any(value is sentinel for sentinel in _SENTINELS):
         return None
     if is_a(value, np.ndarray | np.generic):
         return array_content(value)
@@ -75,31 +85,35 @@ def content(value: Any) -> object:
     if type(value).__name__ == "TypeAliasType":
         return value.__value__
     table = table_content(value)
-    return MISSING if table is None else table
+    if table is not None:
+        return table
+    return MISSING
 
 
-def fields(value: Any) -> dict[str, Any] | None:
-    """The attributes of a library's record, without the private ones that it keeps for itself."""
-    kind = type(value)
+def record_fields(value: Any) -> dict[str, Any] | None:
+    """The fields of a library's record, without private ones; None if `value` is no record."""
+    cls = type(value)
     if is_a(value, _RECORDS):
         return attributes(value)
-    if is_a(value, BaseModel) or dataclasses.is_dataclass(kind):
+    if is_a(value, BaseModel) or dataclasses.is_dataclass(cls):
         return {name: item for name, item in attributes(value).items() if name[0] != "_"}
-    if kind.__module__.startswith("pydantic.") and kind.__name__ == "_PydanticGeneralMetadata":
+    if cls.__module__.startswith("pydantic.") and cls.__name__ == "_PydanticGeneralMetadata":
         return attributes(value)
     return None
 
 
 def settings(value: Any) -> dict[str, str]:
-    """Which service and which model an SDK client talks to."""
-    found = {}
+    """Which service and model an SDK client talks to, and the prices that `ft.metered` gave it."""
+    values = {}
     for client in (value, peek(value, "_client")):
-        if is_a(prices := peek(client, "fairtrial_prices"), str):
-            found["prices"] = prices
+        prices = peek(client, "fairtrial_prices")
+        if is_a(prices, str):
+            values["prices"] = prices
     for name in _SETTINGS:
-        if peek(value, name) is not MISSING:
-            with suppress(Exception):
-                setting = getattr(value, name)
-                if is_a(setting, str) or type(setting).__name__ == "URL":
-                    found[name] = str(setting)
-    return found
+        if peek(value, name) is MISSING:
+            continue
+        with suppress(Exception):  # it may be a property
+            setting = getattr(value, name)
+            if is_a(setting, str) or type(setting).__name__ == "URL":
+                values[name] = str(setting)
+    return values

@@ -1,83 +1,113 @@
-"""The names outside itself that a function's code reads."""
+"""Lists the dotted names that a function reads from outside itself.
+
+A name may start at a global, at a cell of the closure, or at an import inside the function. The
+attributes after it are kept, as in `settings.search.top_k`, so that the walk can leave out the
+rest of `settings`. Listing a name that is never read only adds to an identity, whereas missing one
+would hide an edit. So control flow is ignored, and every load counts.
+"""
 
 import functools
 from types import CodeType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from fairtrial.identity.bytecode import Op, nested, operations
+from fairtrial.identity.bytecode import BytecodeOp, nested_code, operations
 
-_GLOBAL = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
-_CELL = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
-_STORE = frozenset({"STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL"})
+_GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
+_CELL_LOADS = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
+_LOADS = _GLOBAL_LOADS | _CELL_LOADS | {"LOAD_FAST"}
+_STORES = frozenset({"STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL"})
 
 
 class Reference(NamedTuple):
-    """A dotted name. `scope` is "global", "cell" or "import"; the last two fields are imports'."""
+    """A variable or an imported module, and the attributes in `path` that are read from it.
 
-    scope: str
+    For an import, `names` and `level` are the statement's, as `__import__` takes them.
+    """
+
+    scope: Literal["global", "cell", "import"]
     name: str
     path: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     level: int = 0
+
+    def extended(self, *attributes: str) -> "Reference":
+        return self._replace(path=self.path + attributes)
+
+
+class _CodeScope(NamedTuple):
+    """The operations of one scope, and which cells of the outermost closure it sees."""
+
+    ops: list[BytecodeOp]
+    cells: frozenset[str]
+
+
+class _ImportedName(NamedTuple):
+    variable: str
+    reference: Reference
+    is_global: bool
 
 
 @functools.lru_cache(maxsize=4096)
 def references(code: CodeType) -> tuple[Reference, ...]:
     """Every dotted name that `code` or the code nested in it may read, sorted."""
     scopes = _scopes(code, frozenset(code.co_freevars))
+    read: set[Reference] = set()
     imports: dict[str, set[Reference]] = {}
-    found: set[Reference] = set()
-    for ops, _ in scopes:
-        for name, reference, is_global in _imports(ops):
-            imports.setdefault(name, set()).add(reference)
-            if is_global:  # other functions may use any of it
-                found.add(reference)
-    for ops, cells in scopes:
-        for place, (op, name) in enumerate(ops):
-            if op not in _GLOBAL and op not in _CELL and op != "LOAD_FAST":
+    for scope in scopes:
+        for imported in _imported_names(scope.ops):
+            imports.setdefault(imported.variable, set()).add(imported.reference)
+            if imported.is_global:  # other functions may use any of it
+                read.add(imported.reference)
+
+    for scope in scopes:
+        for index, op in enumerate(scope.ops):
+            if op.name not in _LOADS:
                 continue
-            roots = set(imports.get(name, ()))
-            if op in _GLOBAL:
-                roots.add(Reference("global", name))
-            elif op in _CELL and name in cells:
-                roots.add(Reference("cell", name))
-            found.update(root._replace(path=root.path + _path(ops, place + 1)) for root in roots)
-    return tuple(sorted(found))
+            roots = set(imports.get(op.arg, ()))
+            if op.name in _GLOBAL_LOADS:
+                roots.add(Reference("global", op.arg))
+            elif op.name in _CELL_LOADS and op.arg in scope.cells:
+                roots.add(Reference("cell", op.arg))
+            read.update(root.extended(*_attribute_chain(scope.ops, index + 1)) for root in roots)
+    return tuple(sorted(read))
 
 
-def _scopes(code: CodeType, cells: frozenset[str]) -> list[tuple[list[Op], frozenset[str]]]:
-    """Each scope's operations, with those of the outermost closure's cells that it sees."""
-    scopes = [(operations(code), cells)]
-    for inner in nested(code):
+def _scopes(code: CodeType, cells: frozenset[str]) -> list[_CodeScope]:
+    scopes = [_CodeScope(operations(code), cells)]
+    for inner in nested_code(code):
         scopes += _scopes(inner, cells & frozenset(inner.co_freevars))
     return scopes
 
 
-def _imports(ops: list[Op]) -> list[tuple[str, Reference, bool]]:
-    """The names that import statements bind, to what, and whether as globals."""
-    bound = []
-    module = current = None
-    for place, (op, arg) in enumerate(ops):
-        if op == "IMPORT_NAME":
-            level, names = ops[place - 2][1], ops[place - 1][1]
-            module = current = Reference("import", arg, (), names or (), level)
-        elif op == "IMPORT_FROM" and module:
+def _imported_names(ops: list[BytecodeOp]) -> list[_ImportedName]:
+    """The variables that the import statements among `ops` bind."""
+    imported = []
+    module: Reference | None = None  # of the latest statement
+    unbound: Reference | None = None  # what the next store will bind
+    for index, op in enumerate(ops):
+        if op.name == "IMPORT_NAME":
+            level, names = ops[index - 2].arg, ops[index - 1].arg
+            module = Reference("import", op.arg, names=names or (), level=level)
+            unbound = module
+        elif op.name == "IMPORT_FROM" and module is not None:
             # `from a import b, c` starts from `a` each time; `import a.b.c as d` goes deeper.
-            start = module if module.names or current is None else current
-            current = start._replace(path=(*start.path, arg))
-        elif op in _STORE and current:
-            bound.append((arg, current, op == "STORE_GLOBAL"))
-            current = None
-    return bound
+            if module.names or unbound is None:
+                unbound = module
+            unbound = unbound.extended(op.arg)
+        elif op.name in _STORES and unbound is not None:
+            imported.append(_ImportedName(op.arg, unbound, is_global=op.name == "STORE_GLOBAL"))
+            unbound = None
+    return imported
 
 
-def _path(ops: list[Op], start: int) -> tuple[str, ...]:
-    path = []
-    for place in range(start, len(ops)):
-        op, arg = ops[place]
-        if op in ("LOAD_ATTR", "STORE_ATTR"):
-            path.append(arg)
-        augmented = (op, arg) == ("COPY", 1) and ops[place + 1][0] == "LOAD_ATTR"  # a.b += 1
-        if op != "LOAD_ATTR" and not augmented:
+def _attribute_chain(ops: list[BytecodeOp], start: int) -> list[str]:
+    """The attributes that are accessed one after another from `ops[start]` on."""
+    chain = []
+    for index in range(start, len(ops)):
+        op = ops[index]
+        if op.name in ("LOAD_ATTR", "STORE_ATTR"):
+            chain.append(op.arg)
+        is_augmented = op == ("COPY", 1) and ops[index + 1].name == "LOAD_ATTR"  # a.b += 1
+        if op.name != "LOAD_ATTR" and not is_augmented:
             break
-    return tuple(path)
+    return chain

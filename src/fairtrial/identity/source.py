@@ -1,7 +1,11 @@
-"""A function's syntax tree, without what cannot change its behaviour.
+"""The digest of a function's body: its syntax tree, without what cannot change its behaviour.
 
-A tree is the same under every version of Python, which bytecode is not. But the file may have been
-edited since it was imported, so a tree is used only if it compiles to the code that is loaded.
+Comments, layout, docstrings and annotations are left out. A tree is the same under every version
+of Python, which bytecode is not, so upgrading Python keeps stored runs.
+
+The file may have been edited since it was imported, and the digest has to describe the code that
+will really run. So a tree is used only if it compiles to the code that is loaded. Otherwise the
+bytecode's fingerprint stands in.
 """
 
 import __future__
@@ -14,38 +18,47 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
+from typing import NamedTuple
 
 from fairtrial.core.address import address
-from fairtrial.identity.bytecode import family, fingerprint
+from fairtrial.identity.bytecode import fingerprint, walk_code
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_IGNORED = frozenset({"ctx", "kind", "type_comment", "type_params", "returns", "simple"})
-_FAR = 10**7  # beyond the last line of any file
+_FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_IGNORED_FIELDS = frozenset({"ctx", "kind", "type_comment", "type_params", "returns", "simple"})
+_PAST_LAST_LINE = 10**7
 
 
 @dataclass(frozen=True)
-class Body:
-    """`annotations` are the names that the function uses in annotations and nowhere else."""
+class FunctionBody:
+    """A function's digest, and the names that it uses in annotations and nowhere else."""
 
     digest: str
-    annotations: frozenset[str] = frozenset()
+    annotation_names: frozenset[str] = frozenset()
 
 
-def body_of(code: CodeType) -> Body:
-    return _body(code, code.co_filename, code.co_qualname)  # equal code may differ in these two
+class _SourceFunction(NamedTuple):
+    compiled: CodeType
+    node: _FunctionNode
+
+
+def body_of(code: CodeType) -> FunctionBody:
+    """The digest of a function's syntax tree, or of its bytecode if no source matches it."""
+    # Code objects that compare equal may differ in file and name, so both are in the cache's key.
+    return _body(code, code.co_filename, code.co_qualname)
 
 
 @functools.lru_cache(maxsize=4096)
-def _body(code: CodeType, file: str, name: str) -> Body:
+def _body(code: CodeType, file: str, qualified_name: str) -> FunctionBody:
     flags = code.co_flags & __future__.annotations.compiler_flag
-    for compiled, node in _functions(_text(file), flags).get(name, ()):
-        if fingerprint(compiled) == fingerprint(code):
-            tokens = list(_tokens(node))
-            names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-            used = set(tokens)
-            unused = frozenset(each for each in names if ascii(each) not in used)
-            return Body(address("syntax", tokens), unused)
-    return Body(fingerprint(code))
+    for function in _functions(_text(file), flags).get(qualified_name, ()):
+        if fingerprint(function.compiled) == fingerprint(code):
+            tokens = list(_tokens(function.node))
+            distinct_tokens = set(tokens)
+            names = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
+            unused = frozenset(name for name in names if ascii(name) not in distinct_tokens)
+            return FunctionBody(address("syntax", tokens), unused)
+    return FunctionBody(fingerprint(code))
 
 
 def _text(file: str) -> str:
@@ -57,33 +70,43 @@ def _text(file: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _functions(text: str, flags: int) -> dict[str, list[tuple[CodeType, _Function]]]:
-    """Each function of a file as compiled and as written, by qualified name."""
-    nodes: dict[tuple[str, int], _Function] = {}
+def _functions(text: str, flags: int) -> dict[str, list[_SourceFunction]]:
+    """Each function of a file, as compiled and as written, by qualified name."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the import has shown them already
             tree = ast.parse(text)
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Lambda):  # several may share a line, so give each its own
-                    node.lineno = _FAR + len(nodes)
-                    node.end_lineno = node.lineno + 1
-                    nodes["<lambda>", node.lineno] = node
-                elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                    first = node.decorator_list[0] if node.decorator_list else node
-                    nodes[node.name, first.lineno] = node
+            nodes = _index_functions(tree)
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             module = compile(tree, "<source>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         return {}
-    found: dict[str, list[tuple[CodeType, _Function]]] = {}
-    for code in family(module):
-        if written := nodes.get((code.co_name, code.co_firstlineno)):
-            found.setdefault(code.co_qualname, []).append((code, written))
-    return found
+    functions: dict[str, list[_SourceFunction]] = {}
+    for code in walk_code(module):
+        node = nodes.get((code.co_name, code.co_firstlineno))
+        if node is not None:
+            functions.setdefault(code.co_qualname, []).append(_SourceFunction(code, node))
+    return functions
 
 
-def _tokens(function: _Function) -> Iterator[str]:
-    """The tree in prefix order. Its own defaults and decorators count by value, elsewhere."""
+def _index_functions(tree: ast.Module) -> dict[tuple[str, int], _FunctionNode]:
+    """The functions in `tree`, by the name and the first line that their code objects will have.
+
+    Several lambdas may share a line, so part is moved to a line of its own.
+    """
+    nodes: dict[tuple[str, int], _FunctionNode] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            node.lineno = _PAST_LAST_LINE + len(nodes)
+            node.end_lineno = node.lineno + 1
+            nodes["<lambda>", node.lineno] = node
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            nodes[node.name, first.lineno] = node
+    return nodes
+
+
+def _tokens(function: _FunctionNode) -> Iterator[str]:
+    """A function's tree in prefix order. Its defaults and decorators count by value, elsewhere."""
     args = function.args
     signature = [args.posonlyargs, args.args, args.vararg, args.kwonlyargs, args.kwarg]
     body = function.body if isinstance(function.body, ast.expr) else _statements(function.body)
@@ -98,44 +121,48 @@ def _tokens(function: _Function) -> Iterator[str]:
             fields = _fields(item)
             yield f"{type(item).__name__}({','.join(fields)})"
             stack.extend(reversed(fields.values()))
+        elif type(item) is int:
+            yield hex(item)
         else:
-            yield hex(item) if type(item) is int else ascii(item)
+            yield ascii(item)
 
 
 def _fields(node: ast.AST) -> dict[str, object]:
+    """The fields of a node that bear on behaviour."""
     if isinstance(node, ast.arg):
         return {"arg": node.arg}
     if isinstance(node, ast.JoinedStr):
-        return {"values": _pieces(node)}
+        return {"values": _f_string_pieces(node)}
     fields: dict[str, object] = {}
     for name, value in sorted(ast.iter_fields(node)):
         if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
             value = _statements(value, in_class=isinstance(node, ast.ClassDef))
         # Leaving out what is empty also leaves out the fields that newer versions add.
-        if name not in _IGNORED and value is not None and value != []:
+        if name not in _IGNORED_FIELDS and value is not None and value != []:
             fields[name] = value
     return fields
 
 
 def _statements(body: list[ast.stmt], *, in_class: bool = False) -> list[ast.stmt]:
+    """`body` without annotations, docstrings and `pass`."""
     kept: list[ast.stmt] = []
-    for each in body:
-        if isinstance(each, ast.AnnAssign) and not in_class:  # in a class it declares a field
-            if each.value is not None:
-                kept.append(ast.Assign([each.target], each.value))
-        elif not isinstance(each, ast.Pass) and not (
-            isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)
-        ):
-            kept.append(each)
+    for statement in body:
+        is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        if is_docstring or isinstance(statement, ast.Pass):
+            continue
+        if not isinstance(statement, ast.AnnAssign) or in_class:  # there it declares a field
+            kept.append(statement)
+        elif statement.value is not None:
+            kept.append(ast.Assign([statement.target], statement.value))
     return kept
 
 
-def _pieces(node: ast.JoinedStr) -> list[object]:
-    """The parts of an f-string, whose text each version of Python splits differently."""
+def _f_string_pieces(node: ast.JoinedStr) -> list[object]:
+    """The parts of an f-string, whose text part version of Python splits differently."""
     pieces: list[object] = [""]
-    for each in node.values:
-        if isinstance(each, ast.Constant):
-            pieces[-1] = f"{pieces[-1]}{each.value!s}"
+    for part in node.values:
+        if isinstance(part, ast.Constant):
+            pieces[-1] = f"{pieces[-1]}{part.value!s}"
         else:
-            pieces += [each, ""]
+            pieces += [part, ""]
     return pieces

@@ -1,4 +1,9 @@
-"""The classes that make up a study's space."""
+"""Finds the classes that make up a study's space.
+
+Their fields and members say which configs exist, and each config is in the key of its own runs.
+So these classes count in an identity by their methods alone, and a space can grow without making
+any stored run stale.
+"""
 
 import dataclasses
 import inspect
@@ -8,34 +13,34 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from fairtrial.identity.objects import MISSING, cells, contents, innermost, is_a, peek
+from fairtrial.identity.objects import MISSING, cell_value, closure_cells, innermost, is_a, peek
 
 
 def space_classes(config: object) -> list[type]:
     """The config class, the models and Enums in its fields at any depth, and their bases."""
-    found: list[type] = []
-    todo: list[Any] = [config]
-    seen: dict[int, object] = {}
-    while todo:
-        hint = todo.pop()
-        if id(hint) in seen:
+    classes: list[type] = []
+    pending: list[Any] = [config]
+    visited: dict[int, object] = {}  # by id, since a hint may not be hashable
+    while pending:
+        hint = pending.pop()
+        if id(hint) in visited:
             continue
-        seen[id(hint)] = hint
-        todo += get_args(hint)
+        visited[id(hint)] = hint
+        pending += get_args(hint)
         if is_a(hint, Enum):  # a member in a Literal
-            todo.append(type(hint))
+            pending.append(type(hint))
         elif type(hint).__name__ == "TypeAliasType":
-            todo.append(hint.__value__)
+            pending.append(hint.__value__)
         elif is_a(hint, type) and issubclass(hint, BaseModel):
-            found += hint.__mro__
-            todo += [field.annotation for field in hint.model_fields.values()]
+            classes += hint.__mro__
+            pending += [field.annotation for field in hint.model_fields.values()]
         elif is_a(hint, type) and (issubclass(hint, Enum) or dataclasses.is_dataclass(hint)):
-            found += hint.__mro__
-    return list(dict.fromkeys(found))
+            classes += hint.__mro__
+    return list(dict.fromkeys(classes))
 
 
 def annotated_space(entry: Any) -> object:
-    """The class that annotates the parameter `config` or `cfg`, if there is one."""
+    """The class that annotates the entry point's parameter `config` or `cfg`, if there is one."""
     fn = entry if is_a(entry, FunctionType) else innermost(peek(type(entry), "__call__"))
     if not is_a(fn, FunctionType):
         return None
@@ -44,11 +49,19 @@ def annotated_space(entry: Any) -> object:
     except NameError:  # evaluated lazily, and imported for type checkers only
         return None
     hint = hints.get("config", hints.get("cfg"))
-    if not isinstance(hint, str):
-        return hint
-    first, *rest = hint.strip("'\"").split(".")
-    cell = cells(fn).get(first)
-    hint = contents(cell) if cell else fn.__globals__.get(first, MISSING)
-    for name in rest:
-        hint = peek(hint, name)
+    if isinstance(hint, str):
+        return _look_up(fn, hint.strip("'\""))
     return hint
+
+
+def _look_up(fn: FunctionType, dotted_name: str) -> object:
+    """What a dotted name means inside `fn`, or MISSING. Nothing is evaluated."""
+    variable, *path = dotted_name.split(".")
+    cells = closure_cells(fn)
+    if variable in cells:
+        value = cell_value(cells[variable])
+    else:
+        value = fn.__globals__.get(variable, MISSING)
+    for attribute in path:
+        value = peek(value, attribute)
+    return value

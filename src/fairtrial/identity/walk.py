@@ -1,237 +1,372 @@
-"""The walk from a function to all that it refers to, giving each thing a label and a digest."""
+"""The walk from an entry point to all the code and constants that it refers to.
+
+Each of the user's functions, classes, modules and named constants becomes a part: a label and a
+digest. A part refers to another by its label and not by its digest. So an edit changes only the
+digest of the thing that was edited, and recursive code needs no special case.
+
+A part goes through three forms. Its *description* is a Python value that holds all that matters
+about it, such as a function's body, references and defaults. `ValueEncoder` turns the description
+into *tokens*, which are JSON, and calls back here for any code that it meets. The tokens are
+hashed to the *digest*.
+
+Parts are described breadth first, and namesakes are numbered in the order in which they are met.
+That order has to be the same in every process, so sets and namespaces are sorted before they are
+visited. Descriptions are hashed with their types: turning one of their tuples into a list or a
+named tuple would move every address.
+"""
 
 import dis
 from collections import deque
 from collections.abc import Callable, Collection
 from enum import Enum
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
-from fairtrial.identity import classes
-from fairtrial.identity.bytecode import family
-from fairtrial.identity.declared import declared_parts, short
+from fairtrial.identity.bytecode import walk_code
+from fairtrial.identity.classes import behaviour, declaration, field_defaults
+from fairtrial.identity.declared import declared_parts, part_digest
 from fairtrial.identity.foreign import NAMESPACES
 from fairtrial.identity.objects import (
     MISSING,
     SCALARS,
     attributes,
-    cells,
-    contents,
+    cell_value,
+    closure_cells,
     defaults,
+    definition_of,
     innermost,
     is_a,
     is_dunder,
     peek,
 )
-from fairtrial.identity.origin import Origin, folder_of, is_fairtrial, library_name, project_of
+from fairtrial.identity.ownership import (
+    Ownership,
+    folder_of,
+    is_fairtrial,
+    library_name,
+    project_of,
+)
 from fairtrial.identity.references import Reference, references
 from fairtrial.identity.source import body_of
-from fairtrial.identity.state import State
-from fairtrial.identity.values import STATE, Values
+from fairtrial.identity.state import MutableState
+from fairtrial.identity.values import STATE, ValueEncoder
 
+# Where `@ft.step` and the marks of calls keep their options on the function that they return.
 _DECLARED = "__fairtrial_declared__"
+
+# Globals that say where and how a module was loaded, which differs between machines.
 _LOCATION = frozenset({"__name__", "__file__", "__package__", "__spec__", "__builtins__"})
 
 
-class Walk(Values):
-    """One part holds the labels of those it refers to, so an edit moves only its own digest."""
+class _Variable(NamedTuple):
+    """A name and its value. `holder` is a module's globals, a closure's cell or an object."""
 
-    def __init__(self, origin: Origin, state: State, space: Collection[type]) -> None:
-        super().__init__(origin, state)
+    holder: object
+    name: str
+    value: Any
+
+
+class DependencyWalk:
+    """Collects the parts of one identity.
+
+    Attributes:
+        parts: The digest of each part, by label.
+        definitions: The user's functions and classes, in the order in which they were described.
+        values: The encoder, which also knows what could not be covered.
+    """
+
+    def __init__(self, ownership: Ownership, state: MutableState, space: Collection[type]) -> None:
         self.parts: dict[str, str] = {}
+        self.definitions: list[Any] = []
+        self.values = ValueEncoder(ownership, state, code=self)
+        self._ownership = ownership
+        self._state = state
         self._space = space
         self._labels: dict[object, str] = {}
-        self._todo: deque[tuple[str, Callable[[], object]]] = deque()
-        self._folders: set[object] = set()
-        self.documented: list[Any] = []
+        self._pending: deque[tuple[str, Callable[[], object]]] = deque()
+        self._folders: set[Path] = set()
         self._reads_docstrings = False
 
     def run(self, entry: object) -> None:
-        self._locate(innermost(entry))
+        """Describe `entry` and everything that it reaches."""
+        self._note_project(innermost(entry))
         self._part("entry", "entry point", lambda: entry)
-        while self._todo:
-            label, describe = self._todo.popleft()
-            self.parts[label] = short(self.content(label, describe()))
+        while self._pending:
+            label, describe = self._pending.popleft()
+            self.values.start_part(label)
+            self.parts[label] = part_digest(self.values.part_tokens(describe()))
         if self._reads_docstrings:  # as when they describe tools to a model
-            self.parts["docstrings"] = short(
-                [str(each.__doc__).split() for each in self.documented]
-            )
+            words = [str(definition.__doc__).split() for definition in self.definitions]
+            self.parts["docstrings"] = part_digest(words)
 
     def declare(self, label: str, value: str) -> None:
+        """Add a part that the user declared. A label that has another value gains a prime."""
         while self.parts.setdefault(label, value) != value:
             label += "'"
 
-    def code(self, value: Any, *, declaration: bool = True) -> object:
+    def code_token(self, value: Any) -> list[object] | None:
+        """The token of a module, a class, a function or a wrapper; None for any other value."""
         if is_a(value, ModuleType):
-            if not self.origin.owns(value):
-                return ["module", value.__name__]
-            return self._part(id(value), f"module {value.__name__}", lambda: self._module(value))
+            return self._module_token(value)
         if is_a(value, type):
-            return self._class(value, declaration)
-        if is_a(value, FunctionType) and self.origin.owns(value):
-            label = f"function {value.__code__.co_qualname.replace('<locals>.', '')}"
-            token = self._part(id(value), label, lambda: self._function(value))
-        elif is_a(value, FunctionType):
-            token = self._library_function(value)
-        elif is_a(value, BuiltinFunctionType) and is_a(value.__self__, ModuleType | None):
+            return self.class_token(value, with_declaration=True)
+        if is_a(value, BuiltinFunctionType) and is_a(value.__self__, ModuleType | None):
             return [library_name(value.__module__, value.__qualname__)]
-        elif not _is_wrapper(value):
-            return None
+
+        if is_a(value, FunctionType):
+            token = self._function_token(value)
+        elif _is_wrapper(value):
+            token = self._wrapper_token(value)
         else:
-            own = self.origin.owns(type(value))
-            token = [self.token(type(value)), self._compound(value) if own else None]
+            return None
         if peek(value, _DECLARED) is not MISSING:
-            name = getattr(innermost(value), "__name__", type(value).__name__)
-            label = f"declaration of {name}"
-            token += self._part(("declared", id(value)), label, lambda: self._declared(value, name))
-        inner = MISSING if peek(value, "__wrapped__") is MISSING else value.__wrapped__
-        return token if inner is MISSING else [*token, self.token(inner)]
+            token += self._declaration_token(value)
+        if peek(value, "__wrapped__") is not MISSING:
+            token.append(self.values.token(value.__wrapped__))
+        return token
+
+    def class_token(self, cls: type, *, with_declaration: bool) -> list[object]:
+        """The token of a class. Its fields or members are a part of their own."""
+        if not self._ownership.owns(cls):
+            return [library_name(cls.__module__, cls.__qualname__)]
+        name = cls.__qualname__.replace("<locals>.", "")
+        token = self._part(id(cls), f"class {name}", lambda: self._describe_class(cls))
+        fields_key = ("fields", id(cls))
+        if cls in self._space:
+            # A config's fields are in the key of its runs, but not those of one that code builds.
+            if id(cls) in self._state.called and (filled := field_defaults(cls)):
+                token += self._part(fields_key, f"defaults of {name}", lambda: filled)
+        elif with_declaration and (declared := declaration(cls)):
+            noun = "members" if issubclass(cls, Enum) else "fields"
+            token += self._part(fields_key, f"{noun} of {name}", lambda: declared)
+        return token
 
     def _part(self, key: object, label: str, describe: Callable[[], object]) -> list[object]:
-        """A token that names a part, whose content is described later: no cycle can recurse."""
+        """The token that refers to a part. A new part is queued, to be described later."""
         if key not in self._labels:
-            unique, count = label, 1
-            while unique in self.parts:
+            unique_label = label
+            count = 1
+            while unique_label in self.parts:
                 count += 1
-                unique = f"{label} ({count})"
-            self._labels[key], self.parts[unique] = unique, ""
-            self._todo.append((unique, describe))
+                unique_label = f"{label} ({count})"
+            self._labels[key] = unique_label
+            self.parts[unique_label] = ""  # reserves the label
+            self._pending.append((unique_label, describe))
         return ["part", self._labels[key]]
 
-    def _locate(self, thing: Any) -> None:
-        owner = thing if is_a(thing, FunctionType | type) else type(thing)
-        if self.origin.owns(owner) and (folder := folder_of(owner)) not in self._folders:
-            self._folders.add(folder)
-            self.scrubber.add_project(project_of(folder))
+    def _module_token(self, module: ModuleType) -> list[object]:
+        if not self._ownership.owns(module):
+            return ["module", module.__name__]
+        label = f"module {module.__name__}"
+        return self._part(id(module), label, lambda: self._describe_module(module))
 
-    def _declared(self, wrapper: Any, name: str) -> object:
-        rest = dict(getattr(wrapper, _DECLARED))
-        version, files, packages = (rest.pop(key, None) for key in ("version", "files", "packages"))
-        parts = declared_parts(innermost(wrapper), version, files or (), packages or ())
-        if rest.get("platform"):
+    def _function_token(self, fn: FunctionType) -> list[object]:
+        if self._ownership.owns(fn):
+            name = fn.__code__.co_qualname.replace("<locals>.", "")
+            return self._part(id(fn), f"function {name}", lambda: self._describe_function(fn))
+        if not is_fairtrial(fn):
+            return self._library_function_token(fn)
+        if "__wrapped__" in vars(fn):  # so that our wrappers can be rewritten, and move no key
+            return ["fairtrial", None]
+        return ["fairtrial", fn.__name__]
+
+    def _library_function_token(self, fn: FunctionType) -> list[object]:
+        # A decorator's closure holds the user's function, and options such as `retries=3`.
+        counters = {
+            instruction.argval
+            for instruction in dis.get_instructions(fn)
+            if instruction.opname == "STORE_DEREF"
+        }
+        closure = {
+            name: cell_value(cell)
+            for name, cell in closure_cells(fn).items()
+            if name not in counters
+        }
+        options = sorted(
+            (name, value)
+            for name, value in closure.items()
+            if value is not None and type(value) in SCALARS
+        )
+        user_code = self.values.user_code_in(closure.values())
+        overloads = vars(fn).get("registry")  # of `singledispatch`
+        name = library_name(fn.__globals__.get("__name__"), fn.__code__.co_qualname)
+        return [name, self.values.token([options, user_code, overloads])]
+
+    def _wrapper_token(self, wrapper: object) -> list[object]:
+        """The token of a decorator that is an object, such as what `functools.cache` returns."""
+        class_token = self.values.token(type(wrapper))
+        if self._ownership.owns(type(wrapper)):
+            return [class_token, self.values.content(wrapper)]
+        return [class_token, None]
+
+    def _declaration_token(self, wrapper: object) -> list[object]:
+        name = getattr(innermost(wrapper), "__name__", type(wrapper).__name__)
+        return self._part(
+            ("declared", id(wrapper)),
+            f"declaration of {name}",
+            lambda: self._describe_declaration(wrapper, name),
+        )
+
+    def _describe_declaration(self, wrapper: Any, name: str) -> object:
+        options = dict(getattr(wrapper, _DECLARED))
+        parts = declared_parts(
+            innermost(wrapper),
+            version=options.pop("version", None),
+            files=options.pop("files", None) or (),
+            packages=options.pop("packages", None) or (),
+        )
+        if options.get("platform"):
             self.declare("platform", "declared")
         for label, value in parts.items():
-            self.declare(f"version of {name}" if label == "version" else label, value)
-        return sorted(parts), sorted(rest.items())
+            if label == "version":
+                label = f"version of {name}"
+            self.declare(label, value)
+        return sorted(parts), sorted(options.items())
 
-    def _module(self, module: ModuleType) -> object:
+    def _describe_module(self, module: ModuleType) -> object:
         """All of a module that is used as a value, as in `getattr(tools, name)`."""
-        self._where = self._labels[id(module)]
+        constants = self.values.without_state(vars(module), vars(module))
         return [
             (name, value)
-            for name, value in sorted(self.unwritten(vars(module), vars(module)).items())
+            for name, value in sorted(constants.items())
             if (name == "__getattr__" or not is_dunder(name)) and not is_a(value, ModuleType)
         ]
 
-    def _function(self, fn: FunctionType) -> object:
-        self._locate(fn)
-        self.documented.append(fn)
-        for code in family(fn.__code__):
-            self._reads_docstrings |= "getdoc" in code.co_names or (
-                "__doc__" in code.co_names and "__qualname__" not in code.co_names  # not a class
-            )
+    def _describe_class(self, cls: type) -> object:
+        self._note_project(cls)
+        self.definitions.append(cls)
+        members = behaviour(cls, self._ownership, validators=cls not in self._space)
+        metaclass = type(cls) if self._ownership.owns(type(cls)) else None
+        return cls.__bases__, metaclass, list(self.values.without_state(cls, members).items())
+
+    def _describe_function(self, fn: FunctionType) -> object:
+        self._note_project(fn)
+        self.definitions.append(fn)
+        if any(map(_reads_docstrings, walk_code(fn.__code__))):
+            self._reads_docstrings = True
+
         body = body_of(fn.__code__)
-        used = [
-            (each.name, each.path, found)
-            for each in references(fn.__code__)
-            if each.name not in body.annotations
-            and (found := self._reference(fn, each)) is not None
-        ]
-        held = {k: v for k, v in attributes(fn).items() if not self.state.writes(fn, k)}
-        return body.digest, used, sorted(defaults(fn).items()), sorted(held.items())
-
-    def _library_function(self, fn: FunctionType) -> list[object]:
-        if is_fairtrial(fn):  # whose wrappers may be rewritten without moving anyone's keys
-            return ["fairtrial", None if "__wrapped__" in vars(fn) else fn.__name__]
-        # A decorator's closure holds the user's function, and options such as `retries=3`.
-        counters = {i.argval for i in dis.get_instructions(fn) if i.opname == "STORE_DEREF"}
-        held = {name: contents(cell) for name, cell in cells(fn).items() if name not in counters}
-        options = {
-            name: item for name, item in held.items() if type(item) in SCALARS - {type(None)}
+        dependencies = []
+        for reference in references(fn.__code__):
+            if reference.name in body.annotation_names:
+                continue
+            target = self._describe_reference(fn, reference)
+            if target is not None:
+                dependencies.append((reference.name, reference.path, target))
+        constants = {
+            name: value
+            for name, value in attributes(fn).items()
+            if not self._state.writes(fn, name)
         }
-        name = library_name(fn.__globals__.get("__name__"), fn.__code__.co_qualname)
-        overloads = vars(fn).get("registry")  # of `singledispatch`
-        return [
-            name,
-            self.token([sorted(options.items()), self.own_code(held.values()), overloads]),
-        ]
+        return body.digest, dependencies, sorted(defaults(fn).items()), sorted(constants.items())
 
-    def _class(self, cls: type, declaration: bool) -> object:
-        if not self.origin.owns(cls):
-            return [library_name(cls.__module__, cls.__qualname__)]
-        name = cls.__qualname__.replace("<locals>.", "")
-        token = self._part(id(cls), f"class {name}", lambda: self._behaviour(cls))
-        if cls not in self._space:
-            if declaration and (declared := classes.declaration(cls)):
-                noun = "members" if issubclass(cls, Enum) else "fields"
-                token += self._part(("fields", id(cls)), f"{noun} of {name}", lambda: declared)
-        elif id(cls) in self.state.called and (filled := classes.field_defaults(cls)):
-            token += self._part(("fields", id(cls)), f"defaults of {name}", lambda: filled)
-        return token
+    def _describe_reference(self, fn: FunctionType, reference: Reference) -> object:
+        """What a dotted name stands for: code, a constant's label, or None if it does not count."""
+        if reference.scope == "global" and reference.name == "globals":
+            return _public_functions(fn.__globals__)  # a look-up by name may reach any of them
+        variable = self._root_variable(fn, reference)
+        if variable is None:
+            return None
 
-    def _behaviour(self, cls: type) -> object:
-        self._locate(cls)
-        self.documented.append(cls)
-        members = classes.behaviour(cls, self.origin, validators=cls not in self._space)
-        self._where = self._labels[id(cls)]
-        metaclass = type(cls) if self.origin.owns(type(cls)) else None
-        return cls.__bases__, metaclass, list(self.unwritten(cls, members).items())
+        # Follow `settings.search.top_k` as far as possible, so that its siblings do not count.
+        name = reference.name
+        chain = [variable]
+        for attribute in reference.path:
+            if self._state.writes(variable.holder, variable.name):
+                break
+            inner = self._plain_attribute(variable.value, attribute)
+            if inner is None:
+                break
+            # A constant has the same label whether it is imported or read from its module.
+            name = attribute if is_a(variable.value, ModuleType) else f"{name}.{attribute}"
+            variable = inner
+            chain.append(variable)
 
-    def _reference(self, fn: FunctionType, reference: Reference) -> object:
-        """What a dotted name stands for: code, or else the label of a constant."""
-        name, path = reference.name, list(reference.path)
-        slot: tuple[object, str] = fn.__globals__, name
-        if reference.scope == "import":
-            value = self.origin.imported(fn, name, reference.names, reference.level)
-            if value is MISSING:
-                self.opaque.add(f"module {name}")
-            if value is MISSING or value is None:  # the statement itself is in the code
-                return None
-            slot = None, name
-        elif reference.scope == "cell":
-            slot = cells(fn)[name], "cell_contents"
-            value = contents(slot[0])
-        elif name == "globals":  # a look-up by name may reach any function
-            found = sorted(fn.__globals__.items())
-            return [v for k, v in found if k[0] != "_" and is_a(innermost(v), FunctionType)]
-        else:
-            value = MISSING if name in _LOCATION else fn.__globals__.get(name, MISSING)
-        slots = [slot]
-        while path and not self.state.writes(*slot) and (step := self._narrow(value, path[0])):
-            name = path[0] if is_a(value, ModuleType) else f"{name}.{path[0]}"
-            slot, value = (step[0], path.pop(0)), step[1]
-            slots.append(slot)
-        if self.state.writes(*slot) or id(value) in self.state.whole:
-            self.opaque.add(f"variable {name}")
+        value = variable.value
+        if self._state.writes(variable.holder, variable.name) or id(value) in self._state.mutated:
+            self.values.opaque.add(f"variable {name}")
             return STATE
-        for each in slots:
-            self.bindings.watch_name(*each)
-        if value is MISSING or self.origin.skips(value):
+        for link in chain:
+            self.values.bindings.watch_name(link.holder, link.name)
+        if value is MISSING or self._ownership.skips(value):
             return None
         if is_a(value, ModuleType | FunctionType | type) or _is_wrapper(value):
             return value
-        key = id(slot[0]), slot[1]
-        return self._part(key, f"constant {name}", lambda: value)
+        return self._part((id(variable.holder), variable.name), f"constant {name}", lambda: value)
 
-    def _narrow(self, value: Any, name: str) -> tuple[object, object] | None:
-        """The holder and the value of an attribute, if nothing else in `value` bears on it."""
-        if self.origin.skips(value):
+    def _root_variable(self, fn: FunctionType, reference: Reference) -> _Variable | None:
+        """The variable at which a dotted name starts; None for an import that is not followed."""
+        name = reference.name
+        if reference.scope == "global":
+            return _global_variable(fn.__globals__, name)
+        if reference.scope == "cell":
+            cell = closure_cells(fn)[name]
+            return _Variable(cell, "cell_contents", cell_value(cell))
+        module = self._ownership.imported(fn, name, reference.names, reference.level)
+        if module is MISSING:
+            self.values.opaque.add(f"module {name}")
+        if module is MISSING or module is None:  # the statement itself is in the body's digest
+            return None
+        return _Variable(None, name, module)
+
+    def _plain_attribute(self, value: Any, name: str) -> _Variable | None:
+        """The attribute `name`, if nothing else in `value` has a bearing on it."""
+        if self._ownership.skips(value):
             return None
         if is_a(value, ModuleType):
-            names = vars(value) if self.origin.owns(value) else None
-            if names is None or (name not in names and ("__getattr__" in names or is_dunder(name))):
+            namespace = vars(value)
+            if not self._ownership.owns(value):
                 return None
-            return names, MISSING if name in _LOCATION else names.get(name, MISSING)
+            if name not in namespace and ("__getattr__" in namespace or is_dunder(name)):
+                return None
+            return _global_variable(namespace, name)
         if is_a(value, type):
-            members = value.__members__ if issubclass(value, Enum) else {}
-            return (value, members[name]) if name in members else None
-        kind = type(value)
-        if is_a(value, NAMESPACES) or (self.origin.owns(kind) and not callable(value)):
-            plain = not is_a(peek(kind, "__getattribute__"), FunctionType)
-            computed = hasattr(type(peek(kind, name)), "__get__")
-            if plain and not computed and name in (held := attributes(value)):
-                return value, held[name]
-        return None
+            if issubclass(value, Enum) and name in value.__members__:
+                return _Variable(value, name, value.__members__[name])
+            return None
+
+        cls = type(value)
+        is_record = is_a(value, NAMESPACES) or (self._ownership.owns(cls) and not callable(value))
+        if not is_record:
+            return None
+        intercepted = is_a(peek(cls, "__getattribute__"), FunctionType)
+        computed = hasattr(type(peek(cls, name)), "__get__")
+        if intercepted or computed:
+            return None
+        stored = attributes(value)
+        if name not in stored:
+            return None
+        return _Variable(value, name, stored[name])
+
+    def _note_project(self, value: Any) -> None:
+        """Have paths inside the project that defines `value` count as relative ones."""
+        definition = definition_of(value)
+        if not self._ownership.owns(definition):
+            return
+        folder = folder_of(definition)
+        if folder not in self._folders:
+            self._folders.add(folder)
+            self.values.scrubber.add_project(project_of(folder))
+
+
+def _global_variable(namespace: dict[str, Any], name: str) -> _Variable:
+    if name in _LOCATION:
+        return _Variable(namespace, name, MISSING)
+    return _Variable(namespace, name, namespace.get(name, MISSING))
+
+
+def _public_functions(namespace: dict[str, Any]) -> list[object]:
+    return [
+        value
+        for name, value in sorted(namespace.items())
+        if not name.startswith("_") and is_a(innermost(value), FunctionType)
+    ]
+
+
+def _reads_docstrings(code: CodeType) -> bool:
+    is_class_body = "__qualname__" in code.co_names  # which names `__doc__` in order to set it
+    return "getdoc" in code.co_names or ("__doc__" in code.co_names and not is_class_body)
 
 
 def _is_wrapper(value: object) -> bool:

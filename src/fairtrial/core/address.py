@@ -1,4 +1,8 @@
-"""The one function that gives content its address."""
+"""The one function that gives content its address.
+
+Runs, configs, tasks and records are all stored under these hashes. The JSON's form and the prefix
+are therefore a stored format: a change to either would orphan everything in every store.
+"""
 
 import hashlib
 import json

@@ -4,9 +4,5 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-
-
 Flags = NDArray[np.bool_]
-
-
 Ints = NDArray[np.intp]

@@ -1,4 +1,4 @@
-"""What a study may spend, and what it has."""
+"""What a study may spend, what it has spent, and exact arithmetic on both."""
 
 import math
 from dataclasses import dataclass
@@ -26,10 +26,12 @@ class Budget:
         if self.usd is None and self.runs is None and self.seconds is None:
             raise InputError("The budget caps nothing. Give usd=, runs= or seconds=.")
         for name, check in (("usd", number), ("runs", whole), ("seconds", number)):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check(f"The budget's {name}", value))
-                if value == 0:
-                    raise InputError(f"The budget's {name} is 0, which buys nothing. Raise it.")
+            cap = getattr(self, name)
+            if cap is None:
+                continue
+            object.__setattr__(self, name, check(f"The budget's {name}", cap))
+            if cap == 0:
+                raise InputError(f"The budget's {name} is 0, which buys nothing. Raise it.")
 
     @property
     def amount(self) -> "Amount":
@@ -62,12 +64,15 @@ class Amount:
         return Amount(self.usd * exact(factor), self.runs * factor)
 
     def within(self, cap: "Amount") -> bool:
+        """Whether neither the dollars nor the runs exceed those of `cap`."""
         return self.usd <= cap.usd and self.runs <= cap.runs
 
     def least(self, other: "Amount") -> "Amount":
+        """The lesser dollars and the lesser runs of the two amounts."""
         return Amount(min(self.usd, other.usd), min(self.runs, other.runs))
 
     def buys(self, price: "Amount") -> float:
         """How many times `price` fits in this amount; infinite if nothing caps it."""
         pairs = ((float(self.usd), float(price.usd)), (self.runs, price.runs))
-        return max(0.0, min((have / each for have, each in pairs if each), default=math.inf))
+        ratios = [available / cost for available, cost in pairs if cost]
+        return max(0.0, min(ratios, default=math.inf))

@@ -19,8 +19,10 @@ def number(name: str, value: object, *, low: float = 0.0, high: float = math.inf
             return result
     if high < math.inf:
         wanted = f"a number from {low:g} to {high:g}"
+    elif low > -math.inf:
+        wanted = f"a finite number of at least {low:g}"
     else:
-        wanted = "a finite number" + (f" of at least {low:g}" if low > -math.inf else "")
+        wanted = "a finite number"
     raise InputError(f"{name} is {value!r:.80}, but it must be {wanted}.")
 
 
@@ -35,13 +37,15 @@ def whole(name: str, value: object, *, low: int = 0) -> int:
 
 def names(name: str, value: object) -> tuple[str, ...]:
     """One name or path, or several, as a tuple of strings."""
-    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    if not all(isinstance(each, str | PathLike) for each in items):
+    items: tuple[object, ...] = (value,)
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = tuple(value)
+    if not all(isinstance(item, str | PathLike) for item in items):
         raise InputError(f"{name} is {value!r:.80}, but it must be a list of names.")
     return tuple(map(str, items))
 
 
 def versions(version: object) -> dict[str, str]:
-    """What `version=` says, by name."""
+    """The option `version=` as a dict. A single version gets the name "version"."""
     given = version if isinstance(version, Mapping) else {"version": version}
     return {str(name): str(value) for name, value in given.items() if value is not None}

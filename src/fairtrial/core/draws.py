@@ -1,4 +1,13 @@
-"""Keyed draws: uniforms that depend on a stream and a key, and on nothing else."""
+"""Keyed draws: uniforms that depend on a stream and a key, and on nothing else.
+
+A draw is the first 53 bits of the SHA-256 of the stream and the key, written as JSON with each
+coordinate tagged by its type. No generator has a position, so neither the number of workers nor an
+interruption can change a decision.
+
+`_prefix`, `_message` and `_bits` are the definition. The rest builds the same bytes faster for many
+keys, from `%` templates. One byte of difference would change splits and searches that are already
+stored, so tests/vectors/keyed_uniform.json pins the draws.
+"""
 
 import hashlib
 import json
@@ -7,7 +16,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,18 +25,38 @@ ALGORITHM = "sha256-u53-v1"
 
 Stream = tuple[str, str, int, int]
 Coordinate = bool | int | str | float | np.generic
-Key = tuple[Coordinate, ...]
-Column = Coordinate | ArrayLike
-_Field = tuple[bytes, Iterable[object]]
+DrawKey = tuple[Coordinate, ...]
+KeyColumn = Coordinate | ArrayLike
 
-_CHUNK, _TEMPLATES = 16_384, 512
+_CHUNK = 16_384  # rows that are hashed at once
+_MAX_TEMPLATES = 512
+_MAX_INTEGER_LEVELS = 99
+_MAX_STRING_LEVELS = 8
+_SAMPLED_ROWS = 64
 _ESCAPED = re.compile(r'["\\\x00-\x1f]')
 _DOMAIN = "microcosm-graph/keyed-uniform/1"
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
+class _Placeholder(NamedTuple):
+    """One coordinate's piece of a `%` template, and the value that fills it in each row."""
+
+    pattern: bytes
+    values: Iterable[object]
+
+
+class _Factor(NamedTuple):
+    """A column with few distinct values: those values, and the index of each row's value."""
+
+    levels: list[Any]
+    codes: Any
+
+
 def keyed_uniform(
-    *, stream: Stream, keys: Iterable[Key] | None = None, columns: Sequence[Column] | None = None
+    *,
+    stream: Stream,
+    keys: Iterable[DrawKey] | None = None,
+    columns: Sequence[KeyColumn] | None = None,
 ) -> NDArray[np.float64]:
     """One uniform in [0, 1) for each key, as a read-only array.
 
@@ -61,8 +90,8 @@ def generator(stream: Stream, *key: Coordinate) -> np.random.Generator:
 def keyed_order(stream: Stream, purpose: str, ids: Iterable[str]) -> list[str]:
     """`ids` shuffled so that adding, removing or reordering some keeps the order of the rest."""
     ids = list(ids)
-    draws = keyed_uniform(stream=stream, keys=[(purpose, each) for each in ids])
-    return [each for _, each in sorted(zip(draws.tolist(), ids, strict=True))]
+    draws = keyed_uniform(stream=stream, keys=[(purpose, item_id) for item_id in ids])
+    return [item_id for _, item_id in sorted(zip(draws.tolist(), ids, strict=True))]
 
 
 def study_stream(seed: int) -> Stream:
@@ -75,7 +104,7 @@ def _prefix(stream: Stream) -> bytes:
         raise TypeError(
             f"The stream {stream!r} must be a tuple: ({ALGORITHM!r}, experiment, replicate, seed)."
         )
-    algorithm, experiment, replicate, seed = map(_python, stream)
+    algorithm, experiment, replicate, seed = map(_from_numpy, stream)
     if algorithm != ALGORITHM:
         raise ValueError(f"The algorithm {algorithm!r} is unknown. Use {ALGORITHM!r}.")
     if not isinstance(experiment, str) or not experiment:
@@ -86,82 +115,107 @@ def _prefix(stream: Stream) -> bytes:
     return f"{_DOMAIN}\0{_json([algorithm, experiment, replicate, seed])}\0".encode()
 
 
-def _bits(prefix: bytes, key: Key) -> int:
+def _bits(prefix: bytes, key: DrawKey) -> int:
     return int.from_bytes(hashlib.sha256(prefix + _message(key)).digest()[:8]) >> 11
 
 
 def _hashed(prefix: bytes, messages: Iterable[bytes]) -> NDArray[np.uint64]:
     # Copying a hash that has taken the prefix is cheaper than starting one.
-    begun, digests = hashlib.sha256(prefix).copy, []
+    new_hash = hashlib.sha256(prefix).copy
+    digests = []
     for message in messages:
-        hashing = begun()
+        hashing = new_hash()
         hashing.update(message)
         digests.append(hashing.digest())
-    return np.asarray(np.frombuffer(b"".join(digests), dtype=">u8")[::4] >> np.uint64(11))
+    first_words = np.frombuffer(b"".join(digests), dtype=">u8")[::4]
+    return np.asarray(first_words >> np.uint64(11))
 
 
-def _message(key: Key) -> bytes:
+def _message(key: DrawKey) -> bytes:
     if not isinstance(key, tuple) or not key:
         raise TypeError(f"The key {key!r} must be a non-empty tuple, such as (17, 'tie').")
     return _json([_tagged(part) for part in key]).encode()
 
 
-def _by_rows(keys: Iterable[Key]) -> Iterator[Iterable[bytes]]:
-    rest = iter(keys)
-    while chunk := list(islice(rest, _CHUNK // 4)):
-        if set(map(type, chunk)) == {tuple} and len(set(map(len, chunk))) == 1 and chunk[0]:
-            parts = (list(map(operator.itemgetter(i), chunk)) for i in range(len(chunk[0])))
-            yield _filled(list(map(_field, parts)))
-        else:
+def _by_rows(keys: Iterable[DrawKey]) -> Iterator[Iterable[bytes]]:
+    """The messages of `keys`, a chunk at a time."""
+    remaining = iter(keys)
+    while chunk := list(islice(remaining, _CHUNK // 4)):
+        is_rectangular = set(map(type, chunk)) == {tuple} and len(set(map(len, chunk))) == 1
+        if not is_rectangular or not chunk[0]:
             yield map(_message, chunk)
+            continue
+        placeholders = [
+            _placeholder(list(map(operator.itemgetter(index), chunk)))
+            for index in range(len(chunk[0]))
+        ]
+        template = b"[%b]" % b",".join(placeholder.pattern for placeholder in placeholders)
+        rows = zip(*(placeholder.values for placeholder in placeholders), strict=True)
+        yield map(template.__mod__, rows)
 
 
 def _by_columns(columns: Any) -> Iterator[Iterable[bytes]]:
+    """The messages of the rows of `columns`, a chunk at a time."""
     if not isinstance(columns, list | tuple) or not columns:
         raise TypeError(f"columns is {columns!r:.80}, but it must be a list, as in [ids, 'tie'].")
-    arrays = [_array(each) for each in columns]
-    lengths = sorted({len(each) for each in arrays if each is not None})
+    arrays = [_array(column) for column in columns]
+    lengths = sorted({len(array) for array in arrays if array is not None})
     if len(lengths) > 1:
         raise ValueError(f"The columns have the lengths {lengths}. Give arrays of one length.")
     if not lengths:
         yield [_message(tuple(columns))]
         return
     for start in range(0, lengths[0], _CHUNK):
-        count = min(_CHUNK, lengths[0] - start)
-        # Columns with few values go into the templates, one for each combination of them.
-        templates, chosen, filling = [b""], np.zeros(count, np.intp), []
-        for column, array in zip(columns, arrays, strict=True):
-            part = None if array is None else array[start : start + count]
-            few = ([column], 0) if part is None else _few(part, _TEMPLATES // len(templates))
-            if few is None:
-                piece, values = _field(part)
-                pieces = [piece]
-                filling.append(values)
-            else:
-                pieces = [_json(_tagged(each)).encode().replace(b"%", b"%%") for each in few[0]]
-                chosen = chosen * len(pieces) + few[1]
-            templates = [begun + b"," + piece for begun in templates for piece in pieces]
-        table = np.array([b"[%b]" % each[1:] for each in templates], dtype=object)
-        rows = (
-            filling[0]
-            if len(filling) == 1
-            else zip(*filling, strict=True)
-            if filling
-            else repeat(())
-        )
-        yield map(operator.mod, table[chosen].tolist(), rows)
+        yield _chunk_messages(columns, arrays, start, min(start + _CHUNK, lengths[0]))
 
 
-def _few(values: Any, most: int) -> tuple[list[Any], Any] | None:
-    """The values that an array takes, and which each row has, if that is quick to find."""
-    kind = values.dtype.kind if isinstance(values, np.ndarray) else ""
-    if kind in ("i", "u") and (high := int(values.max())) - (low := int(values.min())) < min(
-        most, 99
-    ):
-        return list(range(low, high + 1)), (values - values.min()).astype(np.intp)
-    if kind == "U" and len(seen := np.unique(values[:64])) <= min(most, 8):
-        places = np.searchsorted(seen, values).clip(max=len(seen) - 1)
-        return (seen.tolist(), places) if (seen[places] == values).all() else None
+def _chunk_messages(
+    columns: Sequence[Any], arrays: list[Any], start: int, stop: int
+) -> Iterable[bytes]:
+    # Columns with few values go into the templates, one for each combination of them.
+    templates = [b""]
+    template_of_row = np.zeros(stop - start, np.intp)
+    fillers = []
+    for column, array in zip(columns, arrays, strict=True):
+        factor: _Factor | None = _Factor(levels=[column], codes=0)  # as for a scalar
+        if array is not None:
+            factor = _factorise(array[start:stop], _MAX_TEMPLATES // len(templates))
+        if factor is None:
+            placeholder = _placeholder(array[start:stop])
+            pieces = [placeholder.pattern]
+            fillers.append(placeholder.values)
+        else:
+            pieces = [
+                _json(_tagged(level)).encode().replace(b"%", b"%%") for level in factor.levels
+            ]
+            template_of_row = template_of_row * len(pieces) + factor.codes
+        templates = [template + b"," + piece for template in templates for piece in pieces]
+
+    rows: Iterable[object]
+    if not fillers:
+        rows = repeat(())
+    elif len(fillers) == 1:
+        rows = fillers[0]
+    else:
+        rows = zip(*fillers, strict=True)
+    table = np.array([b"[%b]" % template[1:] for template in templates], dtype=object)
+    return map(operator.mod, table[template_of_row].tolist(), rows)
+
+
+def _factorise(values: Any, max_levels: int) -> _Factor | None:
+    """`values` as a factor, if they have few levels and those are quick to find."""
+    if not isinstance(values, np.ndarray):
+        return None
+    if values.dtype.kind in "iu":
+        low, high = int(values.min()), int(values.max())
+        if high - low < min(max_levels, _MAX_INTEGER_LEVELS):
+            return _Factor(list(range(low, high + 1)), (values - values.min()).astype(np.intp))
+    elif values.dtype.kind == "U":
+        levels = np.unique(values[:_SAMPLED_ROWS])
+        if len(levels) <= min(max_levels, _MAX_STRING_LEVELS):
+            codes = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+            if (levels[codes] == values).all():
+                return _Factor(levels.tolist(), codes)
     return None
 
 
@@ -176,30 +230,32 @@ def _array(column: Any) -> Any:
     return array
 
 
-def _field(values: Any) -> _Field:
-    """A piece of the message's template, and the values that fill it."""
+def _placeholder(values: Any) -> _Placeholder:
     dtype = values.dtype.kind if isinstance(values, np.ndarray) else "O"
-    values = values.tolist() if dtype in "biufUT" else values
-    kinds = {int} if dtype in "iu" else {str} if dtype == "U" else set(map(type, values))
-    if kinds == {int}:
-        return b'["int",%d]', values
-    if kinds == {str}:
-        if _ESCAPED.search(joined := " ".join(values)) is None:
-            spaced = joined.count(" ") >= len(values)
-            return b'["str","%b"]', map(str.encode, values) if spaced else joined.encode().split(
-                b" "
-            )
-        return b'["str",%b]', [_json(each).encode() for each in values]
-    return b"%b", [_json(_tagged(each)).encode() for each in values]
+    if dtype in "biufUT":
+        values = values.tolist()
+    types: set[type]
+    if dtype in "iu":
+        types = {int}
+    elif dtype == "U":
+        types = {str}
+    else:
+        types = set(map(type, values))
 
-
-def _filled(fields: list[_Field]) -> Iterable[bytes]:
-    template = b"[%b]" % b",".join(piece for piece, _ in fields)
-    return map(template.__mod__, zip(*(values for _, values in fields), strict=True))
+    if types == {int}:
+        return _Placeholder(b'["int",%d]', values)
+    if types != {str}:
+        return _Placeholder(b"%b", [_json(_tagged(value)).encode() for value in values])
+    joined = " ".join(values)
+    if _ESCAPED.search(joined):
+        return _Placeholder(b'["str",%b]', [_json(value).encode() for value in values])
+    if joined.count(" ") >= len(values):  # some value has a space of its own
+        return _Placeholder(b'["str","%b"]', map(str.encode, values))
+    return _Placeholder(b'["str","%b"]', joined.encode().split(b" "))  # one encoding for all
 
 
 def _tagged(coordinate: object) -> tuple[str, object]:
-    value = _python(coordinate)
+    value = _from_numpy(coordinate)
     if isinstance(value, bool):
         return "bool", value
     if isinstance(value, int):
@@ -214,7 +270,7 @@ def _tagged(coordinate: object) -> tuple[str, object]:
     )
 
 
-def _python(value: object) -> object:
+def _from_numpy(value: object) -> object:
     # A date or a duration would turn into a bare count of units, and collide with an integer.
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return value.item()

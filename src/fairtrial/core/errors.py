@@ -56,6 +56,7 @@ class LimitReached(Exception):
 
 
 def missing_extra(what: str, extra: str) -> InputError:
+    """The error for a feature whose optional dependencies are not installed."""
     return InputError(
         f"{what} needs fairtrial's `{extra}` extra. Install it again with that, as in "
         f"`pip install 'path/to/fairtrial[{extra}]'`."

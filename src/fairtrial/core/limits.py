@@ -42,21 +42,28 @@ class Limits:
 
     def to_json(self) -> dict[str, Any]:
         """The mode and the caps that are set."""
-        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in given.items() if value is not None}
 
     @cached_property
     def address(self) -> str:
-        """Of the caps alone, so that a shadow and an enforced trial of them can be matched."""
+        """The caps' address. It omits the mode, so a shadow trial matches an enforced one."""
         return address("limits", self.to_json() | {"mode": None})
 
     @cached_property
     def caps(self) -> dict[str, Decimal]:
         """Each cap that is checked, by the name of the metric that it caps."""
-        given = {} if self.mode == "off" else self.to_json()
-        return {name[4:]: exact(value) for name, value in given.items() if name != "mode"}
+        if self.mode == "off":
+            return {}
+        return {
+            name.removeprefix("max_"): exact(cap)
+            for name, cap in self.to_json().items()
+            if name != "mode"
+        }
 
     def enforced(self, metric: str) -> float | None:
         """The cap that holds every run's `metric`, if there is one."""
-        cap = self.caps.get(metric) if self.mode == "enforce" and metric != "seconds" else None
-        return None if cap is None else float(cap)
+        # `max_seconds` only denies calls that start late, so a run may last longer than it.
+        if self.mode != "enforce" or metric == "seconds" or metric not in self.caps:
+            return None
+        return float(self.caps[metric])

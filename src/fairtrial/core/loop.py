@@ -1,4 +1,8 @@
-"""The one event loop on which async agents run."""
+"""The one event loop on which async agents run.
+
+An async client stays bound to the loop that first used it. So there is a single loop, on a thread
+of its own, and it outlives every study. Nothing that an agent raises may stop it.
+"""
 
 import asyncio
 import threading
@@ -6,9 +10,9 @@ from collections.abc import Awaitable
 from concurrent.futures import Future
 from typing import Any
 
-# It outlives a study, because an async client stays bound to the loop that first used it.
+_PATIENCE = 3  # seconds without a heartbeat, after which the loop counts as blocked
+
 _loop: asyncio.AbstractEventLoop | None = None
-_PATIENCE = 3  # seconds
 _lock = threading.Lock()
 
 
@@ -48,9 +52,12 @@ async def finished(work: Future[None]) -> bool:
     """Wait for `work`. False if it may never end, because the agents' loop is blocked on us."""
     waiter = asyncio.wrap_future(work)
     while True:
-        beat = threading.Event()
+        heartbeat = threading.Event()
         if _loop is not None:
-            _loop.call_soon_threadsafe(beat.set)
+            _loop.call_soon_threadsafe(heartbeat.set)
         done, _ = await asyncio.wait([waiter], timeout=_PATIENCE)
-        if done or (_loop not in (None, asyncio.get_running_loop()) and not beat.is_set()):
-            return bool(done)
+        if done:
+            return True
+        on_another_loop = _loop is not None and _loop is not asyncio.get_running_loop()
+        if on_another_loop and not heartbeat.is_set():
+            return False

@@ -104,11 +104,18 @@ class Run(Record):
 
     def is_traced(self, metric: str) -> bool:
         """Whether the calls in its trace add up to all of `metric`."""
-        total = sum(each.usage.get(metric, 0) for each in self.trace if each.phase == "after")
+        total = sum(record.usage.get(metric, 0) for record in self.trace if record.phase == "after")
         return math.isclose(total, self.metrics.get(metric, total), rel_tol=1e-9, abs_tol=1e-12)
 
     def is_reserved(self, metric: str) -> bool:
         """Whether each call that used `metric` reserved all that it could use beforehand."""
-        used = {each.call for each in self.trace if each.phase == "after" and metric in each.usage}
-        before = (each for each in self.trace if each.phase == "before" and each.call in used)
-        return all(metric in each.usage and OPEN_ENDED not in each.usage for each in before)
+        calls_that_used = {
+            record.call
+            for record in self.trace
+            if record.phase == "after" and metric in record.usage
+        }
+        return all(
+            metric in record.usage and OPEN_ENDED not in record.usage
+            for record in self.trace
+            if record.phase == "before" and record.call in calls_that_used
+        )

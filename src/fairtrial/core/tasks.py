@@ -1,4 +1,10 @@
-"""Tasks: their identity, which is their content, and their split into search and held-out."""
+"""Tasks: their ids, and their split into search tasks and held-out tasks.
+
+A task's id is the hash of its content, so the same task has the same id in any file and in any
+order, and a repeated task counts once. Its side of the split is a keyed draw on that id, or on its
+group's. A proof is valid only if no held-out task was ever searched on. So the split must depend
+on nothing else, and the encoding of content below is a stored format.
+"""
 
 import dataclasses
 import math
@@ -59,9 +65,10 @@ def split_tasks(
     distinct = _distinct(tasks, "task", group_by)
     duplicates = len(tasks) - len(distinct)
     if isinstance(held_out, Sequence) and not isinstance(held_out, str):
-        own = _distinct(held_out, "held-out task", group_by)
-        _check_apart(distinct, own, group_by)
-        return TaskSet(distinct, own, duplicates + len(held_out) - len(own))
+        held_out_tasks = _distinct(held_out, "held-out task", group_by)
+        _check_disjoint(distinct, held_out_tasks, group_by)
+        duplicates += len(held_out) - len(held_out_tasks)
+        return TaskSet(search=distinct, held_out=held_out_tasks, duplicates=duplicates)
 
     if isinstance(held_out, bool) or not isinstance(held_out, Real) or not 0 <= float(held_out) < 1:
         raise InputError(
@@ -70,16 +77,16 @@ def split_tasks(
         )
     units = list({task.unit for task in distinct})
     draws = keyed_uniform(stream=_SPLIT, keys=[(unit,) for unit in units])
-    held = {unit for unit, draw in zip(units, draws.tolist(), strict=True) if draw < held_out}
-    if len(held) == len(units):
+    held_units = {unit for unit, draw in zip(units, draws.tolist(), strict=True) if draw < held_out}
+    if len(held_units) == len(units):
         noun = "distinct task" if group_by is None else "group"
         raise InputError(
             f"With held_out={held_out}, every {noun} ({len(units)} in all) is held out and none is "
             f"left to search on. Add {noun}s, or lower held_out."
         )
     return TaskSet(
-        search=tuple(task for task in distinct if task.unit not in held),
-        held_out=tuple(task for task in distinct if task.unit in held),
+        search=tuple(task for task in distinct if task.unit not in held_units),
+        held_out=tuple(task for task in distinct if task.unit in held_units),
         duplicates=duplicates,
     )
 
@@ -87,30 +94,36 @@ def split_tasks(
 def _distinct(contents: Sequence[Any], noun: str, group_by: str | None) -> tuple[Task, ...]:
     if len(contents) == 0:
         raise InputError(f"The list of {noun}s is empty. Give at least one.")
-    found: dict[str, Task] = {}
-    for place, content in enumerate(contents, 1):
+    by_id: dict[str, Task] = {}
+    for position, content in enumerate(contents, 1):
         try:
-            key = address("task", _plain(content))
-            if key not in found:
+            key = address("task", _as_json(content))
+            if key not in by_id:
                 unit = key if group_by is None else _group(content, group_by)
-                found[key] = Task(key, content, unit)
+                by_id[key] = Task(key, content, unit)
         except InputError as error:
-            raise InputError(f"{noun.capitalize()} {place}, {content!r:.80}, {error}") from None
+            raise InputError(f"{noun.capitalize()} {position}, {content!r:.80}, {error}") from None
         except RecursionError:
             raise InputError(
-                f"{noun.capitalize()} {place} contains itself, or is nested hundreds of levels "
+                f"{noun.capitalize()} {position} contains itself, or is nested hundreds of levels "
                 "deep, so it has no id. Flatten it, or keep the nested part as text."
             ) from None
-    return tuple(found[key] for key in sorted(found))
+    return tuple(by_id[key] for key in sorted(by_id))
 
 
-def _check_apart(search: Sequence[Task], held_out: Sequence[Task], group_by: str | None) -> None:
+def _check_disjoint(search: Sequence[Task], held_out: Sequence[Task], group_by: str | None) -> None:
     units = {task.unit for task in search}
-    if not (shared := [task for task in held_out if task.unit in units]):
+    shared = [task for task in held_out if task.unit in units]
+    if not shared:
         return
-    example, count = shared[0].content, len({task.unit for task in shared})
-    noun = "task" if group_by is None else "group"
-    shown = f"{example!r:.80}" if group_by is None else f"{group_by}={_field(example, group_by)!r}"
+    example = shared[0].content
+    count = len({task.unit for task in shared})
+    if group_by is None:
+        noun = "task"
+        shown = f"{example!r:.80}"
+    else:
+        noun = "group"
+        shown = f"{group_by}={_field(example, group_by)!r}"
     raise InputError(
         f"The {noun} {shown} is among both the search tasks and the held-out tasks ({count} on "
         "both sides in all), which would overstate the gain. Remove each from one of the two lists."
@@ -120,9 +133,9 @@ def _check_apart(search: Sequence[Task], held_out: Sequence[Task], group_by: str
 def _group(content: object, name: str) -> str:
     """The address of a task's group, by its value's text: 7 in JSON is "7" in a CSV file."""
     value = _field(content, name)
-    plain = _plain(str(value) if isinstance(value, date | UUID) else value)
-    label = plain if isinstance(plain, str) else canonical(plain)
-    if plain in (None, _NAN) or not label.strip():
+    encoded = _as_json(str(value) if isinstance(value, date | UUID) else value)
+    label = encoded if isinstance(encoded, str) else canonical(encoded)
+    if encoded in (None, _NAN) or not label.strip():
         raise InputError(
             f"has {value!r} for {name!r}, the field that group_by names. Give every task a group; "
             "a task that stands alone can have one of its own."
@@ -138,9 +151,11 @@ def _field(content: object, name: str) -> object:
         return getattr(content, name)
     if name in fields:
         return fields[name]
-    has = f"Its fields are {', '.join(map(repr, fields)):.200}" if fields else "It has no fields"
+    hint = "It has no fields"
+    if fields:
+        hint = f"Its fields are {', '.join(map(repr, fields)):.200}"
     raise InputError(
-        f"has no field {name!r}, which group_by names. {has}. Name a field that every task has."
+        f"has no field {name!r}, which group_by names. {hint}. Name a field that every task has."
     )
 
 
@@ -151,7 +166,7 @@ def _tagged(kind: str, *parts: object) -> object:
 _NAN = _tagged("float", "nan")
 
 
-def _plain(value: Any) -> object:
+def _as_json(value: Any) -> object:
     """`value` as JSON. Equal content gives equal JSON, and different content never does."""
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
@@ -161,36 +176,36 @@ def _plain(value: Any) -> object:
             return int(value)
         return value if math.isfinite(value) else _tagged("float", repr(value))
     if kind is list or kind is tuple:
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if kind is dict:
-        if _TAG not in value and all(type(key) is str for key in value):
-            return {key: _plain(item) for key, item in value.items()}
-        pairs = [(_plain(key), _plain(item)) for key, item in value.items()]
+        if _TAG not in value and all(type(key) is str for key in value):  # the usual case
+            return {key: _as_json(item) for key, item in value.items()}
+        pairs = [(_as_json(key), _as_json(item)) for key, item in value.items()]
         if all(isinstance(key, str) and key != _TAG for key, _ in pairs):
             return dict(pairs)
         return _tagged("map", *sorted(pairs, key=canonical))
-    return _plain_object(value)
+    return _object_as_json(value)
 
 
-def _plain_object(value: Any) -> object:
+def _object_as_json(value: Any) -> object:
     # A class counts by its name alone: its module's name depends on how the study was started.
     name = type(value).__name__
     if isinstance(value, Enum):
-        return _tagged("enum", name, _plain(value.value))
+        return _tagged("enum", name, _as_json(value.value))
     if (fields := _fields(value)) is not None:
-        return _tagged("object", name, _plain(fields))
+        return _tagged("object", name, _as_json(fields))
     if isinstance(value, np.ndarray | np.generic):
-        return _plain_numpy(value)
+        return _numpy_as_json(value)
     if isinstance(value, bytes | bytearray):
         return _tagged("bytes", value.hex())
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Mapping):
-        return _plain(dict(value))
+        return _as_json(dict(value))
     if isinstance(value, Set):
-        return _tagged("set", *sorted(map(_plain, value), key=canonical))
+        return _tagged("set", *sorted(map(_as_json, value), key=canonical))
     if isinstance(value, list | tuple | range):
-        return _plain(list(value))
+        return _as_json(list(value))
     if name in ("NAType", "NaTType"):  # pandas' missing values
         return _NAN
     if isinstance(value, date | time):
@@ -198,7 +213,7 @@ def _plain_object(value: Any) -> object:
     if isinstance(value, PurePath):
         return _tagged("path", value.as_posix())
     if isinstance(value, int | float):
-        return _plain(int(value) if isinstance(value, int) else float(value))
+        return _as_json(int(value) if isinstance(value, int) else float(value))
     if isinstance(value, timedelta | Decimal | Fraction | complex | UUID | AnyUrl):
         return _tagged(name, str(value))
     raise InputError(
@@ -208,19 +223,19 @@ def _plain_object(value: Any) -> object:
     )
 
 
-def _plain_numpy(value: Any) -> object:
+def _numpy_as_json(value: Any) -> object:
     if value is np.ma.masked:
         return None
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "mMV":
-            return [_plain(item) for item in value] if value.ndim else _plain(value[()])
-        return _plain(value.tolist())
+            return [_as_json(item) for item in value] if value.ndim else _as_json(value[()])
+        return _as_json(value.tolist())
     if value.dtype.kind in "mM":  # .item() could give a bare count of nanoseconds
         return _NAN if np.isnat(value) else _tagged("time", str(value))
     if value.dtype.names:
-        return {name: _plain(value[name]) for name in value.dtype.names}
+        return {name: _as_json(value[name]) for name in value.dtype.names}
     item = value.item()
-    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else _plain(item)
+    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else _as_json(item)
 
 
 def _fields(value: Any) -> dict[str, object] | None:
@@ -229,7 +244,7 @@ def _fields(value: Any) -> dict[str, object] | None:
         declared = {name: getattr(value, name, None) for name in type(value).model_fields}
         return declared | (value.model_extra or {}) | (value.__pydantic_private__ or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     return vars(value) if isinstance(value, SimpleNamespace) else None

@@ -1,4 +1,4 @@
-"""Outputs and errors as text that is safe to store."""
+"""Outputs and errors as text that is safe to store: short, valid and without credentials."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pydantic_core
 LONGEST = 4000
 _KEY_SHAPES = re.compile(r"\bsk-[\w*-]{12,}|(?<=Bearer )[\w.~+/=-]{12,}")
 _SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
-
+_PACKAGE_FOLDER = str(Path(__file__).parents[1])
 
 _hidden: set[str] = set()
 
@@ -22,7 +22,8 @@ def hide(secret: str) -> None:
 
 
 def unsecret(text: str) -> str:
-    for secret in tuple(_hidden):
+    """`text` without the credentials that were given to `hide`."""
+    for secret in tuple(_hidden):  # a copy, since another thread may add one
         text = text.replace(secret, "[secret]")
     return text
 
@@ -36,9 +37,11 @@ def stored_text(value: object) -> str | None:
             value = pydantic_core.to_json(value, fallback=_type_of).decode()
         except Exception:  # circular, or a serializer of the user's raised
             value = _type_of(value)
-    value = unsecret(value)
-    text = value if len(value) <= LONGEST else value[: LONGEST - 1] + "…"
-    return _KEY_SHAPES.sub("[secret]", text.encode(errors="backslashreplace").decode())
+    text = unsecret(value)
+    if len(text) > LONGEST:
+        text = text[: LONGEST - 1] + "…"
+    text = text.encode(errors="backslashreplace").decode()  # a lone surrogate is not valid UTF-8
+    return _KEY_SHAPES.sub("[secret]", text)
 
 
 def error_text(error: BaseException) -> str:
@@ -47,14 +50,17 @@ def error_text(error: BaseException) -> str:
     for name, secret in os.environ.items():
         if name.upper().endswith(_SECRET_ENDINGS) and len(secret) >= 8:
             text = text.replace(secret, "[secret]")
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    package = str(Path(__file__).parents[1])
-    own = [
-        f" ({Path(code.co_filename).name}, line {line})"
-        for code, line in frames
-        if "site-packages" not in code.co_filename and not code.co_filename.startswith(package)
-    ]
-    return f"{stored_text(text)}{own[-1] if own else ''}"
+    return f"{stored_text(text)}{_user_location(error)}"
+
+
+def _user_location(error: BaseException) -> str:
+    """The innermost line of the user's code in the traceback, or nothing if there is none."""
+    location = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if "site-packages" not in file and not file.startswith(_PACKAGE_FOLDER):
+            location = f" ({Path(file).name}, line {line})"
+    return location
 
 
 def _type_of(value: object) -> str:

@@ -8,7 +8,7 @@ Boundary = Literal["model", "tool", "iteration", "retry", "charge"]
 Basis = Literal["provider_reported", "calculated", "user_reported", "unknown"]
 Usage = dict[str, float]
 
-OPEN_ENDED = "open_ended"  # in a reservation that the call may well pass
+OPEN_ENDED = "open_ended"  # in a reservation that the call may exceed
 
 
 class CallRecord(NamedTuple):
@@ -19,9 +19,9 @@ class CallRecord(NamedTuple):
     time: float
     boundary: Boundary
     mode: Mode
-    limits: str | None  # their address
+    limits: str | None  # the address of the run's limits
     decision: Literal["allowed", "denied", "would_deny"]
-    limit: str | None  # the one that it would pass
+    limit: str | None  # the limit that the call would exceed
     dispatched: bool
     usage: Usage
     basis: Basis | None = None  # of the cost, if the call has one

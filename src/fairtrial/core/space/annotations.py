@@ -16,8 +16,8 @@ from fairtrial.core.space.dimensions import Log, Range, decimals
 
 
 @dataclass
-class Allowed:
-    """`other` says why some of the field's values cannot be listed or drawn."""
+class AllowedValues:
+    """The values of one field. `other` says why some of them cannot be listed or drawn."""
 
     constants: list[Any] = field(default_factory=list)
     range: Range | None = None
@@ -25,91 +25,100 @@ class Allowed:
     other: str | None = None
 
 
-def allowed(path: str, info: FieldInfo) -> Allowed:
-    found = Allowed()
-    for kind, notes in _alternatives(info.annotation, _notes(info)):
+def allowed(path: str, info: FieldInfo) -> AllowedValues:
+    """What the type and the constraints of the field at `path` allow."""
+    values = AllowedValues()
+    for kind, constraints in _alternatives(info.annotation, _constraints(info)):
         if get_origin(kind) is Literal:
-            found.constants += get_args(kind)
+            values.constants += get_args(kind)
         elif kind is NoneType or kind is None:
-            found.constants.append(None)
+            values.constants.append(None)
         elif kind is bool:
-            found.constants += (False, True)
-        elif _is(kind, Enum):
-            found.constants += kind
-        elif _is(kind, BaseModel) and not _is(kind, RootModel):
-            found.models.append(kind)
+            values.constants += (False, True)
+        elif _is_subclass(kind, Enum):
+            values.constants += kind
+        elif _is_subclass(kind, BaseModel) and not _is_subclass(kind, RootModel):
+            values.models.append(kind)
         elif kind is int or kind is float:
-            numbers = _range(path, kind, notes)
+            numbers = _range(path, kind, constraints)
             if numbers is None:
-                found.other = "a number without both bounds; give it ge= and le= to search it"
+                values.other = "a number without both bounds; give it ge= and le= to search it"
             elif numbers.low == numbers.high:
-                found.constants.append(numbers.low)
-            elif numbers.low < numbers.high and (found.range is None or kind is float):
-                found.range = numbers
+                values.constants.append(numbers.low)
+            elif numbers.low < numbers.high and (values.range is None or kind is float):
+                values.range = numbers
         elif kind is str:
-            found.other = "free text, which only an expert can vary; or list values in a Literal"
+            values.other = "free text, which only an expert can vary; or list values in a Literal"
         else:
             name = getattr(kind, "__name__", "unknown")
-            found.other = f"of type {name}, which only an expert can vary"
-    return found
+            values.other = f"of type {name}, which only an expert can vary"
+    return values
 
 
-def _is(kind: Any, base: type) -> bool:
+def _is_subclass(kind: Any, base: type) -> bool:
     return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, base)
 
 
-def _alternatives(kind: Any, notes: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+def _alternatives(kind: Any, constraints: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
     """Each member of a union, with the constraints that apply to it."""
     origin, args = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        inner = [note for each in args[1:] for note in _notes(each)]
-        yield from _alternatives(args[0], notes + inner)
+        inner = [constraint for marker in args[1:] for constraint in _constraints(marker)]
+        yield from _alternatives(args[0], constraints + inner)
     elif origin is Union or origin is UnionType:
         for member in args:
-            yield from _alternatives(member, notes)
+            yield from _alternatives(member, constraints)
     elif type(kind).__name__ == "TypeAliasType":
-        yield from _alternatives(kind.__value__, notes)
+        yield from _alternatives(kind.__value__, constraints)
     elif hasattr(kind, "__supertype__"):  # NewType
-        yield from _alternatives(kind.__supertype__, notes)
+        yield from _alternatives(kind.__supertype__, constraints)
     else:
-        yield kind, notes
+        yield kind, constraints
 
 
-def _notes(note: object) -> list[Any]:
-    if not isinstance(note, FieldInfo):
-        return [note]
-    extra = note.json_schema_extra
-    return [*note.metadata, *([Log] if isinstance(extra, dict) and extra.get("log") else [])]
+def _constraints(constraint: object) -> list[Any]:
+    if not isinstance(constraint, FieldInfo):
+        return [constraint]
+    extra = constraint.json_schema_extra
+    if isinstance(extra, dict) and extra.get("log"):
+        return [*constraint.metadata, Log]
+    return list(constraint.metadata)
 
 
-def _range(path: str, kind: type, notes: list[Any]) -> Range | None:
+def _range(path: str, kind: type, constraints: list[Any]) -> Range | None:
     """The range that the constraints leave, or None if it is open at an end."""
 
     def given(name: str) -> list[Fraction]:
-        values = (getattr(note, name, None) for note in notes)
-        return [Fraction(str(v)) for v in values if v is not None and math.isfinite(v)]
+        values = (getattr(constraint, name, None) for constraint in constraints)
+        return [
+            Fraction(str(value)) for value in values if value is not None and math.isfinite(value)
+        ]
 
-    above, below = given("gt"), given("lt")
-    lows, highs = given("ge") + above, given("le") + below
+    lows = given("ge") + given("gt")
+    highs = given("le") + given("lt")
     if not lows or not highs:
         return None
     low, high = max(lows), min(highs)
-    log = any(note is Log for note in notes)
+    low_excluded = low in given("gt")
+    high_excluded = high in given("lt")
+    log = any(constraint is Log for constraint in constraints)
     steps = given("multiple_of")
     if kind is int:
         steps = [Fraction(math.lcm(*(step.numerator for step in steps)))]
     if steps:
         step = max(steps)
-        first = math.ceil(low / step) + (low in above and low % step == 0)
-        last = math.floor(high / step) - (high in below and high % step == 0)
+        first = math.floor(low / step) + 1 if low_excluded else math.ceil(low / step)
+        last = math.ceil(high / step) - 1 if high_excluded else math.floor(high / step)
         numbers = Range(kind(first * step), kind(last * step), kind(step), log)
         low = first * step
     else:
         # An excluded bound moves inward by the smallest step that a drawn value takes.
         if low < high and (low > 0 or not log):
             span = high - low
-            low += (low in above) * _last_place(min(span, low) if log else span)
-            high -= (high in below) * _last_place(span)
+            if low_excluded:
+                low += _resolution(min(span, low) if log else span)
+            if high_excluded:
+                high -= _resolution(span)
         numbers = Range(float(low), float(high), None, log)
     if log and low <= 0:
         raise InputError(
@@ -119,5 +128,5 @@ def _range(path: str, kind: type, notes: list[Any]) -> Range | None:
     return numbers
 
 
-def _last_place(span: Fraction) -> Fraction:
+def _resolution(span: Fraction) -> Fraction:
     return Fraction(10) ** -decimals(float(span))

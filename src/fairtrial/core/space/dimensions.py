@@ -8,7 +8,11 @@ from typing import Any
 
 from fairtrial.core.space.dumps import Dump, same, value_at
 
+# Beside listed choices, a range is drawn as often as this many of them at most.
+_MAX_RANGE_WEIGHT = 4
 
+
+# The name of this class is in the identity of any model that uses `Log`, so it must not change.
 class _Log:
     """Marks a number as searched by ratios: `Annotated[float, Field(ge=1e-4, le=1), Log]`."""
 
@@ -35,10 +39,13 @@ class Range:
 
     @cached_property
     def size(self) -> float:
-        return math.inf if self.step is None else round((self.high - self.low) / self.step) + 1
+        """How many values the range holds."""
+        if self.step is None:
+            return math.inf
+        return round((self.high - self.low) / self.step) + 1
 
     def nth(self, index: int) -> float:
-        """A value of a range that has a step."""
+        """The value at `index`, from 0, in a range that has a step."""
         if isinstance(self.step, int):
             return self.low + index * self.step
         return float(Decimal(repr(self.low)) + index * Decimal(repr(self.step)))
@@ -47,24 +54,30 @@ class Range:
         """The value a share `u` of the way up, rounded to read well; beyond an end, that end."""
         start, stop = self._ends
         value = start + min(max(u, 0.0), 1.0) * (stop - start)
-        value = math.exp(value) if self.log else value
+        if self.log:
+            value = math.exp(value)
         if self.step is not None:
-            return self.nth(min(max(round((value - self.low) / self.step), 0), int(self.size) - 1))
+            index = round((value - self.low) / self.step)
+            return self.nth(min(max(index, 0), int(self.size) - 1))
         span = self.high - self.low
         value = round(value, decimals(min(span, value) if self.log else span))
-        return min(max(value, self.low), self.high) + 0.0
+        return min(max(value, self.low), self.high) + 0.0  # -0.0 is 0.0
 
     def share(self, value: float) -> float:
         """How far up `value` lies: the inverse of `at`."""
         start, stop = self._ends
         value = min(max(value, self.low), self.high)
-        return ((math.log(value) if self.log else value) - start) / (stop - start)
+        if self.log:
+            value = math.log(value)
+        return (value - start) / (stop - start)
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
         half = (self.step or 0) / 2  # so that the end values are drawn as often as the others
-        ends = self.low - half, self.high + half
-        return (math.log(ends[0]), math.log(ends[1])) if self.log else ends
+        start, stop = self.low - half, self.high + half
+        if self.log:
+            return math.log(start), math.log(stop)
+        return start, stop
 
 
 @dataclass(frozen=True)
@@ -112,22 +125,23 @@ class Dimension:
         return value_at(dump, self.path)
 
     def at(self, u: float) -> Any:
-        """The value for a uniform `u`. Beside choices, a range weighs as much as four at most."""
+        """The value for a uniform `u`. The choices come first in the interval, then the range."""
         count = len(self.choices)
         if self.range is None:
             return self.choices[min(int(u * count), count - 1)]
-        weight = min(self.range.size, 4)
-        place = u * (count + weight)
-        if place < count:
-            return self.choices[int(place)]
-        return self.range.at((place - count) / weight)
+        weight = min(self.range.size, _MAX_RANGE_WEIGHT)
+        position = u * (count + weight)
+        if position < count:
+            return self.choices[int(position)]
+        return self.range.at((position - count) / weight)
 
     def where(self, value: Any) -> float | None:
         """With a range, the uniform at which `at` gives `value`, if there is one."""
         assert self.range is not None
-        count, weight = len(self.choices), min(self.range.size, 4)
-        if type(value) in (int, float) and value not in self.choices:
+        count = len(self.choices)
+        weight = min(self.range.size, _MAX_RANGE_WEIGHT)
+        if value in self.choices:
+            return (self.choices.index(value) + 0.5) / (count + weight)
+        if type(value) in (int, float):
             return (count + weight * self.range.share(value)) / (count + weight)
-        return (
-            (self.choices.index(value) + 0.5) / (count + weight) if value in self.choices else None
-        )
+        return None

@@ -22,14 +22,14 @@ _SECRETS = (SecretStr, SecretBytes, Secret)
 
 def diff(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
     """Each (dotted path, value in `a`, value in `b`) at which two dumps differ."""
-    found: list[tuple[str, Any, Any]] = []
+    changes: list[tuple[str, Any, Any]] = []
     for name in {**a, **b}:
         old, new = a.get(name), b.get(name)
         if isinstance(old, dict) and isinstance(new, dict) and _alike(old, new):
-            found += [(f"{name}.{path}", x, y) for path, x, y in diff(old, new)]
+            changes += [(f"{name}.{path}", before, after) for path, before, after in diff(old, new)]
         elif not same(old, new):
-            found.append((name, old, new))
-    return found
+            changes.append((name, old, new))
+    return changes
 
 
 def _alike(a: Dump, b: Dump) -> bool:
@@ -94,7 +94,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.number | np.bool_):
         return plain(value.tolist())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {
+            field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
     try:
         return to_jsonable_python(value)
     except ValueError:
@@ -106,26 +108,28 @@ def plain(value: Any) -> Any:
 
 def fields_of(config: BaseModel) -> dict[str, Any]:
     """The declared and the extra fields of a config, without computed ones."""
-    held = config.__dict__
-    declared = {name: held[name] for name in type(config).__pydantic_fields__ if name in held}
+    stored = config.__dict__
+    declared = {name: stored[name] for name in type(config).__pydantic_fields__ if name in stored}
     return declared | (config.__pydantic_extra__ or {})
 
 
 def plain_field(model: type[BaseModel], name: str, value: object) -> Any:
     """What a dump holds for one field of `model`."""
-    why = None if value is None else hidden(model).get(name)
-    if why == "secret":
+    hidden_as = None if value is None else hidden(model).get(name)
+    if hidden_as == "secret":
         return MASK
     try:
         result = plain(value)
     except InputError as error:
-        if why:
+        if hidden_as:
             return MASK
         if str(error).startswith("holds"):
             raise InputError(f"The field {name!r} of {model.__name__} {error}") from None
         raise
     # An excluded value stays out of the store, but a change to it must still change the id.
-    return MASK + address("excluded", result)[:12] if why else result
+    if hidden_as:
+        return MASK + address("excluded", result)[:12]
+    return result
 
 
 @lru_cache(maxsize=256)

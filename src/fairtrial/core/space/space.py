@@ -10,7 +10,7 @@ from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 from fairtrial.core.space.dimensions import Dimension, met
 from fairtrial.core.space.dumps import Dump, diff, patch, plain, same, value_at
-from fairtrial.core.space.shape import Shape, Slot
+from fairtrial.core.space.shape import FieldShape, ModelShape
 
 
 class Rejected(InputError):
@@ -34,26 +34,26 @@ class Space:
     def __init__(self, baseline: BaseModel) -> None:
         _check_instance(baseline)
         self.baseline, self.model = baseline, type(baseline)
-        self._shape = Shape(self.model, baseline)
+        self._shape = ModelShape(self.model, baseline)
         self._validated = self._reloaded(plain(baseline))
-        self._shape = Shape(self.model, self._validated)
+        self._shape = ModelShape(self.model, self._validated)
         self._start: Dump = plain(self._validated)
         self.baseline_id = self.id(self._start)
         self.size = self._shape.size
 
         walked = list(self._shape.walk())
-        self._locked = [(slot, conditions) for slot, conditions in walked if slot.locked]
+        self._locked = [(field, conditions) for field, conditions in walked if field.locked]
         reachable = set(_reachable(self._shape))
         self.dimensions = tuple(
-            Dimension(slot.path, slot.choices, slot.range, conditions)
-            for slot, conditions in walked
-            if slot in reachable and (slot.range or len(slot.choices) > 1)
+            Dimension(field.path, field.choices, field.range, conditions)
+            for field, conditions in walked
+            if field in reachable and (field.range or len(field.choices) > 1)
         )
         self.fixed = {
-            slot.path: slot.why_fixed
-            for slot, conditions in walked
-            if slot in reachable and slot.size == 1 and not slot.options
-            if not (slot.is_tag and conditions)
+            field.path: field.why_fixed
+            for field, conditions in walked
+            if field in reachable and field.size == 1 and not field.options
+            if not (field.is_tag and conditions)
         }
 
     def describe(self) -> Dump:
@@ -62,10 +62,14 @@ class Space:
         It does not cover the validators' code.
         """
         dimensions = [
-            {"path": d.path, "choices": d.choices, "range": d.range and astuple(d.range)}
-            for d in self.dimensions
+            {
+                "path": dimension.path,
+                "choices": dimension.choices,
+                "range": astuple(dimension.range) if dimension.range else None,
+            }
+            for dimension in self.dimensions
         ]
-        locked = [slot.path for slot, _ in self._locked]
+        locked = [field.path for field, _ in self._locked]
         return dict(plain({"baseline": self._start, "dimensions": dimensions, "locked": locked}))
 
     def dump(self, config: BaseModel) -> Dump:
@@ -108,13 +112,14 @@ class Space:
         given = patch(self._start, given)
         dump = self.dump(self.load(given))
         if dump != given and (drift := diff(dump, self.dump(self.load(dump)))):
-            raise Rejected(f"a validator changes {drift[0][0]} again each time it is loaded")
-        for slot, conditions in self._locked:
+            path, _, _ = drift[0]
+            raise Rejected(f"a validator changes {path} again each time it is loaded")
+        for field, conditions in self._locked:
             # Loading restores a hidden field, so only what was asked for shows a change to it.
-            value = value_at(given if slot.hidden else dump, slot.path)
-            left_out = slot.hidden and value is None
-            if met(conditions, dump) and not left_out and not same(value, slot.start):
-                raise Rejected(f"{slot.path} is {slot.why_fixed}")
+            value = value_at(given if field.hidden else dump, field.path)
+            left_out = field.hidden and value is None
+            if met(conditions, dump) and not left_out and not same(value, field.start):
+                raise Rejected(f"{field.path} is {field.why_fixed}")
         return dump
 
     def at(self, point: Sequence[float]) -> Dump:
@@ -147,11 +152,11 @@ class Space:
         return config
 
 
-def _reachable(shape: Shape) -> Iterator[Slot]:
+def _reachable(shape: ModelShape) -> Iterator[FieldShape]:
     """The fields that a draw can reach: none inside a frozen field or an unfillable model."""
-    for slot in shape.slots.values():
-        yield slot
-        for option in slot.options:
+    for field in shape.fields.values():
+        yield field
+        for option in field.options:
             yield from _reachable(option)
 
 
@@ -172,10 +177,13 @@ def _check_instance(baseline: object) -> None:
 
 def _why(error: Exception) -> str:
     """The validators' messages, without the input, which may hold secrets."""
+    if type(error) is ValueError:
+        return str(error)
     if not isinstance(error, ValidationError):
-        return str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-    parts = [
-        (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ").rstrip("."))
-        for each in error.errors(include_url=False, include_input=False, include_context=False)
-    ]
-    return "; ".join(f"{path}: {message}" if path else message for path, message in parts)
+        return f"{type(error).__name__}: {error}"
+    messages = []
+    for problem in error.errors(include_url=False, include_input=False, include_context=False):
+        path = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        messages.append(f"{path}: {message}" if path else message)
+    return "; ".join(messages)

@@ -2,7 +2,7 @@
 
     uv run python benchmarks/guarantees.py [TRIALS]
 
-Many proofs are played side by side. The tests check that each ends as it does in `Proof`.
+Many proofs are played side by side. The tests check that each ends as it does under betting/1.
 """
 
 import sys
@@ -13,8 +13,7 @@ from scipy.stats import t as student
 
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.stats.betting import Bettor
-from fairtrial.proof.units import Pair, Reading
+from fairtrial.proof.methods.betting_1.bettor import Bettor
 
 ALPHA = MARGIN = 0.05
 SIZES = (20, 100, 250, 500)
@@ -37,11 +36,6 @@ class Runs(NamedTuple):
             candidate_bound=self.new_bound,
             planned=len(self.old),
         )
-
-    def units(self, trial):
-        table = np.stack([column[:, trial] for column in self[:4]], axis=1)
-        rows = np.where(np.isnan(table), None, table).tolist()
-        return [[[Pair(Reading(a, c), Reading(b, d))]] for a, b, c, d in rows]
 
 
 def play(runs, planned=None):

@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from fairtrial.proof.stats import intervals
-from fairtrial.proof.stats.betting import Bettor, rows_to_win
-from fairtrial.proof.stats.intervals import interval
+from fairtrial.proof.methods.betting_1 import intervals
+from fairtrial.proof.methods.betting_1.bettor import rows_to_win
+from fairtrial.proof.methods.betting_1.intervals import interval
+from fairtrial.proof.stats.betting import Bettor
 
 
 @pytest.mark.parametrize("planned", [1, 5, 14, 1000])
@@ -38,7 +39,8 @@ def test_learning_the_true_value_of_a_stand_in_changes_no_other_bet():
     before, after = Bettor(-1, 1, 0.05, 200), Bettor(-1, 1, 0.05, 200)
     for row, known in zip(true[:, None], settled[:, None], strict=True):
         assert (before.play(np.where(known, row, -1), known) <= after.play(row, known)).all()
-        assert np.array_equal(before._stakes, after._stakes)
+        assert np.array_equal(before._main_stake, after._main_stake)
+        assert np.array_equal(before._reserve_stake, after._reserve_stake)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, 1), (-1, 0), (0, 0), (-1e-300, 1e-300)])
@@ -99,5 +101,5 @@ def test_binning_only_widens_an_interval_and_barely(monkeypatch):
 
 
 def test_proving_imports_no_scipy():
-    code = "import sys, fairtrial.proof.power; sys.exit('scipy' in sys.modules)"
+    code = "import sys, fairtrial.proof.assessment; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -10,14 +10,16 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from paired_runs import Reading, table_of
 from typer.testing import CliRunner
 
 import fairtrial as ft
 from fairtrial.cli import app
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.recorded import Recorded, rows_of
-from fairtrial.proof.units import Pair, Reading, row
+from fairtrial.proof.claims import claims_of
+from fairtrial.proof.methods.betting_1.gains import unit_values
+from fairtrial.proof.table import ArmRuns, PairedTable
 from fairtrial.readers import read_tasks, text
 
 HEADER = ("system", "task", "quality", "cost_usd", "latency_ms")
@@ -189,15 +191,31 @@ VALUE = st.none() | st.sampled_from([0.0, 0.25, 1.0])
 
 
 @given(st.lists(st.tuples(VALUE, VALUE, VALUE, VALUE), min_size=1, max_size=6))
-def test_the_arrays_give_the_rows_of_a_live_proof(table):
+def test_recorded_runs_give_the_unit_values_of_a_study(table):
     goal = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
     terms = Terms(goal=goal, baseline_bound=2, candidate_bound=0.5, planned=9)
     columns, tasks = np.array(table, dtype=float).T, np.arange(len(table))
-    old, new = Recorded(tasks, *columns[:2]), Recorded(tasks, *columns[2:])
-    live = np.array(row([[Pair(Reading(*each[:2]), Reading(*each[2:]))] for each in table], terms))
-    (ours,) = rows_of(terms, old, new, 0 * tasks)
-    live[5], ours[5] = live[5] > 0, ours[5] > 0
-    assert np.allclose(ours, live)
+
+    def arm(quality, cost):
+        late = np.zeros(len(table), dtype=bool)
+        scores, metrics = {"quality": quality}, {"cost_usd": cost}
+        return ArmRuns(pair=tasks, scores=scores, metrics=metrics, late=late)
+
+    recorded = PairedTable(
+        baseline=arm(*columns[:2]),
+        candidate=arm(*columns[2:]),
+        task_of_pair=tasks,
+        unit_of_task=np.zeros_like(tasks),
+        exact_sums=False,
+    )
+    study = table_of(terms, [[[(Reading(*row[:2]), Reading(*row[2:]))] for row in table]])
+    ours, theirs = (unit_values(claims_of(terms), source) for source in (recorded, study))
+    assert ours.settled == theirs.settled == (not np.isnan(columns).any())
+    for name, values in ours.by_claim.items():
+        for kind in ("capped", "uncapped"):
+            gains, expected = getattr(values, kind), getattr(theirs.by_claim[name], kind)
+            assert np.allclose([gains.worst, gains.best], [expected.worst, expected.best])
+            assert np.allclose(gains.known, expected.known)
 
 
 def test_the_means_of_ai_agents_that_matter(shared):

@@ -1,36 +1,37 @@
 import numpy as np
 import pytest
+from paired_runs import BETTING_1, Reading, played
 
 from fairtrial.core.draws import study_stream
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.power import (
-    Scenario,
-    fewest_units,
-    forecast,
-    least_possible_units,
-    smallest_margin,
-)
-from fairtrial.proof.sequential import Proof
-from fairtrial.proof.units import Pair, Reading
+from fairtrial.proof.scenario import Scenario
 
 STREAM = study_stream(0)
 GOAL = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
+forecast, smallest_margin = BETTING_1.forecast, BETTING_1.smallest_margin
 
 
 def quality(margin=0.05, alpha=0.05):
     return Goal(minimize=None, margin=margin, alpha=alpha)
 
 
+def fewest_units(goal):
+    """For a candidate that matches the baseline's quality, as one that saves may."""
+    return BETTING_1.fewest_units(goal.model_copy(update={"minimize": "cost_usd"}))
+
+
+def least_possible_units(goal):
+    """For a candidate that wins every unit, as one that claims quality alone may."""
+    return BETTING_1.fewest_units(goal.model_copy(update={"minimize": None}))
+
+
 def passes(terms, pairs):
-    proof = Proof(terms)
-    for pair in pairs:
-        proof.add([[pair]])
-    return proof.verdict == "pass"
+    return played(terms, [[[pair]] for pair in pairs]).verdict == "pass"
 
 
 def always(goal, units, baseline=1.0):
-    pair = Pair(Reading(baseline, None), Reading(1.0, None))
+    pair = (Reading(baseline, None), Reading(1.0, None))
     return passes(Terms(goal=goal, planned=units), [pair] * units)
 
 
@@ -70,10 +71,11 @@ def test_a_forecast_agrees_with_real_proofs():
         draw, cost = rng.random(count), rng.lognormal(0, 0.7, count)
         columns = draw > 0.03, cost, draw < 0.97, 0.8 * cost * rng.lognormal(0, 0.4, count)
         rows = np.stack(columns, axis=1).tolist()
-        return [Pair(Reading(a, b), Reading(c, d)) for a, b, c, d in rows]
+        return [(Reading(a, b), Reading(c, d)) for a, b, c, d in rows]
 
     bounds = {"baseline_bound": 10, "candidate_bound": 8}
-    power = forecast(GOAL, 170, Scenario.from_pairs(recorded(20_000), **bounds), STREAM)
+    scenario = Scenario.from_runs(recorded(20_000), "cost_usd").model_copy(update=bounds)
+    power = forecast(GOAL, 170, scenario, STREAM)
     terms = Terms(goal=GOAL, planned=170, **bounds)
     real = np.mean([passes(terms, recorded(170)) for _ in range(300)])
     assert power.chance == pytest.approx(real, abs=0.08)
@@ -84,7 +86,7 @@ def test_a_forecast_agrees_with_real_proofs():
 def test_a_long_proof_is_forecast_as_if_played_in_full(monkeypatch):
     goal, scenario = quality(0.013), Scenario()
     short = forecast(goal, 3000, scenario, STREAM).chance
-    monkeypatch.setattr("fairtrial.proof.power._LONGEST", 3000)
+    monkeypatch.setattr("fairtrial.proof.methods.betting_1.power._MOST_SIMULATED_UNITS", 3000)
     assert 0.4 < short < 0.8
     assert short == pytest.approx(forecast(goal, 3000, scenario, STREAM).chance, abs=0.07)
 
@@ -115,11 +117,11 @@ def test_better_quality_alone_is_forecast_from_the_shift():
 
 
 def test_recorded_pairs_are_recentred_to_equally_good():
-    lucky = [Pair(Reading(0.5, 2), Reading(1, 1))] * 20
-    same = [Pair(Reading(1, 2), Reading(1, 1))] * 79
-    missing = [Pair(Reading(None, 9), Reading(1, 9))]
-    scenario = Scenario.from_pairs(lucky + same + missing)
+    lucky = [(Reading(0.5, 2), Reading(1, 1))] * 20
+    same = [(Reading(1, 2), Reading(1, 1))] * 79
+    missing = [(Reading(None, 9), Reading(1, 9))]
+    scenario = Scenario.from_runs(lucky + same + missing, "cost_usd")
     changes = scenario.quality_changes()
     assert (changes.mean(), changes.max(), scenario.saving) == (0, 0.5, 0.5)
     assert np.mean(changes != 0) == pytest.approx(0.205, abs=0.001)
-    assert Scenario.from_pairs(missing) == Scenario()
+    assert Scenario.from_runs(missing, "cost_usd") == Scenario()

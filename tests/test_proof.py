@@ -5,13 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from paired_runs import Reading, judge, played, start, table_of
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.finding import ByArm, Finding
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.sequential import Proof
-from fairtrial.proof.units import Pair, Reading
 
 ROOT = Path(__file__).parents[1]
 sim = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "guarantees.py")))
@@ -29,18 +28,18 @@ def terms(minimize="cost_usd", margin=0.05, alpha=0.05, **changes):
 
 
 def pair(old=1.0, new=1.0, old_cost=1.0, new_cost=0.5, late=False):
-    return Pair(Reading(old, old_cost), Reading(new, new_cost), late)
+    return Reading(old, old_cost), Reading(new, new_cost, late)
 
 
 def tasks(count, **values):
     return [[[pair(**values)]]] * count
 
 
-def judge(terms, units):
-    proof = Proof(terms)
-    for unit in units:
-        proof.add(unit)
-    return proof.finding()
+def units_of(runs, trial):
+    """One trial of a simulation, with a task for each unit."""
+    columns = (runs.old, runs.new, runs.old_cost, runs.new_cost)
+    table = np.stack([column[:, trial] for column in columns], axis=1)
+    return [[[pair(*row)]] for row in np.where(np.isnan(table), None, table).tolist()]
 
 
 def codes(finding):
@@ -105,9 +104,7 @@ def test_the_simulation_ends_as_the_proof_does():
     for case in [*sim.NO_PASS.values(), *sim.NO_FAIL.values(), *dict(sim.POWER.values())]:
         runs = simulated(case, 150, trials=8)
         for trial, expected in enumerate(zip(*sim.play(runs), strict=True)):
-            proof = Proof(runs.terms())
-            for unit in runs.units(trial):
-                proof.add(unit)
+            proof = played(runs.terms(), units_of(runs, trial))
             assert (proof.verdict, proof.units) == expected
             seen.add(proof.verdict)
     assert seen == {"pass", "fail", "inconclusive"}
@@ -116,14 +113,16 @@ def test_the_simulation_ends_as_the_proof_does():
 @pytest.mark.parametrize("case", [sim.equal_with_missing, sim.worse, sim.both_noisy])
 def test_reading_after_each_unit_finds_what_judge_finds(case):
     runs = simulated(case, 300, trials=1)
-    proof, verdicts = Proof(runs.terms()), []
-    for count, unit in enumerate(runs.units(0)):
-        proof.add(unit)
+    proof, verdicts, earliest = start(runs.terms()), [], []
+    for unit in units_of(runs, 0):
+        if proof.verdict == "inconclusive":
+            earliest.append(proof.units + proof.fewest_units_to_decide)
+        proof.add(table_of(runs.terms(), [unit]))
         verdicts.append(proof.verdict)
-        if count == 17:
-            proof.finding()
-    finding = judge(runs.terms(), runs.units(0))
-    assert proof.finding() == finding == Finding.model_validate_json(finding.model_dump_json())
+    finding = judge(runs.terms(), units_of(runs, 0))
+    assert (proof.verdict, proof.units) == (finding.verdict, finding.units)
+    assert finding == Finding.model_validate_json(finding.model_dump_json())
+    assert finding.verdict == "inconclusive" or max(earliest) == finding.units
     assert set(verdicts[: finding.units - 1]) == {"inconclusive"}
     assert set(verdicts[finding.units - 1 :]) == {finding.verdict}
 
@@ -226,10 +225,10 @@ def test_retrying_missing_runs_never_lowers_the_evidence():
     strict = runs.terms().model_copy(update={"goal": terms(alpha=1e-4).goal})
     for trial in range(30):
         first, second = [], []
-        for ((true,),) in runs.units(trial):
-            gone = true.candidate.quality == 0 and rng.random() < 0.5
-            first.append([[true._replace(candidate=Reading(None, None)) if gone else true]])
-            second.append([[true._replace(late=gone)]])
+        for [[(baseline, candidate)]] in units_of(runs, trial):
+            gone = candidate.quality == 0 and rng.random() < 0.5
+            first.append([[(baseline, None if gone else candidate)]])
+            second.append([[(baseline, candidate._replace(late=gone))]])
         before, after = judge(strict, first), judge(strict, second)
         assert before.quality.evidence == after.quality.evidence  # the stand-in was the truth
         assert before.quality.evidence_against <= after.quality.evidence_against
@@ -281,7 +280,7 @@ def test_no_units_and_overwhelming_evidence_are_both_valid_json():
 )
 def test_values_that_would_void_the_test_are_refused(unit):
     with pytest.raises(InputError):
-        Proof(terms()).add(unit)
+        table_of(terms(), [unit])
 
 
 @pytest.mark.parametrize(
@@ -290,4 +289,4 @@ def test_values_that_would_void_the_test_are_refused(unit):
 )
 def test_terms_that_no_test_could_keep_are_refused(change):
     with pytest.raises(InputError):
-        Proof(terms(**change))
+        start(terms(**change))

@@ -66,7 +66,7 @@ def reason_codes():
     stated = re.findall(r'(?:Reason\.of\(\s*|code=|code = \(?\s*)"([a-z_]+)"', source)
     built = """quality_proven metric_proven guardrail_proven evidence_expired approval_expired
         performance_threshold_failed shadow_overhead_exceeded latency_evidence_missing
-        cost_evidence_missing missing_held_out_comparison"""
+        cost_evidence_missing missing_held_out_comparison calibration_error_exceeded"""
     return {*stated, *built.split()} - {"metric", "guardrail"}
 
 

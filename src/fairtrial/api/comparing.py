@@ -1,4 +1,4 @@
-"""`ft.compare`."""
+"""`ft.compare`: checks its options, reads the results, and ranks the candidates."""
 
 import os
 from collections.abc import Mapping
@@ -11,10 +11,13 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.records.comparison import ComparisonRecord, Match
-from fairtrial.engine.comparing import Arm, match
+from fairtrial.engine.comparing import match
+from fairtrial.engine.recorded_system import RecordedSystem
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.results import Reading, Runs, read_results
 from fairtrial.report import files
+
+_VERDICT_ORDER = ("pass", "inconclusive", "fail")
 
 
 class Comparison(ComparisonRecord):
@@ -67,51 +70,85 @@ def compare(
         margin=number("margin", margin, high=0.99),
         alpha=number("alpha", alpha, low=1e-12, high=0.5),
     )
-    bound = None if bound is None else number("bound", bound, low=1e-300)
-    chosen = chosen_roles(columns or {}, minimize)
-    chosen |= {"group": group_by} if group_by else {}
-    if bound and metric == LATENCY and in_seconds(str(minimize)):
-        bound *= 1000
-    seconds = tuple(name for role, name in (columns or {}).items() if in_seconds(role))
-    how = Reading(chosen, decimal, number("scale", scale, low=1e-12), seconds, minimize)
-    systems, notes = read_results(results, how)
-    if baseline is None and len({each.file for each in systems}) == len(systems):
-        baseline = systems[0].name
-    old = _named(systems, "baseline", baseline)
-    others = systems if candidate is None else [_named(systems, "candidate", candidate)]
-    if not (others := [each for each in others if each is not old]):
-        raise InputError(
-            f"There is nothing to compare {old.name!r} with. Give another system's runs."
-        )
-    each_goal, arm = goal.model_copy(update={"alpha": goal.alpha / len(others)}), Arm(old)
-    matches = [match(arm, Arm(each), each_goal, bound) for each in others]
-    matches.sort(key=lambda each: _rank(each, metric))
+    if bound is not None:
+        bound = number("bound", bound, low=1e-300)
+        if metric == LATENCY and in_seconds(str(minimize)):
+            bound *= 1000
+
+    columns = columns or {}
+    roles = chosen_roles(columns, minimize)
+    if group_by:
+        roles["group"] = group_by
+    read_options = Reading(
+        columns=roles,
+        decimal=decimal,
+        scale=number("scale", scale, low=1e-12),
+        seconds=tuple(column for role, column in columns.items() if in_seconds(role)),
+        minimize=minimize,
+    )
+    systems, notes = read_results(results, read_options)
+    baseline_runs, candidates = _choose_systems(systems, baseline=baseline, candidate=candidate)
+
+    # Any of the candidates could pass wrongly, so alpha is divided among them (Bonferroni).
+    goal_of_match = goal.model_copy(update={"alpha": goal.alpha / len(candidates)})
+    baseline_system = RecordedSystem(baseline_runs)
+    matches = [
+        match(baseline_system, RecordedSystem(runs), goal_of_match, bound) for runs in candidates
+    ]
+    matches.sort(key=lambda result: _rank(result, metric))
     return Comparison(
         **dict(matches[0]),
         goal=goal,
-        baseline=arm.system,
+        baseline=baseline_system.summary,
         matches=tuple(matches),
         notes=tuple(notes),
     )
 
 
-def _named(systems: list[Runs], role: str, name: object) -> Runs:
-    """By its own name, or by that of a file which holds no other."""
-    by_name = {each.name: each for each in systems}
-    given = str(name)
-    filed = [
-        s
-        for s in systems
-        if given in (s.file.stem, s.file.name) or Path(given).absolute() == s.file
-    ]
-    if name is not None and (given in by_name or len(filed) == 1):
-        return by_name.get(given) or filed[0]
-    near = get_close_matches(given, by_name, n=8, cutoff=0)
-    problem = f"Name the {role}" if name is None else f"The {role} {given!r} is not in the results"
-    raise InputError(f"{problem}. The {len(by_name)} systems include {', '.join(map(repr, near))}.")
+def _choose_systems(
+    systems: list[Runs], *, baseline: str | None, candidate: str | None
+) -> tuple[Runs, list[Runs]]:
+    """Picks out the baseline, and the candidates that are to be compared with it."""
+    has_a_file_for_each = len({system.file for system in systems}) == len(systems)
+    if baseline is None and has_a_file_for_each:
+        baseline = systems[0].name
+    baseline_runs = _find_system(systems, baseline, role="baseline")
+    if candidate is not None:
+        systems = [_find_system(systems, candidate, role="candidate")]
+    candidates = [system for system in systems if system is not baseline_runs]
+    if not candidates:
+        raise InputError(
+            f"There is nothing to compare {baseline_runs.name!r} with. Give another system's runs."
+        )
+    return baseline_runs, candidates
 
 
-def _rank(found: Match, metric: str | None) -> tuple[int, float, float, str]:
-    saving = found.candidate.metrics.get(metric or "", 0.0) * (found.verdict == "pass")
-    order = ("pass", "inconclusive", "fail").index(found.verdict)
-    return order, saving, -(found.candidate.quality or 0), found.candidate.name
+def _find_system(systems: list[Runs], name: object, *, role: str) -> Runs:
+    """Finds a system by its own name, or by that of a file which holds no other."""
+    by_name = {system.name: system for system in systems}
+    wanted = str(name)
+    if name is None:
+        problem = f"Name the {role}"
+    else:
+        if wanted in by_name:
+            return by_name[wanted]
+        in_file = [system for system in systems if _names_file(wanted, system.file)]
+        if len(in_file) == 1:
+            return in_file[0]
+        problem = f"The {role} {wanted!r} is not in the results"
+    similar_names = ", ".join(map(repr, get_close_matches(wanted, by_name, n=8, cutoff=0)))
+    raise InputError(f"{problem}. The {len(by_name)} systems include {similar_names}.")
+
+
+def _names_file(name: str, file: Path) -> bool:
+    return name in (file.stem, file.name) or Path(name).absolute() == file
+
+
+def _rank(result: Match, metric: str | None) -> tuple[int, float, float, str]:
+    """Sorts passes first, with the lowest metric leading, and then by quality and by name."""
+    system = result.candidate
+    metric_if_passed = 0.0
+    if metric and result.verdict == "pass":
+        metric_if_passed = system.metrics.get(metric, 0.0)
+    quality = system.quality or 0.0
+    return _VERDICT_ORDER.index(result.verdict), metric_if_passed, -quality, system.name

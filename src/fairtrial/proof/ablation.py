@@ -1,72 +1,104 @@
-"""Each condition's effect against the baseline, with a keyed bootstrap over tasks."""
+"""Measures each condition's effect against the baseline, with a keyed bootstrap over units.
 
-from collections.abc import Iterator, Sequence
+These contrasts describe the runs: unknown values are left out, and nothing is capped. They have
+no guarantee, so under `strict` they can block a pass, and they never grant one.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
-from fairtrial.core.arrays import Floats
+from fairtrial.core.arrays import Floats, Ints
 from fairtrial.core.draws import generator, study_stream
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.assessment import Change, Contrast
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Condition, Unit
-from fairtrial.proof.pairing import Paired
+from fairtrial.proof.pairing import ScheduledRuns
 from fairtrial.proof.stats.bootstrap import bootstrap
 
-_MEASURES = ("quality", LATENCY, COST, "tokens", "model_calls", "tool_calls")
+_METRICS = (LATENCY, COST, "tokens", "model_calls", "tool_calls")
+_MEASURES = ("quality", *_METRICS)
+
+_SplitName = Literal["held_out", "search"]
 
 
-def ablate(paired: Paired) -> Iterator[Contrast]:
-    protocol = paired.protocol
-    searched = {slot.task for slot, run in paired.runs.items() if run.split == "search"}
-    splits = {"held_out": paired.units, "search": [Unit(id, (id,)) for id in sorted(searched)]}
-    caches = protocol.cache_conditions
-    for split, units in splits.items():
-        for condition in protocol.conditions[1:]:
-            for cache in (None, *caches) if len(caches) > 1 else caches:
-                changes, planned = _changes(paired, units, condition, cache, split)
-                if changes:
-                    yield Contrast(
-                        condition=condition,
-                        split=split,  # type: ignore[arg-type]
-                        cache=cache,
-                        planned_pairs=planned,
-                        changes=changes,
-                    )
+def ablate(runs: ScheduledRuns) -> tuple[Contrast, ...]:
+    """Gives a contrast for each split, condition and cache condition that has runs."""
+    protocol = runs.protocol
+    search_tasks = {run.task for run in runs.by_slot.values() if run.split == "search"}
+    units_by_split: dict[_SplitName, Sequence[Unit]] = {
+        "held_out": runs.units,
+        "search": [Unit(task, (task,)) for task in sorted(search_tasks)],
+    }
+    conditions = [condition for condition in protocol.conditions if condition != "baseline"]
+    caches: list[str | None] = list(protocol.cache_conditions)
+    if len(caches) > 1:
+        caches.insert(0, None)  # all of them together
+
+    contrasts = []
+    for split, units in units_by_split.items():
+        if not units:
+            continue
+        for condition in conditions:
+            for cache in caches:
+                contrast = _contrast(runs, units, split=split, condition=condition, cache=cache)
+                if contrast.changes:
+                    contrasts.append(contrast)
+    return tuple(contrasts)
 
 
-def _changes(
-    paired: Paired, units: Sequence[Unit], condition: Condition, cache: str | None, split: str
-) -> tuple[dict[str, Change], int]:
-    protocol, tasks = paired.protocol, [task for unit in units for task in unit.tasks]
-    if not tasks:
-        return {}, 0
-    rows = [
-        [*map(_values, pair)] for task in tasks for pair in paired.twins(task, condition, cache)
-    ]
-    values = np.array(rows, dtype=np.float64)
-    differences = values[:, 1] - values[:, 0]
-    by_task = _means(differences, np.arange(0, len(rows), len(rows) // len(tasks)))
-    by_unit = _means(by_task, np.cumsum([0, *(len(unit.tasks) for unit in units[:-1])]))
+def _contrast(
+    runs: ScheduledRuns,
+    units: Sequence[Unit],
+    *,
+    split: _SplitName,
+    condition: Condition,
+    cache: str | None,
+) -> Contrast:
+    protocol = runs.protocol
+    tasks = [task for unit in units for task in unit.tasks]
+    pairs = [pair for task in tasks for pair in runs.pairs(task, condition, cache)]
+    baseline_values = np.array([_measures(run) for run, _ in pairs], dtype=np.float64)
+    condition_values = np.array([_measures(run) for _, run in pairs], dtype=np.float64)
+
+    by_pair = condition_values - baseline_values
+    pairs_per_task = len(pairs) // len(tasks)
+    by_task = _known_means(by_pair, starts=np.arange(0, len(pairs), pairs_per_task))
+    unit_starts = np.cumsum([0, *(len(unit.tasks) for unit in units[:-1])])
+    by_unit = _known_means(by_task, starts=unit_starts)
+
     rng = generator(study_stream(protocol.seed), "bootstrap", split, condition, cache or "")
     changes = {}
-    for column, name in enumerate(_MEASURES):
-        if len(known := by_unit[~np.isnan(by_unit[:, column]), column]):
-            low, high = bootstrap(known, protocol.confidence, protocol.resamples, rng)
-            pairs = int((~np.isnan(differences[:, column])).sum())
-            changes[name] = Change(
-                change=float(known.mean()), low=low, high=high, tasks=len(known), pairs=pairs
-            )
-    return changes, len(rows)
+    for measure, pair_changes, unit_changes in zip(_MEASURES, by_pair.T, by_unit.T, strict=True):
+        known = unit_changes[~np.isnan(unit_changes)]
+        if not len(known):
+            continue
+        low, high = bootstrap(
+            known, level=protocol.confidence, resamples=protocol.resamples, rng=rng
+        )
+        changes[measure] = Change(
+            change=float(known.mean()),
+            low=low,
+            high=high,
+            tasks=len(known),
+            pairs=int(np.count_nonzero(~np.isnan(pair_changes))),
+        )
+    return Contrast(
+        condition=condition, split=split, cache=cache, planned_pairs=len(pairs), changes=changes
+    )
 
 
-def _values(run: Observation | None) -> list[float | None]:
+def _measures(run: Observation | None) -> list[float | None]:
+    """A run's value of each of `_MEASURES`. NumPy reads None as NaN."""
     if run is None or run.score is None:
         return [None] * len(_MEASURES)
-    return [run.score, *map(run.metrics.get, _MEASURES[1:])]
+    return [run.score, *map(run.metrics.get, _METRICS)]
 
 
-def _means(rows: Floats, starts: np.typing.NDArray[np.intp]) -> Floats:
-    """The mean of what is known in each stretch of rows."""
+def _known_means(rows: Floats, *, starts: Ints) -> Floats:
+    """The mean of the known values in each stretch of rows, or NaN where there are none."""
     counts = np.add.reduceat(~np.isnan(rows), starts, dtype=np.float64)
-    return np.add.reduceat(np.nan_to_num(rows), starts) / np.where(counts, counts, np.nan)
+    totals = np.add.reduceat(np.nan_to_num(rows), starts)
+    return totals / np.where(counts, counts, np.nan)

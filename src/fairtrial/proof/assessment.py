@@ -1,111 +1,199 @@
-"""The verdict on a proposal: a pure function of it, its evidence and the time."""
+"""The verdict on a proposal, as a pure function of the proposal, its evidence and the time.
+
+Everything is derived again from the observations, by the method that the proposal names. Nothing
+that was worked out while the proof ran is trusted, so anyone who holds the evidence gets the same
+assessment. Evidence that cannot be read gives an inconclusive assessment, and never an exception
+or a pass.
+"""
 
 import time
+from collections.abc import Sequence
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment, Diagnostics
 from fairtrial.core.records.evidence import Evidence, Part
+from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.proposal import Candidate, Proposal
-from fairtrial.proof import calibration, eligibility, gates
+from fairtrial.proof import calibration, eligibility, thresholds
 from fairtrial.proof.ablation import ablate
-from fairtrial.proof.coverage import uncovered
-from fairtrial.proof.pairing import Paired, pairs_of, whole_pairs
-from fairtrial.proof.sequential import judge
+from fairtrial.proof.claims import claims_of
+from fairtrial.proof.coverage import check_coverage
+from fairtrial.proof.gates import GateChecks, decide
+from fairtrial.proof.methods import method_named
+from fairtrial.proof.methods.seam import Method
+from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
 
-_NAMED = 20  # anomalies of each kind
+_ANOMALIES_SHOWN = 20  # of each kind
 
 
 def assess(proposal: Proposal, evidence: Evidence, *, now: float | None = None) -> Assessment:
     """Recompute everything from the observations. `now` is in Unix seconds."""
-    blank = Assessment(
-        verdict="inconclusive",
-        reasons=(),
-        candidate=proposal.candidates[0].id,
-        proposal=evidence.proposal,
-        evidence=evidence.address,
-        assessed_at=time.time() if now is None else now,
-        expires_at=proposal.expires_at,
-    )
+    if now is None:
+        now = time.time()
     try:
-        if problem := eligibility.malformed(proposal, evidence):
-            raise InputError(problem)
-        return _in_sequence(proposal, evidence, blank)
+        method = method_named(proposal.protocol.method)
+    except InputError:
+        return _unassessed(proposal, evidence, now, eligibility.unknown_method(proposal))
+    try:
+        eligibility.require_well_formed(proposal, evidence)
+        return _assess_shortlist(proposal, evidence, method, now)
     except (ValueError, TypeError, ArithmeticError) as error:
         reason = Reason.of(
             "invalid_ablation_evidence",
             f"The evidence is not valid: {str(error).rstrip('.')}.",
             "Restore it from its source, or seal it again with its own proposal.",
         )
-        return blank.model_copy(update={"reasons": (reason,)})
+        return _unassessed(proposal, evidence, now, reason)
 
 
-def _in_sequence(proposal: Proposal, evidence: Evidence, blank: Assessment) -> Assessment:
-    """A wrong pass needs the first bad candidate to pass, so each may use all of alpha."""
-    general = [
-        *eligibility.of_proposal(proposal),
-        *eligibility.of_evidence(proposal, evidence, blank.assessed_at),
-    ]
-    tested: list[Assessment] = []
+def _unassessed(proposal: Proposal, evidence: Evidence, now: float, reason: Reason) -> Assessment:
+    return Assessment(
+        verdict="inconclusive",
+        reasons=(reason,),
+        candidate=proposal.candidates[0].id,
+        proposal=evidence.proposal,
+        evidence=evidence.address,
+        assessed_at=now,
+        expires_at=proposal.expires_at,
+    )
+
+
+def _assess_shortlist(
+    proposal: Proposal, evidence: Evidence, method: Method, now: float
+) -> Assessment:
+    """Tests the candidates in their fixed sequence, up to the first that does not pass.
+
+    A wrong pass needs the first bad candidate to pass, so each may use all of alpha.
+    """
+    assessor = _CandidateAssessor(proposal, evidence, method, now)
+    assessments: list[Assessment] = []
     for candidate, part in zip(proposal.candidates, evidence.parts, strict=False):
-        timed = proposal.is_timed or not tested
-        paired = Paired(proposal, part.observations, evidence.added, timed=timed)
-        tested.append(_of_one(proposal, candidate, part, paired, general, blank))
-        if tested[-1].verdict != "pass":
+        assessment = assessor.assess(candidate, part, is_first=not assessments)
+        assessments.append(assessment)
+        if assessment.verdict != "pass":
             break
-    chosen = next((each for each in reversed(tested) if each.verdict == "pass"), tested[0])
-    shortlist = tuple((each.candidate, each.verdict) for each in tested)
+    passes = [assessment for assessment in assessments if assessment.verdict == "pass"]
+    chosen = passes[-1] if passes else assessments[0]
+    shortlist = tuple((assessment.candidate, assessment.verdict) for assessment in assessments)
     diagnostics = chosen.diagnostics.model_copy(update={"shortlist": shortlist})
     return chosen.model_copy(update={"diagnostics": diagnostics})
 
 
-def _of_one(
-    proposal: Proposal,
-    candidate: Candidate,
-    part: Part,
-    paired: Paired,
-    general: list[Reason],
-    blank: Assessment,
-) -> Assessment:
-    limits, now = proposal.thresholds, blank.assessed_at
-    units = [pairs_of(proposal, paired.runs, unit) for unit in paired.units]
-    finding, ablation = judge(proposal.terms(candidate), units), tuple(ablate(paired))
-    whole = [whole_pairs(unit) for unit in units]
-    true = calibration.report(proposal, candidate, paired, now)
-    notes = [*calibration.objections(proposal, candidate, part.calibration, true)]
-    doubts = [
-        *general,
-        *eligibility.of_capability(proposal, candidate, part.capability, now),
-        *eligibility.of_runs(proposal, candidate, paired),
-        *gates.too_few(limits, sum(map(bool, whole)), sum(whole)),
-        *gates.unmeasured(proposal, paired.held_out),
-        *uncovered(paired.held_out),
-    ]
-    breaches, means = (
-        [*gates.regressed(proposal, paired.all_twins())],
-        [*gates.beyond(limits, ablation)],
-    )
-    if limits.strict:
-        for each in notes:
-            (means if each.code == "calibration_error_exceeded" else doubts).append(each)
-        notes = []
-    # A mean breaches its threshold for good only once all that was planned has been seen.
-    (doubts if "missing" in paired.anomalies else breaches).extend(means)
-    verdict = "fail" if breaches else finding.verdict
-    if doubts and verdict == "pass":
-        verdict = "inconclusive"
-    order = (finding.reasons, doubts) if finding.verdict == "fail" else (doubts, finding.reasons)
-    return blank.model_copy(
-        update={
-            "verdict": verdict,
-            "reasons": (*breaches, *(r for each in order for r in each)),
-            "candidate": candidate.id,
-            "finding": finding,
-            "diagnostics": Diagnostics(
+class _CandidateAssessor:
+    """Assesses the candidates of one proposal, each on its own part of the evidence."""
+
+    def __init__(self, proposal: Proposal, evidence: Evidence, method: Method, now: float) -> None:
+        self._proposal = proposal
+        self._evidence = evidence
+        self._method = method
+        self._now = now
+        self._shared_checks = {
+            "proposal": eligibility.check_proposal(proposal),
+            "evidence": eligibility.check_evidence(proposal, evidence, now),
+        }
+
+    def assess(self, candidate: Candidate, part: Part, *, is_first: bool) -> Assessment:
+        proposal = self._proposal
+        runs = ScheduledRuns(
+            proposal,
+            part.observations,
+            self._evidence.added,
+            # Unless times are compared, later candidates share the first one's baseline runs.
+            check_start_times=is_first or proposal.is_timed,
+        )
+        units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
+        finding = self._test_claims(candidate, units)
+        ablation = ablate(runs)
+
+        recomputed = calibration.calibration_of(proposal, candidate, runs, self._now)
+        calibration_reasons = calibration.check_calibration(
+            proposal, candidate, submitted=part.calibration, recomputed=recomputed
+        )
+        notes: list[Reason] = []
+        if not proposal.thresholds.strict:
+            notes = calibration_reasons
+            calibration_reasons = []
+
+        checks = self._checks(
+            candidate,
+            part,
+            runs,
+            complete_pairs=[count_complete_pairs(unit) for unit in units],
+            mean_changes=thresholds.check_mean_changes(proposal.thresholds, ablation),
+            calibration_reasons=calibration_reasons,
+        )
+        ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
+        anomalies = {
+            kind: tuple(slots[:_ANOMALIES_SHOWN]) for kind, slots in runs.anomalies.items()
+        }
+        return Assessment(
+            verdict=ruling.verdict,
+            reasons=ruling.reasons,
+            candidate=candidate.id,
+            finding=finding,
+            diagnostics=Diagnostics(
                 ablation=ablation,
-                calibration=true.accuracy,
-                anomalies={kind: tuple(s[:_NAMED]) for kind, s in paired.anomalies.items()},
+                calibration=recomputed.accuracy,
+                anomalies=anomalies,
                 notes=tuple(notes),
             ),
+            proposal=self._evidence.proposal,
+            evidence=self._evidence.address,
+            assessed_at=self._now,
+            expires_at=proposal.expires_at,
+        )
+
+    def _test_claims(self, candidate: Candidate, units: Sequence[UnitPairs]) -> Finding:
+        terms = self._proposal.terms(candidate)
+        claims = claims_of(terms)
+        builder = TableBuilder(claims)
+        for unit in units:
+            builder.add(unit)
+        return self._method.judge(terms, claims, builder.build())
+
+    def _checks(
+        self,
+        candidate: Candidate,
+        part: Part,
+        runs: ScheduledRuns,
+        *,
+        complete_pairs: Sequence[int],
+        mean_changes: list[Reason],
+        calibration_reasons: list[Reason],
+    ) -> GateChecks:
+        """Gathers the checks in the order of their reasons. `complete_pairs` is by unit."""
+        proposal = self._proposal
+        forecast_errors = []
+        calibration_faults = []
+        for reason in calibration_reasons:
+            if reason.code == calibration.ERROR_EXCEEDED:
+                forecast_errors.append(reason)
+            else:
+                calibration_faults.append(reason)
+
+        force_fail = {"every pair": thresholds.check_every_pair(proposal, runs.held_out_pairs())}
+        withhold_pass = {
+            **self._shared_checks,
+            "capability": eligibility.check_capability_report(
+                proposal, candidate, part.capability, self._now
+            ),
+            "configs": eligibility.check_configs(proposal, candidate, runs),
+            "schedule": eligibility.check_schedule(proposal, runs),
+            "sample size": thresholds.check_sample_size(
+                proposal.thresholds,
+                units=sum(1 for count in complete_pairs if count),
+                pairs=sum(complete_pairs),
+            ),
+            "metrics measured": thresholds.check_metrics_measured(proposal, runs.held_out),
+            "coverage": check_coverage(runs.held_out),
+            "calibration": calibration_faults,
         }
-    )
+        # A mean breaches its threshold for good only once all that was planned has been seen.
+        checks_of_means = {"mean changes": mean_changes, "forecast errors": forecast_errors}
+        if "missing" in runs.anomalies:
+            withhold_pass |= checks_of_means
+        else:
+            force_fail |= checks_of_means
+        return GateChecks(force_fail=force_fail, withhold_pass=withhold_pass)

@@ -1,48 +1,66 @@
-"""Forecasts each held-out task's change in latency and cost, from the search runs."""
+"""Forecasts each held-out task's change in latency and cost, from the search runs.
 
-from collections.abc import Iterator, Mapping
+The forecasts are registered at the freeze, and `calibration` later compares them with the proof.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fairtrial.core.arrays import Floats
 from fairtrial.core.records.proposal import Forecast
 from fairtrial.forest import QuantileForest
 
-_TREES, _LEAF, _MOST_FIELDS = 10, 15, 8
+_TREES = 10
+_LEAF_SIZE = 15
+_MOST_FIELDS = 8
+_LARGEST_FEATURE = 1e30
 
 
 def forecast(
     metric: str, changes: Mapping[str, float], contents: Mapping[str, Any], wanted: list[str]
 ) -> Iterator[Forecast]:
-    """For each `wanted` task, from the `changes` on others and the `contents` of all."""
+    """Yields a forecast for each `wanted` task, from the `changes` that other tasks showed.
+
+    `contents` has the content of every task of either kind.
+    """
     if not changes or not wanted:
         return
-    y = np.array([*changes.values()])
-    scale = float(np.abs(y).mean()) or 1.0  # the forest takes a millionth for zero
-    x = _features([contents[task] for task in (*changes, *wanted)])
-    names = [str(column) for column in range(x.shape[1])]
-    model = QuantileForest(trees=_TREES, min_leaf=_LEAF).fit(
-        dict(zip(names, x[: len(y)].T, strict=True)) | {"y": y / scale},
-        predictors=names,
-        targets=["y"],
+    observed = np.array(list(changes.values()))
+    # The forest takes a millionth for zero, and a change in cost can be smaller than that.
+    scale = float(np.abs(observed).mean()) or 1.0
+    features = _features([contents[task] for task in (*changes, *wanted)])
+    training = _named_columns(features[: len(observed)])
+    forest = QuantileForest(trees=_TREES, min_leaf=_LEAF_SIZE).fit(
+        training | {"y": observed / scale}, predictors=list(training), targets=["y"]
     )
-    table = dict(zip(names, x[len(y) :].T, strict=True))
-    figures = scale * model.predict_quantiles(table, [0.5, 0.05, 0.95])
-    yield from (Forecast(t, metric, *row) for t, row in zip(wanted, figures.tolist(), strict=True))
+    queries = _named_columns(features[len(observed) :])
+    quantiles = scale * forest.predict_quantiles(queries, [0.5, 0.05, 0.95])
+    for task, (median, low, high) in zip(wanted, quantiles.tolist(), strict=True):
+        yield Forecast(task=task, metric=metric, change=median, low=low, high=high)
 
 
-def _features(contents: list[Any]) -> Any:
-    """Each task's length, and of its first fields the value or the length."""
-    first = contents[0]
-    names = [*first][:_MOST_FIELDS] if isinstance(first, Mapping) else []
+def _features(contents: Sequence[Any]) -> Floats:
+    """A row for each task: its own size, and the sizes of the first task's first fields."""
+    field_names = []
+    if isinstance(contents[0], Mapping):
+        field_names = list(contents[0])[:_MOST_FIELDS]
+    rows = []
+    for content in contents:
+        fields = content if isinstance(content, Mapping) else {}
+        rows.append([_size(content), *(_size(fields.get(name)) for name in field_names)])
+    return np.array(rows)
 
-    def size(value: object) -> float:
-        small = isinstance(value, Real) and -1e30 < value < 1e30  # type: ignore[operator]
-        return float(value) if small else len(str(value))  # type: ignore[arg-type]
 
-    def row(each: Any) -> list[float]:
-        fields = each if isinstance(each, Mapping) else {}
-        return [size(each), *(size(fields.get(name)) for name in names)]
+def _size(value: Any) -> float:
+    """A number's own value, or the length of anything else as text."""
+    is_number = isinstance(value, Real)
+    if is_number and -_LARGEST_FEATURE < value < _LARGEST_FEATURE:
+        return float(value)
+    return len(str(value))
 
-    return np.array([row(each) for each in contents])
+
+def _named_columns(features: Floats) -> dict[str, Floats]:
+    return {str(number): column for number, column in enumerate(features.T)}

@@ -1,165 +1,194 @@
-"""A finding in words: what decided it, then what it assumes."""
+"""Puts a finding into words: first what decided it, and then what it assumes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import COST
 from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect
-from fairtrial.core.records.terms import Bounded, Terms
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.claims import Claim, ClaimKind
 
-_KEEP = "Keep the baseline."
-OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how their codes end
+KEEP_BASELINE = "Keep the baseline."
+OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how the codes of claims end
 
-
-def reasons(terms: Terms, found: Finding, saves_uncapped: list[bool]) -> tuple[Reason, ...]:
-    """Every reason that applies to `found`."""
-    claims = [(found.quality, _quality(terms, found.quality))]
-    claims += ((e, _metric(each, e)) for each, e in zip(terms.metrics, found.metrics, strict=True))
-    claims.sort(key=lambda claim: ("refuted", "open", "proven").index(claim[0].status))
-    said = [reason for _, reason in claims]
-    if found.verdict == "inconclusive":
-        if all(effect.status == "proven" for effect, _ in claims):
-            held = zip(found.metrics, saves_uncapped, strict=True)
-            said[:0] = (_uncapped(effect) for effect, saves in held if not saves)
-        elif found.units:
-            said.append(_outlook(terms, found))
-    return (*said, *_gaps(found), *_assumptions(terms, found))
+_PROVEN_CODES: dict[ClaimKind, str] = {
+    "score": "quality_proven",
+    "lower": "metric_proven",
+    "ceiling": "metric_proven",
+    "guardrail": "guardrail_proven",
+}
+_STATUS_ORDER = ("refuted", "open", "proven")
+_MANY_MORE = 5  # times the units seen so far
 
 
-def _quality(terms: Terms, effect: Effect) -> Reason:
-    margin = terms.goal.margin
-    claim = f"no more than {margin:g} below the baseline's" if margin else "above the baseline's"
-    opposite = f"more than {margin:g} below the baseline's" if margin else "below the baseline's"
-    return _claim("quality", "quality", effect, claim, opposite)
+class ClaimResult(NamedTuple):
+    """What a method found on one claim. The effect of a metric is a `MetricEffect`."""
+
+    claim: Claim
+    effect: Effect
+    holds_uncapped: bool  # whether the means without the caps bear the claim out
 
 
-def _metric(metric: Bounded, effect: MetricEffect) -> Reason:
-    code, other = "metric", "the ceiling" if metric.kind == "ceiling" else "the baseline's"
-    if metric.kind == "guardrail":
-        caps = f"runs capped at {metric.new:.4g} and {metric.old:.4g}"
-        code, other = "guardrail", f"{metric.factor:g} times the baseline's ({caps})"
-    return _claim(code, effect.name, effect, f"below {other}", f"above {other}")
+def reasons_for(
+    terms: Terms, finding: Finding, results: Sequence[ClaimResult]
+) -> tuple[Reason, ...]:
+    """Gives every reason that applies to `finding`, the deciding ones first."""
+    by_status = sorted(results, key=lambda result: _STATUS_ORDER.index(result.effect.status))
+    reasons = [_claim_reason(result.claim, result.effect) for result in by_status]
+    if finding.verdict == "inconclusive":
+        if all(result.effect.status == "proven" for result in results):
+            reasons = [*_uncapped_reasons(results), *reasons]
+        elif finding.units:
+            reasons.append(_outlook(terms, finding))
+    reasons += _unknown_values(finding)
+    reasons += _unenforced_bounds(terms, results)
+    reasons += _caveats(terms, finding)
+    return tuple(reasons)
 
 
-def _claim(code: str, name: str, effect: Effect, claim: str, opposite: str) -> Reason:
-    if effect.difference is None:
-        figures = "no pair of runs has both values"
-    else:
-        figures = (
-            f"{_plain(effect.candidate)} against {_plain(effect.baseline)}, a change of "
-            f"{_plain(effect.difference, '+')} ({100 * effect.level:.4g}% interval "
-            f"{_plain(effect.low, '+')} to {_plain(effect.high, '+')})"
-        )
-    mean = f"The candidate's mean {name} is"
+def _claim_reason(claim: Claim, effect: Effect) -> Reason:
+    statement, opposite = _statements(claim)
+    subject = f"The candidate's mean {claim.column} is"
+    figures = _figures(effect)
     if effect.status == "proven":
-        return Reason(code=f"{code}_proven", message=f"{mean} proven to be {claim}: {figures}.")
-    code = "held_out_quality_ineligible" if code == "quality" else "performance_threshold_failed"
-    if effect.status == "refuted":
-        message = f"{mean} proven to be {opposite}: {figures}."
-        return Reason(
-            code="cost_regression" if name == COST else code, message=message, remedy=_KEEP
-        )
-    return Reason(code=code, message=f"{mean} not proven to be {claim}: {figures}.")
+        message = f"{subject} proven to be {statement}: {figures}."
+        return Reason.of(_PROVEN_CODES[claim.kind], message)
+
+    code = "held_out_quality_ineligible" if claim.is_score else "performance_threshold_failed"
+    if effect.status == "open":
+        return Reason.of(code, f"{subject} not proven to be {statement}: {figures}.")
+    if claim.column == COST:
+        code = "cost_regression"
+    return Reason.of(code, f"{subject} proven to be {opposite}: {figures}.", KEEP_BASELINE)
 
 
-def _uncapped(effect: MetricEffect) -> Reason:
-    return Reason(
-        code="uncapped_mean_not_lower",
-        message=(
-            f"Without the caps, the candidate's mean {effect.name} is not low enough"
-            f"{_uncapped_means(effect)}, once any unknown value is counted against it."
-        ),
-        remedy="Enforce a limit on the candidate's runs, or keep the baseline.",
-    )
+def _statements(claim: Claim) -> tuple[str, str]:
+    """What the claim says of the candidate's mean, and what a refutation says."""
+    if claim.is_score:
+        if not claim.slack:
+            return "above the baseline's", "below the baseline's"
+        beyond_margin = f"more than {claim.slack:g} below the baseline's"
+        return f"no {beyond_margin}", beyond_margin
+    reference = "the baseline's"
+    if claim.kind == "ceiling":
+        reference = "the ceiling"
+    elif claim.kind == "guardrail":
+        caps = f"runs capped at {claim.candidate_bound:.4g} and {claim.baseline_bound:.4g}"
+        reference = f"{claim.factor:g} times the baseline's ({caps})"
+    return f"below {reference}", f"above {reference}"
 
 
-def _outlook(terms: Terms, found: Finding) -> Reason:
-    noun = "group" if terms.grouped else "task"
-    seen = _counted(found.units, noun)
-    if found.units_needed is None:
-        return Reason(
-            code="pass_unlikely",
-            message=f"On {seen} the results point away from a pass, so more may not help.",
-            remedy="Keep the baseline, or search for another candidate.",
-        )
-    far = found.units_needed > 5 * found.units
-    return Reason(
-        code="more_units_needed",
-        message=f"On {seen} the results point towards a pass, but do not prove it.",
-        remedy=(
-            f"Go on with new {noun}s: roughly {found.units_needed:,} more, if they are like these."
-            + " That is many: a safer candidate may be quicker to prove." * far
-        ),
-    )
+def _figures(effect: Effect) -> str:
+    if effect.candidate is None or effect.baseline is None or effect.difference is None:
+        return "no pair of runs has both values"
+    means = f"{_number(effect.candidate)} against {_number(effect.baseline)}"
+    change = _number(effect.difference, sign="+")
+    interval = f"{_number(effect.low, sign='+')} to {_number(effect.high, sign='+')}"
+    return f"{means}, a change of {change} ({100 * effect.level:.4g}% interval {interval})"
 
 
-def _gaps(found: Finding) -> Iterator[Reason]:
-    side = "for" if found.verdict == "fail" else "against"
-    counted = f"Each was counted as far {side} the candidate as it could be."
-    undecided = found.verdict == "inconclusive"
-    if found.missing.total:
-        yield Reason(
-            code="missing_runs",
-            message=f"Runs are missing: {_by_arm(found.missing)}. {counted}",
-            remedy="Run them again: a few missing runs cost much power." if undecided else "",
-        )
-    for metric in (each for each in found.metrics if each.unmeasured.total):
-        yield Reason(
-            code="metric_unknown",
-            message=f"Runs have no {metric.name}: {_by_arm(metric.unmeasured)}. {counted}",
-            remedy=f"Report {metric.name} for every run." if undecided else "",
-        )
-
-
-def _assumptions(terms: Terms, found: Finding) -> Iterator[Reason]:
-    if metric := found.metric:
-        arms = zip(
-            ("baseline", "candidate"),
-            terms.metrics[0][1:3],
-            (
-                bool(terms.goal.ceiling)
-                or (terms.baseline_enforced and not metric.excesses.baseline),
-                terms.candidate_enforced and not metric.excesses.candidate,
-            ),
-            strict=True,
-        )
-        caps = [
-            f"each {arm} run capped at {_plain(bound)}" for arm, bound, held in arms if not held
-        ]
-        if caps:
-            yield Reason(
-                code="bound_not_enforced",
-                message=(
-                    f"The claim is about mean {metric.name} with {' and '.join(caps)}. "
-                    "No limit enforces that, so rare runs far above it could change the true mean."
-                ),
-                remedy=""
-                if terms.candidate_enforced
-                else "To lift that caveat, set limits= and cap each call.",
+def _uncapped_reasons(results: Sequence[ClaimResult]) -> Iterator[Reason]:
+    for _, effect, holds_uncapped in results:
+        if isinstance(effect, MetricEffect) and not holds_uncapped:
+            yield Reason.of(
+                "uncapped_mean_not_lower",
+                f"Without the caps, the candidate's mean {effect.name} is not low enough"
+                f"{_uncapped_means(effect)}, once any unknown value is counted against it.",
+                "Enforce a limit on the candidate's runs, or keep the baseline.",
             )
-    for metric in (each for each in found.metrics if each.excesses.total):
-        yield Reason(
-            code="bound_exceeded",
-            message=(
+
+
+def _outlook(terms: Terms, finding: Finding) -> Reason:
+    """Says whether more units are likely to turn an inconclusive finding into a pass."""
+    noun = _unit_noun(terms)
+    seen = f"{finding.units:,} {noun}"
+    if finding.units != 1:
+        seen += "s"
+    if finding.units_needed is None:
+        return Reason.of(
+            "pass_unlikely",
+            f"On {seen} the results point away from a pass, so more may not help.",
+            "Keep the baseline, or search for another candidate.",
+        )
+    remedy = (
+        f"Go on with new {noun}s: roughly {finding.units_needed:,} more, if they are like these."
+    )
+    if finding.units_needed > _MANY_MORE * finding.units:
+        remedy += " That is many: a safer candidate may be quicker to prove."
+    message = f"On {seen} the results point towards a pass, but do not prove it."
+    return Reason.of("more_units_needed", message, remedy)
+
+
+def _unknown_values(finding: Finding) -> Iterator[Reason]:
+    side = "for" if finding.verdict == "fail" else "against"
+    treatment = f"Each was counted as far {side} the candidate as it could be."
+    undecided = finding.verdict == "inconclusive"
+    if finding.missing.total:
+        yield Reason.of(
+            "missing_runs",
+            f"Runs are missing: {_by_arm(finding.missing)}. {treatment}",
+            "Run them again: a few missing runs cost much power." if undecided else "",
+        )
+    for metric in finding.metrics:
+        if metric.unmeasured.total:
+            yield Reason.of(
+                "metric_unknown",
+                f"Runs have no {metric.name}: {_by_arm(metric.unmeasured)}. {treatment}",
+                f"Report {metric.name} for every run." if undecided else "",
+            )
+
+
+def _unenforced_bounds(terms: Terms, results: Sequence[ClaimResult]) -> Iterator[Reason]:
+    """Names the caps on the goal's metric that no limit enforces. A guardrail states its own."""
+    for claim, effect, _ in results:
+        if not isinstance(effect, MetricEffect) or claim.kind == "guardrail":
+            continue
+        baseline_is_limited = terms.baseline_enforced and not effect.excesses.baseline
+        candidate_is_limited = terms.candidate_enforced and not effect.excesses.candidate
+        caps = []
+        if claim.kind != "ceiling" and not baseline_is_limited:
+            caps.append(f"each baseline run capped at {_number(claim.baseline_bound)}")
+        if not candidate_is_limited:
+            caps.append(f"each candidate run capped at {_number(claim.candidate_bound)}")
+        if not caps:
+            continue
+        remedy = ""
+        if not terms.candidate_enforced:
+            remedy = "To lift that caveat, set limits= and cap each call."
+        yield Reason.of(
+            "bound_not_enforced",
+            f"The claim is about mean {claim.column} with {' and '.join(caps)}. "
+            "No limit enforces that, so rare runs far above it could change the true mean.",
+            remedy,
+        )
+
+
+def _caveats(terms: Terms, finding: Finding) -> Iterator[Reason]:
+    for metric in finding.metrics:
+        if metric.excesses.total:
+            yield Reason.of(
+                "bound_exceeded",
                 f"Runs went above their bound on {metric.name} and were capped: "
-                f"{_by_arm(metric.excesses)}{_uncapped_means(metric)}."
-            ),
-        )
+                f"{_by_arm(metric.excesses)}{_uncapped_means(metric)}.",
+            )
     if terms.grouped:
-        yield Reason(
-            code="groups_weighted_equally",
-            message="The claims weight each group equally, however many tasks it has.",
+        yield Reason.of(
+            "groups_weighted_equally",
+            "The claims weight each group equally, however many tasks it has.",
         )
-    if found.stopped_early:
-        leaning = "optimistic" if found.verdict == "pass" else "pessimistic"
-        yield Reason(
-            code="stopped_early",
-            message=(
-                f"The proof stopped once decided, after {found.units:,} of {found.planned:,} "
-                f"{'groups' if terms.grouped else 'tasks'}, so its estimates are {leaning}. "
-                "The verdict and the intervals allow for that."
-            ),
+    if finding.stopped_early:
+        bias = "optimistic" if finding.verdict == "pass" else "pessimistic"
+        yield Reason.of(
+            "stopped_early",
+            f"The proof stopped once decided, after {finding.units:,} of {finding.planned:,} "
+            f"{_unit_noun(terms)}s, so its estimates are {bias}. "
+            "The verdict and the intervals allow for that.",
         )
+
+
+def _unit_noun(terms: Terms) -> str:
+    return "group" if terms.grouped else "task"
 
 
 def _uncapped_means(effect: MetricEffect) -> str:
@@ -168,13 +197,12 @@ def _uncapped_means(effect: MetricEffect) -> str:
     return f" (uncapped, {effect.uncapped_candidate:.4g} against {effect.uncapped_baseline:.4g})"
 
 
-def _by_arm(count: ByArm) -> str:
-    return f"{count.candidate:,} of the candidate's and {count.baseline:,} of the baseline's"
+def _by_arm(runs: ByArm) -> str:
+    return f"{runs.candidate:,} of the candidate's and {runs.baseline:,} of the baseline's"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _plain(value: float | None, sign: str = "") -> str:
-    return format(value, sign + (",.0f" if abs(value or 0) >= 1000 else ".3g"))
+def _number(value: float, *, sign: str = "") -> str:
+    """Three significant digits, or a whole number where those would need an exponent."""
+    if abs(value) >= 1000:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.3g}"

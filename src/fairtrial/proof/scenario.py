@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import Field
@@ -10,20 +10,34 @@ from pydantic import Field
 from fairtrial.core.arrays import Floats
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.proof.units import Pair, Reading
 
-_POPULATION = 8192
-_TOP_OF_SEARCH = 0.99  # about the largest of a hundred search runs
+_POPULATION = 8192  # equally likely units, from which a simulation draws
+_LARGEST_IN_SEARCH = 0.99  # the quantile of about the largest of a hundred search runs
+_SAME_QUALITY = 1e-9
+
+
+class BoundRule(Protocol):
+    """A method's rule for the most that one run counts for: see `Method.bound`."""
+
+    def __call__(self, *, largest: float, limit: float | None) -> float: ...
+
+
+class CappedSavings(NamedTuple):
+    """Equally likely savings on one unit, with the bound at which each arm's runs were capped."""
+
+    by_unit: Floats
+    baseline_bound: float
+    candidate_bound: float
 
 
 class Scenario(Record):
-    """By default: equally good, disagreeing on a tenth of the units, and 30% cheaper.
+    """By default a candidate that is equally good, disagrees on a tenth, and is 30% cheaper.
 
     A disagreement changes quality by one of `gaps`, up or down, so that the mean change is
     `shift`. The baseline's metric on a unit is one of `baseline_metrics`, or else log-normal with
     mean 1 and `spread` as its sigma. The candidate's is the matching one of `candidate_metrics`,
     or else the baseline's times log-normal `noise`; either way it is scaled to save `saving` of
-    the mean. A bound that is not given is twice the largest value that a search would see.
+    the mean. A bound that is not given follows from the largest value that a search would see.
     """
 
     disagreement: float = Field(default=0.1, ge=0, le=1)
@@ -38,57 +52,52 @@ class Scenario(Record):
     candidate_bound: float | None = None
 
     @classmethod
-    def from_pairs(
-        cls,
-        pairs: Iterable[Pair],
-        *,
-        baseline_bound: float | None = None,
-        candidate_bound: float | None = None,
-    ) -> Self:
-        """An equally good candidate that disagrees and saves as in `pairs`, one for each unit.
-
-        Whatever the pairs leave unknown keeps its default.
-        """
-        changes, metrics = [], []
-        for old, new, _ in pairs:
-            if old.quality is not None and new.quality is not None:
-                changes.append(abs(new.quality - old.quality))
-                if old.metric is not None and new.metric is not None:
-                    metrics.append((old.metric, new.metric))
-        known: dict[str, object] = {}
-        if changes:
-            gaps = [change for change in changes if change > 1e-9]
-            # A short run of agreement does not show that the two never disagree.
-            known["disagreement"] = (len(gaps) + 0.5) / (len(changes) + 1)
-            known["gaps"] = gaps or [1.0]
-        if metrics:
-            baseline, candidate = zip(*metrics, strict=True)
-            known["baseline_metrics"], known["candidate_metrics"] = baseline, candidate
-            known["saving"] = 1 - sum(candidate) / sum(baseline) if any(baseline) else 0.0
-        bounds = {"baseline_bound": baseline_bound, "candidate_bound": candidate_bound}
-        return cls.model_validate(known | bounds)
-
-    @classmethod
     def from_runs(cls, pairs: Iterable[tuple[Run, Run]], metric: str | None) -> Self:
-        """The same, from a run of the baseline and one of the candidate on each task."""
+        """Supposes an equally good candidate that disagrees and saves as it did in `pairs`.
 
-        def reading(run: Run) -> Reading:
-            return Reading(run.quality, run.metrics.get(metric or ""))
+        Each pair is the baseline's and the candidate's run on one task. Whatever the pairs leave
+        unknown keeps its default.
+        """
+        quality_gaps = []
+        baseline_metrics = []
+        candidate_metrics = []
+        for baseline, candidate in pairs:
+            if baseline.quality is None or candidate.quality is None:
+                continue
+            quality_gaps.append(abs(candidate.quality - baseline.quality))
+            if metric is not None and metric in baseline.metrics and metric in candidate.metrics:
+                baseline_metrics.append(baseline.metrics[metric])
+                candidate_metrics.append(candidate.metrics[metric])
 
-        return cls.from_pairs(Pair(reading(old), reading(new)) for old, new in pairs)
+        fields: dict[str, object] = {}
+        if quality_gaps:
+            disagreements = [gap for gap in quality_gaps if gap > _SAME_QUALITY]
+            # A short run of agreement does not show that the two never disagree.
+            fields["disagreement"] = (len(disagreements) + 0.5) / (len(quality_gaps) + 1)
+            if disagreements:
+                fields["gaps"] = disagreements
+        if baseline_metrics:
+            fields["baseline_metrics"] = baseline_metrics
+            fields["candidate_metrics"] = candidate_metrics
+            fields["saving"] = 0.0
+            if any(baseline_metrics):
+                fields["saving"] = 1 - sum(candidate_metrics) / sum(baseline_metrics)
+        return cls.model_validate(fields)
 
     def quality_changes(self) -> Floats:
-        """Equally likely changes in a unit's quality."""
+        """Gives equally likely changes in a unit's quality."""
         gaps = np.sort(self.gaps)
-        lean = self.shift / float(gaps.mean())
-        disagreement = max(self.disagreement, abs(lean))
-        up = round(_POPULATION * min((disagreement + lean) / 2, 1))
-        down = min(round(_POPULATION * (disagreement - lean) / 2), _POPULATION - up)
-        ups, downs = (gaps[((np.arange(n) + 0.5) * len(gaps) / n).astype(int)] for n in (up, down))
-        return np.concatenate([ups, -downs, np.zeros(_POPULATION - up - down)])
+        net_win_rate = self.shift / float(gaps.mean())
+        disagreement = max(self.disagreement, abs(net_win_rate))
+        wins = round(_POPULATION * min((disagreement + net_win_rate) / 2, 1))
+        losses = min(round(_POPULATION * (disagreement - net_win_rate) / 2), _POPULATION - wins)
+        ties = _POPULATION - wins - losses
+        return np.concatenate(
+            [_evenly_spaced(gaps, wins), -_evenly_spaced(gaps, losses), np.zeros(ties)]
+        )
 
-    def savings(self, rng: np.random.Generator) -> tuple[Floats, float, float]:
-        """Equally likely savings on a unit's capped metric, then each arm's bound."""
+    def savings(self, rng: np.random.Generator, bound: BoundRule) -> CappedSavings:
+        """Gives equally likely savings on a unit's metric, with runs capped by the rule `bound`."""
         if self.baseline_metrics:
             baseline = np.array(self.baseline_metrics)
         else:
@@ -100,12 +109,26 @@ class Scenario(Record):
             candidate = baseline * rng.lognormal(0, self.noise, len(baseline))
         if candidate.any():
             candidate *= (1 - self.saving) * baseline.mean() / candidate.mean()
-        old = _bound(self.baseline_bound, baseline, bool(self.baseline_metrics))
-        new = _bound(self.candidate_bound, candidate, bool(self.candidate_metrics))
-        return np.minimum(baseline, old) - np.minimum(candidate, new), old, new
+
+        baseline_bound = bound(
+            largest=_largest_in_search(baseline, recorded=bool(self.baseline_metrics)),
+            limit=self.baseline_bound,
+        )
+        candidate_bound = bound(
+            largest=_largest_in_search(candidate, recorded=bool(self.candidate_metrics)),
+            limit=self.candidate_bound,
+        )
+        by_unit = np.minimum(baseline, baseline_bound) - np.minimum(candidate, candidate_bound)
+        return CappedSavings(by_unit, baseline_bound, candidate_bound)
 
 
-def _bound(given: float | None, values: Floats, recorded: bool) -> float:
-    if given is not None:
-        return given
-    return 2 * float(values.max() if recorded else np.quantile(values, _TOP_OF_SEARCH))
+def _evenly_spaced(sorted_values: Floats, count: int) -> Floats:
+    """Takes `count` of the values, at evenly spaced quantiles."""
+    positions = (np.arange(count) + 0.5) * len(sorted_values) / count
+    return sorted_values[positions.astype(np.intp)]
+
+
+def _largest_in_search(values: Floats, *, recorded: bool) -> float:
+    if recorded:
+        return float(values.max())
+    return float(np.quantile(values, _LARGEST_IN_SEARCH))

@@ -74,4 +74,8 @@ class Finding(Record):
 
     @property
     def metrics(self) -> list[MetricEffect]:
-        return [*filter(None, [self.metric]), *self.guardrails.values()]
+        """The effects of all claimed metrics: the goal's own, and then the guardrails."""
+        effects = list(self.guardrails.values())
+        if self.metric is not None:
+            effects.insert(0, self.metric)
+        return effects

@@ -1,7 +1,11 @@
-"""The methods of proof, by the name that a proposal records."""
+"""The methods of proof, by the name that a proposal records.
+
+A stored verdict is derived again by the method that its proposal names. So a released method is
+frozen, and is never taken out of `METHODS`: an improvement is a new method under a new name.
+"""
 
 from fairtrial.core.errors import InputError
-from fairtrial.proof.methods.betting_1 import Betting1
+from fairtrial.proof.methods.betting_1.method import Betting1
 from fairtrial.proof.methods.seam import Method
 
 METHODS: dict[str, Method] = {"betting/1": Betting1()}
@@ -9,7 +13,7 @@ DEFAULT_METHOD = "betting/1"
 
 
 def default_method() -> Method:
-    """The method under which new proofs are frozen."""
+    """The method under which new proofs are frozen, and by which `compare` judges."""
     return METHODS[DEFAULT_METHOD]
 
 

@@ -1,1 +1,1 @@
-"""Tests by betting and their confidence sequences."""
+"""Statistics that are of use outside a method of proof."""

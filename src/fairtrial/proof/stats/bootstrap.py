@@ -1,19 +1,21 @@
-"""The percentile bootstrap of a mean. It has no guarantee, so it never decides a pass alone."""
+"""The percentile bootstrap of a mean. It has no guarantee, so it never grants a pass."""
 
 import numpy as np
 
 from fairtrial.core.arrays import Floats
 
-_AT_ONCE = 2_000_000  # draws
+_DRAWS_AT_ONCE = 2_000_000  # bounds the memory that resampling takes
 
 
 def bootstrap(
-    values: Floats, level: float, resamples: int, rng: np.random.Generator
+    values: Floats, *, level: float, resamples: int, rng: np.random.Generator
 ) -> tuple[float, float]:
-    count, step = len(values), max(_AT_ONCE // len(values), 1)
-    means = [
-        values[rng.integers(count, size=(min(step, resamples - done), count))].mean(axis=1)
-        for done in range(0, resamples, step)
-    ]
+    """Gives a two-sided interval for the mean of `values`, at confidence `level`."""
+    count = len(values)
+    batch_size = max(_DRAWS_AT_ONCE // count, 1)
+    means = []
+    for done in range(0, resamples, batch_size):
+        indices = rng.integers(count, size=(min(batch_size, resamples - done), count))
+        means.append(values[indices].mean(axis=1))
     low, high = np.quantile(np.concatenate(means), [(1 - level) / 2, (1 + level) / 2])
     return float(low), float(high)

@@ -1,0 +1,44 @@
+"""Lays out a method's results on the claims as the `Finding` that is stored and shown."""
+
+from collections.abc import Sequence
+
+from fairtrial.core.goal import Verdict
+from fairtrial.core.records.finding import ByArm, Finding, MetricEffect
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.claims import QUALITY
+from fairtrial.proof.reasons import ClaimResult, reasons_for
+
+
+def finding_of(
+    terms: Terms,
+    results: Sequence[ClaimResult],
+    *,
+    verdict: Verdict,
+    units: int,
+    missing: ByArm,
+    units_needed: int | None,
+) -> Finding:
+    """Files each claim's effect under its field of the record, and adds the reasons."""
+    scores = {}
+    goal_metric = None
+    guardrails = {}
+    for claim, effect, _ in results:
+        if not isinstance(effect, MetricEffect):
+            scores[claim.column] = effect
+        elif claim.kind == "guardrail":
+            guardrails[claim.column] = effect
+        else:
+            goal_metric = effect
+    finding = Finding(
+        verdict=verdict,
+        reasons=(),
+        units=units,
+        planned=terms.planned,
+        stopped_early=verdict != "inconclusive" and units < terms.planned,
+        missing=missing,
+        quality=scores[QUALITY],
+        metric=goal_metric,
+        guardrails=guardrails,
+        units_needed=units_needed,
+    )
+    return finding.model_copy(update={"reasons": reasons_for(terms, finding, results)})

@@ -1,0 +1,124 @@
+"""Builds the paired table from runs that come in matched pairs, as those of a study do."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fairtrial.core.errors import InputError
+from fairtrial.proof.claims import QUALITY, Claim
+from fairtrial.proof.table import ArmRuns, PairedTable
+
+
+class ScoredRun(Protocol):
+    """What the table takes from a run. An `Observation` is one."""
+
+    @property
+    def score(self) -> float | None:
+        """The run's quality, or None if the run is missing."""
+
+    @property
+    def metrics(self) -> Mapping[str, float]: ...
+
+    @property
+    def late(self) -> bool: ...
+
+
+# A unit's tasks, each with the baseline's and the candidate's run for every repetition.
+UnitPairs = Sequence[Sequence[tuple[ScoredRun | None, ScoredRun | None]]]
+
+
+class TableBuilder:
+    """Collects units in the order of the test, and refuses values that would void it."""
+
+    def __init__(self, claims: Sequence[Claim]) -> None:
+        metric_claims = [claim for claim in claims if not claim.is_score]
+        self._baseline = _ArmBuilder(
+            # A ceiling takes the baseline's place, so the baseline's own value plays no part.
+            [claim.column for claim in metric_claims if claim.kind != "ceiling"]
+        )
+        self._candidate = _ArmBuilder([claim.column for claim in metric_claims])
+        self._task_of_pair: list[int] = []
+        self._unit_of_task: list[int] = []
+        self.units = 0
+
+    def add(self, unit: UnitPairs) -> None:
+        if not unit or not all(unit):
+            raise InputError("A unit has no runs, or a task with none. Give missing runs as None.")
+        for pairs in unit:
+            task_number = len(self._unit_of_task)
+            self._unit_of_task.append(self.units)
+            for baseline_run, candidate_run in pairs:
+                self._task_of_pair.append(task_number)
+                self._baseline.add(baseline_run)
+                self._candidate.add(candidate_run)
+        self.units += 1
+
+    def build(self) -> PairedTable:
+        return PairedTable(
+            baseline=self._baseline.build(),
+            candidate=self._candidate.build(),
+            task_of_pair=np.array(self._task_of_pair, dtype=np.intp),
+            unit_of_task=np.array(self._unit_of_task, dtype=np.intp),
+            exact_sums=True,
+        )
+
+
+def count_complete_pairs(unit: UnitPairs) -> int:
+    """Counts the pairs of a unit in which neither run is missing."""
+    count = 0
+    for pairs in unit:
+        for baseline_run, candidate_run in pairs:
+            if baseline_run is None or candidate_run is None:
+                continue
+            if baseline_run.score is not None and candidate_run.score is not None:
+                count += 1
+    return count
+
+
+class _ArmBuilder:
+    """One arm's columns as lists, with one run for each pair."""
+
+    def __init__(self, metrics: Sequence[str]) -> None:
+        self._quality: list[float] = []
+        self._metrics: dict[str, list[float]] = {metric: [] for metric in metrics}
+        self._late: list[bool] = []
+
+    def add(self, run: ScoredRun | None) -> None:
+        self._late.append(run is not None and run.late)
+        if run is None or (quality := run.score) is None:
+            self._quality.append(math.nan)
+            for column in self._metrics.values():
+                column.append(math.nan)
+            return
+        if not 0 <= quality <= 1:
+            raise InputError(
+                f"A run's quality is {quality!r}, which is not from 0 to 1. "
+                "Scale the score to that range."
+            )
+        self._quality.append(quality)
+        for metric, column in self._metrics.items():
+            column.append(_checked_metric(run.metrics.get(metric)))
+
+    def build(self) -> ArmRuns:
+        return ArmRuns(
+            pair=np.arange(len(self._quality)),
+            scores={QUALITY: np.array(self._quality, dtype=np.float64)},
+            metrics={
+                metric: np.array(column, dtype=np.float64)
+                for metric, column in self._metrics.items()
+            },
+            late=np.array(self._late, dtype=np.bool_),
+        )
+
+
+def _checked_metric(value: float | None) -> float:
+    if value is None:
+        return math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(
+            f"A claimed metric is {value!r} in one run, but a proof needs a finite number of at "
+            "least 0. Report it on a scale that starts at 0."
+        )
+    return value

@@ -14,7 +14,7 @@ from fairtrial.core.records.comparison import ComparisonRecord, Match
 from fairtrial.engine.comparing import match
 from fairtrial.engine.recorded_system import RecordedSystem
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
-from fairtrial.readers.results import Reading, Runs, read_results
+from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
 from fairtrial.report import files
 
 _VERDICT_ORDER = ("pass", "inconclusive", "fail")
@@ -79,7 +79,7 @@ def compare(
     roles = chosen_roles(columns, minimize)
     if group_by:
         roles["group"] = group_by
-    read_options = Reading(
+    read_options = ReadOptions(
         columns=roles,
         decimal=decimal,
         scale=number("scale", scale, low=1e-12),
@@ -106,8 +106,8 @@ def compare(
 
 
 def _choose_systems(
-    systems: list[Runs], *, baseline: str | None, candidate: str | None
-) -> tuple[Runs, list[Runs]]:
+    systems: list[SystemRuns], *, baseline: str | None, candidate: str | None
+) -> tuple[SystemRuns, list[SystemRuns]]:
     """Picks out the baseline, and the candidates that are to be compared with it."""
     has_a_file_for_each = len({system.file for system in systems}) == len(systems)
     if baseline is None and has_a_file_for_each:
@@ -123,7 +123,7 @@ def _choose_systems(
     return baseline_runs, candidates
 
 
-def _find_system(systems: list[Runs], name: object, *, role: str) -> Runs:
+def _find_system(systems: list[SystemRuns], name: object, *, role: str) -> SystemRuns:
     """Finds a system by its own name, or by that of a file which holds no other."""
     by_name = {system.name: system for system in systems}
     wanted = str(name)

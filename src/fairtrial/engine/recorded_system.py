@@ -8,7 +8,7 @@ from fairtrial.core.records.comparison import System
 from fairtrial.core.text import stored_text
 from fairtrial.proof.claims import QUALITY
 from fairtrial.proof.table import ArmRuns
-from fairtrial.readers.results import Runs
+from fairtrial.readers.results import SystemRuns
 
 
 class RecordedSystem:
@@ -21,7 +21,7 @@ class RecordedSystem:
         summary: The system's means, as they are shown.
     """
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: SystemRuns) -> None:
         task_names = runs.labels["task"].tolist()
         # Unlike a set, a dict keeps the file's order, and a list that is nearly sorted sorts fast.
         self.tasks = sorted(dict.fromkeys(task_names))

@@ -22,9 +22,6 @@ from fairtrial.readers.table import Table, table_of_records
 
 __all__ = ["ReadOptions", "SystemRuns", "read_results"]
 
-Reading = ReadOptions
-Runs = SystemRuns
-
 _IN_MEMORY = Path("The rows")  # takes the place of a file's name in errors
 
 

@@ -310,7 +310,7 @@ def test_the_capability_check_exercises_every_limit(mode, cap):
 
 
 def test_the_capability_check_notices_limits_that_do_not_hold(monkeypatch):
-    monkeypatch.setattr(Meter, "_passed", lambda *_: None)
+    monkeypatch.setattr(Meter, "_exceeded_limit", lambda *_: None)
     assert not check_capability(LIMITS, version="v").passed
 
 

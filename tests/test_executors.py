@@ -214,11 +214,21 @@ def test_every_executor_decides_alike_on_either_database(alone, executor, place)
 @pytest.mark.parametrize("command", [["study.py"], ["-m", "fairtrial", "search", "--workers=2"]])
 def test_a_script_and_a_study_file_both_run_on_processes(tmp_path, command):
     source = (Path(ft.__file__).parent / "cli/template.py.txt").read_text()
-    source = source.replace("def agent", "@ft.step\ndef agent").replace(
-        "usd=10),", "runs=40), executor='processes', held_out=0,"
-    )
+    edits = {
+        "import fairtrial as ft": "import os\n\nimport fairtrial as ft",
+        "def agent": "@ft.step\ndef agent",
+        "    return root": "    open(f'ran-in-{os.getpid()}', 'w').close()\n    return root",
+        "usd=10),": "runs=40), executor='processes', held_out=0,",
+    }
+    for old, new in edits.items():
+        assert source.count(old) == 1, f"The template has changed around {old!r}."
+        source = source.replace(old, new)
     (tmp_path / "study.py").write_text(f"{source}\nif __name__ == '__main__':\n    study.search()")
-    subprocess.run([sys.executable, *command], cwd=tmp_path, check=True)
+
+    with subprocess.Popen([sys.executable, *command], cwd=tmp_path) as study_process:
+        assert study_process.wait() == 0
+    agent_pids = {int(file.name.removeprefix("ran-in-")) for file in tmp_path.glob("ran-in-*")}
+    assert agent_pids and study_process.pid not in agent_pids
 
 
 def test_one_slow_run_does_not_idle_the_others(tmp_path, world):

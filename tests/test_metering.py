@@ -16,7 +16,7 @@ from simulated import Config, agent, decided, one_run, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.loop import wait_for
-from fairtrial.integrations.metering.wire import Reading
+from fairtrial.integrations.metering.wire import ReplyReader
 from fairtrial.metering.context import Attempt, inside
 from fairtrial.metering.meter import Meter
 
@@ -144,7 +144,7 @@ def test_retry_after_holds_back_every_worker(server):
     waiter.start()
     while not outages._resume_at:
         time.sleep(0.001)
-    outages.wait_turn()
+    outages.wait_if_held_back()
     assert time.monotonic() - began >= 0.2
 
 
@@ -324,7 +324,7 @@ def test_output_without_a_cap_is_not_reserved_and_a_placeholder_key_is_no_secret
 
 
 def test_a_failure_inside_a_choice_is_an_error():
-    reading = Reading("completions", streamed=False)
+    reading = ReplyReader("completions", streamed=False)
     reading.feed(b'{"choices": [{"finish_reason": "error", "message": {"content": "hel"}}]}')
     reading.end()
     assert reading.error

@@ -11,7 +11,7 @@ import pytest
 
 import fairtrial as ft
 from fairtrial.report.records import explanation_view
-from fairtrial.steps import call, keys
+from fairtrial.steps import keying, keys
 
 SOURCE = '''
 from pathlib import Path
@@ -152,7 +152,7 @@ def test_keys_agree_across_processes_folders_and_hash_seeds(project, tmp_path):
 @pytest.fixture
 def on(monkeypatch):
     def switch(platform):
-        for module in (keys, call):
+        for module in (keys, keying):
             monkeypatch.setattr(module, "fingerprint", lambda: platform)
 
     return switch

@@ -21,9 +21,11 @@ class Settings:
 
 @dataclass(frozen=True)
 class Code(Settings):
+    """The agent and the scorer, with what the user declared of the agent's dependencies."""
+
     agent: Callable[..., Any]
     score: Callable[..., Any] | None
-    model: type[BaseModel]
+    model: type[BaseModel]  # the class of the configs
     version: str | None
     files: tuple[Path, ...]
     packages: tuple[str, ...]
@@ -37,26 +39,34 @@ class Code(Settings):
         *,
         local: bool = False,
     ) -> Identity:
+        """The identity of any of the study's functions: the agent, the scorer or a step."""
+        peers = [peer for peer in (self.agent, self.score) if peer not in (None, function)]
         return identify(
             function,
             version=version,
             files=files,
             packages=packages,
             space=self.model,
-            peers=[each for each in (self.agent, self.score) if each not in (None, function)],
+            peers=peers,
             local=local,
             skip=lambda value: isinstance(value, Settings | Budget),
         )
 
     def identities(self) -> list[Identity]:
         """The agent's, and the scorer's if there is one."""
-        agent = self.identity(self.agent, self.version, self.files, self.packages)
-        return [agent, self.identity(self.score)] if self.score else [agent]
+        identities = [self.identity(self.agent, self.version, self.files, self.packages)]
+        if self.score:
+            identities.append(self.identity(self.score))
+        return identities
 
 
 def import_file(name: str, path: Path) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = file = imported_files[name] = str(path.absolute())
+    """Execute the file at `path` as the module `name`."""
+    file = str(path.absolute())
+    module = ModuleType(name)
+    module.__file__ = file
+    sys.modules[name] = module
+    imported_files[name] = file
     # Cached bytecode would miss an edit of the same size within the same second.
     exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     return module

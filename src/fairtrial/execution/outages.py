@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from fairtrial.core.errors import LimitReached, Retry
 
+_SDKS = ("openai", "anthropic", "litellm")
 # By name, so that no SDK has to be imported to recognise its errors.
-SDK_OUTAGES = frozenset(
+_SDK_OUTAGES = frozenset(
     f"{sdk}.{name}"
-    for sdk in ("openai", "anthropic", "litellm")
+    for sdk in _SDKS
     for name in (
         "APIConnectionError",
         "InternalServerError",
@@ -18,28 +19,31 @@ SDK_OUTAGES = frozenset(
         "ServiceUnavailableError",
     )
 )
-_FIRST_WAIT, _FIRST_SDK_WAIT, _GROWTH, _LONGEST_WAIT = 0.05, 1.0, 4, 120.0
+_MAX_CAUSES = 20  # a chain of causes can loop
+
+# Exponential backoff, in seconds.
+_FIRST_WAIT = 0.05
+_FIRST_SERVICE_WAIT = 1.0
+_WAIT_GROWTH = 4
+_LONGEST_WAIT = 120.0
 
 
-def type_name(kind: type) -> str:
+def type_name(cls: type) -> str:
     """An exception class's name, the same however the user's file was loaded."""
-    package = kind.__module__.partition(".")[0]
-    known = package in ("openai", "anthropic", "litellm")
-    return f"{package}.{kind.__name__}" if known else kind.__name__
+    package = cls.__module__.partition(".")[0]
+    if package in _SDKS:
+        return f"{package}.{cls.__name__}"
+    return cls.__name__
 
 
 def type_names(error: BaseException) -> tuple[str, ...]:
-    """The names under which `error` could be caught."""
-    return tuple(type_name(kind) for kind in type(error).__mro__[:-2])
+    """The names under which `error` could be caught, apart from `BaseException`."""
+    return tuple(type_name(cls) for cls in type(error).__mro__[:-2])
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """`error`, then whatever it was raised from."""
-    for _ in range(20):  # chains of causes can loop
-        if error is None:
-            return
-        yield error
-        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+def reached_limit(error: BaseException) -> bool:
+    """Whether `error` is a denial by the run's limits, or was raised from one."""
+    return any(isinstance(cause, LimitReached) for cause in _causes(error))
 
 
 class Outages:
@@ -47,38 +51,63 @@ class Outages:
 
     def __init__(self, retry_on: Iterable[type[BaseException]], retries: int) -> None:
         self.retries = retries
-        self.stopping = threading.Event()
-        self._kinds: tuple[type[BaseException], ...] = (Retry, *retry_on)
+        self.stopping = threading.Event()  # set when the study is asked to stop; ends every wait
+        self._outage_types: tuple[type[BaseException], ...] = (Retry, *retry_on)
         self._resume_at = 0.0
 
     def cause(self, error: BaseException | None) -> BaseException | None:
         """The outage that `error` is, or was raised from; None for a crash."""
-        if any(isinstance(each, LimitReached) for each in causes(error)):
-            return None  # which a library took for a broken connection
-        for each in causes(error):
-            if isinstance(each, self._kinds) or SDK_OUTAGES.intersection(type_names(each)):
-                return each
+        # A library may take a denial for a broken connection, and raise its own error from it.
+        if error is None or reached_limit(error):
+            return None
+        for cause in _causes(error):
+            if isinstance(cause, self._outage_types) or _is_sdk_outage(cause):
+                return cause
         return None
 
     def covers(self, error_types: Iterable[str]) -> bool:
-        """Whether a recorded error would now count as an outage."""
-        return not SDK_OUTAGES.union(map(type_name, self._kinds)).isdisjoint(error_types)
+        """Whether a recorded error counts as an outage under this rule."""
+        outage_names = _SDK_OUTAGES.union(map(type_name, self._outage_types))
+        return not outage_names.isdisjoint(error_types)
 
-    def back_off(self, outage: BaseException, tries: int) -> None:
-        """Wait before try number `tries + 1`."""
-        from_sdk = not SDK_OUTAGES.isdisjoint(type_names(outage))
-        from_sdk |= isinstance(outage, Retry) and outage.from_service
-        wait = (_FIRST_SDK_WAIT if from_sdk else _FIRST_WAIT) * _GROWTH ** min(tries - 1, 10)
-        asked = outage.after if isinstance(outage, Retry) else None
-        wait = min(wait if asked is None else asked, _LONGEST_WAIT)
-        if from_sdk or asked is not None:
+    def back_off(self, outage: BaseException, outages_in_a_row: int) -> None:
+        """Wait before the next attempt, longer after each outage."""
+        from_service = _is_sdk_outage(outage)
+        requested_wait = None
+        if isinstance(outage, Retry):
+            from_service = from_service or outage.from_service
+            requested_wait = outage.after
+
+        if requested_wait is not None:
+            wait = requested_wait
+        else:
+            first_wait = _FIRST_SERVICE_WAIT if from_service else _FIRST_WAIT
+            wait = first_wait * _WAIT_GROWTH ** min(outages_in_a_row - 1, 10)
+        wait = min(wait, _LONGEST_WAIT)
+
+        if from_service or requested_wait is not None:
             self.hold_back(wait)
         self.stopping.wait(wait)
 
     def hold_back(self, seconds: float) -> None:
+        """Keep every worker from beginning an attempt for this long."""
         self._resume_at = max(self._resume_at, time.monotonic() + seconds)
 
-    def wait_turn(self) -> None:
+    def wait_if_held_back(self) -> None:
         """Wait while a service has asked the study to slow down."""
-        if (left := self._resume_at - time.monotonic()) > 0:
-            self.stopping.wait(left)
+        remaining = self._resume_at - time.monotonic()
+        if remaining > 0:
+            self.stopping.wait(remaining)
+
+
+def _is_sdk_outage(error: BaseException) -> bool:
+    return not _SDK_OUTAGES.isdisjoint(type_names(error))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, then whatever it was raised from."""
+    for _ in range(_MAX_CAUSES):
+        if error is None:
+            return
+        yield error
+        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__

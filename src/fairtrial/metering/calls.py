@@ -1,16 +1,19 @@
-"""How an agent says what it uses: after the fact, or by marking a call before it is made."""
+"""How an agent says what it uses: after the fact, or by marking a call before it is made.
+
+An agent's identity holds the names of the fairtrial functions and classes that its code refers to.
+Renaming one here, `Mark` and `_Marker` included, would make users pay for their stored runs again.
+"""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar, cast, overload
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar, cast, overload
 
-from fairtrial.core.budget import exact
 from fairtrial.core.errors import InputError, LimitReached
 from fairtrial.core.outcome import COST, checked_metrics
 from fairtrial.core.trace import Basis, Boundary, Usage
 from fairtrial.metering.context import Frame, current
-from fairtrial.metering.spend import NoRoom
+from fairtrial.metering.reservation import CallReservation, check_may_pay
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,64 +32,39 @@ def charge(
     It counts even if it passes an enforced limit, and then raises `LimitReached`. A second charge
     with the same `usage_id` in one run adds nothing.
     """
-    if (frame := current()) is None:
+    frame = current()
+    if frame is None:
         return
-    named = {COST: cost_usd, "model_calls": model_calls, "tool_calls": tool_calls, "tokens": tokens}
     attempt = frame.attempt
-    call, limit = attempt.meter.charge(_checked(frame, named, metrics), usage_id and str(usage_id))
+    named = {COST: cost_usd, "model_calls": model_calls, "tool_calls": tool_calls, "tokens": tokens}
+    usage = _checked_usage(frame, named, metrics)
+    if usage_id:
+        usage_id = str(usage_id)  # an SDK may give a number or a UUID
+    call, exceeded_limit = attempt.meter.charge(usage, usage_id)
     frame.calls.append(call)
     if cost_usd:
-        attempt.cover(force=True)
-    _check_stored(frame)
-    if limit is not None and attempt.meter.enforcing:
-        frame.spoil()
-        raise LimitReached(limit)
+        attempt.reserve_budget(force=True)
+    check_may_pay(frame)
+    if exceeded_limit is not None and attempt.meter.enforcing:
+        frame.mark_limit_reached()
+        raise LimitReached(exceeded_limit)
 
 
-class Ticket:
-    """Leave to make one call. Getting one reserves `wanted`, or raises."""
-
-    def __init__(self, frame: Frame, boundary: Boundary, wanted: Usage) -> None:
-        self._frame, attempt = frame, frame.attempt
-        if attempt.fault is not None:
-            raise attempt.fault
-        if boundary == "model":
-            _check_stored(frame)
-        self._before = attempt.meter.reserve(boundary, wanted)
-        if self._before.decision == "denied":
-            frame.spoil()
-            raise LimitReached(self._before.limit or "")
-        if wanted.get(COST) and not attempt.cover():
-            self.settle(dict.fromkeys(wanted, 0.0), dispatched=False)
-            attempt.fail(NoRoom(exact(wanted[COST])))
-
-    def settle(
-        self,
-        usage: Usage,
-        basis: Basis | None = None,
-        usage_id: str | None = None,
-        *,
-        unknown: Iterable[str] = (),
-        dispatched: bool = True,
-    ) -> None:
-        """Say what the call used. A metric that is `unknown` keeps its reservation."""
-        unknown, reserved = tuple(unknown), self._before.usage
-        usage = usage | {name: reserved[name] for name in unknown if name in reserved}
-        basis = "unknown" if COST in unknown else basis
-        attempt = self._frame.attempt
-        call = attempt.meter.settle(self._before, usage, basis, usage_id, unknown, dispatched)
-        self._frame.calls.append(call)
-        if usage.get(COST):
-            attempt.cover(force=True)
+class _ReportedUsage(NamedTuple):
+    usage: Usage
+    basis: Basis | None = None
+    usage_id: str | None = None
 
 
 class Mark:
     """Marks a call, as a context manager or a decorator. It is denied before its body runs."""
 
-    def __init__(self, boundary: Boundary, counter: str, most: Mapping[str, Any]) -> None:
-        self._boundary, self._counter, self._most = boundary, counter, most
-        self._ticket: Ticket | None = None
-        self._reported: tuple[Usage, Basis, str | None] = ({}, "user_reported", None)
+    def __init__(self, boundary: Boundary, counter: str, maximums: Mapping[str, Any]) -> None:
+        self._boundary = boundary
+        self._counter = counter  # the metric that counts calls of this kind
+        self._maximums = maximums  # by metric; None for one that is expected but has no bound
+        self._reservation: CallReservation | None = None
+        self._report = _ReportedUsage({})
 
     def report(
         self,
@@ -97,35 +75,47 @@ class Mark:
         usage_id: str | None = None,
     ) -> None:
         """Say what the call really used. `from_provider` means that the cost is from its bill."""
-        if (frame := current()) is not None:
-            usage = _checked(frame, {COST: cost_usd, "tokens": tokens})
-            self._reported = (
-                usage,
-                "provider_reported" if from_provider else "user_reported",
-                usage_id,
-            )
+        frame = current()
+        if frame is None:
+            return
+        usage = _checked_usage(frame, {COST: cost_usd, "tokens": tokens})
+        basis: Basis | None = None
+        if COST in usage:
+            basis = "provider_reported" if from_provider else "user_reported"
+        self._report = _ReportedUsage(usage, basis, usage_id)
 
     def __enter__(self) -> Self:
-        if (frame := current()) is not None:
-            if self._ticket is not None:
-                frame.attempt.fail(
-                    InputError("A mark is in use already. Make one for each `with`.")
-                )
-            self._wanted = _checked(frame, {self._counter: 1, **self._most})
-            self._calls, self._first = frame.calls, len(frame.calls)
-            self._ticket = Ticket(frame, self._boundary, self._wanted)
+        frame = current()
+        if frame is None:
+            return self
+        if self._reservation is not None:
+            frame.attempt.fail(InputError("A mark is in use already. Make one for each `with`."))
+        wanted = _checked_usage(frame, {self._counter: 1, **self._maximums})
+        self._frame = frame
+        self._calls_before = len(frame.calls)
+        self._reservation = CallReservation(frame, self._boundary, wanted)
         return self
 
     def __exit__(self, *_: object) -> None:
-        ticket, self._ticket = self._ticket, None
-        if ticket is not None:
-            usage, basis, usage_id = self._reported
-            self._reported = ({}, "user_reported", None)
-            charges = [each for each in self._calls[self._first :] if each.boundary == "charge"]
-            told = usage.keys() | {name for each in charges for name in each.usage}
-            unknown = self._most.keys() - told
-            known = basis if COST in usage else None
-            ticket.settle({self._counter: 1.0} | usage, known, usage_id, unknown=sorted(unknown))
+        reservation = self._reservation
+        if reservation is None:
+            return
+        report = self._report
+        # The mark may be entered again.
+        self._reservation = None
+        self._report = _ReportedUsage({})
+
+        # The body may give its usage through `ft.charge` in place of `report`.
+        known = set(report.usage)
+        for call in self._frame.calls[self._calls_before :]:
+            if call.boundary == "charge":
+                known.update(call.usage)
+        reservation.settle(
+            {self._counter: 1.0} | report.usage,
+            basis=report.basis,
+            usage_id=report.usage_id,
+            unknown=sorted(self._maximums.keys() - known),
+        )
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -134,38 +124,45 @@ class Mark:
         self.__exit__()
 
     def __call__(self, function: F) -> F:
-        fresh = functools.partial(Mark, self._boundary, self._counter, self._most)
+        # Calls of the function may overlap, so each needs a mark of its own.
+        new_mark = functools.partial(Mark, self._boundary, self._counter, self._maximums)
 
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            with fresh():
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with new_mark():
                 return function(*args, **kwargs)
 
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            with fresh():
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with new_mark():
                 return await function(*args, **kwargs)
 
-        chosen = awaiting if inspect.iscoroutinefunction(function) else plain
-        marked = functools.wraps(function)(chosen)
+        wrapper = call_async if inspect.iscoroutinefunction(function) else call
+        functools.update_wrapper(wrapper, function)
+        # The mark decides when the function is denied, so it is part of the function's identity.
         declared = getattr(function, "__fairtrial_declared__", {})
-        vars(marked)["__fairtrial_declared__"] = {**declared, "marks": self._boundary, **self._most}
-        return cast(F, marked)
+        declared = {**declared, "marks": self._boundary, **self._maximums}
+        vars(wrapper)["__fairtrial_declared__"] = declared
+        return cast(F, wrapper)
 
 
 class _Marker:
     """Makes marks of one kind: `@ft.tool`, `@ft.tool()` or `with ft.tool():`."""
 
     def __init__(self, boundary: Boundary, counter: str, doc: str) -> None:
-        self._boundary, self._counter, self.__doc__ = boundary, counter, doc
+        self._boundary = boundary
+        self._counter = counter
+        self.__doc__ = doc
 
     @overload
     def __call__(self, /) -> Mark: ...
     @overload
     def __call__(self, function: F, /) -> F: ...
     def __call__(self, function: Any = None, /) -> Any:
-        mark = Mark(self._boundary, self._counter, {})
-        if function is not None and not callable(function):
+        mark = Mark(self._boundary, self._counter, maximums={})
+        if function is None:
+            return mark
+        if not callable(function):
             raise InputError(f"A mark takes no {function!r:.80}. Write it with empty brackets.")
-        return mark if function is None else mark(function)
+        return mark(function)
 
 
 tool = _Marker("tool", "tool_calls", "Marks a tool call, for `max_tool_calls`.")
@@ -178,16 +175,11 @@ def model_call(*, max_cost_usd: float | None = None, max_tokens: int | None = No
 
     Say what it did use with `report`; until then it keeps the reservation.
     """
-    return Mark("model", "model_calls", {COST: max_cost_usd, "tokens": max_tokens})
+    return Mark("model", "model_calls", maximums={COST: max_cost_usd, "tokens": max_tokens})
 
 
-def _checked(frame: Frame, named: Mapping[str, object], more: object = None) -> Usage:
+def _checked_usage(frame: Frame, named: Mapping[str, object], custom: object = None) -> Usage:
     try:
-        return checked_metrics(named, more or {})
+        return checked_metrics(named, custom or {})
     except InputError as error:
         frame.attempt.fail(error)
-
-
-def _check_stored(frame: Frame) -> None:
-    if frame.parent is None and frame.attempt.step_cache is not None:
-        frame.attempt.step_cache.check_unstored_work(frame.attempt)

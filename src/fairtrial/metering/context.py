@@ -1,8 +1,27 @@
-"""Where the calling code is: in which run, and in which step of it."""
+"""The run context: in which run the calling code is, and in which step of it.
+
+An agent calls `ft.charge`, a step or a metered client without passing anything that names its run.
+They find it in the context variable `FRAME`, which asyncio tasks inherit, as do threads that are
+started with a copy of the context.
+
+- An `Attempt` is one execution of an agent, a scorer or an expert. A run that meets an outage has
+  several. It holds what the execution's threads share, such as the meter.
+- A `Frame` is like a stack frame. The attempt's own code has the root frame, and each step that
+  is executing has one below its caller's. A frame collects the calls and steps made inside it, so
+  that the step can be stored with them.
+
+The invariant is that all work during a study is charged to an attempt that is under way. A thread
+that was started without the context, or that outlives its run, would spend money that no run
+shows. So `current` refuses it, and fails every attempt under way because it cannot tell whose
+thread it is.
+
+Agents catch exceptions freely. An error that must stop the study, and an outage, are therefore
+recorded on the attempt as well as raised, and the runner looks there afterwards.
+"""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,7 +32,9 @@ from typing import Literal, NamedTuple, NoReturn, Protocol
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, Retry
 from fairtrial.core.trace import StepRecord
-from fairtrial.metering.meter import Call, Meter
+from fairtrial.metering.meter import Meter, SettledCall
+
+_LONGEST_CALL_SECONDS = 600  # bounds the wait for a request whose event loop has stopped
 
 
 class SeedSource(Enum):
@@ -31,8 +52,11 @@ class SeedSource(Enum):
     """Keyed draws from the study's stream."""
 
 
-Role = Literal["agent", "scorer", "expert"]
-Sharing = Literal["steps", "model_calls", "nothing"]
+AttemptRole = Literal["agent", "scorer", "expert"]
+Sharing = Literal["steps", "model_calls", "nothing"]  # what the two arms of a proof may share
+
+# One of a run's identical step calls: a digest of the step and its arguments, and a count from 1.
+Occurrence = tuple[str, int]
 
 
 class Scope(NamedTuple):
@@ -50,43 +74,70 @@ class StoredSteps(Protocol):
         """Fail `attempt` if it may not pay for work outside every step."""
 
 
+class BudgetReserver(Protocol):
+    """Reserves an attempt's spend from the study's budget."""
+
+    def __call__(self, usd: Decimal, *, force: bool) -> bool:
+        """Hold `usd` in all for the attempt. Returns False if it does not fit, unless forced."""
+
+
+class OutageTest(Protocol):
+    """Tells an outage from a crash."""
+
+    def __call__(self, error: BaseException, /) -> BaseException | None:
+        """The outage that `error` is, or was raised from. None for a crash."""
+
+
 @dataclass
 class Attempt:
-    """One try at a run, or at scoring it. Threads and tasks of that run share it."""
+    """One execution of an agent, a scorer or an expert. Its threads and tasks share this.
+
+    Outside a study, as in a rollout's turn, it has a meter and nothing else.
+    """
 
     meter: Meter
     stream: Stream | None = None
     task: str = ""
     repetition: int = 0
-    role: Role = "agent"
-    scope: Scope | None = None
+    role: AttemptRole = "agent"
+    scope: Scope | None = None  # only a proof's runs have one
     step_cache: StoredSteps | None = None  # without one, steps are metered and never reused
-    fault: FairtrialError | None = None  # kept here too, since the agent may swallow it
-    outage: Retry | None = None  # likewise
-    in_dollars: bool = False  # whether the study's goal or budget is
-    reserve: Callable[[Decimal, bool], bool] | None = None  # from the budget; see `cover`
-    is_outage: Callable[[BaseException], object] = lambda error: False
-    calls_out: list[threading.Event] = field(default_factory=list)  # set as each ends
-    seconds: float = 0.0
+    study_counts_dollars: bool = False  # whether its goal or its budget is in dollars
+    budget: BudgetReserver | None = None
+    find_outage: OutageTest | None = None
+
+    # What happens while it runs.
+    fault: FairtrialError | None = None  # the first error that must stop the study
+    outage: Retry | None = None
+    pending_requests: list[threading.Event] = field(default_factory=list)  # set as each ends
+    occurrences: dict[str, set[int]] = field(default_factory=dict)  # the counts used, by digest
+    seconds: float = 0.0  # its duration, as if no step had been reused
     ended: bool = False
-    taken: dict[str, set[int]] = field(default_factory=dict)  # the numbers of identical calls
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def counts_dollars(self) -> bool:
-        return self.in_dollars or self.meter.caps_cost
+        """Whether a goal, a budget or a limit needs the cost of every call."""
+        return self.study_counts_dollars or self.meter.caps_cost
 
-    def cover(self, *, force: bool = False) -> bool:
-        """Have the budget hold all that this try has spent or reserved, if there is room."""
-        return self.reserve is None or self.ended or self.reserve(self.meter.spend, force)
+    def reserve_budget(self, *, force: bool = False) -> bool:
+        """Have the budget hold all that the meter has spent or reserved. False if it has no room.
+
+        `force` is for money that is spent already, and so need not fit.
+        """
+        if self.budget is None or self.ended:
+            return True
+        return self.budget(self.meter.spend, force=force)
 
     def fail(self, error: FairtrialError) -> NoReturn:
-        self.fault = self.fault or error
+        """Raise `error`, and record it so that the study stops even if the agent catches it."""
+        if self.fault is None:
+            self.fault = error
         raise error
 
 
 class Frame:
-    """The run's own code, or one step of it while that runs."""
+    """The attempt's own code, or one step while it executes. `name`, `seed` and `key` are its."""
 
     def __init__(
         self,
@@ -96,43 +147,51 @@ class Frame:
         seed: SeedSource = SeedSource.EXTERNAL,
         key: str = "",
     ) -> None:
-        self.attempt, self.parent, self.name, self.seed, self.key = attempt, parent, name, seed, key
-        self.calls: list[Call] = []
+        self.attempt = attempt
+        self.parent = parent
+        self.name = name
+        self.seed = seed
+        self.key = key
+        # These three include what the steps inside it made.
+        self.calls: list[SettledCall] = []
         self.steps: list[StepRecord] = []
-        self.taken: list[tuple[str, int]] = []  # the numbers of the identical calls inside it
-        self.drew = False  # whether it depends on the run's own luck
-        self.spoilt = False  # whether a denial or an outage shaped its result
-        self.skipped_seconds = 0.0  # that reuse spared it
-        self._running = 0
-        self._share = self._since = 0.0
+        self.occurrences: list[Occurrence] = []
+        self.depends_on_draws = False  # on the run's keyed draws, beyond what its key holds
+        self.limit_reached = False  # inside it, so that its result is not one to store
+        self.skipped_seconds = 0.0  # the time that reused steps saved it
+        self._running_steps = 0
+        self._step_clock = 0.0
+        self._step_clock_read_at = 0.0
 
-    def outwards(self) -> Iterator["Frame"]:
+    def stack(self) -> Iterator["Frame"]:
+        """This frame, then each one around it, out to the root."""
         frame: Frame | None = self
         while frame is not None:
             yield frame
             frame = frame.parent
 
-    def spoil(self) -> None:
-        for frame in self.outwards():
-            frame.spoilt = True
+    def mark_limit_reached(self) -> None:
+        """Keep the steps under way from being stored: under other limits they would differ."""
+        for frame in self.stack():
+            frame.limit_reached = True
 
-    def clock(self, change: int) -> float:
-        """A clock for the steps inside, of which `change` more now run.
+    def read_step_clock(self, *, starting: int = 0, ending: int = 0) -> float:
+        """Read the clock that times the steps directly inside, as some of them start or end.
 
-        Steps that overlap divide the time among them, so their durations add up to the wall's.
+        While n steps overlap, the clock runs at 1/n of real time. Their durations then add up to
+        the time that passed, and a run that reuses them all gets the latency of one that ran them.
         """
         with self.attempt.lock:
             now = time.perf_counter()
-            if self._running:
-                self._share += (now - self._since) / self._running
-            self._since = now
-            self._running += change
-            return self._share
+            if self._running_steps:
+                self._step_clock += (now - self._step_clock_read_at) / self._running_steps
+            self._step_clock_read_at = now
+            self._running_steps += starting - ending
+            return self._step_clock
 
 
-_LONGEST_CALL = 600  # seconds, in case its event loop has stopped
 FRAME: ContextVar[Frame | None] = ContextVar("fairtrial_frame", default=None)
-_studied: dict[int, Attempt] = {}
+_study_attempts: dict[int, Attempt] = {}  # those under way in this process, by `id`
 
 
 @contextmanager
@@ -141,16 +200,17 @@ def inside(attempt: Attempt) -> Iterator[Frame]:
     frame = Frame(attempt)
     token = FRAME.set(frame)
     if attempt.step_cache is not None:
-        _studied[id(attempt)] = attempt
+        _study_attempts[id(attempt)] = attempt
     began = time.perf_counter()
     try:
         yield frame
     finally:
         attempt.seconds = max(time.perf_counter() - began + frame.skipped_seconds, 0)
-        for ended in attempt.calls_out:
-            ended.wait(_LONGEST_CALL)
+        # A request that the agent abandoned is still billed, and the bill is this attempt's.
+        for request_ended in attempt.pending_requests:
+            request_ended.wait(_LONGEST_CALL_SECONDS)
         attempt.ended = True
-        _studied.pop(id(attempt), None)
+        _study_attempts.pop(id(attempt), None)
         FRAME.reset(token)
 
 
@@ -159,14 +219,16 @@ def current() -> Frame | None:
     frame = FRAME.get()
     if frame is not None and not frame.attempt.ended:
         return frame
-    if running := list(_studied.values()):
-        error = InputError(
-            "fairtrial was called from a thread that belongs to no run under way, so the work "
-            "could not be charged to one. Start the thread's work with copy_context().run from "
-            "contextvars, as in pool.submit(copy_context().run, work, item), or with "
-            "asyncio.to_thread; and wait for it before the agent returns."
-        )
-        for each in running:
-            each.fault = each.fault or error
-        raise error
-    return None
+    under_way = list(_study_attempts.values())
+    if not under_way:
+        return None
+    error = InputError(
+        "fairtrial was called from a thread that belongs to no run under way, so the work "
+        "could not be charged to one. Start the thread's work with copy_context().run from "
+        "contextvars, as in pool.submit(copy_context().run, work, item), or with "
+        "asyncio.to_thread; and wait for it before the agent returns."
+    )
+    for attempt in under_way:
+        if attempt.fault is None:
+            attempt.fault = error
+    raise error

@@ -1,10 +1,29 @@
-"""Counts what one run uses, and holds it to its limits."""
+"""Counts what one run uses, and holds it to its limits.
+
+A limit that is checked only after a call has been passed by then, and threads that each check
+before their own call pass it together. So a call goes through two phases:
+
+1. `reserve` adds the most that the call can use to the run's totals, or denies the call if that
+   would pass a limit.
+2. `settle` replaces the reservation with what the call really used.
+
+The invariant is that `Meter.used` is the usage of the finished calls plus the reservations of the
+calls under way, and that each check and its update happen under one lock. A reservation that is
+never settled stays counted, which errs on the safe side. Settling one twice would undercount.
+
+Usage arrives in two other ways. `charge` counts what has been used already, so it cannot be
+refused. `replay` adds the calls of a stored step as though they were made again: they count in the
+run's metrics and against its limits, but not in `spend`, since nobody pays for them twice.
+
+Each phase leaves a `CallRecord` in the trace, from which a proof checks that the limits held.
+Totals are decimals, so that they do not depend on the order in which threads finish.
+"""
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairtrial.core.budget import exact
 from fairtrial.core.limits import Limits
@@ -15,38 +34,38 @@ Totals = dict[str, Decimal]
 _ZERO = Decimal(0)
 
 
-class Call(NamedTuple):
-    """A finished call, as a step keeps it to be played against other limits."""
+class SettledCall(NamedTuple):
+    """A finished call. A step stores it as a list, so the order of the fields is fixed."""
 
     boundary: Boundary
     reserved: Usage
     usage: Usage
-    basis: Basis | None
-    usage_id: str | None
-    unknown: Sequence[str]  # metrics for which `usage` has only the reservation, or nothing
+    basis: Basis | None = None
+    usage_id: str | None = None
+    unknown: Sequence[str] = ()  # metrics for which `usage` has only the reservation, or nothing
 
 
 class Meter:
-    """Capacity is reserved before a call and settled after it, under one lock."""
+    """The usage of one attempt at a run. The attempt's threads may share it."""
 
     def __init__(self, limits: Limits | None) -> None:
         self.limits = limits
-        self.used: Totals = {}  # with the reservations of calls under way
-        self.reused: Totals = {}  # the part of it that stored steps added
-        self.bases: set[Basis] = set()
-        self.unknown: set[str] = set()
+        self.used: Totals = {}  # includes the reservations of calls under way
+        self.reused: Totals = {}  # the part of `used` that stored steps added
+        self.bases: set[Basis] = set()  # how the calls' costs were obtained
+        self.unknown: set[str] = set()  # metrics that some call did not report
         self.trace: list[CallRecord] = []
         self.replayed_seconds = 0.0
         self._caps = limits.caps if limits else {}
         self._mode = limits.mode if limits else "off"
         self._lock = threading.Lock()
-        self._calls = 0
-        self._billed: set[str] = set()
+        self._call_count = 0
+        self._usage_ids: set[str] = set()
         self._began = time.monotonic()
 
     @property
     def spend(self) -> Decimal:
-        """What the run has really paid."""
+        """The dollars that the run has really paid or reserved."""
         return self.used.get(COST, _ZERO) - self.reused.get(COST, _ZERO)
 
     @property
@@ -58,11 +77,12 @@ class Meter:
         return COST in self._caps
 
     def reserve(self, boundary: Boundary, wanted: Usage) -> CallRecord:
-        """Decide on a call. Unless it is denied, `wanted` is held until it is settled."""
+        """Decide on a call. Unless it is denied, `wanted` is held until the call is settled."""
         with self._lock:
-            before = self._before(boundary, wanted, self._passed(self.used, wanted, 0))
+            before = self._record_before(boundary, wanted, self._exceeded_limit(self.used, wanted))
             if before.decision == "denied":
-                self._after(before, Call(boundary, wanted, {}, None, None, ()), False)
+                call = SettledCall(boundary, reserved=wanted, usage={})
+                self._record_after(before, call, dispatched=False)
             else:
                 _add(self.used, wanted)
             return before
@@ -71,105 +91,141 @@ class Meter:
         self,
         before: CallRecord,
         usage: Usage,
+        *,
         basis: Basis | None,
         usage_id: str | None,
         unknown: Sequence[str] = (),
         dispatched: bool = True,
-    ) -> Call:
-        """Put what a call used in place of its reservation. A bill seen before counts as 0."""
+    ) -> SettledCall:
+        """Put what a call used in place of its reservation. A repeated `usage_id` counts as 0."""
+        reserved = before.usage
         with self._lock:
-            if usage_id is not None and usage_id in self._billed:
+            if usage_id in self._usage_ids:
                 usage = dict.fromkeys(usage, 0.0)
             elif usage_id is not None:
-                self._billed.add(usage_id)
+                self._usage_ids.add(usage_id)
             _add(self.used, usage)
-            _add(self.used, {name: -value for name, value in before.usage.items()})
-            call = Call(before.boundary, before.usage, usage, basis, usage_id, unknown)
-            self._after(before, call, dispatched)
+            _add(self.used, {metric: -amount for metric, amount in reserved.items()})
+            call = SettledCall(before.boundary, reserved, usage, basis, usage_id, unknown)
+            self._record_after(before, call, dispatched=dispatched)
         return call
 
-    def charge(self, usage: Usage, usage_id: str | None) -> tuple[Call, str | None]:
-        """Count what is already used, and say which limit that has passed, if any."""
+    def charge(self, usage: Usage, usage_id: str | None = None) -> tuple[SettledCall, str | None]:
+        """Count what is used already. Returns the call, and the limit that it exceeded, if any."""
         with self._lock:
-            billed = usage_id is not None and usage_id in self._billed
-            limit = None if billed else self._passed(self.used, usage, 0)
-            before = self._before("charge", {}, limit)
-        basis: Basis | None = "user_reported" if COST in usage else None
-        return self.settle(before, usage, basis, usage_id), limit
+            limit = None
+            if usage_id not in self._usage_ids:
+                limit = self._exceeded_limit(self.used, usage)
+            before = self._record_before("charge", {}, limit)
+        return self.settle(before, usage, basis=_reported_basis(usage), usage_id=usage_id), limit
 
-    def note(self, totals: Usage) -> None:
-        """Trace what a run reports beyond its calls, unless a cap should have seen it."""
-        more = {n: float(exact(v) - self.used.get(n, _ZERO)) for n, v in totals.items()}
-        if more := {n: v for n, v in more.items() if v > 0 and n not in self._caps}:
-            basis: Basis | None = "user_reported" if COST in more else None
-            with self._lock:
-                call = Call("charge", {}, more, basis, None, ())
-                self._after(self._before("charge", {}, None), call, True)
+    def trace_reported(self, totals: Usage) -> None:
+        """Add to the trace what a run reports beyond the sum of its calls.
 
-    def replay(self, calls: Sequence[Call], seconds: float) -> bool:
-        """Add a stored step's calls. If a limit would deny one, add nothing and say so."""
+        A capped metric is left out. Its cap never saw that usage, and the gap between the trace
+        and the run's metrics is how a proof finds out.
+        """
+        untraced = {}
+        for metric, total in totals.items():
+            excess = float(exact(total) - self.used.get(metric, _ZERO))
+            if excess > 0 and metric not in self._caps:
+                untraced[metric] = excess
+        if not untraced:
+            return
+        call = SettledCall("charge", reserved={}, usage=untraced, basis=_reported_basis(untraced))
         with self._lock:
-            limits = list(self._passed_by(calls, seconds)) if self._caps else [None] * len(calls)
+            before = self._record_before("charge", {}, limit=None)
+            self._record_after(before, call, dispatched=True)
+
+    def replay(self, calls: Sequence[SettledCall], seconds: float) -> bool:
+        """Add a stored step's calls. If a limit would deny one, add nothing and return False."""
+        with self._lock:
+            limits = self._limits_exceeded_by(calls, seconds)
             if self.enforcing and any(limits):
                 return False
             for call, limit in zip(calls, limits, strict=True):
                 _add(self.used, call.usage)
                 _add(self.reused, call.usage)
-                before = self._before(call.boundary, call.reserved, limit, reused=True)
-                self._after(before, call, False)
+                before = self._record_before(call.boundary, call.reserved, limit, reused=True)
+                self._record_after(before, call, dispatched=False)
             self.replayed_seconds += seconds
             return True
 
-    def _passed_by(self, calls: Sequence[Call], seconds: float) -> Iterable[str | None]:
+    def _limits_exceeded_by(self, calls: Sequence[SettledCall], seconds: float) -> list[str | None]:
+        """For each call of a step that took `seconds`, the limit that it would exceed now."""
+        if not self._caps:
+            return [None] * len(calls)
         used = dict(self.used)
-        for place, call in enumerate(calls):
-            wanted = call.usage if call.boundary == "charge" else call.reserved
+        limits = []
+        for position, call in enumerate(calls):
+            is_charge = call.boundary == "charge"
+            wanted = call.usage if is_charge else call.reserved
             # When a later call started is not recorded, so take the latest that it could have.
-            late = seconds if place or call.boundary == "charge" else 0
-            yield self._passed(used, wanted, late)
+            delay = seconds if position > 0 or is_charge else 0.0
+            limits.append(self._exceeded_limit(used, wanted, delay))
             _add(used, call.usage)
+        return limits
 
-    def _passed(self, used: Totals, wanted: Usage, later: float) -> str | None:
-        for name, cap in self._caps.items():
-            if name == "seconds":
-                if time.monotonic() - self._began + self.replayed_seconds + later > cap:
+    def _exceeded_limit(self, used: Totals, wanted: Usage, delay: float = 0.0) -> str | None:
+        """The first limit that a call for `wanted` would exceed, `delay` seconds from now."""
+        for metric, cap in self._caps.items():
+            if metric == "seconds":
+                elapsed = time.monotonic() - self._began + self.replayed_seconds
+                if elapsed + delay > cap:
                     return "max_seconds"
-            elif name in wanted and used.get(name, _ZERO) + exact(wanted[name]) > cap:
-                return f"max_{name}"
+            elif metric in wanted and used.get(metric, _ZERO) + exact(wanted[metric]) > cap:
+                return f"max_{metric}"
         return None
 
-    def _before(
+    def _record_before(
         self, boundary: Boundary, wanted: Usage, limit: str | None, *, reused: bool = False
     ) -> CallRecord:
-        self._calls += 1
-        limits = self.limits.address if self.limits else None
+        decision: Literal["allowed", "denied", "would_deny"] = "allowed"
+        if limit is not None:
+            decision = "denied" if self.enforcing else "would_deny"
+        self._call_count += 1
         record = CallRecord(
-            *(self._calls, "before", time.time(), boundary, self._mode, limits),
-            "allowed" if limit is None else "denied" if self.enforcing else "would_deny",
-            *(limit, False, wanted, None, None, reused),
+            call=self._call_count,
+            phase="before",
+            time=time.time(),
+            boundary=boundary,
+            mode=self._mode,
+            limits=self.limits.address if self.limits else None,
+            decision=decision,
+            limit=limit,
+            dispatched=False,
+            usage=wanted,
+            reused=reused,
         )
-        if self.limits or boundary != "charge":  # with no limits, a charge decides nothing
+        if self._is_traced(boundary):
             self.trace.append(record)
         return record
 
-    def _after(self, before: CallRecord, call: Call, dispatched: bool) -> None:
+    def _record_after(self, before: CallRecord, call: SettledCall, *, dispatched: bool) -> None:
         if call.basis is not None:
             self.bases.add(call.basis)
         self.unknown.update(call.unknown)
-        if self.limits or before.boundary != "charge":
-            self.trace.append(
-                before._replace(
-                    phase="after",
-                    time=time.time(),
-                    dispatched=dispatched,
-                    usage=call.usage,
-                    basis=call.basis,
-                    usage_id=call.usage_id,
-                )
+        if self._is_traced(before.boundary):
+            after = before._replace(
+                phase="after",
+                time=time.time(),
+                dispatched=dispatched,
+                usage=call.usage,
+                basis=call.basis,
+                usage_id=call.usage_id,
             )
+            self.trace.append(after)
+
+    def _is_traced(self, boundary: Boundary) -> bool:
+        # With no limits a charge decides nothing, and an agent may make thousands.
+        return self.limits is not None or boundary != "charge"
+
+
+def _reported_basis(usage: Usage) -> Basis | None:
+    return "user_reported" if COST in usage else None
 
 
 def _add(totals: Totals, usage: Mapping[str, float]) -> None:
-    for name, value in usage.items():
-        if name != OPEN_ENDED:
-            totals[name] = totals.get(name, _ZERO) + exact(value)
+    for metric, amount in usage.items():
+        if metric != OPEN_ENDED:  # a flag on a reservation, not an amount
+            totals[metric] = totals.get(metric, _ZERO) + exact(amount)

@@ -1,312 +1,341 @@
-"""One call of a step inside a study: its key, then its reuse or its execution."""
+"""One call of a step inside a study: its reuse, or its execution.
+
+The invariant is that a run cannot tell the two apart, except in what it pays. Otherwise a config
+would look better or worse for having come second. So:
+
+- An execution returns its result read back from the stored form, exactly as a reuse does.
+- An entry keeps the step's metered calls and its duration, and a reuse replays them into the run's
+  meter. If the run's limits would deny one of them, the function executes and meets the denial.
+- A result is not stored if a limit, an outage or a fault may have shaped it.
+- A failure is not stored either, except that the two arms of a proof share their failures where
+  they share their successes. The later arm would otherwise get a second chance.
+
+Some of what a result depends on is known only once the step has executed: whether it made keyed
+draws, and which occurrences of other steps it used. The entry records both. A run that the entry
+does not fit hashes the mismatch into the key and looks again, so that such variants form a chain
+behind the first key, and each is stored and reused like any other entry.
+
+See `keying` for the first key, and `cache` for how workers avoid executing one step twice.
+"""
 
 import inspect
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from decimal import Decimal
-from itertools import count
-from typing import Any, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 
-from fairtrial.core.address import address, address_of_text
+from fairtrial.core.address import address
 from fairtrial.core.budget import exact
-from fairtrial.core.errors import FairtrialError, InputError, Retry
+from fairtrial.core.errors import FairtrialError, Retry
 from fairtrial.core.loop import finished
 from fairtrial.core.outcome import COST, Outcome
 from fairtrial.core.trace import StepRecord
-from fairtrial.metering.context import FRAME, Frame, SeedSource
+from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource
+from fairtrial.metering.meter import SettledCall
 from fairtrial.steps.cache import StepCache
-from fairtrial.steps.codec import Unstorable
-from fairtrial.steps.declaration import RNG, Step
+from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
+from fairtrial.steps.declaration import RNG_PARAMETER, StepDeclaration
 from fairtrial.steps.entry import StepEntry
-from fairtrial.steps.keys import PLATFORM_PART, Origin, fingerprint
+from fairtrial.steps.keying import KeyedCall
 
-# A step may call only those whose randomness its own key covers.
-_REACH = {"none": 0, "param": 0, "keyed": 1, "executor": 2, "external": 3}
-_KINDS = "JSON values, tuples, sets, bytes, NumPy arrays, dataclasses and pydantic models"
-_NOTHING: Any = object()
+_NO_VALUE: Any = object()  # None is a result like any other
+_KEYED_BY_STREAM = (SeedSource.KEYED, SeedSource.EXECUTOR)
 
 
 class StepCall:
+    """One call of a step from the frame `parent`. Call `result` or `result_async`, once."""
+
     def __init__(
         self,
-        step_cache: StepCache,
-        step: Step,
+        cache: StepCache,
+        step: StepDeclaration,
         parent: Frame,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        self._shelf, self._step, self._parent = step_cache, step, parent
+        self._cache = cache
+        self._step = step
+        self._parent = parent
         self._attempt = parent.attempt
-        self._args, self._kwargs = args, kwargs
-        self._value = _NOTHING
-        self._claimed = False
-        self._began = parent.clock(+1)
+        self._args = args
+        self._kwargs = kwargs
+        self._value = _NO_VALUE
+        self._holds_claim = False
+        # Every way out of the call must take it off the parent's clock again.
+        self._called_at = parent.read_step_clock(starting=1)
         try:
-            self._origin = self._find_origin()
+            self._keyed = KeyedCall(step, args, kwargs, parent, cache.implementations)
         except BaseException:
-            parent.clock(-1)
+            parent.read_step_clock(ending=1)
             raise
-        self._key = self._origin.key
+        self._key = self._keyed.origin.key
 
     def result(self) -> Any:
         try:
-            while (other := self._look()) is not None:
-                other.result()
+            while (other_claim := self._look_up()) is not None:
+                other_claim.result()
         except BaseException:
-            self._parent.clock(-1)
+            self._parent.read_step_clock(ending=1)
             raise
-        if self._value is _NOTHING:
+        if self._value is _NO_VALUE:
             with self._executing():
                 self._value = self._step.function(*self._args, **self._kwargs)
-        return self._outcome()
+        return self._return_or_raise()
 
-    async def awaited(self) -> Any:
+    async def result_async(self) -> Any:
         try:
-            while (other := self._look()) is not None and await finished(other):
-                pass
+            while (other_claim := self._look_up()) is not None:
+                if not await finished(other_claim):
+                    break  # executing the step a second time is better than a deadlock
         except BaseException:
-            self._parent.clock(-1)
+            self._parent.read_step_clock(ending=1)
             raise
-        if self._value is _NOTHING:
+        if self._value is _NO_VALUE:
             with self._executing():
                 self._value = await self._step.function(*self._args, **self._kwargs)
-        return self._outcome()
+        return self._return_or_raise()
 
-    def _outcome(self) -> Any:
-        if isinstance(self._value, BaseException):  # which the other arm of a proof met
+    def _return_or_raise(self) -> Any:
+        if isinstance(self._value, BaseException):  # the other arm of a proof met it
             raise self._value
         return self._value
 
-    def _find_origin(self) -> Origin:
-        step, parent, attempt = self._step, self._parent, self._attempt
-        seed = step.seed.value
-        if _REACH[seed] > _REACH[parent.seed.value]:
-            self._refuse(
-                f"has seed={step.seed.name}, and is called from the step {parent.name}, whose "
-                f"seed={parent.seed.name} lets its result be shared more widely. Declare the same "
-                "seed on both, or call it outside and pass its result in."
-            )
-        arguments = step.arguments(self._args, self._kwargs)
-        owner = arguments.pop(step.owner, None) if step.owner else None
-        try:
-            self._identity = self._shelf.implementations.of(
-                step.wrapper, owner, local=step.made_in_run
-            )
-        except FairtrialError as error:
-            attempt.fail(error)
-        self._arguments = arguments
-        self._texts = {name: self._argument(name, value) for name, value in arguments.items()}
-        if self._identity.ambient:
-            self._texts |= self._shelf.implementations.ambient(self._identity)
-        digest = address_of_text("arguments", "\n".join(map("=".join, self._texts.items())))
-        randomness: list[object] = [attempt.stream] if seed in ("keyed", "executor") else []
-        if seed in ("external", "executor"):
-            call = f"{self._identity.address[:16]}{digest[:32]}"
-            with attempt.lock:
-                used = attempt.taken.setdefault(call, set())
-                used.add(number := next(n for n in count(1) if n not in used))
-            parent.taken.append((call, number))
-            randomness += (attempt.task, attempt.repetition, attempt.role, number)
-        platform = fingerprint() if PLATFORM_PART in self._identity.parts else None
-        implementation = self._identity.address
-        return Origin(step.name, seed, implementation, digest, platform, randomness, self._scope())
+    # Reuse
 
-    def _argument(self, name: str, value: object) -> str:
-        try:
-            return self._shelf.implementations.arguments.text(value)
-        except Unstorable as error:
-            self._refuse(
-                f"is given {_named(error.value)} in its argument {name}, which has no content to "
-                f"make a key from. Pass {_KINDS}; or, if it has no bearing on the result, declare "
-                f"ignore=[{name!r}]."
-            )
+    def _look_up(self) -> Future[None] | None:
+        """Reuse a stored result if possible, or return another worker's claim to wait for.
 
-    def _scope(self) -> list[object]:
-        attempt, step = self._attempt, self._step
-        if (scope := attempt.scope) is None:
-            return []
-        if scope.shares == "nothing":
-            return [scope.proposal, scope.arm, attempt.task, attempt.repetition]
-        if step.seed is not SeedSource.EXTERNAL:
-            return []
-        shared = scope.shares == "steps" or step.reprice is not None
-        return [scope.proposal] if shared else [scope.proposal, scope.arm]
-
-    def _look(self) -> Future[None] | None:
-        """Reuse the result, or decide to execute; or return what to wait for first."""
-        while self._shelf.resume != "forbid":
+        After None, either `_value` is set or the step has to be executed.
+        """
+        if self._cache.resume == "forbid":
+            return None
+        while True:
             try:
-                found = self._shelf.claim(self._key)
+                answer = self._cache.claim(self._key)
             except FairtrialError as error:
                 self._attempt.fail(error)
-            if found is None:
-                self._claimed = True
-            elif isinstance(found, Future):
-                # Waiting for an enclosing call with the same key would never end.
-                if all(frame.key != self._key for frame in self._parent.outwards()):
-                    return found
-            elif (difference := self._reuse(found)) is not None:
-                self._key = address("step", [self._key, difference])
-                continue
-            break
-        return None
+            if answer is None:
+                self._holds_claim = True
+                return None
+            if isinstance(answer, Future):
+                if any(frame.key == self._key for frame in self._parent.stack()):
+                    return None  # the claim is an enclosing call's, which waits for this one
+                return answer
+            mismatch = self._reuse(answer)
+            if mismatch is None:
+                return None
+            self._key = address("step", [self._key, mismatch])
 
-    def _reuse(self, entry: StepEntry) -> object:
-        """Use `entry` if the limits allow. If it is for another situation, say what this one is."""
-        attempt, parent = self._attempt, self._parent
-        if entry.luck is not None and entry.luck != self._luck():
-            return self._luck()
+    def _reuse(self, entry: StepEntry) -> str | list[Occurrence] | None:
+        """Take the result from `entry`, unless the run's limits would deny one of its calls.
+
+        If the entry does not fit this run, returns what sets the run apart. That is hashed into a
+        stored key, so its form must not change.
+        """
+        attempt = self._attempt
+        depends_on_draws = entry.draws_address is not None
+        if depends_on_draws and entry.draws_address != self._draws_address():
+            return self._draws_address()
         if self._step.reprice is not None:
-            entry = self._step.reprice(self._args, entry)
+            entry = self._step.reprice(entry, *self._args)
+        implementations = self._cache.implementations
         try:
-            if entry.steps[0].state == "failed":
-                value = self._shelf.implementations.failure(entry, self._identity)
+            if entry.failed:
+                value = implementations.decode_failure(entry, self._keyed.identity)
             else:
-                value = self._shelf.implementations.decode(entry.value, self._identity)
+                value = implementations.decode(entry.value, self._keyed.identity)
         except Unstorable as error:
             return f"no class {error.value}"
+
         with attempt.lock:
-            # An outside call inside it must not be one that this run has had already.
-            if had := [each for each in entry.taken if each[1] in attempt.taken.get(each[0], ())]:
-                return had
+            # The run must not be given one sample twice, once directly and once inside this step.
+            used_already = [
+                (digest, count)
+                for digest, count in entry.occurrences
+                if count in attempt.occurrences.get(digest, ())
+            ]
+            if used_already:
+                return used_already
             if not attempt.meter.replay(entry.calls, entry.seconds):
                 return None
-            for call, number in entry.taken:
-                attempt.taken.setdefault(call, set()).add(number)
+            for digest, count in entry.occurrences:
+                attempt.occurrences.setdefault(digest, set()).add(count)
+
         self._value = value
-        parent.skipped_seconds += entry.seconds - (parent.clock(-1) - self._began)
-        self._report(entry.calls, entry.steps, entry.taken, drew=entry.luck is not None)
+        look_up_seconds = self._parent.read_step_clock(ending=1) - self._called_at
+        self._parent.skipped_seconds += entry.seconds - look_up_seconds
+        self._add_to_parent(entry.calls, entry.steps, entry.occurrences)
+        if depends_on_draws:
+            for frame in self._parent.stack():
+                frame.depends_on_draws = True
         return None
+
+    # Execution
 
     @contextmanager
     def _executing(self) -> Iterator[None]:
-        step, parent, attempt = self._step, self._parent, self._attempt
-        frame = Frame(attempt, parent, step.name, step.seed, self._key)
-        began, token = parent.clock(0), FRAME.set(frame)
-        text, failed = None, True
+        """Surrounds the call of the function, sync or async, which must set `_value`."""
+        step = self._step
+        parent = self._parent
+        frame = Frame(self._attempt, parent, name=step.name, seed=step.seed, key=self._key)
+        began = parent.read_step_clock()
+        token = FRAME.set(frame)
+        text = None
+        failed = True
         try:
-            if self._shelf.resume == "require":
-                attempt.fail(self._shelf.missed(f"the step {step.name} on these arguments"))
+            if self._cache.resume == "require":
+                self._attempt.fail(self._cache.missed(f"the step {step.name} on these arguments"))
             if step.seed is SeedSource.EXECUTOR:
-                portable = self._origin._replace(platform=None, scope=[])
-                self._kwargs = self._kwargs | {RNG: np.random.default_rng(int(portable.key, 16))}
+                self._kwargs = self._kwargs | {RNG_PARAMETER: self._generator()}
             yield
-            self._check_arguments()
-            self._charge_outcome(frame)
-            text, failed = self._stored_form(), False
+            self._keyed.check_arguments_unchanged()
+            self._charge_returned_cost(frame)
+            text = self._round_trip_result()
+            failed = False
         except Exception as error:
-            text = self._shared_failure(error)
+            text = self._failure_to_share(error)
             raise
         finally:
             FRAME.reset(token)
-            ended = parent.clock(-1)
-            parent.skipped_seconds += frame.skipped_seconds - (began - self._began)
+            ended = parent.read_step_clock(ending=1)
+            # Keying, and waiting for another worker, are no part of the agent's latency.
+            look_up_seconds = began - self._called_at
+            parent.skipped_seconds += frame.skipped_seconds - look_up_seconds
             try:
                 self._record(frame, text, ended - began + frame.skipped_seconds, failed=failed)
             finally:
-                if self._claimed:
-                    self._shelf.release(self._key)
+                if self._holds_claim:
+                    self._cache.release(self._key)
 
-    def _check_arguments(self) -> None:
-        for name, value in self._arguments.items():
-            if self._argument(name, value) != self._texts[name]:
-                self._refuse(
-                    f"changed its argument {name}, which would not happen when it is reused. "
-                    f"Return the new value; or, for a log or a counter, declare ignore=[{name!r}]."
-                )
+    def _generator(self) -> np.random.Generator:
+        """A generator that gives the same numbers on every platform and in both arms of a proof."""
+        portable_key = self._keyed.origin._replace(platform=None, scope=[]).key
+        return np.random.default_rng(int(portable_key, 16))
 
-    def _charge_outcome(self, frame: Frame) -> None:
-        """Cost that a step returns is charged to it, or its reuse would count as spend."""
+    def _charge_returned_cost(self, frame: Frame) -> None:
+        """Charge the step the cost in an `Outcome` that it returns, or a reuse would be spend."""
         if isinstance(self._value, Outcome) and self._attempt.role == "agent":
-            more = exact(self._value.reported().get(COST, 0.0)) - _cost(frame)
-            if more > 0:
-                frame.calls.append(self._attempt.meter.charge({COST: float(more)}, None)[0])
+            uncharged = exact(self._value.reported().get(COST, 0.0)) - _cost_of(frame.calls)
+            if uncharged > 0:
+                call, _ = self._attempt.meter.charge({COST: float(uncharged)})
+                frame.calls.append(call)
 
-    def _shared_failure(self, error: Exception) -> str | None:
-        """Arms that shared only successes would give the later one a second chance."""
-        if len(self._origin.scope) != 1 or self._step.reprice is not None:
-            return None
-        if self._attempt.is_outage(error):  # the whole run is tried again, even if this is caught
-            outage = error if isinstance(error, Retry) else Retry(repr(error))
-            self._attempt.outage = self._attempt.outage or outage
-            return None
-        return self._shelf.implementations.failure_text(self._key, error)
-
-    def _stored_form(self) -> str:
-        """The result as text. The caller gets it read back, exactly as a later one will."""
-        implementations = self._shelf.implementations
+    def _round_trip_result(self) -> str:
+        """Return the result's stored text, and replace the result with that text read back."""
+        implementations = self._cache.implementations
         try:
             text = implementations.results.text(self._value)
-            self._value = implementations.decode(text, self._identity)
+            self._value = implementations.decode(text, self._keyed.identity)
         except Unstorable as error:
-            way = f"Return {_KINDS}; or make a step of only the costly part."
+            remedy = f"Return {STORABLE_KINDS}; or make a step of only the costly part."
             if inspect.iscoroutine(error.value):
-                error.value.close()
-                way = "Put @ft.step directly on the `async def`, or await the value in one."
-            self._refuse(f"returned {_named(error.value)}, which cannot be stored. {way}")
+                error.value.close()  # or Python warns that it was never awaited
+                remedy = "Put @ft.step directly on the `async def`, or await the value in one."
+            self._keyed.refuse(f"returned {error.description}, which cannot be stored. {remedy}")
         return text
 
+    def _failure_to_share(self, error: Exception) -> str | None:
+        """The stored text of an error that the other arm of a proof must meet too, or None."""
+        if not self._keyed.shared_by_both_arms or self._step.is_model_call:
+            return None
+        attempt = self._attempt
+        if attempt.find_outage is not None and attempt.find_outage(error):
+            # The whole run is attempted again, even if the agent catches this.
+            if attempt.outage is None:
+                attempt.outage = error if isinstance(error, Retry) else Retry(repr(error))
+            return None
+        return self._cache.implementations.encode_failure(self._key, error)
+
     def _record(self, frame: Frame, text: str | None, seconds: float, *, failed: bool) -> None:
-        cost = _cost(frame)
-        # The agent may have swallowed a fault or an outage. A single model call swallows nothing.
-        troubled = (self._attempt.fault or self._attempt.outage) and self._step.reprice is None
-        whole = text is not None and not frame.spoilt and not troubled
-        if (
-            whole and self._claimed and not failed
-        ):  # what failed inside it is stored, and paid for, as its own
-            kept = ("ran", "reused")
-            frame.steps = [s if s.state in kept else s._replace(own_usd=0.0) for s in frame.steps]
-        own = cost - sum(exact(each.own_usd) for each in frame.steps)
-        state: Any = "failed" if failed else "ran" if whole and self._claimed else "unstored"
-        record = StepRecord(
-            frame.name, self._key, frame.seed.value, 0, state, float(cost), float(own)
-        )
-        steps = [record, *(each._replace(depth=each.depth + 1) for each in frame.steps)]
-        if text is not None and whole and (self._claimed or self._shelf.resume == "forbid"):
+        """Add an execution to the caller's frame, and store it if other runs may reuse it."""
+        if not self._is_reusable(frame):
+            text = None
+        state: Literal["failed", "ran", "unstored"] = "unstored"
+        if failed:
+            state = "failed"
+        elif text is not None and self._holds_claim:
+            state = "ran"
+        steps = _step_records(frame, state)
+        # Under resume='forbid' nothing is claimed, but later commands may reuse the result.
+        if text is not None and (self._holds_claim or self._cache.resume == "forbid"):
             entry = StepEntry(
                 key=self._key,
-                origin=self._origin,
-                arguments={n: address_of_text("argument", t)[:16] for n, t in self._texts.items()},
+                origin=self._keyed.origin,
+                arguments=self._keyed.argument_digests(),
                 value=text,
                 seconds=round(max(seconds, 0), 6),
                 calls=list(frame.calls),
-                steps=[
-                    s if failed and s.state != "ran" else s._replace(state="reused") for s in steps
-                ],
-                taken=list(frame.taken),
-                luck=self._luck() if frame.drew else None,
+                steps=_as_reused(steps, failed=failed),
+                occurrences=list(frame.occurrences),
+                draws_address=self._draws_address() if frame.depends_on_draws else None,
             )
-            self._shelf.put(entry, self._identity.address, self._identity.parts)
-        self._report(frame.calls, steps, frame.taken, drew=False)
+            self._cache.put(entry, self._keyed.identity.parts)
+        self._add_to_parent(frame.calls, steps, frame.occurrences)
 
-    def _report(
-        self, calls: list[Any], steps: list[StepRecord], taken: list[tuple[str, int]], *, drew: bool
+    def _is_reusable(self, frame: Frame) -> bool:
+        if frame.limit_reached:
+            return False
+        # The user's code may have caught a fault or an outage, and returned a fallback. A single
+        # model call catches nothing, so its reply is good whatever else the run has met.
+        troubled = self._attempt.fault is not None or self._attempt.outage is not None
+        return self._step.is_model_call or not troubled
+
+    # Both
+
+    def _add_to_parent(
+        self, calls: list[SettledCall], steps: list[StepRecord], occurrences: list[Occurrence]
     ) -> None:
         parent = self._parent
         parent.calls += calls
         parent.steps += steps
-        parent.taken += taken
-        # A key that holds the stream, or the repetition, binds the steps around it to them too.
-        if drew or self._step.seed in (SeedSource.KEYED, SeedSource.EXECUTOR):
-            for frame in parent.outwards():
-                frame.drew |= drew or frame.seed is SeedSource.EXTERNAL
+        parent.occurrences += occurrences
+        if self._step.seed in _KEYED_BY_STREAM:
+            # An external step around this one depends on the stream too, but its key lacks it.
+            for frame in parent.stack():
+                if frame.seed is SeedSource.EXTERNAL:
+                    frame.depends_on_draws = True
 
-    def _luck(self) -> str:
+    def _draws_address(self) -> str:
+        """The address of all that determines this run's keyed draws."""
         attempt = self._attempt
         return address("luck", [attempt.stream, attempt.task, attempt.repetition])
 
-    def _refuse(self, problem: str) -> NoReturn:
-        self._attempt.fail(InputError(f"The step {self._step.name} {problem}"))
+
+def _step_records(frame: Frame, state: Literal["failed", "ran", "unstored"]) -> list[StepRecord]:
+    """The record of an executed step, followed by those of the steps inside it."""
+    inner_steps = []
+    for inner in frame.steps:
+        own_usd = inner.own_usd
+        if state == "ran" and inner.state not in ("ran", "reused"):
+            own_usd = 0.0  # it has no entry, so its cost is stored as the outer step's own
+        inner_steps.append(inner._replace(depth=inner.depth + 1, own_usd=own_usd))
+    cost = _cost_of(frame.calls)
+    own_cost = cost - sum(exact(inner.own_usd) for inner in inner_steps)
+    record = StepRecord(
+        name=frame.name,
+        key=frame.key,
+        seed=frame.seed.value,
+        depth=0,
+        state=state,
+        cost_usd=float(cost),
+        own_usd=float(own_cost),
+    )
+    return [record, *inner_steps]
 
 
-def _cost(frame: Frame) -> Decimal:
-    return sum((exact(call.usage.get(COST, 0.0)) for call in frame.calls), Decimal(0))
+def _as_reused(steps: list[StepRecord], *, failed: bool) -> list[StepRecord]:
+    """The records as a run that reuses the step shows them. A shared failure stays a failure."""
+    records = []
+    for step in steps:
+        if failed and step.state != "ran":
+            records.append(step)
+        else:
+            records.append(step._replace(state="reused"))
+    return records
 
 
-def _named(value: object) -> str:
-    if value is ...:
-        return "a value that contains itself"
-    return f"{value!r:.80}, of type {type(value).__name__}"
+def _cost_of(calls: list[SettledCall]) -> Decimal:
+    return sum((exact(call.usage.get(COST, 0.0)) for call in calls), Decimal(0))

@@ -1,4 +1,15 @@
-"""Values as JSON text that keeps their types. Nothing is pickled or imported."""
+"""Writes a step's arguments and results as JSON text that keeps their types.
+
+A JSON value is written as itself. Anything else is written as an object with the single key `_TAG`,
+whose value lists the kind and its parts: the tuple (1, 2) becomes {_TAG: ["tuple", [1, 2]]}. A
+user's dict that has that key is itself written in the tagged form, so the two cannot be confused.
+
+A store may come from someone else, so reading unpickles nothing and imports nothing. A class is
+written by name, and the caller finds it among the classes that are loaded already.
+
+The text of an argument is hashed into keys, and the text of a result is stored. New kinds may be
+added, but the text of a value that can be written today must never change.
+"""
 
 import base64
 import dataclasses
@@ -21,22 +32,36 @@ from pydantic import BaseModel
 
 from fairtrial.identity.objects import attributes, is_saved
 
-# What JSON cannot say is written {_TAG: [kind, ...]}. No mapping of the user's is written so.
+STORABLE_KINDS = "JSON values, tuples, sets, bytes, NumPy arrays, dataclasses and pydantic models"
+
 _TAG = "\0"
+_TAG_IN_TEXT = '{"\\u0000":'
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SETS: dict[str, Any] = {"set": set, "frozenset": frozenset}
-_MAPS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
-_TEXTS = {k.__name__: k for k in (Decimal, UUID, complex, type(Path()), PurePosixPath, ZoneInfo)}
-_KINDS = {kind: name for name, kind in (_SETS | _MAPS | _TEXTS).items()}
-_MAKERS: dict[str, Any] = _SETS | _MAPS | _TEXTS | {"tuple": tuple, "bytes": base64.b64decode}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
+# Types whose constructor reads what `str` writes.
+_STRING_LIKE: dict[str, Any] = {
+    cls.__name__: cls for cls in (Decimal, UUID, complex, type(Path()), PurePosixPath, ZoneInfo)
+}
+_KIND_OF_TYPE = {cls: kind for kind, cls in (_SETS | _MAPPINGS | _STRING_LIKE).items()}
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Unstorable(Exception):
-    """`value` has no stored form, or its class cannot be found."""
+    """`value` has no stored form, or is the name of a class that cannot be found.
+
+    `...` stands for a value that contains itself.
+    """
 
     def __init__(self, value: object) -> None:
         self.value = value
+
+    @property
+    def description(self) -> str:
+        """The value, as an error message names it."""
+        if self.value is ...:
+            return "a value that contains itself"
+        return f"{self.value!r:.80}, of type {type(self.value).__name__}"
 
 
 class Encoder:
@@ -47,55 +72,62 @@ class Encoder:
 
     def text(self, value: object) -> str:
         try:
-            return _dumps(self._plain(value))
+            return _dumps(self._to_json(value))
         except RecursionError:
             raise Unstorable(...) from None
 
-    def _plain(self, value: Any) -> object:
-        kind = type(value)
-        if kind in _SCALARS:
+    def _to_json(self, value: Any) -> object:
+        # Types are compared exactly, since a subclass would be read back as its base.
+        cls = type(value)
+        if cls in _SCALARS:
             return value
-        if kind is list:
-            return value if _SCALARS.issuperset(map(type, value)) else [*map(self._plain, value)]
-        if kind is dict and _TAG not in value and {str}.issuperset(map(type, value)):
-            return {key: self._plain(item) for key, item in value.items()}
-        return {_TAG: self._tagged(value, kind)}
+        if cls is list:
+            if _SCALARS.issuperset(map(type, value)):
+                return value
+            return [self._to_json(item) for item in value]
+        if cls is dict and _TAG not in value and {str}.issuperset(map(type, value)):
+            return {key: self._to_json(item) for key, item in value.items()}
+        return {_TAG: self._tagged(value, cls)}
 
-    def _tagged(self, value: Any, kind: type) -> list[object]:
-        name = _KINDS.get(kind)
-        if kind is tuple:
-            return ["tuple", self._plain(list(value))]
-        if kind is bytes:
+    def _tagged(self, value: Any, cls: type) -> list[object]:
+        """The kind of a value that JSON lacks, followed by its parts."""
+        if cls is tuple:
+            return ["tuple", self._to_json(list(value))]
+        if cls is bytes:
             return ["bytes", self._bytes(value)]
-        if name in _SETS:
-            return [name, sorted(map(self._plain, value), key=_dumps)]
-        if name in _MAPS:
-            return [name, [[self._plain(key), self._plain(item)] for key, item in value.items()]]
-        if name in _TEXTS:
-            return [name, str(value)]
+        kind = _KIND_OF_TYPE.get(cls)
+        if kind in _SETS:
+            return [kind, sorted(map(self._to_json, value), key=_dumps)]
+        if kind in _MAPPINGS:
+            pairs = [[self._to_json(key), self._to_json(item)] for key, item in value.items()]
+            return [kind, pairs]
+        if kind in _STRING_LIKE:
+            return [kind, str(value)]
         if (parts := _time_parts(value)) is not None:
-            return [kind.__name__, self._plain(parts)]
-        if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
-            shape = value.shape if kind is np.ndarray else None
-            dtype = self._plain(dtype_to_descr(value.dtype))
+            return [cls.__name__, self._to_json(parts)]
+        if (cls is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+            shape = value.shape if cls is np.ndarray else None  # None for a NumPy scalar
+            dtype = self._to_json(dtype_to_descr(value.dtype))
             return ["array", dtype, shape, self._bytes(value.tobytes())]
         if is_saved(value):
-            return ["saved", self._name_class(kind), self._bytes(value.to_bytes())]
+            return ["saved", self._name_class(cls), self._bytes(value.to_bytes())]
         if isinstance(value, Enum):
-            return ["enum", self._name_class(kind), self._plain(value.value)]
+            return ["enum", self._name_class(cls), self._to_json(value.value)]
         if isinstance(value, BaseModel):
             state = [vars(value), value.__pydantic_extra__, value.__pydantic_private__]
-            return ["model", self._name_class(kind), self._plain(state), *self._set(value)]
-        if dataclasses.is_dataclass(kind):
-            return ["dataclass", self._name_class(kind), self._plain(attributes(value))]
-        if isinstance(value, tuple) and hasattr(kind, "_fields"):
-            return ["namedtuple", self._name_class(kind), self._plain(list(value))]
+            return ["model", self._name_class(cls), self._to_json(state), *self._fields_set(value)]
+        if dataclasses.is_dataclass(cls):
+            return ["dataclass", self._name_class(cls), self._to_json(attributes(value))]
+        if isinstance(value, tuple) and hasattr(cls, "_fields"):
+            return ["namedtuple", self._name_class(cls), self._to_json(list(value))]
         return self._other(value)
+
+    # An `ArgumentEncoder` differs in these three.
 
     def _bytes(self, data: bytes) -> str:
         return base64.b64encode(data).decode()
 
-    def _set(self, model: BaseModel) -> list[object]:
+    def _fields_set(self, model: BaseModel) -> list[object]:
         return [sorted(model.model_fields_set)]
 
     def _other(self, value: object) -> list[object]:
@@ -114,7 +146,7 @@ class ArgumentEncoder(Encoder):
     def _bytes(self, data: bytes) -> str:
         return hashlib.sha256(data).hexdigest()
 
-    def _set(self, model: BaseModel) -> list[object]:
+    def _fields_set(self, model: BaseModel) -> list[object]:
         return []  # a default counts like the same value given
 
     def _other(self, value: object) -> list[object]:
@@ -122,10 +154,16 @@ class ArgumentEncoder(Encoder):
 
 
 def decode(text: str, find_class: Callable[[Any], Any]) -> Any:
-    """A fresh value from `Encoder.text`."""
-    if '{"\\u0000":' not in text:
+    """A fresh value from `Encoder.text`. `find_class` is the inverse of its `name_class`."""
+    if _TAG_IN_TEXT not in text:  # the hook makes reading much slower
         return json.loads(text)
-    return json.loads(text, object_hook=lambda d: _built(find_class, *d[_TAG]) if _TAG in d else d)
+
+    def from_object(members: dict[str, Any]) -> Any:
+        if _TAG in members:
+            return _from_tagged(members[_TAG], find_class)
+        return members
+
+    return json.loads(text, object_hook=from_object)
 
 
 def without_modules(text: str) -> str:
@@ -134,52 +172,73 @@ def without_modules(text: str) -> str:
 
 
 def _time_parts(value: Any) -> list[object] | None:
-    kind = type(value)
-    if kind is datetime or kind is time:
+    """The parts of a value of the `datetime` module, or None for any other value."""
+    cls = type(value)
+    if cls is datetime or cls is time:
         return [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold]
-    if kind is date:
+    if cls is date:
         return [value.isoformat()]
-    if kind is timedelta:
+    if cls is timedelta:
         return [value.days, value.seconds, value.microseconds]
-    return [value.utcoffset(None)] if kind is timezone else None
+    if cls is timezone:
+        return [value.utcoffset(None)]
+    return None
 
 
-def _built(find_class: Callable[[Any], Any], kind: str, first: Any, *rest: Any) -> Any:
-    if kind in _MAKERS:
-        return _MAKERS[kind](dict(first) if kind in _MAPS else first)
-    match kind:
-        case "datetime" | "time":
-            naive = (datetime if kind == "datetime" else time).fromisoformat(first[0])
-            return naive.replace(tzinfo=first[1], fold=first[2])
-        case "date":
-            return date.fromisoformat(*first)
-        case "timedelta" | "timezone":
-            return (timedelta if kind == "timedelta" else timezone)(*first)
-        case "array":
-            dtype, shape, data = (
-                descr_to_dtype(first),
-                rest[0],
-                bytearray(base64.b64decode(rest[1])),
-            )
-            array = np.ndarray(shape or (), dtype, data if dtype.itemsize else None)
-            return array[()] if shape is None else array
-        case "saved":
-            return find_class(first).from_bytes(base64.b64decode(rest[0]))
-        case "enum":
-            return find_class(first)(rest[0])
-        case "namedtuple":
-            return tuple.__new__(find_class(first), rest[0])
-    # Not through `__init__`: validators have already had their say.
-    made = object.__new__(find_class(first))
-    state = rest[0]
-    if kind == "model":
-        slots = (
-            "__dict__",
-            "__pydantic_extra__",
-            "__pydantic_private__",
-            "__pydantic_fields_set__",
-        )
-        state = dict(zip(slots, (*state, set(rest[1])), strict=True))
-    for name, item in state.items():
-        object.__setattr__(made, name, item)
-    return made
+def _from_tagged(tagged: list[Any], find_class: Callable[[Any], Any]) -> Any:
+    """The inverse of `Encoder._tagged`. The parts have been decoded already."""
+    match tagged:
+        case ["tuple", items]:
+            return tuple(items)
+        case ["model", class_name, [fields, extra, private], fields_set]:
+            state = {
+                "__dict__": fields,
+                "__pydantic_extra__": extra,
+                "__pydantic_private__": private,
+                "__pydantic_fields_set__": set(fields_set),
+            }
+            return _restore(find_class(class_name), state)
+        case ["dataclass", class_name, state]:
+            return _restore(find_class(class_name), state)
+        case ["namedtuple", class_name, items]:
+            return tuple.__new__(find_class(class_name), items)
+        case ["enum", class_name, value]:
+            return find_class(class_name)(value)
+        case ["saved", class_name, data]:
+            return find_class(class_name).from_bytes(base64.b64decode(data))
+        case ["bytes", data]:
+            return base64.b64decode(data)
+        case ["array", dtype_description, shape, data]:
+            return _array(descr_to_dtype(dtype_description), shape, base64.b64decode(data))
+        case [kind, items] if kind in _SETS:
+            return _SETS[kind](items)
+        case [kind, pairs] if kind in _MAPPINGS:
+            return _MAPPINGS[kind](dict(pairs))
+        case [kind, text] if kind in _STRING_LIKE:
+            return _STRING_LIKE[kind](text)
+        case ["datetime", [text, zone, fold]]:
+            return datetime.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+        case ["time", [text, zone, fold]]:
+            return time.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+        case ["date", [text]]:
+            return date.fromisoformat(text)
+        case ["timedelta", [days, seconds, microseconds]]:
+            return timedelta(days, seconds, microseconds)
+        case ["timezone", [offset]]:
+            return timezone(offset)
+    raise Unstorable(tagged[0])  # such as a WindowsPath on Linux
+
+
+def _array(dtype: np.dtype[Any], shape: list[int] | None, data: bytes) -> Any:
+    buffer = bytearray(data) if dtype.itemsize else None  # a bytearray, so that it is writable
+    if shape is None:
+        return np.ndarray((), dtype, buffer)[()]
+    return np.ndarray(shape, dtype, buffer)
+
+
+def _restore(cls: type, state: dict[str, Any]) -> object:
+    # Not through `__init__`: validators have run once, and a second time might change the value.
+    instance: object = object.__new__(cls)
+    for name, value in state.items():
+        object.__setattr__(instance, name, value)
+    return instance

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -10,81 +11,106 @@ from fairtrial.core.errors import InputError
 from fairtrial.metering.context import FRAME, SeedSource
 from fairtrial.steps.entry import StepEntry
 
-RNG = "rng"
-Reprice = Callable[[tuple[Any, ...], StepEntry], StepEntry]
+RNG_PARAMETER = "rng"
+
+# Takes a stored model call and the arguments of the call at hand. Gives the entry at today's price.
+Reprice = Callable[..., StepEntry]
 
 
-class Step:
-    """A function with its declaration."""
+class StepDeclaration:
+    """A function with the options that `@ft.step` was given for it, checked against each other."""
 
-    def __init__(self, function: Callable[..., Any], declared: dict[str, Any]) -> None:
-        if isinstance(function, classmethod | staticmethod | property):
-            raise InputError(f"@ft.step is above @{type(function).__name__}. Swap the two.")
-        if not callable(function) or isinstance(function, type):
-            raise InputError(
-                f"@ft.step was given {function!r:.80}, but it goes directly on a function. Options "
-                "are keywords, as in @ft.step(seed=ft.SeedSource.NONE)."
-            )
-        self.function = self.wrapper = function
-        self.name: str = declared["name"] or getattr(function, "__name__", type(function).__name__)
-        self.seed = SeedSource(declared["seed"])
-        self.made_in_run = FRAME.get() is not None
-        self.reprice: Reprice | None = None  # only a metered call has one
+    def __init__(
+        self, function: Callable[..., Any], options: dict[str, Any], reprice: Reprice | None = None
+    ) -> None:
+        _check_is_function(function)
+        self.function = function
+        self.wrapper = function  # the decorator puts in the function that users call
+        self.name: str = options["name"] or getattr(function, "__name__", type(function).__name__)
+        self.seed = SeedSource(options["seed"])
+        self.made_in_run = FRAME.get() is not None  # then its closure may hold the config
+        self.reprice = reprice
+        self.is_model_call = reprice is not None  # a single request of a metered client
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InputError(f"The step {self.name} yields, which cannot be stored. Return a list.")
+
         parameters = dict(inspect.signature(function).parameters)
-        self._ignored = frozenset(declared["ignore"])
-        self._check(parameters)
+        self._ignored = frozenset(options["ignore"])
+        self._check_ignored(parameters)
+        if self.seed is SeedSource.PARAM:
+            self._check_takes_seed(parameters)
         if self.seed is SeedSource.EXECUTOR:
-            del parameters[RNG]
+            self._check_takes_generator(parameters)
+            del parameters[RNG_PARAMETER]
+
         self._signature = inspect.Signature(list(parameters.values()))
         self._names = tuple(parameters)
-        self._plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values())
-        self._more = next(
-            (n for n, each in parameters.items() if each.kind is each.VAR_KEYWORD), ""
+        self._all_positional = all(
+            parameter.kind is Parameter.POSITIONAL_OR_KEYWORD for parameter in parameters.values()
         )
-        self.owner = self._names[0] if self._names[:1] in (("self",), ("cls",)) else None
+        self._var_keyword: str | None = None
+        for name, parameter in parameters.items():
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                self._var_keyword = name
+        self.owner_parameter: str | None = None
+        if self._names and self._names[0] in ("self", "cls"):
+            self.owner_parameter = self._names[0]
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Each argument that bears on the result, by name, with defaults applied."""
-        if self._plain and not kwargs and len(args) == len(self._names):
-            bound = dict(zip(self._names, args, strict=True))
+        if self._all_positional and not kwargs and len(args) == len(self._names):
+            # The commonest call skips `Signature.bind`, which is slow beside the rest of a hit.
+            arguments = dict(zip(self._names, args, strict=True))
         else:
             try:
-                call = self._signature.bind(*args, **kwargs)
+                bound = self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self.name}(): {error}") from None
-            call.apply_defaults()
-            bound = call.arguments
-            if self._more:
-                bound[self._more] = dict(sorted(bound[self._more].items()))
+            bound.apply_defaults()
+            arguments = bound.arguments
+            if self._var_keyword is not None:  # the order of keywords must not change the key
+                arguments[self._var_keyword] = dict(sorted(arguments[self._var_keyword].items()))
         for name in self._ignored:
-            bound.pop(name, None)
-        return bound
+            arguments.pop(name, None)
+        return arguments
 
-    def unstudied(self, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The keywords for a call outside a study."""
-        if self.seed is SeedSource.EXECUTOR and RNG not in kwargs:
-            return kwargs | {RNG: np.random.default_rng()}
-        return kwargs
+    def call_directly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the function as it is called outside a study, with nothing stored or reused."""
+        if self.seed is SeedSource.EXECUTOR and RNG_PARAMETER not in kwargs:
+            kwargs = kwargs | {RNG_PARAMETER: np.random.default_rng()}
+        return self.function(*args, **kwargs)
 
-    def _check(self, parameters: dict[str, inspect.Parameter]) -> None:
+    def _check_ignored(self, parameters: dict[str, Parameter]) -> None:
         if unknown := self._ignored - parameters.keys():
             raise InputError(
                 f"ignore= names {min(unknown)!r}, but the step {self.name} takes only "
                 f"({', '.join(parameters)}). Correct the name."
             )
-        last = RNG in parameters and (
-            parameters[RNG].kind is inspect.Parameter.KEYWORD_ONLY or [*parameters][-1] == RNG
-        )
-        if self.seed is SeedSource.EXECUTOR and not last:
-            raise InputError(
-                f"The step {self.name} has seed=EXECUTOR, so it is handed a generator. End its "
-                "parameters with `*, rng`."
-            )
-        seeds = [name for name in parameters if name not in self._ignored]
-        if self.seed is SeedSource.PARAM and not any("seed" in name.lower() for name in seeds):
+
+    def _check_takes_seed(self, parameters: dict[str, Parameter]) -> None:
+        if not any("seed" in name.lower() for name in parameters.keys() - self._ignored):
             raise InputError(
                 f"The step {self.name} has seed=PARAM, but none of its parameters has `seed` in "
                 "its name. Add one, or if it has no randomness declare seed=ft.SeedSource.NONE."
             )
+
+    def _check_takes_generator(self, parameters: dict[str, Parameter]) -> None:
+        if RNG_PARAMETER in parameters:
+            # Anywhere else, it would take one of the caller's positional arguments.
+            is_last = list(parameters)[-1] == RNG_PARAMETER
+            if is_last or parameters[RNG_PARAMETER].kind is Parameter.KEYWORD_ONLY:
+                return
+        raise InputError(
+            f"The step {self.name} has seed=EXECUTOR, so it is handed a generator. End its "
+            "parameters with `*, rng`."
+        )
+
+
+def _check_is_function(function: object) -> None:
+    if isinstance(function, classmethod | staticmethod | property):
+        raise InputError(f"@ft.step is above @{type(function).__name__}. Swap the two.")
+    if not callable(function) or isinstance(function, type):
+        raise InputError(
+            f"@ft.step was given {function!r:.80}, but it goes directly on a function. Options "
+            "are keywords, as in @ft.step(seed=ft.SeedSource.NONE)."
+        )

@@ -1,4 +1,4 @@
-"""`@ft.step`."""
+"""`@ft.step`, and its variant for the requests of a metered client."""
 
 import functools
 import inspect
@@ -8,10 +8,10 @@ from typing import Any, TypeVar, cast, overload
 
 from fairtrial.core.checks import names
 from fairtrial.core.errors import InputError
-from fairtrial.metering.context import FRAME, Frame, SeedSource, current
+from fairtrial.metering.context import FRAME, SeedSource, current
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.call import StepCall
-from fairtrial.steps.declaration import Reprice, Step
+from fairtrial.steps.declaration import Reprice, StepDeclaration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,9 +58,10 @@ def step(
     if not isinstance(seed, SeedSource):
         raise InputError(
             f"seed is {seed!r}, but it says where a step's randomness comes from. Give one of "
-            f"{', '.join(f'ft.SeedSource.{each.name}' for each in SeedSource)}."
+            f"{', '.join(f'ft.SeedSource.{source.name}' for source in SeedSource)}."
         )
-    declared = {
+    # These are hashed into the step's identity, so a new option must be left out when unset.
+    options = {
         "seed": seed.value,
         "name": name,
         "version": version,
@@ -71,64 +72,57 @@ def step(
     }
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        return _wrap(Step(function, declared), declared)
+        return _wrap(StepDeclaration(function, options), options)
 
     return decorate if function is None else decorate(function)
 
 
 def model_step(reprice: Reprice) -> Callable[[F], F]:
-    """For a metered call, sync or async. Its parameter `means` is no part of its key."""
-    declared = {"seed": SeedSource.EXTERNAL.value, "name": "model call", "ignore": ("means",)}
+    """Make a step of the function that sends a metered request, sync or async.
+
+    The function's parameter `means` carries the connection, and is no part of the key. That name,
+    those of its other parameters and the names below are all in the key of every stored reply.
+    """
+    options = {"seed": SeedSource.EXTERNAL.value, "name": "model call", "ignore": ("means",)}
 
     def decorate(function: F) -> F:
-        function.__name__ = "model_call"  # its identity, so both kinds share their results
-        made = Step(function, declared)
-        made.reprice = reprice
-        return cast(F, _wrap(made, declared))
+        # fairtrial's functions are identified by name, so sync and async clients share replies.
+        function.__name__ = "model_call"
+        return cast(F, _wrap(StepDeclaration(function, options, reprice), options))
 
     return decorate
 
 
-def _wrap(made: Step, declared: dict[str, Any]) -> Callable[..., Any]:
-    function = made.function
-    made.wrapper = _async(made) if inspect.iscoroutinefunction(function) else _sync(made)
-    functools.update_wrapper(made.wrapper, function)
-    vars(made.wrapper)["__fairtrial_declared__"] = declared
-    return made.wrapper
-
-
-def _finder(step: Step) -> Callable[[], Frame | None]:
-    """In a thread of no run, a pure step just runs. An outside call would be paid for twice."""
-    return current if step.seed is SeedSource.EXTERNAL else FRAME.get
-
-
-def _sync(step: Step) -> Callable[..., Any]:
-    find_frame = _finder(step)
-
+def _wrap(declaration: StepDeclaration, options: dict[str, Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        frame = find_frame()
-        if (
-            frame is None
-            or frame.attempt.ended
-            or not isinstance(frame.attempt.step_cache, StepCache)
-        ):
-            return step.function(*args, **step.unstudied(kwargs))
-        return StepCall(frame.attempt.step_cache, step, frame, args, kwargs).result()
+        step_call = _begin_call(declaration, args, kwargs)
+        if step_call is None:
+            return declaration.call_directly(args, kwargs)
+        return step_call.result()
 
-    return call
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        step_call = _begin_call(declaration, args, kwargs)
+        if step_call is None:
+            return await declaration.call_directly(args, kwargs)
+        return await step_call.result_async()
+
+    wrapper = call_async if inspect.iscoroutinefunction(declaration.function) else call
+    functools.update_wrapper(wrapper, declaration.function)
+    vars(wrapper)["__fairtrial_declared__"] = options
+    declaration.wrapper = wrapper
+    return wrapper
 
 
-def _async(step: Step) -> Callable[..., Any]:
-    find_frame = _finder(step)
-
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        frame = find_frame()
-        if (
-            frame is None
-            or frame.attempt.ended
-            or not isinstance(frame.attempt.step_cache, StepCache)
-        ):
-            return await step.function(*args, **step.unstudied(kwargs))
-        return await StepCall(frame.attempt.step_cache, step, frame, args, kwargs).awaited()
-
-    return call
+def _begin_call(
+    declaration: StepDeclaration, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> StepCall | None:
+    """The call as a step of the current run, or None outside a study."""
+    # In a thread of no run, a pure step just runs. An external one would be paid for twice, and
+    # `current` refuses it.
+    frame = current() if declaration.seed is SeedSource.EXTERNAL else FRAME.get()
+    if frame is None or frame.attempt.ended:
+        return None
+    cache = frame.attempt.step_cache
+    if not isinstance(cache, StepCache):
+        return None
+    return StepCall(cache, declaration, frame, args, kwargs)

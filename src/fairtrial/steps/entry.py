@@ -3,25 +3,41 @@
 from typing import Any, NamedTuple, Self
 
 from fairtrial.core.trace import StepRecord
-from fairtrial.metering.meter import Call
+from fairtrial.metering.context import Occurrence
+from fairtrial.metering.meter import SettledCall
 from fairtrial.steps.keys import Origin
 
 
 class StepEntry(NamedTuple):
-    """It serves a run that has the same `luck`, and whose next identical calls are `taken`."""
+    """A step's result, with all that a run needs to reuse it as if the step had executed."""
 
     key: str
     origin: Origin
-    arguments: dict[str, str]  # a digest of each, to say which one changed
-    value: str
+    arguments: dict[str, str]  # a digest of each, so that `explain` can say which one changed
+    value: str  # the result as `codec` writes it, or the error of a step that failed
     seconds: float
-    calls: list[Call]
+    calls: list[SettledCall]
     steps: list[StepRecord]  # itself, then those inside it, each as a reuse records it
-    taken: list[tuple[str, int]]
-    luck: str | None
+    occurrences: list[Occurrence]  # of the steps inside it; a run may use each only once
+    draws_address: str | None  # of the keyed draws that it depends on, if it drew
+
+    @property
+    def failed(self) -> bool:
+        return self.steps[0].state == "failed"
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"kind": "step", "origin": self.origin._asdict()}
+        return {
+            "key": self.key,
+            "origin": self.origin._asdict(),
+            "arguments": self.arguments,
+            "value": self.value,
+            "seconds": self.seconds,
+            "calls": self.calls,
+            "steps": self.steps,
+            "taken": self.occurrences,
+            "luck": self.draws_address,
+            "kind": "step",
+        }
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
@@ -31,8 +47,8 @@ class StepEntry(NamedTuple):
             arguments=value["arguments"],
             value=value["value"],
             seconds=value["seconds"],
-            calls=[Call(*each) for each in value["calls"]],
-            steps=[StepRecord(*each) for each in value["steps"]],
-            taken=[(call, number) for call, number in value["taken"]],
-            luck=value["luck"],
+            calls=[SettledCall(*call) for call in value["calls"]],
+            steps=[StepRecord(*step) for step in value["steps"]],
+            occurrences=[(digest, count) for digest, count in value["taken"]],
+            draws_address=value["luck"],
         )

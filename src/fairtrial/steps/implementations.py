@@ -1,15 +1,25 @@
-"""The identity of each step, and of the code among its arguments, worked out once."""
+"""What steps need to know about the user's code: its identity, and its classes.
+
+Working out an identity reads source and walks all that the code refers to, which is far too slow
+to repeat on every call. So identities are kept, and one is taken again only when a name that the
+code reads has been bound anew.
+
+Classes matter in both directions. An argument's class counts by the identity of its methods, since
+the step may call them. A result's class is stored by name and fields, and has to be found again
+among the loaded classes, perhaps in another process, without importing anything.
+"""
 
 import dataclasses
 import functools
 import json
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
@@ -20,21 +30,26 @@ from fairtrial.identity.foreign import settings
 from fairtrial.steps.codec import ArgumentEncoder, Encoder, Unstorable, decode
 from fairtrial.steps.entry import StepEntry
 
-_CODE = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, type)
-_MOST = 2048  # closures and instances may be made afresh in every run
+_CODE_TYPES = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, type)
+_MAX_KEPT = 2048  # closures, instances and errors may be made afresh in every run
+
+
+class _KeptIdentity(NamedTuple):
+    identity: Identity
+    code: object  # held, so that no other object gets the `id` under which this is kept
 
 
 class Implementations:
-    """An identity is taken again only when a name that the code reads has been bound anew."""
+    """Identifies steps' code, and encodes and decodes their values. One serves a whole command."""
 
     def __init__(self, identify: Callable[..., Identity]) -> None:
         self._identify = identify
-        self._known: dict[tuple[int, int], tuple[object, Identity]] = {}
-        self._methods: dict[type, str] = {}
-        self._failures: dict[str, Exception] = {}
-        self._classes: dict[str, type] = {}
-        self.arguments = ArgumentEncoder(self._argument_class, self._described)
-        self.results = Encoder(self._result_class)
+        self._identities: dict[tuple[int, int], _KeptIdentity] = {}
+        self._method_addresses: dict[type, str] = {}
+        self._failures: dict[str, Exception] = {}  # by step key, oldest first
+        self._seen_classes: dict[str, type] = {}
+        self.arguments = ArgumentEncoder(self._name_argument_class, self._describe_argument)
+        self.results = Encoder(self._name_result_class)
 
     def of(self, code: Any, owner: object = None, *, local: bool = False) -> Identity:
         """The identity of `code`, as a method of `owner` if there is one.
@@ -42,100 +57,114 @@ class Implementations:
         A method's object, or a `local` function's closure, may have been made from the config.
         """
         if isinstance(code, MethodType):
-            code, owner = code.__func__, code.__self__
-        known = self._known.get((id(code), id(owner)))
-        if known is None or not known[1].bindings.hold():
-            if len(self._known) >= _MOST:
-                self._known.clear()
-            bound = code if owner is None else MethodType(code, owner)
-            # Holding the objects keeps their ids from being reused.
-            identity = self._identify(bound, local=local or owner is not None)
-            known = self._known[id(code), id(owner)] = bound, identity
-        return known[1]
+            owner = code.__self__
+            code = code.__func__
+        ids = (id(code), id(owner))
+        kept = self._identities.get(ids)
+        if kept is not None and kept.identity.bindings.hold():
+            return kept.identity
+        if len(self._identities) >= _MAX_KEPT:
+            self._identities.clear()
+        if owner is not None:
+            code = MethodType(code, owner)
+            local = True
+        identity = self._identify(code, local=local)
+        self._identities[ids] = _KeptIdentity(identity, code)
+        return identity
 
-    def ambient(self, identity: Identity) -> dict[str, str]:
-        """What is in the context variables and thread-locals that the code reads."""
+    def ambient_texts(self, identity: Identity) -> dict[str, str]:
+        """The context variables and thread-locals that the code reads, as further arguments."""
         texts = {}
-        for place, holder in enumerate(identity.ambient):
+        for number, holder in enumerate(identity.ambient, start=1):
             value = holder.get(None) if isinstance(holder, ContextVar) else dict(vars(holder))
             with suppress(Unstorable):  # such as a connection
-                texts[f"context {place + 1}"] = self.arguments.text(value)
+                texts[f"context {number}"] = self.arguments.text(value)
         return texts
 
-    def failure_text(self, key: str, error: Exception) -> str:
-        self._failures[key] = error
-        if len(self._failures) > _MOST:
-            self._failures.pop(next(iter(self._failures)), None)
-        return canonical([self._result_class(type(error)), stored_text(str(error))])
+    def decode(self, text: str, identity: Identity) -> Any:
+        """Read a result of the step with this identity."""
+        return decode(text, lambda class_name: self._find_class(identity, *class_name))
 
-    def failure(self, entry: StepEntry, identity: Identity) -> BaseException:
+    def encode_failure(self, key: str, error: Exception) -> str:
+        """The stored text of a step's error: its class and its message."""
+        self._failures[key] = error
+        if len(self._failures) > _MAX_KEPT:
+            oldest_key = next(iter(self._failures))
+            self._failures.pop(oldest_key, None)
+        return canonical([self._name_result_class(type(error)), stored_text(str(error))])
+
+    def decode_failure(self, entry: StepEntry, identity: Identity) -> BaseException:
         """The error itself, or in another process one of its class with its message."""
-        if (error := self._failures.get(entry.key)) is None:
-            name, message = json.loads(entry.value)
-            try:
-                kind: Any = self._find(identity, *name)
-            except Unstorable:
-                kind = RuntimeError
-            error = kind.__new__(kind) if issubclass(kind, Exception) else RuntimeError()
-            error.args = (message,)
+        error = self._failures.get(entry.key)
+        if error is not None:
+            return error
+        class_name, message = json.loads(entry.value)
+        try:
+            cls = self._find_class(identity, *class_name)
+        except Unstorable:
+            cls = RuntimeError
+        if not issubclass(cls, Exception):
+            cls = RuntimeError
+        error = cls.__new__(cls)  # its constructor may take any arguments
+        error.args = (message,)
         return error
 
-    def decode(self, text: str, identity: Identity) -> Any:
-        """A result of the step with this identity."""
-        return decode(text, lambda name: self._find(identity, *name))
+    def _name_result_class(self, cls: type) -> object:
+        self._seen_classes[f"{cls.__module__}:{cls.__qualname__}"] = cls
+        return [cls.__module__, cls.__qualname__, _field_names(cls)]
 
-    def _result_class(self, kind: type) -> object:
-        self._classes[f"{kind.__module__}:{kind.__qualname__}"] = kind
-        return [kind.__module__, kind.__qualname__, _fields(kind)]
+    def _name_argument_class(self, cls: type) -> object:
+        if cls not in self._method_addresses:
+            self._method_addresses[cls] = identify_methods(cls).address
+            self._seen_classes[cls.__qualname__] = cls
+        return [cls.__name__, self._method_addresses[cls]]
 
-    def _argument_class(self, kind: type) -> object:
-        if kind not in self._methods:  # the step may call them
-            self._methods[kind] = identify_methods(kind).address
-            self._classes[kind.__qualname__] = kind
-        return [kind.__name__, self._methods[kind]]
-
-    def _described(self, value: Any) -> object:
+    def _describe_argument(self, value: Any) -> object:
+        """What stands in the key for an argument that is not data."""
         if isinstance(value, SecretStr | SecretBytes | Secret):
             return "secret"
-        if isinstance(value, _CODE):
+        if isinstance(value, _CODE_TYPES):
             return self.of(value).address
         if isinstance(value, SimpleNamespace):
             return self.arguments.text(vars(value))
         if isinstance(value, range | os.PathLike):
             return str(value)
-        if type(value).__module__.partition(".")[0] in ("openai", "anthropic"):
-            return settings(value) or _refuse(value)
-        return _refuse(value)
+        package = type(value).__module__.partition(".")[0]
+        if package in ("openai", "anthropic") and (client_settings := settings(value)):
+            return client_settings
+        raise Unstorable(value)
 
-    def _find(self, identity: Identity, module: str, name: str, fields: list[str]) -> type:
-        for kind in self._candidates(identity, module, name):
-            if isinstance(kind, type) and (kind.__qualname__, _fields(kind)) == (name, fields):
-                return kind
+    def _find_class(self, identity: Identity, module: str, name: str, fields: list[str]) -> type:
+        for cls in self._candidate_classes(identity, module, name):
+            if isinstance(cls, type) and cls.__qualname__ == name and _field_names(cls) == fields:
+                return cls
         raise Unstorable(name)
 
-    def _candidates(self, identity: Identity, module: str, name: str) -> Iterator[object]:
-        # The user's module has another name under `python study.py`. Nothing is imported for it.
-        same = [kind for kind in identity.classes if kind.__qualname__ == name]
-        yield from sorted(same, key=lambda kind: kind.__module__ != module)
-        yield self._classes.get(f"{module}:{name}")
-        yield functools.reduce(
-            lambda a, b: getattr(a, b, None), name.split("."), sys.modules.get(module)
-        )
-        yield self._classes.get(name)
-        models = [BaseModel]
-        for model in models:  # a generic model, once given its arguments, is in no module
-            models += model.__subclasses__()
+    def _candidate_classes(self, identity: Identity, module: str, name: str) -> Iterator[object]:
+        """Whatever a stored class name may mean, the likeliest first."""
+        # The user's module has another name under `python study.py`, so the module need not match.
+        namesakes = [cls for cls in identity.classes if cls.__qualname__ == name]
+        yield from sorted(namesakes, key=lambda cls: cls.__module__ != module)
+        yield self._seen_classes.get(f"{module}:{name}")
+
+        member: object = sys.modules.get(module)
+        for attribute in name.split("."):
+            member = getattr(member, attribute, None)
+        yield member
+        yield self._seen_classes.get(name)
+
+        # A generic pydantic model, once given its arguments, is in no module.
+        models = deque([BaseModel])
+        while models:
+            model = models.popleft()
+            models.extend(model.__subclasses__())
             if model.__module__ == module:
                 yield model
 
 
-def _fields(kind: Any) -> list[str]:
-    if issubclass(kind, BaseModel):
-        return list(kind.model_fields)
-    if dataclasses.is_dataclass(kind):
-        return [each.name for each in dataclasses.fields(kind)]
-    return list(getattr(kind, "_fields", ()))
-
-
-def _refuse(value: object) -> object:
-    raise Unstorable(value)
+def _field_names(cls: Any) -> list[str]:
+    if issubclass(cls, BaseModel):
+        return list(cls.model_fields)
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return list(getattr(cls, "_fields", ()))

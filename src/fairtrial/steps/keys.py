@@ -1,4 +1,4 @@
-"""All that determines a step's result, and the key made from it."""
+"""All that determines a step's result, and the key made from it. `keying` fills it in."""
 
 import platform
 import sys
@@ -11,15 +11,19 @@ PLATFORM_PART = "platform"  # in the identity of whatever reaches a step that de
 
 
 class Origin(NamedTuple):
-    """`randomness` holds what its seed source makes it depend on; `scope`, the proof it is in."""
+    """The parts of a step's key.
+
+    The fields are hashed in this order and stored by these names. Adding or moving one would
+    change every key, and users would pay for all of their steps again.
+    """
 
     name: str
-    seed: str
-    implementation: str
-    arguments: str
-    platform: str | None
-    randomness: list[object]
-    scope: list[object]
+    seed: str  # the value of its `SeedSource`
+    implementation: str  # the address of its code's identity
+    arguments: str  # a digest of all of them
+    platform: str | None  # only if the step, or one that it calls, declares that it matters
+    randomness: list[object]  # what its seed source makes the result depend on
+    scope: list[object]  # who may share it within a proof; empty for everyone
 
     @property
     def key(self) -> str:

@@ -12,9 +12,10 @@ class Pool(Protocol):
     """
 
     workers: int
-    busy: int
+    busy: int  # jobs submitted and not yet collected
 
-    def submit(self, job: Job) -> None: ...
+    def submit(self, job: Job) -> None:
+        """Queue a job, and return at once."""
 
     def collect(self, timeout: float) -> list[JobResult]:
         """Every job that has ended, after waiting up to `timeout` seconds for the first."""

@@ -10,13 +10,15 @@ from typing import IO, Protocol
 
 import psutil
 
-_MAIN = "from fairtrial.execution.pools.worker import main; main()"
+_WORKER_COMMAND = "from fairtrial.execution.pools.worker import main; main()"
+_LENGTH_BYTES = 8  # before each message on a pipe
 
 
 class Channel(Protocol):
-    """Whole messages, in order. `send` may be called from several threads, and never raises."""
+    """Carries whole messages to one worker and back, in order."""
 
-    def send(self, message: bytes) -> None: ...
+    def send(self, message: bytes) -> None:
+        """May be called from several threads. Never raises: `receive` reports a dead worker."""
 
     def receive(self, timeout: float) -> bytes | None:
         """None if nothing came in time. Raises `EOFError` once the worker is dead."""
@@ -25,26 +27,32 @@ class Channel(Protocol):
         """End the worker, with all the processes that it started."""
 
 
-class Process:
+class ProcessChannel:
+    """A `Channel` to a new worker process on this machine, over its standard input and output."""
+
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _MAIN],
+            [sys.executable, "-c", _WORKER_COMMAND],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,
+            start_new_session=True,  # Ctrl-C must not reach it, and `kill_tree` finds its children
         )
-        self._lock, self._killed = threading.Lock(), False
-        self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        assert self._process.stdin is not None and self._process.stdout is not None
+        self._to_worker = self._process.stdin
+        self._from_worker = self._process.stdout
+        self._write_lock = threading.Lock()
+        self._killed = False
+        self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()  # None ends it
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: bytes) -> None:
-        assert self._process.stdin is not None
-        with self._lock, suppress(OSError, ValueError):
-            write(self._process.stdin, message)
+        with self._write_lock, suppress(OSError, ValueError):
+            write_message(self._to_worker, message)
 
     def receive(self, timeout: float) -> bytes | None:
         try:
-            if (message := self._inbox.get(timeout=timeout)) is not None:
+            message = self._inbox.get(timeout=timeout)
+            if message is not None:
                 return message
         except queue.Empty:
             if self._process.poll() is None:  # a process that it forked may hold the pipe open
@@ -54,39 +62,54 @@ class Process:
         raise EOFError(f"exit status {self._process.returncode}")
 
     def kill(self) -> None:
-        if not self._killed:
-            self._killed = True
-            kill_tree(self._process.pid)
-            self._process.wait()
-            with self._lock, suppress(OSError):
-                assert self._process.stdin is not None
-                self._process.stdin.close()
+        if self._killed:  # its process id may be another's by now
+            return
+        self._killed = True
+        kill_tree(self._process.pid)
+        self._process.wait()
+        with self._write_lock, suppress(OSError):
+            self._to_worker.close()
 
     def _listen(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as stream:
-            while (message := read(stream)) is not None:
+        with self._from_worker:
+            while (message := read_message(self._from_worker)) is not None:
                 self._inbox.put(message)
         self._inbox.put(None)
 
 
-def kill_tree(pid: int) -> None:
-    """`pid` leads a session. Descendants that left it are found through their parents."""
+def kill_tree(leader: int) -> None:
+    """Kill the process `leader`, which leads a session, and all that it started.
+
+    Descendants that left the session are found through their parents, and orphans through the
+    session. The leader goes last, since it may be the caller.
+    """
     with suppress(psutil.Error):
-        for each in psutil.Process(pid).children(recursive=True):
+        for descendant in psutil.Process(leader).children(recursive=True):
             with suppress(psutil.Error):
-                each.kill()
-    for each in sorted(psutil.pids(), key=lambda other: other == pid):
+                descendant.kill()
+    for pid in sorted(psutil.pids(), key=lambda pid: pid == leader):
         with suppress(OSError, psutil.Error):
-            if each == pid if sys.platform == "win32" else os.getsid(each) == pid:
-                psutil.Process(each).kill()
+            if _is_in_session(pid, leader):
+                psutil.Process(pid).kill()
 
 
-def write(stream: IO[bytes], message: bytes) -> None:
-    stream.write(len(message).to_bytes(8) + message)
+def _is_in_session(pid: int, leader: int) -> bool:
+    if sys.platform == "win32":  # which has no sessions
+        return pid == leader
+    return os.getsid(pid) == leader
+
+
+def write_message(stream: IO[bytes], message: bytes) -> None:
+    stream.write(len(message).to_bytes(_LENGTH_BYTES) + message)
     stream.flush()
 
 
-def read(stream: IO[bytes]) -> bytes | None:
-    size = int.from_bytes(stream.read(8))
-    return message if size and len(message := stream.read(size)) == size else None
+def read_message(stream: IO[bytes]) -> bytes | None:
+    """The next message, or None if the stream ends before it does."""
+    length = int.from_bytes(stream.read(_LENGTH_BYTES))
+    if length == 0:
+        return None
+    message = stream.read(length)
+    if len(message) < length:
+        return None
+    return message

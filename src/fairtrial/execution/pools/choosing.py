@@ -7,35 +7,43 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.execution.pools import Pool
-from fairtrial.execution.pools.channel import Channel, Process
-from fairtrial.execution.pools.remote import Remotes
-from fairtrial.execution.pools.threads import Threads
+from fairtrial.execution.pools.channel import Channel, ProcessChannel
+from fairtrial.execution.pools.remote import RemoteWorkers
+from fairtrial.execution.pools.threads import ThreadPool
 from fairtrial.execution.pools.worker_spec import WorkerSpec
 from fairtrial.execution.runner import Runner
 
 
 def checked_executor(executor: Any) -> Any:
-    named = isinstance(executor, str) and (executor in ("threads", "processes") or ":" in executor)
-    if not (named or hasattr(executor, "nthreads")):
-        raise InputError(
-            f'executor is {executor!r:.80}. Give "threads", which suits async agents too, '
-            '"processes", a Dask client, or a Dask scheduler\'s address.'
-        )
-    return executor
+    """`executor`, if it names a pool."""
+    if isinstance(executor, str):
+        is_scheduler_address = ":" in executor
+        if executor in ("threads", "processes") or is_scheduler_address:
+            return executor
+    elif hasattr(executor, "nthreads"):  # a Dask client, told without importing Dask
+        return executor
+    raise InputError(
+        f'executor is {executor!r:.80}. Give "threads", which suits async agents too, '
+        '"processes", a Dask client, or a Dask scheduler\'s address.'
+    )
 
 
 def open_pool(
     executor: Any, workers: int, runner: Runner, worker_spec: Callable[[], WorkerSpec]
 ) -> Pool:
+    """Open the pool. `worker_spec` is called only for a pool with worker processes."""
     if executor == "threads":
-        return Threads(runner, workers)
-    packed, stack = worker_spec().packed(), ExitStack()
-    connect: Callable[[], Channel] = Process
+        return ThreadPool(runner, workers)
+    packed_spec = worker_spec().packed()
+    cleanup = ExitStack()
+    connect: Callable[[], Channel] = ProcessChannel
     if executor != "processes":
-        from fairtrial.execution.pools.cluster import Relayed, connected
+        # Dask is an optional dependency, and slow to import.
+        from fairtrial.execution.pools.cluster import DaskChannel, cluster_capacity, dask_client
 
-        client, threads = connected(executor, stack)
-        connect, workers = partial(Relayed, client), min(workers, threads)
-    remotes = Remotes(runner, packed, connect)
-    stack.callback(remotes.close)
-    return Threads(remotes, workers, stack.close)
+        client = dask_client(executor, cleanup)
+        workers = min(workers, cluster_capacity(client))
+        connect = partial(DaskChannel, client)
+    remote_workers = RemoteWorkers(runner, packed_spec, connect)
+    cleanup.callback(remote_workers.close)
+    return ThreadPool(remote_workers, workers, on_close=cleanup.close)

@@ -1,198 +1,296 @@
-"""The study's side of a worker process: it serves the run, times it, and notices its death."""
+"""The study's side of its worker processes: it serves their runs, times them and notices deaths.
+
+Each job occupies one of the pool's threads, which sends it to a worker and answers that worker's
+messages until the job ends; see `messages`. The time limit is kept here, since a hung worker
+cannot keep its own.
+
+When a worker dies or is ended, its claims on steps are released, and all that it had reserved
+counts as spent. If an attempt had begun, the loss is the run's result, unless `retry_on` makes it
+an outage. Running the job again on a new worker would hide a config that kills its process.
+"""
 
 import pickle
 import queue
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
 
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
 from fairtrial.core.outcome import Run, RunStatus
 from fairtrial.core.text import error_text
 from fairtrial.execution.outages import type_names
 from fairtrial.execution.pools.channel import Channel
+from fairtrial.execution.pools.messages import (
+    AttemptBegan,
+    AttemptEnded,
+    AwaitStep,
+    ClaimAnswer,
+    ClaimStep,
+    Envelope,
+    HoldBack,
+    JobEnded,
+    LoadFailed,
+    PutStep,
+    RaiseReservation,
+    ReleaseStep,
+    RequestAnswer,
+    RunJob,
+    StopRetrying,
+    WorkerReady,
+)
 from fairtrial.execution.pools.worker_spec import dumps
 from fairtrial.execution.runner import Job, JobResult, Runner
-from fairtrial.steps.entry import StepEntry
+from fairtrial.metering.context import AttemptRole
 
-_TICK, _STARTS = 0.05, 3
-_SILENCE = 180.0  # seconds that a worker may take to start, or between tries
+_POLL_SECONDS = 0.05
+_MAX_FAILED_STARTS = 3
+_MAX_IDLE_SECONDS = 180.0  # that a worker may take to start, or between attempts
 
 
-class Remotes:
-    """Lends each job an idle worker, or starts one."""
+class RemoteWorkers:
+    """Executes jobs like a `Runner`, but each on an idle worker process, or on a new one."""
 
-    def __init__(self, runner: Runner, worker_spec: bytes, connect: Callable[[], Channel]) -> None:
-        self.runner, self.worker_spec, self.connect = runner, worker_spec, connect
+    def __init__(self, runner: Runner, packed_spec: bytes, connect: Callable[[], Channel]) -> None:
+        self.runner = runner
+        self.packed_spec = packed_spec
+        self.connect = connect
         self.closed = False
-        self._all: list[_Remote] = []
-        self._idle: queue.SimpleQueue[_Remote] = queue.SimpleQueue()
+        self._workers: list[_RemoteWorker] = []
+        self._idle: queue.SimpleQueue[_RemoteWorker] = queue.SimpleQueue()
 
     def __call__(self, job: Job) -> JobResult:
         try:
-            remote = self._idle.get_nowait()
+            worker = self._idle.get_nowait()
         except queue.Empty:
-            self._all.append(remote := _Remote(self))
-        done = JobResult(job)
+            worker = _RemoteWorker(self)
+            self._workers.append(worker)
+        result = JobResult(job)
         try:
-            remote.run(done)
+            worker.run(result)
         except Exception as fault:
-            done.fault = fault
-            remote.kill()
-        self._idle.put(remote)
-        return done
+            result.fault = fault
+            worker.kill()
+        self._idle.put(worker)
+        return result
 
     def close(self) -> None:
         self.closed = True
-        for each in self._all:
-            each.kill()
+        for worker in self._workers:
+            worker.kill()
 
 
-class _Remote:
-    def __init__(self, pool: Remotes) -> None:
-        self._pool, self._runner = pool, pool.runner
+@dataclass
+class _JobProgress:
+    """What the study has heard from one worker process about one job."""
+
+    role: AttemptRole | None = None  # of the last attempt that it began
+    reserved: Decimal = Decimal(0)  # the most that it may have paid
+    seconds: float = 0.0  # since an attempt last began or ended
+    time_limit: float = _MAX_IDLE_SECONDS
+    awaited_claims: list[Future[None]] = field(default_factory=list)
+
+    def restart_clock(self, time_limit: float) -> None:
+        self.seconds = 0.0
+        self.time_limit = time_limit
+
+    def add_time(self, seconds: float) -> None:
+        # Time spent waiting for another run's step is that run's.
+        self.awaited_claims = [claim for claim in self.awaited_claims if not claim.done()]
+        if not self.awaited_claims:
+            self.seconds += seconds
+
+
+class _RemoteWorker:
+    """One worker's place in the pool. Its process is started on demand, and again after a loss."""
+
+    def __init__(self, pool: RemoteWorkers) -> None:
+        self._pool = pool
+        self._runner = pool.runner
         self._channel: Channel | None = None
-        self._claims: set[str] = set()
-        self._role: str | None = None  # what it was last heard to begin
-        self._spent = Decimal(0)
-        self._awaited: list[Future[None]] = []
+        self._claimed_keys: set[str] = set()
 
     def kill(self) -> None:
-        channel, self._channel = self._channel, None
+        """End the process, and let other runs take over the steps that it was executing."""
+        channel = self._channel
+        self._channel = None
         if channel is not None:
             channel.kill()
-        while self._claims:
-            self._runner.step_cache.release(self._claims.pop())
+        while self._claimed_keys:
+            self._runner.step_cache.release(self._claimed_keys.pop())
 
-    def run(self, done: JobResult) -> None:
-        outages, deaths, starts, began = self._runner.outages, 0, 0, time.time()
-        while not (self._pool.closed or (outages.stopping.is_set() and (deaths or starts))):
-            outages.wait_turn()
-            self._role, self._spent, self._awaited = None, Decimal(0), []
-            try:
-                self._serve(done)
+    def run(self, result: JobResult) -> None:
+        """Execute the job and fill in `result`, on as many processes as the retry rule allows."""
+        outages = self._runner.outages
+        began = time.time()
+        failed_starts = 0
+        losses = 0
+        while not self._pool.closed:
+            if outages.stopping.is_set() and (losses or failed_starts):
                 return
-            except (EOFError, TimeoutError) as ended:
-                self.kill()
-                lost = isinstance(ended, EOFError)
-                error = WorkerLost(f"Its worker died ({ended}).") if lost else ended
-            if self._role is None:  # the run had not begun, so it is not to blame
-                if (starts := starts + 1) >= _STARTS:
+            outages.wait_if_held_back()
+            progress = _JobProgress()
+            error: Exception
+            try:
+                self._serve(result, progress)
+                return
+            except EOFError as death:
+                error = WorkerLost(f"Its worker died ({death}).")
+            except TimeoutError as overtime:
+                error = overtime
+            self.kill()
+
+            if progress.role is None:  # the run had not begun, so it is not to blame
+                failed_starts += 1
+                if failed_starts >= _MAX_FAILED_STARTS:
                     raise StudyError(f"A worker could not be started. {error} See its output.")
                 continue
             # What was under way may have been paid for.
-            done.spend = max(
-                done.spend + self._spent, self._runner.spend_tracker.held(done.job.key)
-            )
-            outage, deaths = outages.cause(error) is not None, deaths + 1
-            if not self._pool.closed and (not outage or deaths > outages.retries):
-                done.run = self._cut_short(done.job, began, error, outage)
+            held = self._runner.spend_tracker.held(result.job.key)
+            result.spend = max(result.spend + progress.reserved, held)
+            losses += 1
+            is_outage = outages.cause(error) is not None
+            if not self._pool.closed and (not is_outage or losses > outages.retries):
+                result.run = _lost_run(result.job, progress, began, error, is_outage=is_outage)
                 return
 
-    def _serve(self, done: JobResult) -> None:
-        job, sent, stopping = done.job, time.time(), False
-        pickled = pickle.dumps(
-            ("job", dumps((job, self._runner.spend_tracker.cap), "A task or a config"))
-        )
-        if (channel := self._channel) is None:
-            channel = self._channel = self._pool.connect()
-            channel.send(pickle.dumps(("job", self._pool.worker_spec)))
+    def _serve(self, result: JobResult, progress: _JobProgress) -> None:
+        """Send the job to the process, and answer it until the job ends.
+
+        Raises `EOFError` if the process dies, and `Overtime` if it passes its time limit.
+        """
+        sent_at = time.time()
+        pickled_job = dumps(result.job, "A task or a config")
+        order = pickle.dumps(RunJob(pickled_job, budget_cap=self._runner.spend_tracker.cap))
+        channel = self._channel
+        if channel is None:
+            channel = self._pool.connect()
+            self._channel = channel
+            channel.send(self._pool.packed_spec)
         else:
-            channel.send(pickled)
-        limit, used, looked = _SILENCE, 0.0, time.monotonic()
+            channel.send(order)
+
+        told_to_stop = False
+        last_poll = time.monotonic()
         while not self._pool.closed:
-            if self._runner.outages.stopping.is_set() and not stopping:
-                if self._role is None:
+            if self._runner.outages.stopping.is_set() and not told_to_stop:
+                if progress.role is None:  # nothing has been paid for, so nothing is lost
                     break
-                stopping = True
-                channel.send(pickle.dumps(("stop", None)))
-            message, now = channel.receive(_TICK), time.monotonic()
-            # Time spent waiting for another run's step is that run's.
-            self._awaited = [each for each in self._awaited if not each.done()]
-            used, looked = used + (now - looked) * (not self._awaited), now
-            match message and pickle.loads(message):
-                case "ready", _, _:
-                    channel.send(pickled)
-                case "unfit", _, (error,):
-                    raise error
-                case "timer", number, (role,):
-                    if number:
-                        channel.send(pickle.dumps((number, None)))
-                    self._role, used = role or self._role, 0.0
-                    limit = self._runner.time_limit(job, role) if role else _SILENCE
-                case "done", _, (spend, reused, run, fault):
-                    done.reused, done.fault = reused, fault
-                    done.spend, done.run = done.spend + spend, run and _on_our_clock(run, sent)
-                    return
-                case what, number, arguments:
-                    self._answer(channel, number, done, what, arguments)
-            if used > limit:
-                raise Overtime(limit)
+                channel.send(pickle.dumps(StopRetrying()))
+                told_to_stop = True
+            pickled = channel.receive(_POLL_SECONDS)
+            now = time.monotonic()
+            progress.add_time(now - last_poll)
+            last_poll = now
+            if pickled is not None:
+                envelope: Envelope = pickle.loads(pickled)
+                match envelope.message:
+                    case WorkerReady():
+                        channel.send(order)
+                    case LoadFailed(error):
+                        raise error
+                    case JobEnded(spend, reused, run, fault):
+                        result.spend += spend
+                        result.reused = reused
+                        result.fault = fault
+                        if run is not None:
+                            result.run = _on_our_clock(run, sent_at)
+                        return
+                    case _:
+                        self._handle(envelope, channel, result, progress)
+            if progress.seconds > progress.time_limit:
+                raise Overtime(progress.time_limit)
         self.kill()
 
-    def _answer(
-        self, channel: Channel, number: int, done: JobResult, what: str, given: Any
+    def _handle(
+        self, envelope: Envelope, channel: Channel, result: JobResult, progress: _JobProgress
     ) -> None:
-        def reply(answer: object = None) -> None:
-            if number:
-                channel.send(pickle.dumps((number, answer)))
+        """Act on a message that the worker sent in the course of a job."""
 
-        step_cache = self._runner.step_cache
-        match what, given:
-            case "claim", (key,):
+        def answer(value: object = None) -> None:
+            if envelope.request_number is not None:
+                channel.send(pickle.dumps(RequestAnswer(envelope.request_number, value)))
+
+        runner = self._runner
+        match envelope.message:
+            case AttemptBegan(role):
+                answer()
+                progress.role = role
+                progress.restart_clock(runner.time_limit(result.job, role))
+            case AttemptEnded():
+                progress.restart_clock(_MAX_IDLE_SECONDS)
+            case ClaimStep(key):
                 try:
-                    if (found := step_cache.claim(key)) is None:
-                        self._claims.add(key)
-                    reply(found if isinstance(found, StepEntry) else found is None)
+                    answer(self._claim(key))
                 except FairtrialError as error:
-                    reply(error)
-            case "await", (key,):
-                if other := step_cache.under_way(key):
-                    self._awaited.append(other)
-                    other.add_done_callback(lambda _: reply())
+                    answer(error)
+            case AwaitStep(key):
+                claim = runner.step_cache.under_way(key)
+                if claim is None:  # it was released in the meantime
+                    answer()
                 else:
-                    reply()
-            case "release", (key,):
-                self._claims.remove(key)
-                step_cache.release(key)
-            case "put", _:
-                step_cache.put(*given)
-            case "cover", (total, force):
-                fits = self._runner.spend_tracker.cover(
-                    done.job.key, done.spend + total, force=force
+                    progress.awaited_claims.append(claim)
+                    claim.add_done_callback(lambda _: answer())
+            case PutStep(entry, identity_parts):
+                runner.step_cache.put(entry, identity_parts)
+            case ReleaseStep(key):
+                self._claimed_keys.remove(key)
+                runner.step_cache.release(key)
+            case RaiseReservation(total, force):
+                # `result.spend` is what earlier, lost processes paid for this job.
+                fits = runner.spend_tracker.raise_reservation(
+                    result.job.key, result.spend + total, force=force
                 )
-                self._spent = total if fits else self._spent
-                reply(fits)
-            case "hold_back", (seconds,):
-                self._runner.outages.hold_back(seconds)
+                if fits:
+                    progress.reserved = total
+                answer(fits)
+            case HoldBack(seconds):
+                runner.outages.hold_back(seconds)
 
-    def _cut_short(self, job: Job, began: float, error: Exception, outage: bool) -> Run:
-        """Its metrics are unknown, and so count against it."""
-        status: RunStatus = (
-            "missing" if outage else "crashed" if self._role == "agent" else "unscored"
-        )
-        return Run(
-            key=job.key,
-            config=job.config_id,
-            task=job.task.id,
-            repetition=job.repetition,
-            began=began,
-            ended=time.time(),
-            status=status,
-            quality=0.0 if status == "crashed" else None,
-            charged_usd=float(self._spent),
-            error=error_text(error),
-            error_types=type_names(error),
-            limits=job.limits.to_json() if job.limits else None,
-        )
+    def _claim(self, key: str) -> ClaimAnswer:
+        answer = self._runner.step_cache.claim(key)
+        if answer is None:
+            self._claimed_keys.add(key)
+            return "granted"
+        if isinstance(answer, Future):
+            return "held_by_another"
+        return answer
 
 
-def _on_our_clock(run: Run, sent: float) -> Run:
-    """Another host's clock must not put a run before its freeze, or in the future."""
-    if sent <= run.began and run.ended <= time.time():
+def _lost_run(
+    job: Job, progress: _JobProgress, began: float, error: Exception, *, is_outage: bool
+) -> Run:
+    """The record of a run whose process was lost. Its metrics are unknown, and count against it."""
+    status: RunStatus
+    quality = None
+    if is_outage:
+        status = "missing"
+    elif progress.role == "agent":
+        status = "crashed"
+        quality = 0.0
+    else:
+        status = "unscored"
+    return Run(
+        key=job.key,
+        config=job.config_id,
+        task=job.task.id,
+        repetition=job.repetition,
+        began=began,
+        ended=time.time(),
+        status=status,
+        quality=quality,
+        charged_usd=float(progress.reserved),
+        error=error_text(error),
+        error_types=type_names(error),
+        limits=job.limits.to_json() if job.limits else None,
+    )
+
+
+def _on_our_clock(run: Run, sent_at: float) -> Run:
+    """Shift a run's times if another host's clock put it before its freeze, or in the future."""
+    if sent_at <= run.began and run.ended <= time.time():
         return run
-    shift = sent - run.began
-    trace = tuple(each._replace(time=each.time + shift) for each in run.trace)
-    return run.model_copy(update={"began": sent, "ended": run.ended + shift, "trace": trace})
+    shift = sent_at - run.began
+    trace = tuple(record._replace(time=record.time + shift) for record in run.trace)
+    return run.model_copy(update={"began": sent_at, "ended": run.ended + shift, "trace": trace})

@@ -8,40 +8,49 @@ from contextlib import suppress
 from fairtrial.execution.runner import Job, JobResult
 
 
-class Threads:
-    """They are daemons, so that a hung agent cannot keep the process from ending."""
+class ThreadPool:
+    """A `Pool` whose threads each call `execute`.
+
+    They are daemons, so that a hung agent cannot keep the process from ending. That rules out
+    `ThreadPoolExecutor`, whose threads are joined at exit.
+    """
 
     def __init__(
-        self, run: Callable[[Job], JobResult], workers: int, on_close: Callable[[], object] = bool
+        self,
+        execute: Callable[[Job], JobResult],
+        workers: int,
+        on_close: Callable[[], object] | None = None,
     ) -> None:
         self.workers = workers
         self.busy = 0
-        self._run, self._on_close = run, on_close
-        self._threads = 0
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._done: queue.SimpleQueue[JobResult] = queue.SimpleQueue()
+        self._execute = execute
+        self._on_close = on_close
+        self._thread_count = 0
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # None ends a thread
+        self._results: queue.SimpleQueue[JobResult] = queue.SimpleQueue()
 
     def submit(self, job: Job) -> None:
         self.busy += 1
-        if self._threads < min(self.busy, self.workers):
-            self._threads += 1
+        if self._thread_count < min(self.busy, self.workers):
+            self._thread_count += 1
             threading.Thread(target=self._work, name="fairtrial-worker", daemon=True).start()
         self._jobs.put(job)
 
     def collect(self, timeout: float) -> list[JobResult]:
-        ended: list[JobResult] = []
+        results: list[JobResult] = []
         with suppress(queue.Empty):
-            ended.append(self._done.get(timeout=timeout))
-            while not self._done.empty():
-                ended.append(self._done.get_nowait())
-        self.busy -= len(ended)
-        return ended
+            results.append(self._results.get(timeout=timeout))
+            while not self._results.empty():
+                results.append(self._results.get_nowait())
+        self.busy -= len(results)
+        return results
 
     def close(self) -> None:
-        for _ in range(self._threads):
+        for _ in range(self._thread_count):
             self._jobs.put(None)
-        self._on_close()
+        if self._on_close is not None:
+            self._on_close()
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:
-            self._done.put(self._run(job))
+            self._results.put(self._execute(job))

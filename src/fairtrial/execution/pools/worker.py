@@ -1,4 +1,7 @@
-"""A worker process. It executes runs, and asks the study for steps, money and leave to retry."""
+"""A worker process. It executes runs, and asks the study for steps and for money.
+
+See `messages` for the protocol, and `remote` for the study's side of it.
+"""
 
 import itertools
 import os
@@ -6,133 +9,196 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError, StudyError
 from fairtrial.execution.outages import Outages
-from fairtrial.execution.pools.channel import kill_tree, read, write
+from fairtrial.execution.pools.channel import kill_tree, read_message, write_message
+from fairtrial.execution.pools.messages import (
+    AttemptBegan,
+    AttemptEnded,
+    AwaitStep,
+    ClaimAnswer,
+    ClaimStep,
+    Envelope,
+    HoldBack,
+    JobEnded,
+    LoadFailed,
+    PutStep,
+    RaiseReservation,
+    ReleaseStep,
+    RequestAnswer,
+    RunJob,
+    StopRetrying,
+    WorkerMessage,
+    WorkerReady,
+)
 from fairtrial.execution.pools.worker_spec import WorkerSpec, loads
-from fairtrial.execution.runner import Runner
+from fairtrial.execution.runner import AttemptListener, Runner
 from fairtrial.identity import Identity
+from fairtrial.metering.context import AttemptRole
 from fairtrial.metering.spend import SpendTracker
 from fairtrial.steps.cache import Resume, StepCache
 from fairtrial.steps.entry import StepEntry
 
 
-class Line:
-    """The worker's end of the channel. Any of a run's threads may ask."""
+class _StudyConnection:
+    """The worker's end of the channel, on standard input and output. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._input = os.fdopen(os.dup(0), "rb")
+        self._output = os.fdopen(os.dup(1), "wb")
         # The agent must neither read the messages nor print among them.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-        self.jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+        packed_spec = read_message(self._input)
+        if packed_spec is None:  # the study is gone already
+            sys.exit()
+        self.packed_spec = packed_spec
+        self.jobs: queue.SimpleQueue[RunJob] = queue.SimpleQueue()
         self.stopping = threading.Event()
-        self._asked: dict[int, Future[Any]] = {}
-        self._numbers, self._lock = itertools.count(1), threading.Lock()
+        self._unanswered: dict[int, Future[Any]] = {}
+        self._request_numbers = itertools.count()
+        self._write_lock = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def tell(self, what: str, *arguments: object, number: int = 0) -> None:
-        message = pickle.dumps((what, number, arguments))
-        with self._lock:
-            write(self._out, message)
+    def send(self, message: WorkerMessage) -> None:
+        """Send a message that needs no answer."""
+        self._write(Envelope(message, request_number=None))
 
-    def ask(self, what: str, *arguments: object) -> Future[Any]:
-        future = self._asked[number := next(self._numbers)] = Future[Any]()
-        future.set_running_or_notify_cancel()
-        self.tell(what, *arguments, number=number)
-        return future
+    def request(self, message: WorkerMessage) -> Future[Any]:
+        """Send a message, and return the future of the study's answer."""
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()  # so that no waiter can cancel it
+        request_number = next(self._request_numbers)
+        self._unanswered[request_number] = answer
+        self._write(Envelope(message, request_number))
+        return answer
+
+    def _write(self, envelope: Envelope) -> None:
+        pickled = pickle.dumps(envelope)
+        with self._write_lock:
+            write_message(self._output, pickled)
 
     def _listen(self) -> None:
-        while (message := read(self._in)) is not None:
-            match pickle.loads(message):
-                case "job", pickled:
-                    self.jobs.put(pickled)
-                case "stop", _:
+        while (pickled := read_message(self._input)) is not None:
+            match pickle.loads(pickled):
+                case RunJob() as job:
+                    self.jobs.put(job)
+                case StopRetrying():
                     self.stopping.set()
-                case int(number), BaseException() as error:
-                    self._asked.pop(number).set_exception(error)
-                case int(number), answer:
-                    self._asked.pop(number).set_result(answer)
+                case RequestAnswer(request_number, BaseException() as error):
+                    self._unanswered.pop(request_number).set_exception(error)
+                case RequestAnswer(request_number, value):
+                    self._unanswered.pop(request_number).set_result(value)
         kill_tree(os.getpid())  # the study is gone, and nobody would record the spend
 
 
-class FarShelf(StepCache):
-    def __init__(self, line: Line, resume: Resume, identify: Callable[..., Identity]) -> None:
+class _StepCacheProxy(StepCache):
+    """Passes claims and entries on to the study's step cache."""
+
+    def __init__(
+        self, study: _StudyConnection, resume: Resume, identify: Callable[..., Identity]
+    ) -> None:
         super().__init__(None, resume, identify)
-        self._line = line
+        self._study = study
 
     def claim(self, key: str) -> StepEntry | Future[None] | None:
-        found: StepEntry | bool = self._line.ask("claim", key).result()
-        if isinstance(found, StepEntry):
-            return found
-        return None if found else self._line.ask("await", key)
+        answer: ClaimAnswer = self._study.request(ClaimStep(key)).result()
+        if isinstance(answer, StepEntry):
+            return answer
+        if answer == "granted":
+            return None
+        return self._study.request(AwaitStep(key))
 
     def release(self, key: str) -> None:
-        self._line.tell("release", key)
+        self._study.send(ReleaseStep(key))
 
-    def put(self, entry: StepEntry, implementation: str, parts: dict[str, str]) -> None:
-        self._line.tell("put", entry, implementation, parts)
+    def put(self, entry: StepEntry, identity_parts: dict[str, str]) -> None:
+        self._study.send(PutStep(entry, identity_parts))
 
 
-class FarPurse(SpendTracker):
-    def __init__(self, line: Line) -> None:
+class _SpendTrackerProxy(SpendTracker):
+    """Passes reservations on to the study's spend tracker, which knows whose they are."""
+
+    def __init__(self, study: _StudyConnection) -> None:
         super().__init__(Decimal(0))
-        self._line = line
+        self._study = study
 
-    def cover(self, run: str, total: Decimal, *, force: bool = False) -> bool:
+    def raise_reservation(self, run: str, total: Decimal, *, force: bool = False) -> bool:
+        message = RaiseReservation(total, force)
         if force:
-            self._line.tell("cover", total, force)
-        return force or bool(self._line.ask("cover", total, force).result())
+            self._study.send(message)
+            return True
+        fits: bool = self._study.request(message).result()
+        return fits
 
 
-class FarOutages(Outages):
-    line: Line
+class _OutagesProxy(Outages):
+    """Shares a service's waits with the study, and stops when the study does."""
+
+    def __init__(
+        self, study: _StudyConnection, retry_on: Iterable[type[BaseException]], retries: int
+    ) -> None:
+        super().__init__(retry_on, retries)
+        self.stopping = study.stopping
+        self._study = study
 
     def hold_back(self, seconds: float) -> None:
         super().hold_back(seconds)
-        self.line.tell("hold_back", seconds)
+        self._study.send(HoldBack(seconds))
+
+
+class _AttemptReporter(AttemptListener):
+    """Tells the study of each attempt, so that it can time it."""
+
+    def __init__(self, study: _StudyConnection) -> None:
+        self._study = study
+
+    def attempt_began(self, role: AttemptRole) -> None:
+        # An attempt begins only once the study knows of it, or a death would have it run again.
+        self._study.request(AttemptBegan(role)).result()
+
+    def attempt_ended(self) -> None:
+        self._study.send(AttemptEnded())
 
 
 def main() -> None:
-    line = Line()
+    """Execute jobs until the study kills this process, or is gone."""
+    study = _StudyConnection()
     try:
-        worker_spec = WorkerSpec.unpacked(line.jobs.get())
+        spec = WorkerSpec.unpacked(study.packed_spec)
     except FairtrialError as error:
-        line.tell("unfit", error)
-        threading.Event().wait()
-    outages, spend_tracker = FarOutages(worker_spec.retry_on, worker_spec.retries), FarPurse(line)
-    outages.line, outages.stopping = line, line.stopping
-    step_cache = FarShelf(line, worker_spec.resume, worker_spec.code.identity)
+        study.send(LoadFailed(error))
+        threading.Event().wait()  # an exit could be noticed before the message is
     runner = Runner(
-        worker_spec.code.agent,
-        worker_spec.code.score,
-        worker_spec.stream,
-        outages,
-        worker_spec.claimed,
-        step_cache,
-        spend_tracker,
+        agent=spec.code.agent,
+        score=spec.code.score,
+        stream=spec.stream,
+        outages=_OutagesProxy(study, spec.retry_on, spec.retries),
+        claimed=spec.claimed,
+        step_cache=_StepCacheProxy(study, spec.resume, spec.code.identity),
+        spend_tracker=_SpendTrackerProxy(study),
+        listener=_AttemptReporter(study),
     )
-    # A try begins only once the study knows of it, or a death would have it run again.
-    runner = replace(
-        runner,
-        timer=lambda role: line.ask("timer", role).result() if role else line.tell("timer", None),
-    )
-    line.tell("ready")
+    study.send(WorkerReady())
     while True:
-        try:
-            job, spend_tracker.cap = loads(line.jobs.get(), "A task or a config")
-        except FairtrialError as error:
-            line.tell("unfit", error)
-            continue
-        done = runner(job)
-        fault = done.fault
-        if fault is not None and not isinstance(fault, FairtrialError):
-            fault = StudyError(f"A worker could not go on: {fault!r}.")
-        line.tell("done", done.spend, done.reused, done.run, fault)
+        study.send(_execute(runner, study.jobs.get()))
+
+
+def _execute(runner: Runner, order: RunJob) -> JobEnded | LoadFailed:
+    try:
+        job = loads(order.pickled_job, "A task or a config")
+    except FairtrialError as error:
+        return LoadFailed(error)
+    runner.spend_tracker.cap = order.budget_cap
+    result = runner(job)
+    fault = result.fault
+    if fault is not None and not isinstance(fault, FairtrialError):  # it may not pickle
+        fault = StudyError(f"A worker could not go on: {fault!r}.")
+    return JobEnded(spend=result.spend, reused=result.reused, run=result.run, fault=fault)

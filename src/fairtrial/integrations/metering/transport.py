@@ -1,62 +1,109 @@
-"""The HTTP transports that stand between an SDK and the client that it was given."""
+"""The HTTP transports that stand between an SDK and the client that it was given.
+
+Working at this level covers every method of an SDK, and every framework built on one. A request
+takes one of three paths:
+
+- One that is not a model call, or is made outside any run, is passed on untouched.
+- In a study, a model call is a step, keyed by its endpoint and its body. The whole reply is read
+  and stored before the SDK sees any of it, even if the SDK asked for a stream.
+- In a rollout's turn there is no step cache. The call is metered, and its reply is streamed.
+
+The invariant is that every request that may be billed is reserved before it is sent and settled
+exactly once, even if the connection breaks or the caller is cancelled. The SDK's own retries come
+through here too, and each is a call of its own.
+"""
 
 import asyncio
 import json
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, cast
 
 from fairtrial.core.errors import FairtrialError, InputError, LimitReached, Retry
 from fairtrial.core.outcome import COST
 from fairtrial.integrations.metering import wire
-from fairtrial.integrations.metering.exchange import Exchange, Refused
+from fairtrial.integrations.metering.exchange import Exchange, RequestRefused, StoredReply
 from fairtrial.integrations.metering.prices import Prices
-from fairtrial.metering.calls import Ticket
+from fairtrial.integrations.metering.relay import AsyncRelay, SyncRelay, as_byte_stream
 from fairtrial.metering.context import FRAME, Frame, current
+from fairtrial.metering.reservation import CallReservation
 from fairtrial.steps.decorator import model_step
+from fairtrial.steps.entry import StepEntry
 
-_SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
-_OF_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
+_SDK_BASE_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
+_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+_MODEL_REQUEST_FIELDS = {"model", "messages", "input", "prompt"}
 
 
-class _Base:
-    """`http` is httpx2 or httpx, whichever `inner` comes from."""
+class _ModelCall(NamedTuple):
+    """A metered request, ready to be sent."""
 
-    def __init__(self, http: Any, inner: Any, prices: Prices, *, sdk: bool) -> None:
-        self.http, self.inner, self.prices, self._sdk = http, inner, prices, sdk
+    frame: Frame  # of the code that made it
+    exchange: Exchange
+    client: Any
+    request: Any
+    connection_error: type[Exception]  # the HTTP library's base class for them
 
-    def exchange(self, request: Any) -> tuple[Frame, Exchange] | None:
-        """None for a request that is not metered."""
-        api = wire.api_of(request.url.path)
-        billed = api is not None or wire.may_be_billed(request.url.path, sdk=self._sdk)
-        if request.method != "POST" or not billed or (frame := current()) is None:
+    @property
+    def is_in_study(self) -> bool:
+        return self.frame.attempt.step_cache is not None
+
+    @contextmanager
+    def sending(self, frame: Frame) -> Iterator[None]:
+        """Reserve the call's usage in `frame`, and settle it if the block gets no reply."""
+        self.exchange.reserve(frame)
+        try:
+            yield
+        except BaseException as error:
+            self.exchange.settle_unanswered(error)
+            if self.is_in_study and isinstance(error, self.connection_error):
+                self.exchange.raise_outage(f"{type(error).__name__}: {error}")
+            raise
+
+
+class _BaseTransport:
+    """What the sync and the async transport share. `inner` is the client that really sends."""
+
+    def __init__(self, http: Any, inner: Any, prices: Prices, *, under_sdk: bool) -> None:
+        self.inner = inner
+        self.prices = prices
+        self._http = http  # the module httpx2 or httpx, whichever `inner` comes from
+        self._under_sdk = under_sdk
+
+    def _model_call(self, request: Any) -> _ModelCall | None:
+        """The call that `request` makes, or None if it is to be passed on untouched."""
+        path = request.url.path
+        api = wire.api_of(path)
+        may_be_billed = api is not None or wire.may_be_billed(path, under_sdk=self._under_sdk)
+        if request.method != "POST" or not may_be_billed:
+            return None
+        frame = current()
+        if frame is None:
             return None
         if api is not None:
             try:
                 body = json.loads(request.content)
-            except (ValueError, self.http.RequestNotRead):
+            except (ValueError, self._http.RequestNotRead):
                 return None
-            if isinstance(body, dict) and body.keys() & {"model", "messages", "input", "prompt"}:
-                return frame, Exchange(request, api, body, self.prices)
-            if not self._sdk:
-                return None
-        if frame.attempt.counts_dollars:
-            frame.attempt.fail(
-                InputError(
-                    f"The cost of {request.url.path} cannot be read from its reply. Make that call "
-                    "with a client that is not metered, inside `with ft.model_call(...)`."
+            if isinstance(body, dict) and body.keys() & _MODEL_REQUEST_FIELDS:
+                exchange = Exchange(request, api, body, self.prices)
+                return _ModelCall(
+                    frame=frame,
+                    exchange=exchange,
+                    client=self.inner,
+                    request=self._outgoing(request, exchange),
+                    connection_error=self._http.RequestError,
                 )
-            )
-        Ticket(frame, "model", {"model_calls": 1}).settle(
-            {"model_calls": 1}, unknown=(COST, "tokens")
-        )
+            if not self._under_sdk:  # a tool's service may have a path such as /messages too
+                return None
+        _count_unreadable_call(frame, path)
         return None
 
-    def outgoing(self, request: Any, exchange: Exchange) -> Any:
-        return self.http.Request(
+    def _outgoing(self, request: Any, exchange: Exchange) -> Any:
+        return self._http.Request(
             "POST",
             request.url,
             headers=_without_framing(request.headers),
@@ -64,186 +111,160 @@ class _Base:
             extensions=request.extensions,
         )
 
-    def relayed(self, response: Any, stream: Any) -> Any:
-        headers, extensions = _without_framing(response.headers), response.extensions
-        return self.http.Response(
-            response.status_code, headers=headers, stream=stream, extensions=extensions
+    def _response_with_body(self, response: Any, stream: Any) -> Any:
+        return self._http.Response(
+            response.status_code,
+            headers=_without_framing(response.headers),
+            stream=stream,
+            extensions=response.extensions,
         )
 
-    def stored(self, reply: dict[str, Any]) -> Any:
+    def _response_from(self, reply: StoredReply) -> Any:
         content = reply["body"].encode()
-        return self.http.Response(reply["status"], headers=reply["headers"], content=content)
-
-    @contextmanager
-    def sending(self, exchange: Exchange, *, studied: bool) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            exchange.lost(error)
-            if studied and isinstance(error, self.http.RequestError):
-                exchange.outage(f"{type(error).__name__}: {error}")
-            raise
+        return self._http.Response(reply["status"], headers=reply["headers"], content=content)
 
 
-class Transport(_Base):
+class Transport(_BaseTransport):
     def handle_request(self, request: Any) -> Any:
         with _as_sdk_errors():
-            if (found := self.exchange(request)) is None:
-                response = self.inner.send(request, stream=True)
-                return self.relayed(response, _streams(self.http)[0](response))
-            frame, exchange = found
-            outgoing = self.outgoing(request, exchange)
-            if frame.attempt.step_cache is not None:
+            call = self._model_call(request)
+            if call is None:
+                return self._relayed(self.inner.send(request, stream=True), exchange=None)
+            if call.is_in_study:
                 try:
-                    return self.stored(
-                        _call(exchange.endpoint, request.content, (self, outgoing, exchange))
-                    )
-                except Refused as refused:
-                    return self.stored(refused.reply)
-            exchange.reserve(frame)
-            with self.sending(exchange, studied=False):
-                response = self.inner.send(outgoing, stream=True)
-            return self.relayed(response, _streams(self.http)[0](response, exchange))
+                    reply = _send_as_step(call.exchange.endpoint, request.content, call)
+                except RequestRefused as refusal:
+                    reply = refusal.reply
+                return self._response_from(reply)
+            with call.sending(call.frame):
+                response = self.inner.send(call.request, stream=True)
+            return self._relayed(response, call.exchange)
 
-    def close(self, *_: object) -> None:
+    def close(self) -> None:
         self.inner.close()
 
-    def __enter__(self) -> "Transport":
+    def __enter__(self) -> Self:
         return self
 
-    __exit__ = close
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _relayed(self, response: Any, exchange: Exchange | None) -> Any:
+        relay = as_byte_stream(SyncRelay, self._http.SyncByteStream)
+        return self._response_with_body(response, relay(response, exchange))
 
 
-class AsyncTransport(_Base):
+class AsyncTransport(_BaseTransport):
     async def handle_async_request(self, request: Any) -> Any:
         with _as_sdk_errors():
-            if (found := self.exchange(request)) is None:
-                response = await self.inner.send(request, stream=True)
-                return self.relayed(response, _streams(self.http)[1](response))
-            frame, exchange = found
-            outgoing = self.outgoing(request, exchange)
-            if frame.attempt.step_cache is not None:
+            call = self._model_call(request)
+            if call is None:
+                return self._relayed(await self.inner.send(request, stream=True), exchange=None)
+            if call.is_in_study:
+                step = _send_as_async_step(call.exchange.endpoint, request.content, call)
                 try:
-                    return self.stored(
-                        await _seen_through(
-                            frame,
-                            _async_call(
-                                exchange.endpoint, request.content, (self, outgoing, exchange)
-                            ),
-                        )
-                    )
-                except Refused as refused:
-                    return self.stored(refused.reply)
-            exchange.reserve(frame)
-            with self.sending(exchange, studied=False):
-                response = await self.inner.send(outgoing, stream=True)
-            return self.relayed(response, _streams(self.http)[1](response, exchange))
+                    reply = await _shielded(step, call.frame)
+                except RequestRefused as refusal:
+                    reply = refusal.reply
+                return self._response_from(reply)
+            with call.sending(call.frame):
+                response = await self.inner.send(call.request, stream=True)
+            return self._relayed(response, call.exchange)
 
-    async def aclose(self, *_: object) -> None:
+    async def aclose(self) -> None:
         await self.inner.aclose()
 
-    async def __aenter__(self) -> "AsyncTransport":
+    async def __aenter__(self) -> Self:
         return self
 
-    __aexit__ = aclose
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _relayed(self, response: Any, exchange: Exchange | None) -> Any:
+        relay = as_byte_stream(AsyncRelay, self._http.AsyncByteStream)
+        return self._response_with_body(response, relay(response, exchange))
 
 
-Means = tuple[_Base, Any, Exchange]  # of making a call; no part of its key
+def _reprice(entry: StepEntry, endpoint: list[Any], request: bytes, means: _ModelCall) -> StepEntry:
+    return means.exchange.repriced(entry)
 
 
-@model_step(lambda arguments, entry: arguments[2][2].repriced(entry))
-def _call(endpoint: list[Any], request: bytes, means: Means) -> dict[str, Any]:
-    transport, outgoing, exchange = means
-    exchange.reserve(cast(Frame, FRAME.get()))
-    with transport.sending(exchange, studied=True):
-        response = transport.inner.send(outgoing)
-    return exchange.reply(response, response.content)
+# `endpoint` and `request` are there to make the key; see `model_step`. The usage is reserved in
+# the step's own frame, so that it is stored with the reply.
 
 
-@model_step(lambda arguments, entry: arguments[2][2].repriced(entry))
-async def _async_call(endpoint: list[Any], request: bytes, means: Means) -> dict[str, Any]:
-    transport, outgoing, exchange = means
-    exchange.reserve(cast(Frame, FRAME.get()))
-    with transport.sending(exchange, studied=True):
-        response = await transport.inner.send(outgoing)
-    return exchange.reply(response, response.content)
+@model_step(_reprice)
+def _send_as_step(endpoint: list[Any], request: bytes, means: _ModelCall) -> StoredReply:
+    with means.sending(cast(Frame, FRAME.get())):
+        response = means.client.send(means.request)
+    return means.exchange.stored_reply(response)
 
 
-async def _seen_through(frame: Frame, call: Awaitable[dict[str, Any]]) -> dict[str, Any]:
-    """A call that is sent is paid for, so it finishes and is stored even if its caller goes."""
-    task, ended = asyncio.ensure_future(call), threading.Event()
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())  # so none is logged
-    task.add_done_callback(lambda _: ended.set())
-    frame.attempt.calls_out.append(ended)
+@model_step(_reprice)
+async def _send_as_async_step(
+    endpoint: list[Any], request: bytes, means: _ModelCall
+) -> StoredReply:
+    with means.sending(cast(Frame, FRAME.get())):
+        response = await means.client.send(means.request)
+    return means.exchange.stored_reply(response)
+
+
+async def _shielded(step: Awaitable[StoredReply], frame: Frame) -> StoredReply:
+    """Await a request that finishes and is stored even if its caller is cancelled: it is paid."""
+    ended = threading.Event()
+
+    def on_done(task: asyncio.Future[StoredReply]) -> None:
+        if not task.cancelled():
+            task.exception()  # or asyncio logs it as never retrieved, once the caller has gone
+        ended.set()
+
+    task = asyncio.ensure_future(step)
+    task.add_done_callback(on_done)
+    frame.attempt.pending_requests.append(ended)
     return await asyncio.shield(task)
 
 
-class _Relay:
-    """Passes a reply on as it comes, and settles its call when it ends or is abandoned."""
-
-    def __init__(self, response: Any, exchange: Exchange | None = None) -> None:
-        self.response, self._exchange = response, exchange
-        self._reading = exchange.reading(response) if exchange else None
-
-    def feed(self, data: bytes | None) -> bytes:
-        if self._reading is None:
-            return data or b""
-        return self._reading.end() if data is None else self._reading.feed(data)
-
-    def settle(self) -> None:
-        exchange, self._exchange = self._exchange, None
-        if exchange and self._reading:
-            exchange.settle(self.response, self._reading)
-
-
-class _SyncRelay(_Relay):
-    def __iter__(self) -> Iterator[bytes]:
-        yield from map(self.feed, self.response.iter_bytes())
-        yield self.feed(None)
-
-    def close(self) -> None:
-        self.settle()
-        self.response.close()
-
-
-class _AsyncRelay(_Relay):
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self.response.aiter_bytes():
-            yield self.feed(data)
-        yield self.feed(None)
-
-    async def aclose(self) -> None:
-        self.settle()
-        await self.response.aclose()
-
-
-@cache
-def _streams(http: Any) -> tuple[type, type]:
-    return (
-        type("Relay", (_SyncRelay, http.SyncByteStream), {}),
-        type("AsyncRelay", (_AsyncRelay, http.AsyncByteStream), {}),
-    )
+def _count_unreadable_call(frame: Frame, path: str) -> None:
+    """Count a call whose usage fairtrial cannot read, or refuse it if its cost is needed."""
+    if frame.attempt.counts_dollars:
+        frame.attempt.fail(
+            InputError(
+                f"The cost of {path} cannot be read from its reply. Make that call "
+                "with a client that is not metered, inside `with ft.model_call(...)`."
+            )
+        )
+    reservation = CallReservation(frame, "model", {"model_calls": 1})
+    reservation.settle({"model_calls": 1}, unknown=(COST, "tokens"))
 
 
 @contextmanager
 def _as_sdk_errors() -> Iterator[None]:
-    """An SDK takes any error but its own for a broken connection, and would send the call again."""
+    """Make fairtrial's errors instances of the SDKs' base errors too.
+
+    An SDK takes any error but its own for a broken connection, and would send the call again.
+    """
     try:
         yield
     except (LimitReached, Retry, FairtrialError) as error:
-        loaded = [(sys.modules.get(sdk), name) for sdk, name in _SDK_ERRORS.items()]
-        bases = tuple(getattr(module, name) for module, name in loaded if hasattr(module, name))
-        if not isinstance(error, bases):
-            error.__class__ = _subclass(cast(type, type(error)), bases)
+        sdk_errors = tuple(
+            getattr(sys.modules[sdk], name)
+            for sdk, name in _SDK_BASE_ERRORS.items()
+            if hasattr(sys.modules.get(sdk), name)
+        )
+        if not isinstance(error, sdk_errors):
+            error.__class__ = _with_bases(cast(type, type(error)), sdk_errors)
         raise
 
 
 @cache
-def _subclass(kind: type, bases: tuple[type, ...]) -> Any:
-    return type(kind.__name__, (kind, *bases), {"__module__": kind.__module__})
+def _with_bases(cls: type, bases: tuple[type, ...]) -> Any:
+    return type(cls.__name__, (cls, *bases), {"__module__": cls.__module__})
 
 
 def _without_framing(headers: Any) -> list[tuple[bytes, bytes]]:
+    """The headers but those that describe the bytes on the wire, which are sent anew."""
     return [
-        (name, value) for name, value in headers.raw if name.decode().lower() not in _OF_THE_BYTES
+        (name, value)
+        for name, value in headers.raw
+        if name.decode().lower() not in _FRAMING_HEADERS
     ]

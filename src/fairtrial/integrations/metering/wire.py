@@ -1,4 +1,9 @@
-"""What the model APIs' requests and replies say about usage."""
+"""What the model APIs' requests and replies say about usage.
+
+It covers OpenAI's chat completions, responses and embeddings, Anthropic's messages, and the many
+servers that imitate them. Those differ in small ways, so nothing here assumes that a field exists
+or has the documented type. Usage that cannot be read is None, never 0.
+"""
 
 import json
 import math
@@ -11,135 +16,202 @@ from fairtrial.integrations.metering.prices import Tokens
 Api = Literal["completions", "responses", "messages", "embeddings"]
 
 _APIS: tuple[Api, ...] = ("completions", "responses", "messages", "embeddings")
-_UNREAD = re.compile(r"/(images|audio|videos|batches|realtime)(/|$)")
-_FREE = re.compile(r"/(count_tokens|input_tokens|moderations|files|uploads|conversations)(/|$)")
-_BASE64 = re.compile(rb'(?:"|base64,)([A-Za-z0-9+/]{5000,})')
-_ATTACHMENT, _TEMPLATE, _TOOLS = 5000, 64, 800  # tokens allowed for each
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_CAPS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+_BILLED_PATHS = re.compile(r"/(images|audio|videos|batches|realtime)(/|$)")
+_FREE_PATHS = re.compile(
+    r"/(count_tokens|input_tokens|moderations|files|uploads|conversations)(/|$)"
+)
+
+_BASE64_ATTACHMENT = re.compile(rb'(?:"|base64,)([A-Za-z0-9+/]{5000,})')
+# Allowances for input whose tokens do not follow from the request's bytes.
+_ATTACHMENT_TOKENS = 5000
+_CHAT_TEMPLATE_TOKENS = 64
+_TOOL_PROMPT_TOKENS = 800
+_OUTPUT_CAP_FIELDS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
+
+_EVENT_SEPARATOR = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_FINAL_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+_ERROR_EVENTS = ("error", "response.failed")
+# An event that has none of these holds only a few more characters of text, and is not parsed.
+_WORTH_PARSING = re.compile(rb'"response\.|"usage": ?\{|"error"|_stop"|reason": ?"')
 
 
 def api_of(path: str) -> Api | None:
-    last = path.rstrip("/").removesuffix("/compact").rpartition("/")[2]
-    return next((api for api in _APIS if api == last), None)
+    """The API that a URL's path belongs to, if its usage can be read."""
+    last_segment = path.rstrip("/").removesuffix("/compact").rpartition("/")[2]
+    for api in _APIS:
+        if api == last_segment:
+            return api
+    return None
 
 
-def may_be_billed(path: str, *, sdk: bool) -> bool:
-    """An SDK's request may, unless it is known not to. A plain HTTP client may be a tool's."""
-    return _FREE.search(path) is None if sdk else _UNREAD.search(path) is not None
+def may_be_billed(path: str, *, under_sdk: bool) -> bool:
+    """Whether a request to a path of no known API may cost money.
+
+    An SDK's may, unless it is known to be free. A plain HTTP client may be a tool's, so its
+    requests count only if they are known to be billed.
+    """
+    if under_sdk:
+        return _FREE_PATHS.search(path) is None
+    return _BILLED_PATHS.search(path) is not None
 
 
-def most_tokens(content: bytes, body: Mapping[str, Any]) -> tuple[int, int]:
+def max_tokens(content: bytes, body: Mapping[str, Any]) -> Tokens:
     """Bounds on a request's input and output tokens. Output with no cap is given as 0."""
-    # No tokenizer makes more than one token of a byte.
-    excess = sum(len(blob) - _ATTACHMENT for blob in _BASE64.findall(content))
-    input = len(content) - excess + _TEMPLATE + _TOOLS * bool(body.get("tools"))
-    cap = next((_count(body, name) for name in _CAPS if body.get(name)), 0)
-    return input, cap * max(_count(body, "n"), 1)
+    input_tokens = len(content) + _CHAT_TEMPLATE_TOKENS  # no tokenizer makes two tokens of a byte
+    for attachment in _BASE64_ATTACHMENT.findall(content):
+        input_tokens += _ATTACHMENT_TOKENS - len(attachment)
+    if body.get("tools"):
+        input_tokens += _TOOL_PROMPT_TOKENS
+
+    output_cap = 0
+    for name in _OUTPUT_CAP_FIELDS:
+        if body.get(name):
+            output_cap = _count(body, name)
+            break
+    choices = max(_count(body, "n"), 1)
+    return Tokens(input=input_tokens, output=output_cap * choices)
 
 
-class Reading:
+class ReplyReader:
     """Takes a reply's bytes as they come, and learns its usage and whether it is whole."""
 
     def __init__(self, api: Api, *, streamed: bool, hide_usage: bool = False) -> None:
         self.id: str | None = None
         self.finished = False
         self.error: Any = None
-        self._api, self._streamed, self._hide_usage = api, streamed, hide_usage
+        self._api = api
+        self._streamed = streamed
+        self._hide_usage = hide_usage
         self._usage: dict[str, Any] = {}
-        self._rest = b""
+        self._unread = b""
 
     def feed(self, data: bytes) -> bytes:
-        """What to pass on. A usage event that the caller did not ask for is left out."""
-        self._rest += data
+        """Read more, and return what to pass on. With `hide_usage`, the usage event is left out."""
+        self._unread += data
         if not self._streamed:
             return data
-        *events, self._rest = _EVENT_END.split(self._rest)
-        return b"".join(event + b"\n\n" for event in events if self._event(event))
+        *events, self._unread = _EVENT_SEPARATOR.split(self._unread)
+        passed_on = []
+        for event in events:
+            is_only_usage = self._read_event(event)
+            if not (is_only_usage and self._hide_usage):
+                passed_on.append(event + b"\n\n")
+        return b"".join(passed_on)
 
     def end(self) -> bytes:
+        """Read what is left once the body has ended, and return what to pass on."""
         if self._streamed:
-            return self.feed(b"\n\n") if self._rest.strip() else b""
-        if isinstance(reply := _json(self._rest), dict):
-            self.finished, self.error = True, reply.get("error")
-            self._take(reply)
+            if self._unread.strip():  # the last event lacks its separator
+                return self.feed(b"\n\n")
+            return b""
+        reply = _parse_object(self._unread)
+        if reply is not None:
+            self.finished = True
+            self.error = reply.get("error")
+            self._read_reply(reply)
         return b""
 
     @property
     def tokens(self) -> Tokens | None:
+        """The tokens used, or None if the reply is not whole or does not say."""
         usage = self._usage
         if not self.finished or not {"input_tokens", "prompt_tokens"} & usage.keys():
             return None
-        input = _count(usage, "input_tokens") or _count(usage, "prompt_tokens")
-        output = _count(usage, "output_tokens") or _count(usage, "completion_tokens")
+        input_tokens = _count(usage, "input_tokens") or _count(usage, "prompt_tokens")
+        output_tokens = _count(usage, "output_tokens") or _count(usage, "completion_tokens")
+
         if self._api == "messages":  # whose count of input leaves cached tokens out
-            read = _count(usage, "cache_read_input_tokens")
-            write = _count(usage, "cache_creation_input_tokens")
-            hour = _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
-            return Tokens(input + read + write, output, read, write, min(hour, write))
+            cache_read = _count(usage, "cache_read_input_tokens")
+            cache_write = _count(usage, "cache_creation_input_tokens")
+            for_an_hour = _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
+            return Tokens(
+                input=input_tokens + cache_read + cache_write,
+                output=output_tokens,
+                cache_read=cache_read,
+                cache_write=cache_write,
+                cache_write_1h=min(for_an_hour, cache_write),
+            )
+
         details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
-        read = min(
-            _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens"), input
+        cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+        cache_read = min(cached, input_tokens)
+        return Tokens(
+            input=input_tokens,
+            # Some servers count reasoning in the total and not in the output.
+            output=max(output_tokens, _count(usage, "total_tokens") - input_tokens),
+            cache_read=cache_read,
+            cache_write=min(_count(details, "cache_write_tokens"), input_tokens - cache_read),
         )
-        write = min(_count(details, "cache_write_tokens"), input - read)
-        # Some servers count reasoning in the total and not in the output.
-        return Tokens(input, max(output, _count(usage, "total_tokens") - input), read, write)
 
     def billed(self, headers: Mapping[str, str]) -> float | None:
         """The cost, if a gateway reported it."""
-        for value in (self._usage.get("cost"), headers.get("x-litellm-response-cost")):
+        for reported in (self._usage.get("cost"), headers.get("x-litellm-response-cost")):
+            if reported is None:
+                continue
             try:
-                if 0 <= (cost := float(value)) < math.inf:  # type: ignore[arg-type]
-                    return cost
+                cost = float(reported)
             except (TypeError, ValueError):
                 continue
+            if 0 <= cost < math.inf:
+                return cost
         return None
 
-    def _event(self, event: bytes) -> bool:
-        data = b"\n".join(line[5:].strip() for line in event.splitlines() if line[:5] == b"data:")
-        self.finished |= data == b"[DONE]"
-        # Most events are a few more characters of text, and need not be parsed.
-        telling = (b'"usage":{', b'"usage": {', b'"error"', b'_stop"', b'reason":"', b'reason": "')
-        if (
-            self.id is not None
-            and b'"response.' not in data
-            and not any(t in data for t in telling)
-        ):
-            return True
-        if not isinstance(value := _json(data), dict):
-            return True
-        inner = value.get("response") or value.get("message")
-        self._take(inner if isinstance(inner, dict) else value)
-        choices = [each for each in value.get("choices") or () if isinstance(each, dict)]
-        self.finished |= value.get("type") in _LAST_EVENTS or any(
-            c.get("finish_reason") for c in choices
+    def _read_event(self, raw_event: bytes) -> bool:
+        """Read one server-sent event. Returns whether it reports usage and has no choices."""
+        data = b"\n".join(
+            line.removeprefix(b"data:").strip()
+            for line in raw_event.splitlines()
+            if line.startswith(b"data:")
         )
-        if value.get("error") or value.get("type") in ("error", "response.failed"):
-            self.error = (
-                value.get("error") or (isinstance(inner, dict) and inner.get("error")) or value
-            )
-        return not (self._hide_usage and value.get("usage") and not choices)
+        if data == b"[DONE]":
+            self.finished = True
+        if self.id is not None and not _WORTH_PARSING.search(data):
+            return False
+        event = _parse_object(data)
+        if event is None:
+            return False
 
-    def _take(self, reply: dict[str, Any]) -> None:
-        for choice in reply.get("choices") or ():
-            if isinstance(choice, dict) and (
-                choice.get("error") or choice.get("finish_reason") == "error"
-            ):
+        # The responses and messages APIs nest the reply in the event. A chat's event is the reply.
+        nested = event.get("response") or event.get("message")
+        reply = nested if isinstance(nested, dict) else event
+        self._read_reply(reply)
+        choices = _choices(event)
+        has_finish_reason = any(choice.get("finish_reason") for choice in choices)
+        if has_finish_reason or event.get("type") in _FINAL_EVENTS:
+            self.finished = True
+        if event.get("error") or event.get("type") in _ERROR_EVENTS:
+            self.error = event.get("error") or reply.get("error") or event
+        return bool(event.get("usage")) and not choices
+
+    def _read_reply(self, reply: dict[str, Any]) -> None:
+        """Take the id, the usage and any choice's error from a reply, or from a part of one."""
+        for choice in _choices(reply):
+            if choice.get("error") or choice.get("finish_reason") == "error":
                 self.error = choice.get("error") or "the provider failed midway"
-        if isinstance(reply.get("id"), str):
-            self.id = self.id or reply["id"]
-        if isinstance(usage := reply.get("usage"), dict):
+        if not self.id and isinstance(reply.get("id"), str):
+            self.id = reply["id"]
+        usage = reply.get("usage")
+        if isinstance(usage, dict):  # a stream may give it in parts
             self._usage |= {name: value for name, value in usage.items() if value is not None}
 
 
-def _count(holder: object, name: str) -> int:
-    value = holder.get(name) if isinstance(holder, Mapping) else None
-    return int(value) if isinstance(value, int | float) and 0 < value < math.inf else 0
+def _choices(reply: dict[str, Any]) -> list[dict[str, Any]]:
+    return [choice for choice in reply.get("choices") or () if isinstance(choice, dict)]
 
 
-def _json(data: bytes) -> object:
+def _count(fields: object, name: str) -> int:
+    """The field `name` if it is a positive number, and otherwise 0."""
+    if not isinstance(fields, Mapping):
+        return 0
+    value = fields.get(name)
+    if isinstance(value, int | float) and 0 < value < math.inf:
+        return int(value)
+    return 0
+
+
+def _parse_object(data: bytes) -> dict[str, Any] | None:
     try:
-        return json.loads(data)
+        value = json.loads(data)
     except ValueError:
         return None
+    return value if isinstance(value, dict) else None

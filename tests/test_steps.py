@@ -570,3 +570,10 @@ def test_blocking_the_loop_on_a_step_under_way_ends(within, monkeypatch):
             return pool.submit(copy_context().run, asyncio.run, embed()).result(5) + await first
 
     assert within(lambda: loop.wait_for(act())) == 2
+
+
+def test_a_result_of_fairtrials_own_class_is_read_under_its_released_module():
+    # As the first release stored ft.SeedSource.NONE, from a module that it has since left.
+    stored = '{"\\u0000":["enum",["fairtrial.running.context","SeedSource",[]],"none"]}'
+    implementations = StepCache(None, "auto", identify).implementations
+    assert implementations.decode(stored, identify(lambda: None)) is ft.SeedSource.NONE

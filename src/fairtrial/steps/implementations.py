@@ -151,6 +151,8 @@ class Implementations:
         for attribute in name.split("."):
             member = getattr(member, attribute, None)
         yield member
+        if module.startswith("fairtrial."):
+            yield from _own_classes_named(name)
         yield self._seen_classes.get(name)
 
         # A generic pydantic model, once given its arguments, is in no module.
@@ -160,6 +162,14 @@ class Implementations:
             models.extend(model.__subclasses__())
             if model.__module__ == module:
                 yield model
+
+
+def _own_classes_named(name: str) -> Iterator[object]:
+    """fairtrial's own classes of this name, which a release may have moved to another module."""
+    yield getattr(sys.modules["fairtrial"], name, None)
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("fairtrial."):
+            yield vars(module).get(name)
 
 
 def _field_names(cls: Any) -> list[str]:

@@ -84,7 +84,7 @@ class Meter:
                 call = SettledCall(boundary, reserved=wanted, usage={})
                 self._record_after(before, call, dispatched=False)
             else:
-                _add(self.used, wanted)
+                _add(wanted, self.used)
             return before
 
     def settle(
@@ -104,8 +104,8 @@ class Meter:
                 usage = dict.fromkeys(usage, 0.0)
             elif usage_id is not None:
                 self._usage_ids.add(usage_id)
-            _add(self.used, usage)
-            _add(self.used, {metric: -amount for metric, amount in reserved.items()})
+            _add(usage, self.used)
+            _add({metric: -amount for metric, amount in reserved.items()}, self.used)
             call = SettledCall(before.boundary, reserved, usage, basis, usage_id, unknown)
             self._record_after(before, call, dispatched=dispatched)
         return call
@@ -144,8 +144,7 @@ class Meter:
             if self.enforcing and any(limits):
                 return False
             for call, limit in zip(calls, limits, strict=True):
-                _add(self.used, call.usage)
-                _add(self.reused, call.usage)
+                _add(call.usage, self.used, self.reused)
                 before = self._record_before(call.boundary, call.reserved, limit, reused=True)
                 self._record_after(before, call, dispatched=False)
             self.replayed_seconds += seconds
@@ -163,7 +162,7 @@ class Meter:
             # When a later call started is not recorded, so take the latest that it could have.
             delay = seconds if position > 0 or is_charge else 0.0
             limits.append(self._exceeded_limit(used, wanted, delay))
-            _add(used, call.usage)
+            _add(call.usage, used)
         return limits
 
     def _exceeded_limit(self, used: Totals, wanted: Usage, delay: float = 0.0) -> str | None:
@@ -225,7 +224,10 @@ def _reported_basis(usage: Usage) -> Basis | None:
     return "user_reported" if COST in usage else None
 
 
-def _add(totals: Totals, usage: Mapping[str, float]) -> None:
+def _add(usage: Mapping[str, float], *targets: Totals) -> None:
     for metric, amount in usage.items():
-        if metric != OPEN_ENDED:  # a flag on a reservation, not an amount
-            totals[metric] = totals.get(metric, _ZERO) + exact(amount)
+        if metric == OPEN_ENDED:  # a flag on a reservation, not an amount
+            continue
+        exact_amount = exact(amount)
+        for totals in targets:
+            totals[metric] = totals.get(metric, _ZERO) + exact_amount

@@ -1,4 +1,12 @@
-"""Cold-start allocation: slots shared among experts, blind to outcomes."""
+"""Shares slots among experts without seeing any outcome.
+
+Each expert's suggestions form a lane, ordered by rank. Slots are apportioned to the lanes by size,
+and each lane's are spread over its ranks. Ranks are never compared across experts.
+
+An allocation is journaled with the address of its request, and anyone can derive it again. It is
+computed in integers and fractions, so that it is the same on every machine and for any order of the
+suggestions. A change to any rule here needs a new `VERSION`.
+"""
 
 import heapq
 from collections import Counter
@@ -12,8 +20,10 @@ from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
 
-Method = Literal["stratified", "low_discrepancy"]
+AllocationMethod = Literal["stratified", "low_discrepancy"]
 VERSION = 1
+
+_ADDRESSED_FIELDS = ("id", "expert", "rank", "config", "role", "parent", "scale", "cell")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -65,7 +75,7 @@ class Allocation(Record):
     request: str
     scope: str | None
     decision_index: int
-    method: Method
+    method: AllocationMethod
     version: int
     quotas: dict[str, int]
     members: tuple[Member, ...]
@@ -88,7 +98,8 @@ class Allocation(Record):
             decision_index=self.decision_index,
             scope=self.scope,
         )
-        if wrong := [name for name, value in again if value != getattr(self, name)]:
+        wrong = [name for name, value in again if value != getattr(self, name)]
+        if wrong:
             raise InputError(
                 f"The allocation {self.address[:12]} does not follow from these suggestions: it "
                 f"differs in {', '.join(wrong)}. Check it against the suggestions it was made "
@@ -100,7 +111,7 @@ def allocate(
     suggestions: Iterable[Suggestion],
     *,
     slots: int,
-    method: Method,
+    method: AllocationMethod,
     decision_index: int,
     scope: str | None = None,
 ) -> Allocation:
@@ -111,27 +122,37 @@ def allocate(
     `decision_index`, from 1, so that every rank gets its turn.
     """
     given = _checked(suggestions)
-    slots, index = _positive("slots", slots), _positive("decision_index", decision_index)
+    slots = _positive("slots", slots)
+    index = _positive("decision_index", decision_index)
     if slots > len(given):
         raise InputError(f"slots is {slots}, more than the {len(given)} suggestions. Lower it.")
-    if method not in get_args(Method):
-        raise InputError(f"The method {method!r} is unknown. Use one of {get_args(Method)}.")
+    if method not in get_args(AllocationMethod):
+        raise InputError(
+            f"The method {method!r} is unknown. Use one of {get_args(AllocationMethod)}."
+        )
     if scope is not None:
         check_label("The scope", scope)
 
     lanes: dict[str, list[Suggestion]] = {}
-    for each in given:
-        lanes.setdefault(each.expert, []).append(each)
-    sizes = {name: len(lanes[name]) for name in sorted(lanes, key=lambda n: (-len(lanes[n]), n))}
+    for suggestion in given:
+        lanes.setdefault(suggestion.expert, []).append(suggestion)
+    experts = sorted(lanes, key=lambda expert: (-len(lanes[expert]), expert))
+    sizes = {expert: len(lanes[expert]) for expert in experts}
     quotas = _quotas(sizes, slots)
-    places = {name: _places(method, sizes[name], quotas[name], index) for name in sizes}
-    picks = [
-        (lanes[name][places[name][j]], places[name][j])
-        for j in range(max(quotas.values()))
-        for name in sizes
-        if j < quotas[name]
-    ]
-    rows = [[s.id, s.expert, s.rank, s.config, s.role, s.parent, s.scale, s.cell] for s in given]
+    places = {expert: _places(method, sizes[expert], quotas[expert], index) for expert in experts}
+
+    # Every lane's first pick is listed before any lane's second.
+    selected = []
+    members = []
+    for turn in range(max(quotas.values())):
+        for expert in experts:
+            if turn < quotas[expert]:
+                place = places[expert][turn]
+                pick = lanes[expert][place]
+                selected.append(pick)
+                members.append(Member(id=pick.id, expert=expert, rank=pick.rank, place=place))
+
+    rows = [[getattr(suggestion, name) for name in _ADDRESSED_FIELDS] for suggestion in given]
     return Allocation(
         request=address("allocation-request", [scope, slots, index, rows]),
         scope=scope,
@@ -139,61 +160,82 @@ def allocate(
         method=method,
         version=VERSION,
         quotas=quotas,
-        members=tuple(Member(id=s.id, expert=s.expert, rank=s.rank, place=at) for s, at in picks),
-        coverage=Coverage(
-            **{
-                f"{label}s": len({getattr(each, label) for each, _ in picks} - {None})
-                for label in ("expert", "role", "parent", "scale", "cell")
-            }
-        ),
+        members=tuple(members),
+        coverage=_coverage(selected),
     )
 
 
 def check_label(name: str, value: object) -> None:
+    """Raise InputError unless `value` is a non-empty string. `name` starts the message."""
     if not isinstance(value, str) or not value:
         raise InputError(f"{name} is {value!r:.80}, but it must be a non-empty string.")
 
 
+def _coverage(selected: Sequence[Suggestion]) -> Coverage:
+    def distinct(label: str) -> int:
+        return len({getattr(suggestion, label) for suggestion in selected} - {None})
+
+    return Coverage(
+        experts=distinct("expert"),
+        roles=distinct("role"),
+        parents=distinct("parent"),
+        scales=distinct("scale"),
+        cells=distinct("cell"),
+    )
+
+
 def _quotas(sizes: Mapping[str, int], slots: int) -> dict[str, int]:
-    """`sizes` is in order of precedence: largest first, then by name."""
-    quotas = {name: int(place < slots) for place, name in enumerate(sizes)}
-    queue = [(-Fraction(size, 2), -size, name) for name, size in sizes.items() if size > 1]
-    heapq.heapify(queue)
+    """Each lane's slots: one each, and then the next to the largest size / (quota + 1).
+
+    `sizes` is in order of precedence: largest first, then by name.
+    """
+    quotas = dict.fromkeys(sizes, 0)
+    for expert in list(sizes)[:slots]:
+        quotas[expert] = 1
+
+    def priority(expert: str) -> tuple[Fraction, int, str]:
+        return -Fraction(sizes[expert], quotas[expert] + 1), -sizes[expert], expert
+
+    unfilled = [priority(expert) for expert in sizes if quotas[expert] < sizes[expert]]
+    heapq.heapify(unfilled)
     for _ in range(slots - len(sizes)):
-        name = heapq.heappop(queue)[2]
-        quotas[name] += 1
-        if quotas[name] < sizes[name]:
-            heapq.heappush(queue, (-Fraction(sizes[name], quotas[name] + 1), -sizes[name], name))
+        _, _, expert = heapq.heappop(unfilled)
+        quotas[expert] += 1
+        if quotas[expert] < sizes[expert]:
+            heapq.heappush(unfilled, priority(expert))
     return quotas
 
 
-def _places(method: Method, size: int, quota: int, index: int) -> list[int]:
+def _places(method: AllocationMethod, size: int, quota: int, index: int) -> list[int]:
+    """The indices that are picked in a lane of `size` suggestions."""
     if method == "stratified":
-        return [j * size // quota for j in range(quota)]
+        return [turn * size // quota for turn in range(quota)]
     # The first 2**bits radical inverses are the bit-reversed integers over 2**bits. They are no
     # more than 1/size apart, so they reach every index.
     bits = size.bit_length()
-    inverses = (int(f"{n:0{bits}b}"[::-1], 2) for n in range(2**bits))
-    order = list(dict.fromkeys(inverse * size >> bits for inverse in inverses))
-    return [order[((index - 1) * quota + j) % size] for j in range(quota)]
+    inverses = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(2**bits))
+    order = list(dict.fromkeys((inverse * size) >> bits for inverse in inverses))
+    return [order[((index - 1) * quota + turn) % size] for turn in range(quota)]
 
 
 def _checked(suggestions: Iterable[Suggestion]) -> Sequence[Suggestion]:
-    """The suggestions by rank and id."""
+    """The suggestions, once they are known to be valid and distinct, by rank and id."""
     given = list(suggestions)
     if not given:
         raise InputError("There are no suggestions to allocate. Give at least one.")
-    for each in given:
-        if not isinstance(each, Suggestion):
-            raise InputError(f"{each!r:.80} is not a Suggestion(id=, expert=, rank=). Make it one.")
+    for suggestion in given:
+        if not isinstance(suggestion, Suggestion):
+            raise InputError(
+                f"{suggestion!r:.80} is not a Suggestion(id=, expert=, rank=). Make it one."
+            )
     for label in ("id", "config"):
-        for value, count in Counter(getattr(each, label) for each in given).items():
+        for value, count in Counter(getattr(suggestion, label) for suggestion in given).items():
             if count > 1 and value is not None:
                 raise InputError(
                     f"{count} suggestions have the {label} {value!r}, so it could take several "
                     "slots. Merge them into one."
                 )
-    return sorted(given, key=lambda each: (each.rank, each.id))
+    return sorted(given, key=lambda suggestion: (suggestion.rank, suggestion.id))
 
 
 def _positive(name: str, value: object) -> int:

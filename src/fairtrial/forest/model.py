@@ -1,4 +1,11 @@
-"""`QuantileForest`."""
+"""A quantile regression forest whose draws come from its caller's uniforms.
+
+Each target is a mixture over its signs: a gate gives the chance of each, and one forest for each
+nonzero sign gives the values. Targets are chained, so each conditions on those before it.
+
+Two things must hold. A fit does not depend on the order of the rows, which are sorted first. And a
+row's draw depends only on that row and its uniforms, never on the rows that are predicted with it.
+"""
 
 import os
 import zipfile
@@ -9,14 +16,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fairtrial.core.arrays import Floats
 from fairtrial.core.checks import whole
 from fairtrial.core.draws import Stream, keyed_uniform
 from fairtrial.core.errors import InputError
 from fairtrial.forest import saving, tables
-from fairtrial.forest.target import Target, snapped
-from fairtrial.forest.trees import Floats, Rows
+from fairtrial.forest.target import TargetModel, snap_to_zero
+from fairtrial.forest.trees import FeatureMatrix
 
-_WALKS = 50_000  # rows times trees at a time, which keeps memory flat and in the cache
+_WALKS_PER_CHUNK = 50_000  # rows times trees, which keeps memory flat and in the cache
+_MAX_CHUNK_ROWS = 1000
 _SIGNS = {-1: "negative", 0: "zero", 1: "positive"}
 
 
@@ -36,7 +45,7 @@ class QuantileForest:
         self.generator = np.random.default_rng(self.seed)
         self.predictors: tuple[str, ...] = ()
         self._categories: dict[str, list[str]] = {}
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, TargetModel] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, QuantileForest) and self.to_bytes() == other.to_bytes()
@@ -48,7 +57,10 @@ class QuantileForest:
     @property
     def regimes(self) -> dict[str, tuple[str, ...]]:
         """The signs that each target can take, out of "negative", "zero" and "positive"."""
-        return {name: tuple(map(_SIGNS.__getitem__, t.signs)) for name, t in self._targets.items()}
+        return {
+            name: tuple(_SIGNS[sign] for sign in target.signs)
+            for name, target in self._targets.items()
+        }
 
     def fit(
         self,
@@ -62,9 +74,8 @@ class QuantileForest:
 
         `weights` is a column's name, or one weight for each row.
         """
-        predictors, targets = (
-            [each] if isinstance(each, str) else [*each] for each in (predictors, targets)
-        )
+        predictors = _names(predictors)
+        targets = _names(targets)
         names = [*predictors, *targets]
         if not predictors or not targets or len(set(names)) < len(names):
             raise InputError(
@@ -74,18 +85,29 @@ class QuantileForest:
         columns = tables.columns_of(table, names)
         weight = _weights(table, weights, len(columns[names[0]]))
         kept = weight > 0
-        found = {name: tables.categories_of(name, columns[name]) for name in predictors}
-        categories = {name: known for name, known in found.items() if known is not None}
+        categories = {}
+        for name in predictors:
+            texts = tables.categories_of(name, columns[name])
+            if texts is not None:
+                categories[name] = texts
         columns = tables.checked(columns, categories)
         x = tables.matrix({name: columns[name] for name in predictors}, categories, kept)
-        ys = [snapped(columns[name][kept]) for name in targets]
+        ys = [snap_to_zero(columns[name][kept]) for name in targets]
+
+        # Sorted by content, so that the order in which the rows came changes no tree.
         order = np.lexsort([weight[kept], *ys, *x.T])
-        x, weight = x[order], weight[kept][order] / weight.max()
-        rng, fitted = np.random.default_rng([self.seed, 1]), {}
+        x = x[order]
+        weight = weight[kept][order] / weight.max()
+        rng = np.random.default_rng([self.seed, 1])
+        fitted = {}
         for name, y in zip(targets, ys, strict=True):
-            fitted[name] = Target.fit(x, y[order], weight, self.trees, self.min_leaf, rng)
-            x = _beside(x, y[order])
-        self.predictors, self._categories, self._targets = tuple(predictors), categories, fitted
+            fitted[name] = TargetModel.fit(
+                x, y[order], weight, tree_count=self.trees, min_leaf=self.min_leaf, rng=rng
+            )
+            x = _with_column(x, y[order])
+        self.predictors = tuple(predictors)
+        self._categories = categories
+        self._targets = fitted
         self.generator = np.random.default_rng(self.seed)
         return self
 
@@ -103,7 +125,7 @@ class QuantileForest:
         for rows, x in self._chunks(columns, count):
             for name, target in self._targets.items():
                 drawn[name][rows] = target.draw(x, sign_levels[name][rows], levels[name][rows])
-                x = _beside(x, drawn[name][rows])
+                x = _with_column(x, drawn[name][rows])
         return drawn
 
     def predict(self, table: Any) -> dict[str, Floats]:
@@ -125,13 +147,11 @@ class QuantileForest:
         given: Any = tables.columns_of(table, [ids])[ids] if isinstance(ids, str) else ids
         if np.shape(given) != (count,):
             raise InputError(f"ids has the shape {np.shape(given)}. Give {count} of them.")
-        signs, quantiles = (
-            {
-                name: keyed_uniform(stream=stream, columns=[given, name, use])
-                for name in self._targets
-            }
-            for use in ("sign", "quantile")
-        )
+        signs = {}
+        quantiles = {}
+        for name in self._targets:
+            signs[name] = keyed_uniform(stream=stream, columns=[given, name, "sign"])
+            quantiles[name] = keyed_uniform(stream=stream, columns=[given, name, "quantile"])
         return self.predict_from_uniforms(table, quantiles=quantiles, signs=signs)
 
     def predict_quantiles(
@@ -143,15 +163,15 @@ class QuantileForest:
         """
         if target is not None and target not in self._targets:
             raise InputError(f"target is {target!r}. Name one of {[*self._targets]}.")
-        place = 0 if target is None else self.targets.index(target)
-        columns, count = self._read(table, self.targets[:place])
-        at = tables.numbers("levels", levels).ravel()
-        if len(at) and not 0 <= at.min() <= at.max() <= 1:
+        index = 0 if target is None else self.targets.index(target)
+        columns, count = self._read(table, self.targets[:index])
+        flat_levels = tables.numbers("levels", levels).ravel()
+        if len(flat_levels) and not 0 <= flat_levels.min() <= flat_levels.max() <= 1:
             raise InputError(f"levels is {levels!r:.80}, but each must be from 0 to 1.")
-        found = np.empty((count, len(at)))
+        quantiles = np.empty((count, len(flat_levels)))
         for rows, x in self._chunks(columns, count):
-            found[rows] = self._targets[self.targets[place]].quantiles(x, at)
-        return found
+            quantiles[rows] = self._targets[self.targets[index]].quantiles(x, flat_levels)
+        return quantiles
 
     def to_bytes(self) -> bytes:
         """The model, with its generator's state, as a NumPy archive that holds no pickle."""
@@ -166,11 +186,13 @@ class QuantileForest:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """The model that `to_bytes` gave. Raises InputError if the data is damaged."""
         try:
             header, targets = saving.unpack(data)
             model = cls(**header["options"])
             model.generator.bit_generator.state = header["generator"]
-            model.predictors, model._categories = tuple(header["predictors"]), header["categories"]
+            model.predictors = tuple(header["predictors"])
+            model._categories = header["categories"]
             model._targets = dict(zip(header["targets"], targets, strict=True))
         except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
             why = "it is no NumPy archive" if data[:2] != b"PK" else error
@@ -185,6 +207,7 @@ class QuantileForest:
         return cls.from_bytes(Path(file).read_bytes())
 
     def _read(self, table: Any, more: Sequence[str] = ()) -> tuple[dict[str, NDArray[Any]], int]:
+        """The checked columns of the predictors and of `more`, and the number of rows."""
         if not self._targets:
             raise InputError("The forest is not fitted. Call fit first.")
         columns = tables.checked(
@@ -192,11 +215,17 @@ class QuantileForest:
         )
         return columns, len(columns[self.predictors[0]])
 
-    def _chunks(self, columns: dict[str, NDArray[Any]], count: int) -> Iterator[tuple[slice, Rows]]:
-        size = min(max(_WALKS // self.trees, 1), 1000)
+    def _chunks(
+        self, columns: dict[str, NDArray[Any]], count: int
+    ) -> Iterator[tuple[slice, FeatureMatrix]]:
+        size = min(max(_WALKS_PER_CHUNK // self.trees, 1), _MAX_CHUNK_ROWS)
         for start in range(0, count, size):
             rows = slice(start, start + size)
             yield rows, tables.matrix(columns, self._categories, rows)
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _weights(table: Any, given: str | ArrayLike | None, count: int) -> Floats:
@@ -210,5 +239,5 @@ def _weights(table: Any, given: str | ArrayLike | None, count: int) -> Floats:
     return weights
 
 
-def _beside(x: Rows, y: Floats) -> Rows:
+def _with_column(x: FeatureMatrix, y: Floats) -> FeatureMatrix:
     return np.column_stack([x, y.astype(np.float32)])

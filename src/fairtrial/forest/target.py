@@ -5,64 +5,72 @@ from typing import Self
 
 import numpy as np
 
-from fairtrial.forest.gate import Gate
-from fairtrial.forest.sizes import Sizes
-from fairtrial.forest.trees import Floats, Ints, Rows
+from fairtrial.core.arrays import Floats, Ints
+from fairtrial.forest.gate import SignGate
+from fairtrial.forest.sizes import SizeForest
+from fairtrial.forest.trees import FeatureMatrix
 
-ZERO = 1e-6
+ZERO = 1e-6  # a value no further from 0 than this counts as 0
 
 
-def snapped(y: Floats) -> Floats:
+def snap_to_zero(y: Floats) -> Floats:
     return np.where(np.abs(y) <= ZERO, 0.0, y)
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetModel:
+    """The conditional distribution of one target. With only one sign, it needs no gate."""
+
     signs: tuple[int, ...]  # those present, in order
-    gate: Gate | None
-    sizes: dict[int, Sizes]
+    gate: SignGate | None
+    sizes: dict[int, SizeForest]
 
     @classmethod
     def fit(
         cls,
-        x: Rows,
+        x: FeatureMatrix,
         y: Floats,
         weights: Floats,
-        count: int,
+        tree_count: int,
         min_leaf: int | None,
         rng: np.random.Generator,
     ) -> Self:
-        signs = tuple(int(each) for each in np.unique(np.sign(y)))
-        has = np.sign(y)[:, None] == signs
-        gate = Gate.fit(x, has.astype(float), weights, count, rng) if len(signs) > 1 else None
+        signs = tuple(int(sign) for sign in np.unique(np.sign(y)))
+        has_sign = np.sign(y)[:, None] == signs
+        gate = None
+        if len(signs) > 1:
+            gate = SignGate.fit(x, has_sign.astype(float), weights, tree_count, rng)
         sizes = {
-            sign: Sizes.fit(x[rows], y[rows], weights[rows], count, min_leaf, rng)
-            for sign, rows in zip(signs, has.T, strict=True)
-            if sign
+            sign: SizeForest.fit(x[rows], y[rows], weights[rows], tree_count, min_leaf, rng)
+            for sign, rows in zip(signs, has_sign.T, strict=True)
+            if sign != 0
         }
-        return cls(signs, gate, sizes)
+        return cls(signs=signs, gate=gate, sizes=sizes)
 
-    def draw(self, x: Rows, sign_levels: Floats, levels: Floats) -> Floats:
+    def draw(self, x: FeatureMatrix, sign_levels: Floats, levels: Floats) -> Floats:
+        """One value for each row, from a uniform for its sign and one for its size."""
         chosen = choose(self._chances(x), sign_levels[:, None])
         return self._values(x, chosen, levels[:, None])[:, 0]
 
-    def quantiles(self, x: Rows, levels: Floats) -> Floats:
-        """Of the whole distribution, as rows by levels."""
-        chances, levels = self._chances(x), np.tile(levels, (len(x), 1))
+    def quantiles(self, x: FeatureMatrix, levels: Floats) -> Floats:
+        """The quantiles of the whole distribution, across signs, as rows by levels."""
+        chances = self._chances(x)
+        levels = np.tile(levels, (len(x), 1))
         chosen = choose(chances, levels)
-        below, own = (
-            np.take_along_axis(each, chosen, 1) for each in (chances.cumsum(1) - chances, chances)
-        )
-        return self._values(x, chosen, ((levels - below) / own).clip(0, 1))
+        chance_below = np.take_along_axis(chances.cumsum(axis=1) - chances, chosen, axis=1)
+        chance_of_sign = np.take_along_axis(chances, chosen, axis=1)
+        levels_within_sign = ((levels - chance_below) / chance_of_sign).clip(0, 1)
+        return self._values(x, chosen, levels_within_sign)
 
-    def _chances(self, x: Rows) -> Floats:
+    def _chances(self, x: FeatureMatrix) -> Floats:
         return self.gate.chances(x) if self.gate else np.ones((len(x), 1))
 
-    def _values(self, x: Rows, chosen: Ints, levels: Floats) -> Floats:
+    def _values(self, x: FeatureMatrix, chosen: Ints, levels: Floats) -> Floats:
         values = np.zeros(levels.shape)
         for sign, sizes in self.sizes.items():
             picked = chosen == self.signs.index(sign)
-            if len(rows := np.flatnonzero(picked.any(axis=1))):
+            rows = np.flatnonzero(picked.any(axis=1))
+            if len(rows):
                 values[rows] += np.where(picked[rows], sizes.at(x[rows], levels[rows]), 0)
         return values
 

@@ -7,20 +7,25 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
-Rows = NDArray[np.float32]
+from fairtrial.core.arrays import Floats
+
+FeatureMatrix = NDArray[np.float32]  # rows by features
 
 _CHECK_EVERY = 4  # levels between setting aside the walks that have reached a leaf
 
 
 def grow(
-    x: Rows, y: Floats, weights: Floats, count: int, min_leaf: int, rng: np.random.Generator
+    x: FeatureMatrix,
+    y: Floats,
+    weights: Floats,
+    tree_count: int,
+    min_leaf: int,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[Any, Floats]]:
     """Each tree, with the weights of the bootstrap sample that it was grown on."""
     from sklearn.tree import DecisionTreeRegressor  # it takes a second to load
 
-    for _ in range(count):
+    for _ in range(tree_count):
         bag = weights * np.bincount(rng.integers(len(x), size=len(x)), minlength=len(x))
         tree = DecisionTreeRegressor(min_samples_leaf=min_leaf, random_state=rng.integers(2**31))
         yield tree.fit(x, y, sample_weight=bag, check_input=False).tree_, bag
@@ -28,7 +33,12 @@ def grow(
 
 @dataclass(frozen=True)
 class Trees:
-    """All nodes of all trees. A node's children are neighbours, and a leaf is its own child."""
+    """All nodes of all trees, laid out so that many rows can be walked down at once.
+
+    A node's right child follows its left one, so a step is `child[node] + (x > threshold[node])`.
+    A leaf is its own child and has an infinite threshold, so a further step changes nothing.
+    The names of the fields are keys in a saved forest.
+    """
 
     roots: NDArray[np.int32]
     feature: NDArray[np.int32]
@@ -38,59 +48,73 @@ class Trees:
 
     @classmethod
     def of(cls, trees: list[Any]) -> Self:
-        parts, nodes, leaves = [], 0, 0
+        """These fitted scikit-learn trees, one after another."""
+        roots, features, thresholds, children, leaf_numbers = [], [], [], [], []
+        node_count = 0
+        leaf_count = 0
         for tree in trees:
             inner = tree.children_left >= 0
-            pairs = np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)
-            order = np.concatenate([[0], pairs.ravel()])
-            place = np.argsort(order)
-            # The greatest float32 that goes left, so that comparing in float32 changes nothing.
-            threshold = tree.threshold.astype(np.float32)
-            threshold = np.where(
-                threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold
-            )
-            columns = (
-                np.where(inner, tree.feature, 0),
-                np.where(inner, threshold, np.inf),
-                nodes + np.where(inner, place[tree.children_left], place),
-                np.where(inner, -1, leaves + np.cumsum(~inner) - 1),
-            )
-            parts.append([[nodes], *(column[order] for column in columns)])
-            nodes, leaves = nodes + len(order), leaves + int((~inner).sum())
-        kinds = (np.int32, np.int32, np.float32, np.int32, np.int32)
-        arrays: list[Any] = [
-            np.concatenate(each).astype(kind) for *each, kind in zip(*parts, kinds, strict=True)
-        ]
-        return cls(*arrays)
+            siblings = np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)
+            order = np.concatenate([[0], siblings.ravel()])
+            new_index = np.argsort(order)
+            child = np.where(inner, new_index[tree.children_left], new_index)
+            leaf_number = np.where(inner, -1, leaf_count + np.cumsum(~inner) - 1)
+            roots.append(node_count)
+            features.append(np.where(inner, tree.feature, 0)[order])
+            thresholds.append(np.where(inner, _round_down(tree.threshold), np.inf)[order])
+            children.append(node_count + child[order])
+            leaf_numbers.append(leaf_number[order])
+            node_count += len(order)
+            leaf_count += int((~inner).sum())
+        return cls(
+            roots=np.array(roots, dtype=np.int32),
+            feature=np.concatenate(features).astype(np.int32),
+            threshold=np.concatenate(thresholds).astype(np.float32),
+            child=np.concatenate(children).astype(np.int32),
+            leaf=np.concatenate(leaf_numbers).astype(np.int32),
+        )
 
-    def leaves(self, x: Rows) -> NDArray[np.int32]:
+    def leaves(self, x: FeatureMatrix) -> NDArray[np.int32]:
         """The leaf that each row reaches in each tree, as rows by trees."""
-        count, flat = len(x), x.ravel()
-        nodes = np.repeat(self.roots, count)  # tree by tree, so that each stays in the cache
-        starts = np.tile(np.arange(count) * x.shape[1], len(self.roots))
-        found, places = np.empty_like(nodes), np.arange(len(nodes))
+        flat_x = x.ravel()
+        # There is a walk for each tree and row. They go tree by tree, so each stays in the cache.
+        nodes = np.repeat(self.roots, len(x))
+        row_starts = np.tile(np.arange(len(x)) * x.shape[1], len(self.roots))
+        walks = np.arange(len(nodes))
+        reached = np.empty_like(nodes)
         while len(nodes):
             for _ in range(_CHECK_EVERY):
-                at = nodes.astype(np.intp)
-                right = _take(flat, _take(self.feature, at) + starts) > _take(self.threshold, at)
-                nodes = _take(self.child, at) + right
-            found[places] = leaves = _take(self.leaf, nodes)
-            going = np.flatnonzero(leaves < 0)
-            nodes, starts, places = (_take(each, going) for each in (nodes, starts, places))
-        return found.reshape(len(self.roots), count).T
+                indices = nodes.astype(np.intp)
+                values = _take(flat_x, _take(self.feature, indices) + row_starts)
+                goes_right = values > _take(self.threshold, indices)
+                nodes = _take(self.child, indices) + goes_right
+            leaves = _take(self.leaf, nodes)
+            reached[walks] = leaves
+            unfinished = np.flatnonzero(leaves < 0)
+            nodes = _take(nodes, unfinished)
+            row_starts = _take(row_starts, unfinished)
+            walks = _take(walks, unfinished)
+        return reached.reshape(len(self.roots), len(x)).T
 
     def check(self, features: int, leaves: int) -> None:
         """Refuse arrays on which a walk could go astray or never end."""
-        own, inner = np.arange(len(self.child)), self.leaf < 0
-        sound = (
-            (self.child[inner] > own[inner]) & (self.child[inner] + 1 < len(own)),
-            (self.child[~inner] == own[~inner]) & (self.threshold[~inner] == np.inf),
+        nodes = np.arange(len(self.child))
+        inner = self.leaf < 0
+        conditions = (
+            (self.child[inner] > nodes[inner]) & (self.child[inner] + 1 < len(nodes)),
+            (self.child[~inner] == nodes[~inner]) & (self.threshold[~inner] == np.inf),
             (self.feature >= 0) & (self.feature < features) & (self.leaf < leaves),
-            (self.roots >= 0) & (self.roots < len(own)),
+            (self.roots >= 0) & (self.roots < len(nodes)),
         )
-        if not all(each.all() for each in sound):
+        if not all(condition.all() for condition in conditions):
             raise ValueError("its trees do not hold together")
 
 
-def _take(values: Any, places: Any) -> Any:
-    return values.take(places, mode="wrap")  # the fastest mode; `check` keeps places in range
+def _round_down(thresholds: Floats) -> NDArray[np.float32]:
+    """The greatest float32 that goes left, so that comparing in float32 changes nothing."""
+    rounded = thresholds.astype(np.float32)
+    return np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
+
+
+def _take(values: Any, indices: Any) -> Any:
+    return values.take(indices, mode="wrap")  # the fastest mode; `check` keeps indices in range

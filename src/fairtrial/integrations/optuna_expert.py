@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fairtrial.core.errors import InputError, missing_extra
-from fairtrial.core.space import Dimension, Dump, patch
+from fairtrial.core.space import Dimension, Dump, Space, patch
 from fairtrial.search.experts.seam import Brief, Idea
 
 
@@ -32,50 +32,68 @@ class OptunaExpert:
         import optuna
 
         space = brief.space
-        # Each field is a share of its range, or the place of its choice.
-        kinds: dict[str, Any] = {
-            each.path: optuna.distributions.FloatDistribution(0, 1)
-            if each.range
-            else optuna.distributions.CategoricalDistribution(range(len(each.choices)))
-            for each in space.dimensions
-        }
+        distributions = {dimension.path: _distribution(dimension) for dimension in space.dimensions}
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             sampler = self._sampler(seed=int(brief.rng.integers(2**31)))
             study = optuna.create_study(direction="maximize", sampler=sampler)
-            for each in brief.history():
-                dump = space.dump(each.config)
-                params = {d.path: p for d in space.dimensions if (p := _param(d, dump)) is not None}
-                # Among configs of no worth, the sampler should still prefer the nearer misses.
-                value = each.worth + each.change / 1000
-                own = {path: kinds[path] for path in params}
-                study.add_trial(
-                    optuna.trial.create_trial(params=params, distributions=own, value=value)
+            for standing in brief.history():
+                params = _params(space, space.dump(standing.config))
+                trial = optuna.trial.create_trial(
+                    params=params,
+                    distributions={path: distributions[path] for path in params},
+                    # Among configs of no worth, the sampler should still prefer the nearer misses.
+                    value=standing.worth + standing.change / 1000,
                 )
-            asked = (study.ask(kinds).params for _ in range(2 * brief.count))
-            return brief.fresh(Idea(_dump(brief, params), role="sampled") for params in asked)
+                study.add_trial(trial)
+            # Twice as many as are wanted, since some will be invalid or tried already.
+            asked = (study.ask(distributions).params for _ in range(2 * brief.count))
+            return brief.fresh(Idea(_dump(space, params), role="sampled") for params in asked)
         finally:
             optuna.logging.set_verbosity(verbosity)
 
 
-def _param(dimension: Dimension, dump: Dump) -> float | None:
-    if not dimension.active(dump):
-        return None
-    value, choices = dimension.value(dump), dimension.choices
-    if isinstance(value, dict):  # a nested model, whose own fields are other dimensions
-        value = next(
-            (c for c in choices if isinstance(c, dict) and c.keys() == value.keys()), value
-        )
-    if dimension.range is None:
-        return choices.index(value) if value in choices else None
-    return dimension.where(value)
+def _distribution(dimension: Dimension) -> Any:
+    """To Optuna, a field is a share of its range, or else the index of its choice."""
+    import optuna
+
+    if dimension.range:
+        return optuna.distributions.FloatDistribution(0, 1)
+    return optuna.distributions.CategoricalDistribution(range(len(dimension.choices)))
 
 
-def _dump(brief: Brief, params: dict[str, Any]) -> Dump:
-    dump = brief.space.dump(brief.space.baseline)
-    for each in brief.space.dimensions:
-        if each.active(dump):
-            param = params[each.path]
-            dump = patch(dump, {each.path: each.at(param) if each.range else each.choices[param]})
+def _params(space: Space, dump: Dump) -> dict[str, float]:
+    """A config as Optuna's parameters, without the fields that have no place in them."""
+    params = {}
+    for dimension in space.dimensions:
+        if dimension.active(dump):
+            param = _param(dimension, dimension.value(dump))
+            if param is not None:
+                params[dimension.path] = param
+    return params
+
+
+def _param(dimension: Dimension, value: Any) -> float | None:
+    if isinstance(value, dict):
+        # A nested model is told by its keys, since its own fields are other dimensions.
+        for choice in dimension.choices:
+            if isinstance(choice, dict) and choice.keys() == value.keys():
+                value = choice
+                break
+    if dimension.range is not None:
+        return dimension.where(value)
+    if value in dimension.choices:
+        return dimension.choices.index(value)
+    return None
+
+
+def _dump(space: Space, params: dict[str, Any]) -> Dump:
+    """The config that Optuna's parameters stand for."""
+    dump = space.dump(space.baseline)
+    for dimension in space.dimensions:
+        if dimension.active(dump):
+            param = params[dimension.path]
+            value = dimension.at(param) if dimension.range else dimension.choices[param]
+            dump = patch(dump, {dimension.path: value})
     return dump

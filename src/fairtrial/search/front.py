@@ -8,6 +8,7 @@ from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.search import Estimate
 
 _NOTICEABLE_MS = 50  # below this, latency is mostly the machine's noise
+_MIN_TASKS = 19  # for a config to be compared, unless none has run so many
 
 
 def front(estimates: Sequence[Estimate], goal: Goal) -> list[Estimate]:
@@ -15,26 +16,48 @@ def front(estimates: Sequence[Estimate], goal: Goal) -> list[Estimate]:
 
     The first estimate is the baseline's, whose metrics are the ones that count.
     """
-    metrics = estimates[0].metrics
-    names = [n for n in metrics if n != LATENCY or n == goal.metric or metrics[n] >= _NOTICEABLE_MS]
-    names.sort(key=lambda name: name != (goal.metric or COST))
-    enough = min(19, max(each.tasks for each in estimates))
+    metrics = _compared_metrics(estimates[0], goal)
+    min_tasks = min(_MIN_TASKS, max(estimate.tasks for estimate in estimates))
+    comparable = [
+        estimate
+        for estimate in estimates
+        if estimate.quality is not None and estimate.tasks >= min_tasks
+    ]
 
-    def losses(each: Estimate) -> tuple[float, ...]:
-        return (*(each.metrics.get(name, math.inf) for name in names), -each.change)
+    def costs(estimate: Estimate) -> list[float]:
+        return [estimate.metrics.get(name, math.inf) for name in metrics]
 
-    kept: list[Estimate] = []
-    for each in sorted(
-        (e for e in estimates if e.quality is not None and e.tasks >= enough), key=losses
-    ):
-        if not any(all(map(float.__le__, losses(other), losses(each))) for other in kept):
-            kept.append(each)
+    def inferred_losses(estimate: Estimate) -> list[float]:
+        return [*costs(estimate), -estimate.change]
 
-    def shown(each: Estimate) -> tuple[float, ...]:
-        return (*losses(each)[:-1], -(each.quality or 0.0))
+    def measured_losses(estimate: Estimate) -> list[float]:
+        return [*costs(estimate), -(estimate.quality or 0.0)]
 
-    def beats(a: Estimate, b: Estimate) -> bool:
-        """On the same tasks, the means speak for themselves."""
-        return a.tasks == b.tasks and all(map(float.__le__, shown(a), shown(b)))
+    # In this order, a config can be dominated only by one before it.
+    undominated: list[Estimate] = []
+    for estimate in sorted(comparable, key=inferred_losses):
+        losses = inferred_losses(estimate)
+        if not any(_dominates(inferred_losses(other), losses) for other in undominated):
+            undominated.append(estimate)
 
-    return [each for i, each in enumerate(kept) if not any(beats(o, each) for o in kept[:i])]
+    # Between configs that ran the same tasks, the measured means must not contradict the front.
+    shown = []
+    for index, estimate in enumerate(undominated):
+        peers = [other for other in undominated[:index] if other.tasks == estimate.tasks]
+        if not any(_dominates(measured_losses(peer), measured_losses(estimate)) for peer in peers):
+            shown.append(estimate)
+    return shown
+
+
+def _compared_metrics(baseline: Estimate, goal: Goal) -> list[str]:
+    """The baseline's metrics, with the goal's first, and without a latency that is only noise."""
+    names = [
+        name
+        for name, mean in baseline.metrics.items()
+        if name != LATENCY or name == goal.metric or mean >= _NOTICEABLE_MS
+    ]
+    return sorted(names, key=lambda name: name != (goal.metric or COST))
+
+
+def _dominates(first: Sequence[float], second: Sequence[float]) -> bool:
+    return all(ours <= theirs for ours, theirs in zip(first, second, strict=True))

@@ -10,12 +10,15 @@ from pydantic import BaseModel
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.space import Dimension, Dump, Rejected, Space, diff, patch
-from fairtrial.search.experts.seam import Brief, Config, Expert, Idea, Standing
+from fairtrial.search.experts.seam import LISTED, Brief, Expert, Idea, Standing, SuggestedConfig
 
-_TRIES = 6  # for each suggestion wanted
-_WALKED = 100_000  # a space up to this size is walked in full before it is called exhausted
-_PROBES = 5_000  # in a larger one, this many draws
-_STEPS = {"small": 0.1, "large": 0.3}  # standard deviations, as shares of a range
+_TRIES = 6  # draws for each suggestion that is wanted
+_MAX_ENUMERATED = 100_000  # a space up to this size is listed in full before it counts as exhausted
+_MAX_DRAWS = 5_000  # after which a larger space counts as exhausted
+_STEP_SD = {"small": 0.1, "large": 0.3}  # of a mutation, as a share of the field's range
+_SECOND_CHANGE = 0.25  # the chance that a mutation changes one more field
+_RANGE_WEIGHT = 4  # a field's range is drawn from as often as this many of its special values
+_MAX_DOUBLINGS = 8  # of a step that fails to change a number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,15 +31,18 @@ class SpaceFilling:
         return brief.fresh(Idea(dump, role="explore") for dump in self._dumps(brief))
 
     def _dumps(self, brief: Brief) -> Iterator[Dump]:
-        space, rng, count = brief.space, brief.rng, brief.count
-        walkable = space.size <= _WALKED
-        strata = np.tile(np.arange(count), (len(space.dimensions), 1))
-        for _ in range(_TRIES if walkable else math.ceil(_PROBES / count)):
-            points = (rng.permuted(strata, axis=1) + rng.random(strata.shape)) / count
+        space = brief.space
+        rng = brief.rng
+        enumerable = space.size <= _MAX_ENUMERATED
+        hypercubes = _TRIES if enumerable else math.ceil(_MAX_DRAWS / brief.count)
+        strata = np.tile(np.arange(brief.count), (len(space.dimensions), 1))
+        for _ in range(hypercubes):
+            points = (rng.permuted(strata, axis=1) + rng.random(strata.shape)) / brief.count
             yield from map(space.at, points.T.tolist())
-        if walkable:
+        if enumerable:
             # Draws keep missing, so little that is valid is left: look at everything.
-            yield from (space.nth(int(index)) for index in rng.permutation(int(space.size)))
+            for index in rng.permutation(int(space.size)):
+                yield space.nth(int(index))
 
 
 @dataclass(frozen=True)
@@ -53,23 +59,35 @@ class Mutation:
         object.__setattr__(self, "name", self.name or f"{self.of}-mutation")
 
     def suggest(self, brief: Brief) -> list[Idea]:
-        return brief.fresh(self._ideas(brief)) if brief.space.dimensions else []
+        if not brief.space.dimensions:
+            return []
+        return brief.fresh(self._ideas(brief))
 
     def _ideas(self, brief: Brief) -> Iterator[Idea]:
-        space, rng = brief.space, brief.rng
-        leaders = brief.leaders if self.of == "leaders" else ()
-        parents = _dumps(space, leaders) or [(space.baseline_id, space.dump(space.baseline))]
-        for attempt in range(_TRIES * brief.count):
-            parent, dump = parents[_favour_first(rng, len(parents))]
+        space = brief.space
+        rng = brief.rng
+        if self.of == "leaders" and brief.leaders:
+            parents = _ids_and_dumps(space, brief.leaders)
+        else:
+            parents = [(space.baseline_id, space.dump(space.baseline))]
+        attempts = _TRIES * brief.count
+        for attempt in range(attempts):
+            parent, dump = parents[_early_index(rng, len(parents))]
             scale = "small" if rng.random() < 0.5 else "large"
+            changes = 1
+            if rng.random() < _SECOND_CHANGE:
+                changes += 1
             # Once single changes keep missing, they are used up or validators tie fields together.
-            changes = 1 + (rng.random() < 0.25) + (attempt >= _TRIES * brief.count // 2)
-            left = list(space.dimensions)
+            if attempt >= attempts // 2:
+                changes += 1
+            unchanged = list(space.dimensions)
             for _ in range(changes):
-                if left := [each for each in left if each.active(dump)]:
-                    dimension = left.pop(_below(rng, len(left)))
-                    value = _moved(dimension, dimension.value(dump), scale, rng)
-                    dump = patch(dump, {dimension.path: value})
+                unchanged = [dimension for dimension in unchanged if dimension.active(dump)]
+                if not unchanged:
+                    break
+                dimension = unchanged.pop(_uniform_index(rng, len(unchanged)))
+                value = _mutated(dimension, dimension.value(dump), scale, rng)
+                dump = patch(dump, {dimension.path: value})
             yield Idea(dump, role="mutate", parent=parent, scale=scale)
 
 
@@ -80,14 +98,19 @@ class Crossover:
     name: str = "crossover"
 
     def suggest(self, brief: Brief) -> list[Idea]:
-        return brief.fresh(self._ideas(brief)) if brief.leaders else []
+        if not brief.leaders:
+            return []
+        return brief.fresh(self._ideas(brief))
 
     def _ideas(self, brief: Brief) -> Iterator[Idea]:
-        rng, parents = brief.rng, _dumps(brief.space, brief.standings)
+        rng = brief.rng
+        parents = _ids_and_dumps(brief.space, brief.standings)
         for _ in range(_TRIES * brief.count):
+            # The first parent is a leader. The second may be the baseline, which is at index 0.
             others = list(parents)
-            parent, dump = others.pop(1 + _favour_first(rng, len(others) - 1))
-            differences = diff(dump, others[_below(rng, len(others))][1])
+            parent, dump = others.pop(1 + _early_index(rng, len(others) - 1))
+            _, other_dump = others[_uniform_index(rng, len(others))]
+            differences = diff(dump, other_dump)
             taken = {path: new for path, _, new in differences if rng.random() < 0.5}
             if 0 < len(taken) < len(differences):
                 yield Idea(patch(dump, taken), role="recombine", parent=parent)
@@ -96,14 +119,18 @@ class Crossover:
 class Shortlist:
     """The user's own configs, best first: instances, or dicts of changes to the baseline."""
 
-    def __init__(self, configs: Iterable[Config | Idea], *, name: str = "shortlist") -> None:
+    def __init__(
+        self, configs: Iterable[SuggestedConfig | Idea], *, name: str = "shortlist"
+    ) -> None:
         if isinstance(configs, BaseModel | Mapping | str) or not isinstance(configs, Iterable):
             raise InputError(
                 f"The shortlist is a {type(configs).__name__}, but it must be a list of configs. "
                 "Put a single one in brackets."
             )
         self.name = name
-        self.ideas = tuple(c if isinstance(c, Idea) else Idea(c, role="listed") for c in configs)
+        self.ideas = tuple(
+            config if isinstance(config, Idea) else Idea(config, role=LISTED) for config in configs
+        )
 
     def check(self, space: Space) -> list[str]:
         """The entries' ids, in order; InputError for an entry that could never be tried."""
@@ -123,41 +150,51 @@ class Shortlist:
 
 
 def default_experts() -> tuple[Expert, ...]:
-    """Those that a study has unless it names its own."""
+    """The experts that a study has unless it names its own."""
     return SpaceFilling(), Mutation("baseline"), Mutation("leaders"), Crossover()
 
 
-def _dumps(space: Space, standings: Sequence[Standing]) -> list[tuple[str, Dump]]:
-    return [(each.id, space.dump(each.config)) for each in standings]
+def _ids_and_dumps(space: Space, standings: Sequence[Standing]) -> list[tuple[str, Dump]]:
+    return [(standing.id, space.dump(standing.config)) for standing in standings]
 
 
-def _below(rng: np.random.Generator, count: int) -> int:
+def _uniform_index(rng: np.random.Generator, count: int) -> int:
     return int(rng.random() * count)  # several times faster than rng.integers
 
 
-def _favour_first(rng: np.random.Generator, count: int) -> int:
+def _early_index(rng: np.random.Generator, count: int) -> int:
     """An index that leans to the front: of five, the first comes 45% of the time."""
     return int(rng.random() ** 2 * count)
 
 
-def _moved(dimension: Dimension, value: Any, scale: str, rng: np.random.Generator) -> Any:
+def _mutated(dimension: Dimension, value: Any, scale: str, rng: np.random.Generator) -> Any:
     """Another value of the dimension, near `value` where its values have an order."""
-    numbers, numeric = dimension.range, type(value) in (int, float)
-    others = [each for each in dimension.choices if each != value]
-    if numbers is None:
-        if numeric and scale == "small":
-            ordered = [each for each in others if type(each) in (int, float)]
-            below = sorted(each for each in ordered if each < value)
-            above = sorted(each for each in ordered if each > value)
-            others = below[-1:] + above[:1] or others
-        return others[_below(rng, len(others))]
-    if others and rng.random() < len(others) / (len(others) + 4):
-        return others[_below(rng, len(others))]
-    if not numeric:
-        return numbers.at(rng.random())
-    share, step = numbers.share(value), rng.normal() * _STEPS[scale]
-    for _ in range(8):
-        if (moved := numbers.at(share + step)) != value:
+    is_number = type(value) in (int, float)
+    other_choices = [choice for choice in dimension.choices if choice != value]
+    if dimension.range is None:
+        if is_number and scale == "small":
+            other_choices = _neighbours(value, other_choices) or other_choices
+        return other_choices[_uniform_index(rng, len(other_choices))]
+
+    # A field with a range may have special values too, such as None.
+    choice_chance = len(other_choices) / (len(other_choices) + _RANGE_WEIGHT)
+    if other_choices and rng.random() < choice_chance:
+        return other_choices[_uniform_index(rng, len(other_choices))]
+    if not is_number:
+        return dimension.range.at(rng.random())
+    share = dimension.range.share(value)
+    step = rng.normal() * _STEP_SD[scale]
+    for _ in range(_MAX_DOUBLINGS):
+        moved = dimension.range.at(share + step)
+        if moved != value:
             break
         step *= -2  # it met a bound, or fell short of the next value
     return moved
+
+
+def _neighbours(value: float, choices: Sequence[Any]) -> list[Any]:
+    """The nearest number below `value` and the nearest above, where the choices have them."""
+    numbers = sorted(choice for choice in choices if type(choice) in (int, float))
+    below = [number for number in numbers if number < value]
+    above = [number for number in numbers if number > value]
+    return below[-1:] + above[:1]

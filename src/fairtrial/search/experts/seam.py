@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from fairtrial.core.goal import Goal
 from fairtrial.core.space import Rejected, Space
 
-Config = BaseModel | Mapping[str, Any]
+SuggestedConfig = BaseModel | Mapping[str, Any]
 
 LISTED = "listed"  # the role of a config that the user named, and that must be tried
 
@@ -25,7 +25,7 @@ class Standing:
     quality: float | None
     metrics: Mapping[str, float]
     worth: float
-    change: float = 0.0  # its likely change in quality from the baseline, corrected for luck
+    change: float = 0.0  # its likely change in quality from the baseline, corrected for noise
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Idea:
     far it moved, and `cell` names the part of the space.
     """
 
-    config: Config
+    config: SuggestedConfig
     role: str | None = field(default=None, kw_only=True)
     parent: str | None = field(default=None, kw_only=True)
     scale: str | None = field(default=None, kw_only=True)
@@ -58,7 +58,8 @@ class Brief:
     """All that an expert may know. Nothing in it comes from a held-out task.
 
     `standings` has the baseline first, then the leaders, best first. `tried` holds the ids of
-    the configs already in the race. `index` counts consultations from 1.
+    the configs that search has tried or is holding for a later round. `index` counts
+    consultations from 1.
     """
 
     space: Space
@@ -77,21 +78,22 @@ class Brief:
         return self.standings[1:]
 
     def is_tried(self, id: str) -> bool:
+        """Whether suggesting this config would add nothing."""
         return id == self.space.baseline_id or id in self.tried
 
     def fresh(self, ideas: Iterable[Idea]) -> list[Idea]:
         """The first `count` ideas that are valid, untried and distinct. It reads no further."""
-        found: dict[str, Idea] = {}
+        fresh: dict[str, Idea] = {}
         for idea in ideas:
             try:
                 id = self.space.id(self.space.settle(idea.config))
             except Rejected:
                 continue
             if not self.is_tried(id):
-                found.setdefault(id, idea)
-                if len(found) >= self.count:
+                fresh.setdefault(id, idea)
+                if len(fresh) >= self.count:
                     break
-        return list(found.values())
+        return list(fresh.values())
 
 
 class Expert(Protocol):
@@ -101,7 +103,7 @@ class Expert(Protocol):
     def name(self) -> str:
         """Unique in a study. It keys the expert's draws and its credit."""
 
-    def suggest(self, brief: Brief) -> Iterable[Config | Idea]:
+    def suggest(self, brief: Brief) -> Iterable[SuggestedConfig | Idea]:
         """Configs to try, best first: instances, dicts of changes to the baseline, or ideas.
 
         Only the first `brief.count` that are valid and new are taken. Keep no state, change

@@ -9,7 +9,8 @@ from playwright.sync_api import sync_playwright
 from simulated import agent, study
 
 import fairtrial as ft
-from fairtrial.report.of_comparison import comparison_view
+from fairtrial.report.sources.comparison import comparison_report
+from fairtrial.report.terminal.results import report_view
 from fairtrial.rollout import make_key
 
 NASTY = "=1+1 <img src=x onerror=alert(1)></pre> \x1b[31m **bold** [a](http://b) | @team `x`"
@@ -100,7 +101,7 @@ def test_users_text_stays_text_in_markdown_and_on_the_terminal(compared, tmp_pat
     html = MarkdownIt().enable("table").render(written)
     assert "**bold** [a](http://b) | @team `x`" in html and "<table>" in html
     assert not re.search("<img|<a |<strong>bold|\x1b", html)
-    assert "\x1b" not in comparison_view(compared).plain
+    assert "\x1b" not in report_view(comparison_report(compared)).plain
 
 
 def test_runs_export_as_text_and_compare_reads_them_back(made, tmp_path):

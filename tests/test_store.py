@@ -137,9 +137,9 @@ def test_the_store_of_the_first_release_opens_verifies_and_resumes(tmp_path):
     (tmp_path / ".fairtrial").mkdir()
     stored = gzip.decompress((kept / "store.sqlite.gz").read_bytes())
     (tmp_path / ".fairtrial/store.sqlite").write_bytes(stored)
-    from fairtrial.cli.loading import load
+    from fairtrial.cli.loading import load_study
 
-    proven, halfway = (load(f"{tmp_path}/study.py:{name}") for name in ("proven", "halfway"))
+    proven, halfway = (load_study(f"{tmp_path}/study.py:{name}") for name in ("proven", "halfway"))
     assert proven.verify().verdict == "pass" and halfway.verify().ok
     assert proven.desk().status().stage == "adopted" and not halfway.status().stale
     before = halfway.status().spent.runs

@@ -15,7 +15,9 @@ from fairtrial.engine.comparing import match
 from fairtrial.engine.recorded_system import RecordedSystem
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
-from fairtrial.report import files
+from fairtrial.report.files import write_report
+from fairtrial.report.html.page import render_fragment
+from fairtrial.report.sources.comparison import comparison_report
 
 _VERDICT_ORDER = ("pass", "inconclusive", "fail")
 
@@ -25,10 +27,10 @@ class Comparison(ComparisonRecord):
 
     def report(self, file: str | os.PathLike[str]) -> Path:
         """Write an offline page (.html), or a summary for a pull request (.md)."""
-        return files.write(self, Path(file))
+        return write_report(comparison_report(self), Path(file))
 
     def _repr_html_(self) -> str:
-        return files.fragment(self)
+        return render_fragment(comparison_report(self))
 
 
 def compare(

@@ -11,7 +11,8 @@ from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
-from fairtrial.report import files
+from fairtrial.report.html.page import render_fragment
+from fairtrial.report.sources.study import summary_report
 
 ConfigT = TypeVar("ConfigT", bound=BaseModel)
 
@@ -20,7 +21,7 @@ class Summary(StudySummary):
     """Where a study stands, as `--json` prints it. Configs are JSON objects here."""
 
     def _repr_html_(self) -> str:
-        return files.fragment(self)
+        return render_fragment(summary_report(self))
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,9 @@ from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.execution.pools.choosing import checked_executor
 from fairtrial.readers import read_tasks
 from fairtrial.report import files
-from fairtrial.report.data import run_rows, story
-from fairtrial.report.formats import columns
+from fairtrial.report.csv_table import columns
+from fairtrial.report.sources.runs import run_rows
+from fairtrial.report.sources.study import study_report
 from fairtrial.rollout import Desk
 from fairtrial.rollout.log import adopted
 from fairtrial.search.experts.seam import Expert
@@ -242,9 +243,9 @@ class Study(Generic[ConfigT]):
             return files.write_runs(self._rows(), path)
         with existing_store(self._setup.store) as store:
             history = History.read(Journal(store, self.name))
-            told = story(self._setup, store, history, self._summary(store, history))
-        told.canary = self.desk().status()
-        return files.write(told, path)
+            summary = self._summary(store, history)
+            report = study_report(self._setup, store, history, summary, self.desk().status())
+        return files.write_report(report, path)
 
     def to_frame(self) -> Any:
         """The runs of the latest search and proof, as a pandas data frame."""

@@ -1,10 +1,52 @@
-"""The `fairtrial` command."""
+"""The `fairtrial` command.
+
+Each group of commands is two modules. `*_commands` declares the options and the help, and imports
+little but typer. `*_actions` does the work, and a command imports it only when it runs. That keeps
+`--help` quick, since it loads neither NumPy nor pydantic, and lets `compare` and `canary stop`
+start without the search engine.
+"""
 
 import io
 import sys
+from typing import Annotated
 
-from fairtrial.cli import report_commands, rollout_commands  # noqa: F401 (they add their commands)
-from fairtrial.cli.commands import app
+import typer
+
+from fairtrial.cli.report_commands import app as report_commands_app
+from fairtrial.cli.rollout_commands import app as rollout_commands_app
+from fairtrial.cli.study_commands import app as study_commands_app
+from fairtrial.core.version import VERSION
+
+app = typer.Typer(
+    help="Find a better configuration of an AI agent, and prove it on held-out tasks.",
+    epilog="Exit status: 0 pass, 1 fail, 2 wrong usage or input, 3 inconclusive, "
+    "4 the study could not go on.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(study_commands_app)
+app.add_typer(report_commands_app)
+app.add_typer(rollout_commands_app)
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
+        print(f"fairtrial {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass  # the option's own callback does the work
 
 
 def main() -> None:

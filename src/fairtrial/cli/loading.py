@@ -14,79 +14,96 @@ from fairtrial.core.errors import FairtrialError, InputError
 from fairtrial.execution import code
 from fairtrial.store import store_exists
 
-_TARGET = re.compile(r"(?P<place>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
+# Only an identifier counts as the attribute, so the colon of a Windows drive is part of the path.
+_TARGET = re.compile(r"(?P<source>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
 
 
-def load(target: str, **options: Any) -> Study[Any]:
-    """The study in `file.py`, `file.py:attribute` or `module:attribute`."""
-    match = _TARGET.fullmatch(target)
-    place, attribute = match.groups() if match else (".", None)
+def load_study(target: str, **options: Any) -> Study[Any]:
+    """The study in `file.py`, `file.py:attribute` or `module:attribute`, with `options` changed."""
+    source, attribute = ".", None
+    if match := _TARGET.fullmatch(target):
+        source, attribute = match["source"], match["attribute"]
     try:
-        as_file = place.endswith(".py") or os.sep in place or _is_study(Path(place))
-        module = _from_file(Path(place)) if as_file else _from_module(place)
-        study = _study_in(module, place, attribute)
+        study = _study_in(_import(source), source, attribute)
     except FairtrialError:
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [each for each in frames if not _is_machinery(each.filename)]
-        trace = "".join([*traceback.format_list(own), *traceback.format_exception_only(error)])
-        raise InputError(
-            f"{place} raised an error while it was loaded:\n{trace.rstrip()}"
-        ) from None
+        message = f"{source} raised an error while it was loaded:\n{_user_traceback(error)}"
+        raise InputError(message) from None
     return study.with_options(**options)
 
 
-def names_store(target: str) -> bool:
+def is_store(target: str) -> bool:
     """Whether `target` is a store or an exported study, and not code."""
     path = Path(target)
     if path.is_file():
         with path.open("rb") as file:
-            return path.suffix != ".py" and b"\0" in file.read(100)
+            is_binary = b"\0" in file.read(100)
+        return is_binary and path.suffix != ".py"
     return "://" in target or (path.is_dir() and store_exists(path))
 
 
-def _is_study(path: Path) -> bool:
-    folder = (path / "study.py").is_file() and not (path / "__init__.py").exists()
-    return folder or path.is_file()
+def _import(source: str) -> ModuleType:
+    path = Path(source)
+    if source.endswith(".py") or os.sep in source or path.is_file() or _is_study_folder(path):
+        return _import_file(path)
+    return _import_module(source)
 
 
-def _is_machinery(filename: str) -> bool:
-    return filename in (__file__, code.__file__) or "importlib" in filename
+def _is_study_folder(path: Path) -> bool:
+    """Whether `path` is a folder with a study.py. A package is imported by its name instead."""
+    return (path / "study.py").is_file() and not (path / "__init__.py").exists()
 
 
-def _from_file(path: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType:
     if path.is_dir():
         path /= "study.py"
     if not path.is_file():
         raise InputError(f"There is no file {path}. Name a study's file, or run `fairtrial init`.")
-    # As under `python file.py`, its neighbours can be imported. It must not shadow a library.
+    # As under `python file.py`, the file's neighbours can be imported.
     sys.path.insert(0, str(path.resolve().parent))
-    name = path.stem if path.stem not in sys.modules else f"fairtrial_study_{path.stem}"
-    return code.import_file(name, path)
+    module_name = path.stem
+    if module_name in sys.modules:  # the study must not replace a library of the same name
+        module_name = f"fairtrial_study_{module_name}"
+    return code.import_file(module_name, path)
 
 
-def _from_module(name: str) -> ModuleType:
+def _import_module(name: str) -> ModuleType:
     sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise
+        is_itself_missing = name == error.name or name.startswith(f"{error.name}.")
+        if not is_itself_missing:
+            raise  # the module exists, and something that it imports does not
     raise InputError(
         f"There is no file or module {name!r}. Check the path, or name a study as "
         "study.py or module:attribute."
     )
 
 
-def _study_in(module: ModuleType, place: str, attribute: str | None) -> Study[Any]:
-    if isinstance(found := getattr(module, attribute or "study", None), Study):
-        return found
+def _study_in(module: ModuleType, source: str, attribute: str | None) -> Study[Any]:
+    named = getattr(module, attribute or "study", None)
+    if isinstance(named, Study):
+        return named
     studies = {name: value for name, value in vars(module).items() if isinstance(value, Study)}
-    if attribute is None and len(studies) == 1:
-        return studies.popitem()[1]
     if not studies:
-        raise InputError(f"{place} holds no study. Add `study = ft.Study(...)` at its top level.")
-    choices = " or ".join(f"{place}:{name}" for name in studies)
-    problem = f"has no study named {attribute!r}" if attribute else "holds several studies"
-    raise InputError(f"{place} {problem}. Name {choices}.")
+        raise InputError(f"{source} holds no study. Add `study = ft.Study(...)` at its top level.")
+    choices = " or ".join(f"{source}:{name}" for name in studies)
+    if attribute is not None:
+        raise InputError(f"{source} has no study named {attribute!r}. Name {choices}.")
+    if len(studies) > 1:
+        raise InputError(f"{source} holds several studies. Name {choices}.")
+    (only_study,) = studies.values()
+    return only_study
+
+
+def _user_traceback(error: BaseException) -> str:
+    """The error's traceback without the frames of the import machinery."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename not in (__file__, code.__file__) and "importlib" not in frame.filename
+    ]
+    lines = traceback.format_list(frames) + traceback.format_exception_only(error)
+    return "".join(lines).rstrip()

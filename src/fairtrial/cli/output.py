@@ -1,10 +1,15 @@
-"""Where a command's words go, and the status that it exits with."""
+"""Where a command's output goes, and the status that it exits with.
+
+Scripts rely on two things. Exit status 1 means a failed proof and nothing else, so every error is
+caught here and given another status. With `--json`, standard output holds one JSON document and
+nothing else, so whatever the user's agent prints is sent to standard error.
+"""
 
 import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,68 +21,82 @@ from rich.text import Text
 from fairtrial.core.errors import FairtrialError, InputError
 from fairtrial.report.words import printable
 
-EXIT = {"pass": 0, "fail": 1, "inconclusive": 3}
-WRONG_INPUT, COULD_NOT_GO_ON = 2, 4
+VERDICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+WRONG_INPUT = 2
+COULD_NOT_GO_ON = 4
+
+_STDOUT, _STDERR = 1, 2  # file descriptors
 
 
 @dataclass
-class Output:
-    """Results go to standard output, as words or as one JSON document. The rest goes to `aside`."""
+class CommandOutput:
+    """A command shows its result as text, and sets `document` for `--json` to print instead."""
 
     as_json: bool
-    aside: Console
+    stderr: Console
     document: Any = None
-    status: int = 0
+    exit_status: int = 0
 
     def show(self, view: RenderableType) -> None:
+        """Prints a view, unless the output is JSON."""
         if not self.as_json:
             Console(highlight=False, soft_wrap=not sys.stdout.isatty()).print(view)
 
-    def point_to(self, report: Path) -> None:
-        self.document = (self.document or {}) | {"report": str(report)}
-        self.show(Text(f"\nThe report is in {printable(str(report))}"))
-
-    def tell(self, view: RenderableType) -> None:
-        """What a person should see even with --json."""
+    def show_always(self, view: RenderableType) -> None:
+        """Prints a view that a person must see: to standard error if the output is JSON."""
         if self.as_json:
-            self.aside.print(view)
-        self.show(view)
+            self.stderr.print(view)
+        else:
+            self.show(view)
+
+    def point_to_report(self, file: Path) -> None:
+        self.document = (self.document or {}) | {"report": str(file)}
+        self.show(Text(f"\nThe report is in {printable(str(file))}"))
+
+    def fail(self, message: str, exit_status: int) -> None:
+        self.stderr.print(Text(printable(message, keep_newlines=True), style="red"))
+        self.document = {"error": message}
+        self.exit_status = exit_status
 
 
 @contextmanager
-def command(as_json: bool) -> Iterator[Output]:
-    """Run a command's body. No error may exit with 1, which means a failed proof."""
-    output = Output(as_json, Console(stderr=True, highlight=False, soft_wrap=True))
+def command_output(as_json: bool) -> Iterator[CommandOutput]:
+    """Runs a command's body, reports any error in it, and exits with the status that it set."""
+    output = CommandOutput(as_json, stderr=Console(stderr=True, highlight=False, soft_wrap=True))
     try:
-        with _stdout_set_aside() if as_json else redirect_stdout(sys.stdout):
+        with ExitStack() as stack:
+            if as_json:
+                stack.enter_context(_stdout_to_stderr())
+            else:
+                # This restores sys.stdout afterwards, in case the user's code replaces it.
+                stack.enter_context(redirect_stdout(sys.stdout))
             yield output
     except KeyboardInterrupt:
-        _fail(output, "Stopped. All that finished is kept: run the same command to go on.")
+        message = "Stopped. All that finished is kept: run the same command to go on."
+        output.fail(message, COULD_NOT_GO_ON)
+    except InputError as error:
+        output.fail(str(error), WRONG_INPUT)
     except FairtrialError as error:
-        _fail(output, str(error), WRONG_INPUT if isinstance(error, InputError) else COULD_NOT_GO_ON)
+        output.fail(str(error), COULD_NOT_GO_ON)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        _fail(output, f"The study could not go on: {error!r}. All that finished is kept.")
+        message = f"The study could not go on: {error!r}. All that finished is kept."
+        output.fail(message, COULD_NOT_GO_ON)
     if as_json:
         print(json.dumps(output.document, indent=2))
-    raise typer.Exit(output.status)
-
-
-def _fail(output: Output, message: str, status: int = COULD_NOT_GO_ON) -> None:
-    output.aside.print(Text(printable(message, lines=True), style="red"))
-    output.document, output.status = {"error": message}, status
+    raise typer.Exit(output.exit_status)
 
 
 @contextmanager
-def _stdout_set_aside() -> Iterator[None]:
-    """Send what the user's code prints, and its child processes, to standard error."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirects the file descriptor as well as `sys.stdout`, so that child processes follow."""
     sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+    original_stdout = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
         sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+        os.dup2(original_stdout, _STDOUT)
+        os.close(original_stdout)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.commands import DEFAULT, Json, Place, app
+from fairtrial.cli.options import DEFAULT_STUDY, JsonOption, StoreOption
+
+app = typer.Typer()
 
 
 @app.command()
@@ -26,15 +28,13 @@ def compare(
     decimal: Annotated[str | None, typer.Option(help='The decimal mark, "." or ",".')] = None,
     scale: Annotated[float, typer.Option(help="The highest possible score.")] = 1,
     report: Annotated[Path | None, typer.Option(help="Write a report: .html or .md.")] = None,
-    json: Json = False,
+    json: JsonOption = False,
 ) -> None:
     """Say whether recorded results prove that you can switch."""
-    from fairtrial.api import comparing
-    from fairtrial.cli import output
-    from fairtrial.report.of_comparison import comparison_view
+    import fairtrial.cli.report_actions as actions
 
-    with output.command(json) as out:
-        found = comparing.compare(
+    with actions.command_output(json) as output:
+        comparison = actions.compare(
             files,
             baseline=baseline,
             candidate=candidate,
@@ -43,30 +43,36 @@ def compare(
             alpha=alpha,
             bound=bound,
             group_by=group_by,
-            columns=dict(each.partition("=")[::2] for each in column or ()),
+            columns=_columns_by_role(column or []),
             decimal=decimal,
             scale=scale,
         )
-        out.document, out.status = found.to_json(), output.EXIT[found.verdict]
-        out.show(comparison_view(found))
-        if report:
-            out.point_to(found.report(report))
+        actions.show_comparison(output, comparison, report_file=report)
 
 
 @app.command()
 def report(
     study: Annotated[
         str, typer.Argument(metavar="STUDY", help="A study, or a file saved from `compare --json`.")
-    ] = DEFAULT,
+    ] = DEFAULT_STUDY,
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="A page (.html), summary (.md) or runs (.csv)."),
     ] = None,
-    store: Place = None,
-    json: Json = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Write one offline page that you can send to your team."""
-    from fairtrial.cli import actions
+    import fairtrial.cli.report_actions as actions
 
-    with actions.command(json) as output:
-        actions.report(output, study, store, out)
+    with actions.command_output(json) as output:
+        actions.report(output, study, store=store, file=out)
+
+
+def _columns_by_role(assignments: list[str]) -> dict[str, str]:
+    """Reads each `--column ROLE=NAME`. `compare` itself refuses a wrong role or name."""
+    columns = {}
+    for assignment in assignments:
+        role, _, name = assignment.partition("=")
+        columns[role] = name
+    return columns

@@ -1,7 +1,6 @@
 """What the commands of a rollout call, ask and show."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,66 +10,76 @@ from typing import TypeVar
 import typer
 from rich.text import Text
 
-from fairtrial.cli.output import EXIT, Output
+from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
+from fairtrial.cli.prompts import ask, confirm
 from fairtrial.core.errors import InputError
-from fairtrial.report.rollout import canary_view, review_view
+from fairtrial.report.sources.approval import approval_report
+from fairtrial.report.terminal.results import canary_view, report_view
 from fairtrial.rollout import Desk, Status, make_key
 from fairtrial.rollout.keys import NeedsPassphrase
 from fairtrial.store import ROLLOUT, existing_store
 
+__all__ = ["command_output"]  # so that a command needs only one late import
+
 T = TypeVar("T")
-_STATUS = {"rolled_back": EXIT["fail"], "inconclusive": EXIT["inconclusive"]}
+_PASSPHRASE_VARIABLE = "FAIRTRIAL_PASSPHRASE"
+_STAGE_STATUS = {
+    "rolled_back": VERDICT_STATUS["fail"],
+    "inconclusive": VERDICT_STATUS["inconclusive"],
+}
 
 
-@dataclass
-class Signer:
-    """What is not given is asked for, on a terminal."""
+@dataclass(kw_only=True)
+class SigningOptions:
+    """What the command line gave for a signature. The rest is asked for when it is needed."""
 
     key: Path | None
-    make: bool
     reviewer: str | None
     reference: str | None
-    passphrase: str | None = field(default_factory=lambda: os.environ.get("FAIRTRIAL_PASSPHRASE"))
+    make_key: bool = False
+    passphrase: str | None = field(default_factory=lambda: os.environ.get(_PASSPHRASE_VARIABLE))
 
-    def sign(self, output: Output, act: Callable[..., T]) -> T:
-        words = {
-            "reviewer": self.reviewer or _ask("Your name", "--reviewer"),
-            "reference": self.reference or _ask("The review's reference", "--reference"),
-        }
-        act = partial(act, key=self._key(output), **words)
+    def sign(self, output: CommandOutput, decide: Callable[..., T]) -> T:
+        """Calls `decide`, a method of the desk, with the key and the reviewer's details."""
+        reviewer = self.reviewer or ask("Your name", option="--reviewer")
+        reference = self.reference or ask("The review's reference", option="--reference")
+        key = self._key_file(output)
+        decide = partial(decide, key=key, reviewer=reviewer, reference=reference)
         try:
-            return act(passphrase=self.passphrase)
+            return decide(passphrase=self.passphrase)
         except NeedsPassphrase:
-            return act(passphrase=_ask("Passphrase", "FAIRTRIAL_PASSPHRASE", hidden=True))
+            return decide(passphrase=ask("Passphrase", option=_PASSPHRASE_VARIABLE, hidden=True))
 
-    def _key(self, output: Output) -> Path:
+    def _key_file(self, output: CommandOutput) -> Path:
         key = self.key or Path(typer.get_app_dir("fairtrial")) / "approver"
-        if not key.expanduser().exists():
-            way = "--key FILE, or --make-key to make one"
-            if not (self.make or _confirm(f"There is no key at {key}. Make one?", way)):
-                raise InputError(f"Nothing was signed. Give {way}.")
-            public = make_key(key, passphrase=self.passphrase)
-            output.aside.print(Text(f"Made {key}: keep it secret. Services are to trust {public}."))
+        if key.expanduser().exists():
+            return key
+        remedy = "--key FILE, or --make-key to make one"
+        if not self.make_key and not confirm(f"There is no key at {key}. Make one?", option=remedy):
+            raise InputError(f"Nothing was signed. Give {remedy}.")
+        public_key = make_key(key, passphrase=self.passphrase)
+        notice = f"Made {key}: keep it secret. Services are to trust {public_key}."
+        output.stderr.print(Text(notice))
         return key
 
 
-def desk_of(target: str, place: str | None, *, submitting: bool = False) -> Desk:
-    """With a store, a study's name is enough, and none of its code is loaded."""
-    if place is not None and not Path(target).exists():
-        with existing_store(place) as store:
-            named, names = next(store.rows(target + ROLLOUT), None) is not None, store.studies()
-        if named:
-            return Desk(place, study=target)
-        if not set(target) & set(":./"):
-            raise InputError(
-                f"Nothing of {target!r} is up for approval in this store, which has {names}. Check "
-                "the name, or name the study's file."
-            )
-    from fairtrial.cli.loading import load  # a stop by name should not wait for SciPy to load
+def open_desk(target: str, store: str | None, *, submit: bool = False) -> Desk:
+    """The desk of the study that `target` names. `submit` puts its latest pass up for approval.
 
-    study = load(target, store=place)
-    if submitting:
-        if (summary := study.status()).stale:
+    With a store, a study's name is enough. None of its code is loaded then, and what is up for
+    approval stays as it was.
+    """
+    if store is not None and not Path(target).exists():
+        desk = _desk_by_name(target, store)
+        if desk is not None:
+            return desk
+
+    from fairtrial.cli.loading import load_study  # a stop by name should not wait for SciPy
+
+    study = load_study(target, store=store)
+    if submit:
+        summary = study.status()
+        if summary.stale:
             raise InputError(f"{study.name} has changed since its verdict. Run it again first.")
         if summary.verdict != "pass":
             raise InputError(f"{study.name} has no pass to approve. `fairtrial status` says why.")
@@ -79,57 +88,68 @@ def desk_of(target: str, place: str | None, *, submitting: bool = False) -> Desk
 
 
 def approve(
-    output: Output, desk: Desk, signer: Signer, yes: bool | None, scopes: list[str], days: float
+    output: CommandOutput,
+    desk: Desk,
+    signing: SigningOptions,
+    *,
+    yes: bool | None,
+    scopes: list[str],
+    days: float,
 ) -> None:
-    release, found = desk.review()
-    output.tell(review_view(release, found))
-    yes = _confirm("\nApprove it?", "--yes or --no") if yes is None else yes
-    scopes = scopes or _ask("Scopes, with commas between", "--scope").split(",")
-    signed = signer.sign(output, partial(desk.approve, release, yes=yes, scopes=scopes, days=days))
+    release, assessment = desk.review()
+    output.show_always(report_view(approval_report(release, assessment)))
+    if yes is None:
+        yes = confirm("\nApprove it?", option="--yes or --no")
+    if not scopes:
+        scopes = ask("Scopes, with commas between", option="--scope").split(",")
+    signed = signing.sign(output, partial(desk.approve, release, yes=yes, scopes=scopes, days=days))
     output.document = signed.to_json()
-    then = "Next: `fairtrial canary start --trust KEY.pub`." if yes else "No canary will start."
-    if yes and (canary := desk.status()) and canary.release.proposal == release.proposal:
-        then = f"Its one canary is {canary.stage} already."
-    output.show(Text(f"\nRecorded a signed {'yes' if yes else 'no'}. {then}"))
+
+    if not yes:
+        output.show(Text("\nRecorded a signed no. No canary will start."))
+        return
+    canary = desk.status()
+    if canary is not None and canary.release.proposal == release.proposal:
+        next_step = f"Its one canary is {canary.stage} already."
+    else:
+        next_step = "Next: `fairtrial canary start --trust KEY.pub`."
+    output.show(Text(f"\nRecorded a signed yes. {next_step}"))
 
 
-def status(output: Output, desk: Desk) -> None:
-    if (found := desk.status()) is None:
+def status(output: CommandOutput, desk: Desk) -> None:
+    canary = desk.status()
+    if canary is None:
         output.document = {"study": desk.study, "stage": None}
         output.show(Text("No canary has been started. After `approve`, run `canary start`."))
-    else:
-        show(output, found)
-        output.status = _STATUS.get(found.stage, 0)
+        return
+    show_canary(output, canary)
+    output.exit_status = _STAGE_STATUS.get(canary.stage, 0)
 
 
-def adopt(output: Output, desk: Desk, signer: Signer, yes: bool) -> None:
-    if not yes:
-        output.tell(canary_view(desk.adoptable()))
-        if not _confirm("\nServe it to all users of these scopes?", "--yes"):
+def adopt(output: CommandOutput, desk: Desk, signing: SigningOptions, *, confirmed: bool) -> None:
+    if not confirmed:
+        output.show_always(canary_view(desk.adoptable()))
+        if not confirm("\nServe it to all users of these scopes?", option="--yes"):
             raise InputError("Nothing was adopted.")
-    desk.adoptable()
-    show(output, signer.sign(output, desk.adopt))
+    desk.adoptable()  # raises if there is nothing to adopt, before anyone is asked to sign
+    show_canary(output, signing.sign(output, desk.adopt))
 
 
-def show(output: Output, found: Status) -> None:
-    output.document = found.to_json()
-    output.show(canary_view(found))
+def show_canary(output: CommandOutput, canary: Status) -> None:
+    output.document = canary.to_json()
+    output.show(canary_view(canary))
 
 
-def _ask(question: str, instead: str, *, hidden: bool = False) -> str:
-    try:
-        return str(typer.prompt(question, err=True, hide_input=hidden))
-    except typer.Abort:
-        print(file=sys.stderr)
-        raise InputError(f"There was no answer, so nothing was signed. Give {instead}.") from None
-
-
-def _confirm(question: str, instead: str) -> bool:
-    while (answer := _ask(f"{question} (yes or no)", instead).lower()) not in (
-        "y",
-        "yes",
-        "n",
-        "no",
-    ):
-        pass
-    return answer.startswith("y")
+def _desk_by_name(name: str, location: str) -> Desk | None:
+    """None if the store has no rollout under `name`, and it could be a file or a module."""
+    with existing_store(location) as store:
+        has_rollout = next(store.rows(name + ROLLOUT), None) is not None
+        studies = store.studies()
+    if has_rollout:
+        return Desk(location, study=name)
+    if any(separator in name for separator in ":./"):
+        return None
+    raise InputError(
+        f"Nothing of {name!r} is up for approval in this store, which has {studies}. Check "
+        "the name, or name the study's file."
+    )

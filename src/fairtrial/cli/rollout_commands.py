@@ -5,18 +5,17 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.commands import DEFAULT, Json, Place, app
+from fairtrial.cli.options import (
+    DEFAULT_STUDY,
+    JsonOption,
+    KeyOption,
+    ReferenceOption,
+    ReviewerOption,
+    StoreOption,
+    StudyOrNameArgument,
+)
 
-Named = Annotated[
-    str, typer.Argument(metavar="STUDY", help="study.py, module:attribute, or with --store a name.")
-]
-Key = Annotated[
-    Path | None, typer.Option(envvar="FAIRTRIAL_KEY", help="An OpenSSH Ed25519 private key.")
-]
-MakeKey = Annotated[bool, typer.Option("--make-key", help="Make the key if it is not there.")]
-Reviewer = Annotated[str | None, typer.Option(help="Who decides.")]
-Reference = Annotated[str | None, typer.Option(help="The review, such as a ticket or a link.")]
-
+app = typer.Typer()
 canary = typer.Typer(
     help="Try an approved change on a share of users.", no_args_is_help=True, rich_markup_mode=None
 )
@@ -25,81 +24,85 @@ app.add_typer(canary, name="canary")
 
 @app.command()
 def approve(
-    study: Named = DEFAULT,
+    study: StudyOrNameArgument = DEFAULT_STUDY,
     yes: Annotated[bool | None, typer.Option("--yes/--no", help="The decision.")] = None,
     scope: Annotated[list[str] | None, typer.Option(help="Where it may run; repeat it.")] = None,
     days: Annotated[float, typer.Option(help="How long the approval is valid.")] = 30,
-    reviewer: Reviewer = None,
-    reference: Reference = None,
-    key: Key = None,
-    make_key: MakeKey = False,
-    store: Place = None,
-    json: Json = False,
+    reviewer: ReviewerOption = None,
+    reference: ReferenceOption = None,
+    key: KeyOption = None,
+    make_key: Annotated[
+        bool, typer.Option("--make-key", help="Make the key if it is not there.")
+    ] = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Show a change that passed, and record a signed yes or no."""
-    from fairtrial.cli import output
-    from fairtrial.cli import rollout_actions as actions
+    import fairtrial.cli.rollout_actions as actions
 
-    with output.command(json) as out:
-        desk = actions.desk_of(study, store, submitting=True)
-        signer = actions.Signer(key, make_key, reviewer, reference)
-        actions.approve(out, desk, signer, yes, scope or [], days)
+    with actions.command_output(json) as output:
+        desk = actions.open_desk(study, store, submit=True)
+        signing = actions.SigningOptions(
+            key=key, make_key=make_key, reviewer=reviewer, reference=reference
+        )
+        actions.approve(output, desk, signing, yes=yes, scopes=scope or [], days=days)
 
 
 @canary.command()
 def start(
-    study: Named = DEFAULT,
+    study: StudyOrNameArgument = DEFAULT_STUDY,
     *,
     trust: Annotated[list[Path], typer.Option(help="A trusted public key's file; repeat it.")],
-    store: Place = None,
-    json: Json = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Assess the evidence again, check the approval, and start."""
-    from fairtrial.cli import output
-    from fairtrial.cli import rollout_actions as actions
+    import fairtrial.cli.rollout_actions as actions
 
-    with output.command(json) as out:
-        actions.show(out, actions.desk_of(study, store).start(trust=trust))
+    with actions.command_output(json) as output:
+        actions.show_canary(output, actions.open_desk(study, store).start(trust=trust))
 
 
 @canary.command()
-def status(study: Named = DEFAULT, store: Place = None, json: Json = False) -> None:
+def status(
+    study: StudyOrNameArgument = DEFAULT_STUDY, store: StoreOption = None, json: JsonOption = False
+) -> None:
     """Say where the canary stands."""
-    from fairtrial.cli import output
-    from fairtrial.cli import rollout_actions as actions
+    import fairtrial.cli.rollout_actions as actions
 
-    with output.command(json) as out:
-        actions.status(out, actions.desk_of(study, store))
+    with actions.command_output(json) as output:
+        actions.status(output, actions.open_desk(study, store))
 
 
 @canary.command()
-def stop(study: Named = DEFAULT, store: Place = None, json: Json = False) -> None:
+def stop(
+    study: StudyOrNameArgument = DEFAULT_STUDY, store: StoreOption = None, json: JsonOption = False
+) -> None:
     """Roll the canary back, for good."""
-    from fairtrial.cli import output
-    from fairtrial.cli import rollout_actions as actions
+    import fairtrial.cli.rollout_actions as actions
 
-    with output.command(json) as out:
-        actions.show(out, actions.desk_of(study, store).stop())
+    with actions.command_output(json) as output:
+        actions.show_canary(output, actions.open_desk(study, store).stop())
 
 
 @app.command()
 def adopt(
-    study: Named = DEFAULT,
+    study: StudyOrNameArgument = DEFAULT_STUDY,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take the latest adoption back.")] = False,
-    reviewer: Reviewer = None,
-    reference: Reference = None,
-    key: Key = None,
-    store: Place = None,
-    json: Json = False,
+    reviewer: ReviewerOption = None,
+    reference: ReferenceOption = None,
+    key: KeyOption = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Make a candidate whose canary passed the served config, and the next baseline."""
-    from fairtrial.cli import output
-    from fairtrial.cli import rollout_actions as actions
+    import fairtrial.cli.rollout_actions as actions
 
-    with output.command(json) as out:
-        desk = actions.desk_of(study, store)
+    with actions.command_output(json) as output:
+        desk = actions.open_desk(study, store)
         if undo:
-            actions.show(out, desk.undo())
+            actions.show_canary(output, desk.undo())
         else:
-            actions.adopt(out, desk, actions.Signer(key, False, reviewer, reference), yes)
+            signing = actions.SigningOptions(key=key, reviewer=reviewer, reference=reference)
+            actions.adopt(output, desk, signing, confirmed=yes)

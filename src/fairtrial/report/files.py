@@ -5,33 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.records.comparison import ComparisonRecord
-from fairtrial.report import formats, of_comparison
-from fairtrial.report.document import Document
+from fairtrial.report.csv_table import render_csv
+from fairtrial.report.html.page import render_page
+from fairtrial.report.markdown import render_markdown
+from fairtrial.report.model import ReportData
+
+_RENDERERS = {".html": render_page, ".htm": render_page, ".md": render_markdown}
 
 
-def write(subject: Any, file: Path) -> Path:
-    """`subject` is a `Comparison`, or a study's `Story` or `Summary`."""
-    make = {".html": formats.page, ".htm": formats.page, ".md": formats.markdown}
-    if file.suffix.lower() not in make:
+def write_report(report: ReportData, file: Path) -> Path:
+    render = _RENDERERS.get(file.suffix.lower())
+    if render is None:
         raise InputError(f"{file} must end in .html or .md, or for a study's runs in .csv.")
-    return _save(file, make[file.suffix.lower()](_document(subject)))
+    return _save(file, render(report))
 
 
 def write_runs(rows: Iterable[Mapping[str, Any]], file: Path) -> Path:
-    return _save(file, formats.table(rows))
-
-
-def fragment(subject: Any) -> str:
-    return formats.html(_document(subject))
-
-
-def _document(subject: Any) -> Document:
-    if isinstance(subject, ComparisonRecord):
-        return of_comparison.document(subject)
-    from fairtrial.report import of_study  # which a comparison should not wait for
-
-    return of_study.document(subject)
+    return _save(file, render_csv(rows))
 
 
 def _save(file: Path, text: str) -> Path:

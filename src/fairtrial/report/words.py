@@ -1,103 +1,113 @@
-"""Figures and users' text, as words for a reader."""
+"""Formats figures, units and users' text for a reader."""
 
-import json
 import re
-from typing import Any
 
 from fairtrial.core.budget import Budget, Spent
-from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST, LATENCY
-from fairtrial.core.records.finding import Finding
-from fairtrial.core.space import diff
 
-# Control characters and those that reverse the direction of text.
+# Control characters, those that reverse the direction of text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_LONGEST_VALUE = 70
+_METRIC_NAMES = {COST: "cost", LATENCY: "latency"}
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 
 
-def printable(text: str, *, lines: bool = False) -> str:
-    """`text` with whatever a terminal would obey written out instead."""
-    return _UNPRINTABLE.sub(
-        lambda found: found[0] if lines and found[0] == "\n" else ascii(found[0])[1:-1], text
-    )
+def printable(text: str, *, keep_newlines: bool = False) -> str:
+    """`text` with an escape sequence in place of each character that a terminal would obey."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match.group()
+        if keep_newlines and character == "\n":
+            return character
+        return character.encode("unicode_escape").decode("ascii")
+
+    return _UNPRINTABLE.sub(escape, text)
 
 
 def figure(value: float) -> str:
     """Three significant digits, or more before the point, and never an exponent."""
     if abs(value) >= 100 or value == 0:
         return f"{value:,.0f}"
-    places = 2 - int(f"{value:.2e}".partition("e")[2])
-    return f"{value:.{places}f}".rstrip("0").rstrip(".") if places else f"{value:.0f}"
+    # Formatting gives the exponent after rounding, which a logarithm would not: 9.996 is 1.00e+01.
+    exponent = int(f"{value:.2e}".partition("e")[2])
+    decimals = 2 - exponent
+    if decimals == 0:
+        return f"{value:.0f}"
+    return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def dollars(value: float) -> str:
-    text = f"{abs(value):,.2f}" if abs(value) >= 0.1 or value == 0 else figure(abs(value))
-    return f"{'-' * (value < 0)}${text}"
+    """Dollars and cents, or three significant digits below ten cents."""
+    if value < 0:
+        return f"-{dollars(-value)}"
+    if 0 < value < 0.1:
+        return f"${figure(value)}"
+    return f"${abs(value):,.2f}"  # abs drops the sign of -0.0
 
 
 def amount(metric: str, value: float) -> str:
     """A value of a metric, with its unit."""
-    return dollars(value) if metric == COST else figure(value) + " ms" * (metric == LATENCY)
+    if metric == COST:
+        return dollars(value)
+    if metric == LATENCY:
+        return f"{figure(value)} ms"
+    return figure(value)
+
+
+def signed_amount(metric: str, change: float) -> str:
+    if change > 0:
+        return f"+{amount(metric, change)}"
+    return amount(metric, change)
 
 
 def metric_name(metric: str) -> str:
-    return {COST: "cost", LATENCY: "latency"}.get(metric, printable(metric))
+    return _METRIC_NAMES.get(metric, printable(metric))
 
 
-def points(quality: float) -> str:
+def named_amount(metric: str, value: float) -> str:
+    """A value with its metric's name and unit, such as "latency 120 ms"."""
+    return f"{metric_name(metric)} {amount(metric, value)}"
+
+
+def points(quality_change: float) -> str:
     """A change of quality in percentage points."""
-    return f"{100 * quality:+.1f}"
+    return f"{100 * quality_change:+.1f}"
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,.0f} {noun}s"
+
+
+def held_out_units(count: int, *, grouped: bool) -> str:
+    if grouped:
+        return counted(count, "held-out group")
+    return counted(count, "held-out task")
 
 
 def duration(seconds: float) -> str:
-    if seconds < 120:
+    if seconds < 2 * _MINUTE:
         return f"{seconds:.0f} s"
-    if seconds >= 172_800:
-        return f"{figure(seconds / 86_400)} days"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    if seconds < 2 * _HOUR:
+        return f"{seconds / _MINUTE:.0f} min"
+    if seconds < 2 * _DAY:
+        return f"{seconds / _HOUR:.1f} h"
+    return f"{figure(seconds / _DAY)} days"
 
 
 def money_and_runs(spent: Spent) -> str:
-    return f"{dollars(spent.usd)} in " * (spent.usd > 0) + counted(spent.runs, "run")
+    runs = counted(spent.runs, "run")
+    if spent.usd > 0:
+        return f"{dollars(spent.usd)} in {runs}"
+    return runs
 
 
-def caps(budget: Budget) -> str:
-    parts = (
-        budget.usd and dollars(budget.usd),
-        budget.runs and counted(budget.runs, "run"),
-        budget.seconds and duration(budget.seconds),
-    )
-    return " or ".join(part for part in parts if part)
-
-
-def aim(goal: Goal) -> str:
-    if goal.minimize is None:
-        under = (
-            goal.ceiling
-            and f", with mean {metric_name(goal.ceiling[0])} below {amount(*goal.ceiling)}"
-        )
-        return f"raise quality{under or ''}"
-    loss = f"{100 * goal.margin:g}"
-    return f"lower {metric_name(goal.minimize)}, losing at most {loss} points of quality"
-
-
-def refuted(finding: Finding) -> str:
-    effects = {"quality": finding.quality, **{each.name: each for each in finding.metrics}}
-    return " and ".join(metric_name(n) for n, each in effects.items() if each.status == "refuted")
-
-
-def changes(baseline: dict[str, Any], config: dict[str, Any], *, whole: bool = False) -> list[str]:
-    """Each field that differs, as `name: old -> new`."""
-    return [
-        printable(f"{path}: {_value(old, whole)} -> {_value(new, whole)}")
-        for path, old, new in diff(baseline, config)
-    ]
-
-
-def _value(value: object, whole: bool) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if whole or len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+def budget_caps(budget: Budget) -> str:
+    caps = []
+    if budget.usd:
+        caps.append(dollars(budget.usd))
+    if budget.runs:
+        caps.append(counted(budget.runs, "run"))
+    if budget.seconds:
+        caps.append(duration(budget.seconds))
+    return " or ".join(caps)

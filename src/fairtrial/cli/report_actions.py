@@ -1,0 +1,45 @@
+"""What `compare` and `report` call, and what they show."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fairtrial.api.comparing import Comparison, compare
+from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
+from fairtrial.core.errors import InputError
+from fairtrial.readers.text import read_text
+from fairtrial.report.sources.comparison import comparison_report
+from fairtrial.report.terminal.results import report_view
+
+__all__ = ["command_output", "compare"]  # so that a command needs only one late import
+
+
+def show_comparison(
+    output: CommandOutput, comparison: Comparison, *, report_file: Path | None
+) -> None:
+    output.document = comparison.to_json()
+    output.exit_status = VERDICT_STATUS[comparison.verdict]
+    output.show(report_view(comparison_report(comparison)))
+    if report_file:
+        output.point_to_report(comparison.report(report_file))
+
+
+def report(output: CommandOutput, target: str, *, store: str | None, file: Path | None) -> None:
+    """Writes the report of a study, or of a comparison that was saved as JSON."""
+    if target.lower().endswith(".json"):
+        written = _saved_comparison(target).report(file or Path(target).with_suffix(".html"))
+    else:
+        from fairtrial.cli.loading import load_study  # a comparison should not wait for SciPy
+
+        written = load_study(target, store=store).report(file)
+    output.point_to_report(written)
+
+
+def _saved_comparison(file: str) -> Comparison:
+    try:
+        return Comparison.model_validate_json(read_text(Path(file)))
+    except ValidationError:
+        raise InputError(
+            f"{file} is not what `fairtrial compare --json` prints. For results, use "
+            "`fairtrial compare FILE --report report.html`."
+        ) from None

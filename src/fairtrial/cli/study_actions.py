@@ -1,0 +1,155 @@
+"""What each command on a study calls, and what it shows."""
+
+import tempfile
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from fairtrial.api.results import Result
+from fairtrial.api.study import Study
+from fairtrial.audit import verifying
+from fairtrial.cli.loading import is_store, load_study
+from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
+from fairtrial.core.errors import InputError
+from fairtrial.engine.summary import StudySummary
+from fairtrial.report.sources.study import summary_report
+from fairtrial.report.terminal.audit import explanation_view, pinned_view, verification_view
+from fairtrial.report.terminal.plan import plan_view
+from fairtrial.report.terminal.progress import live_progress
+from fairtrial.report.terminal.results import report_view
+from fairtrial.report.words import printable
+from fairtrial.rollout import Status
+from fairtrial.store import existing_store
+
+__all__ = ["command_output", "load_study"]  # so that a command needs only one late import
+
+
+def demo(output: CommandOutput, workers: int | None, store: str | None) -> None:
+    import fairtrial.demo
+
+    output.show(Text(f"{fairtrial.demo.__doc__}\n"))
+    folder = store or tempfile.mkdtemp(prefix="fairtrial-demo-")
+    run(output, fairtrial.demo.build(folder).with_options(workers=workers))
+    output.show(Text("\nTo do this with your own agent, start from `fairtrial init`."))
+
+
+def init(output: CommandOutput, path: Path) -> None:
+    file = path if path.suffix == ".py" else path / "study.py"
+    template = resources.files(__package__).joinpath("template.py.txt").read_text("utf-8")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(template)
+    except OSError as error:
+        raise InputError(
+            f"{file} was not written: {error.strerror}. Name another file, as in "
+            "`fairtrial init other.py`."
+        ) from None
+    output.document = {"file": str(file)}
+    output.show(Text(f"Wrote {file}. Next: `fairtrial plan {file}`, then `fairtrial run {file}`."))
+
+
+def plan(output: CommandOutput, study: Study[Any]) -> None:
+    study_plan = study.plan()
+    output.document = study_plan.to_json()
+    output.show(plan_view(study_plan))
+
+
+def run(output: CommandOutput, study: Study[Any]) -> None:
+    study_plan = study.plan()
+    # A refusal is about to be raised as an error, and a proof that has begun is past planning.
+    if study_plan.refusal is None and not study_plan.under_proof:
+        output.show_always(plan_view(study_plan) + "\n")
+    with live_progress(output.stderr) as watch:
+        result = study.run(watch=watch)
+    _show_result(output, study, result)
+
+
+def search(output: CommandOutput, study: Study[Any]) -> None:
+    with live_progress(output.stderr) as watch:
+        summary = study.search(watch=watch).summary
+    _show_summary(output, summary)
+
+
+def prove(output: CommandOutput, study: Study[Any]) -> None:
+    with live_progress(output.stderr) as watch:
+        result = study.prove(watch=watch)
+    _show_result(output, study, result)
+
+
+def status(output: CommandOutput, study: Study[Any]) -> None:
+    summary = study.status()
+    canary = None
+    if summary.proposal:
+        canary = study.desk().status()
+    _show_summary(output, summary, canary)
+
+
+def explain(
+    output: CommandOutput, study: Study[Any], *, config: str | None, task: int, repetition: int
+) -> None:
+    explanation = study.explain(config=config, task=task, repetition=repetition)
+    output.document = explanation.to_json()
+    output.show(explanation_view(explanation))
+
+
+def verify(output: CommandOutput, target: str, store: str | None) -> None:
+    if is_store(target):
+        verifications = _verify_store(target)
+    else:
+        verifications = [load_study(target, store=store).verify()]
+    ok = all(verification.ok for verification in verifications)
+    studies = [verification.to_json() for verification in verifications]
+    output.document = {"ok": ok, "studies": studies}
+    if not ok:
+        output.exit_status = VERDICT_STATUS["fail"]
+    for verification in verifications:
+        output.show(verification_view(verification))
+
+
+def export(output: CommandOutput, study: Study[Any], file: Path) -> None:
+    study.export(file)
+    output.document = {"file": str(file)}
+    output.show(Text(f"Wrote {file}. `fairtrial verify {file}` checks it on any machine."))
+
+
+def pin(
+    output: CommandOutput,
+    study: Study[Any],
+    file: Path | None,
+    *,
+    check: bool,
+    accept: bool,
+    reset: bool,
+) -> None:
+    pinned = study.pin(file, check=check, accept=accept, reset=reset)
+    output.document = {"ok": pinned.ok, **pinned.to_json()}
+    if not pinned.ok:
+        output.exit_status = VERDICT_STATUS["fail"]
+    output.show(pinned_view(pinned))
+
+
+def _verify_store(location: str) -> list[verifying.Verification]:
+    with existing_store(location) as store:
+        verifications = [verifying.verify(store, name) for name in store.studies()]
+    if not verifications:
+        raise InputError(f"{location} holds no study. Name a store that a study has run in.")
+    return verifications
+
+
+def _show_result(output: CommandOutput, study: Study[Any], result: Result[Any]) -> None:
+    _show_summary(output, result.summary)
+    output.exit_status = VERDICT_STATUS[result.verdict]
+    try:
+        output.point_to_report(study.report())
+    except InputError as error:  # the verdict stands without a report
+        output.stderr.print(Text(printable(str(error))))
+
+
+def _show_summary(
+    output: CommandOutput, summary: StudySummary, canary: Status | None = None
+) -> None:
+    output.document = summary.to_json()
+    output.show(report_view(summary_report(summary, canary)))

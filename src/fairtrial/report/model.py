@@ -1,0 +1,201 @@
+"""The read model: everything that a view may show of a result, as typed values.
+
+A study, a comparison and a release that awaits approval all fill the same `ReportData`. What they
+have in common is a field of it, and what only one of them has is in its `subject`. A part that a
+result lacks is None or empty, and views leave it out.
+
+Figures are numbers, and whatever a view branches on is a field of its own. Text here, such as a
+reason's message or a task's output, is only ever displayed. The model is never stored, so its
+fields can change freely.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from fairtrial.core.budget import Budget, Spent
+    from fairtrial.core.goal import Goal, Loss, Reason, Verdict
+    from fairtrial.core.records.evidence import Accuracy
+    from fairtrial.core.records.finding import ClaimStatus
+    from fairtrial.engine.summary import StudyStage
+    from fairtrial.report.changes import FieldChange
+    from fairtrial.rollout import Status
+    from fairtrial.rollout.decisions import Release
+    from fairtrial.store.events import Contribution, Reuse
+
+QUALITY = "quality"
+
+# Quality within the margin, or a metric that is minimized, under a ceiling or within a guardrail.
+ClaimType = Literal["quality", "lower", "ceiling", "guardrail"]
+
+# A reason restates how a claim stands, qualifies a pass, or explains why there is no pass.
+ReasonRole = Literal["claim", "caveat", "obstacle"]
+
+# "front" is the Pareto front of quality against the metric, and "pick" is the chosen candidate.
+ContenderRole = Literal["other", "front", "baseline", "pick"]
+
+CheckOutcome = Literal["met", "unmet", "noted"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimResult:
+    """One claim with its figures. The means are None if no task has a result for both arms."""
+
+    name: str  # "quality", or the metric's
+    kind: ClaimType
+    status: ClaimStatus
+    baseline: float | None  # for a ceiling or a guardrail, the mean that is allowed
+    candidate: float | None
+    difference: float | None  # the candidate's mean less `baseline`
+    low: float  # `low` and `high` bound the true difference, at confidence `level`
+    high: float
+    level: float
+    threshold: float | None  # the difference at which the claim turns false, if it is known
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.kind == "quality"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProofResult:
+    """What the test of the claims found."""
+
+    verdict: Verdict  # of the claims alone: a threshold or ineligible evidence can overrule it
+    claims: Sequence[ClaimResult]  # quality first
+    units: int
+    grouped: bool  # whether a unit is a group of tasks
+    shortlist: Sequence[Verdict] = ()  # of each candidate that was tested, safest first
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportedReason:
+    role: ReasonRole
+    reason: Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    """A config that search tried, or a system in a comparison, with its means."""
+
+    role: ContenderRole
+    quality: float | None
+    metrics: Mapping[str, float]
+    name: str = ""  # a system has a name
+    changes: Sequence[FieldChange] = ()  # a config is known by how it differs from the baseline
+    verdict: Verdict | None = None
+    tasks: int = 0
+    runs: int = 0
+    unscored_runs: int = 0
+
+    def mean(self, name: str) -> float | None:
+        """The mean of quality or of a metric, if it was measured."""
+        if name == QUALITY:
+            return self.quality
+        return self.metrics.get(name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskChanges:
+    """On how many tasks the candidate's quality differs from the baseline's."""
+
+    worse: int
+    better: int
+    losses: Sequence[Loss]  # the largest
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvidenceCheck:
+    """One requirement of a pass, and the reasons that bear on it."""
+
+    requirement: str
+    outcome: CheckOutcome
+    reasons: Sequence[Reason]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checklist:
+    """How a study's evidence met each requirement, with the addresses that identify it."""
+
+    checks: Sequence[EvidenceCheck]
+    forecast_accuracy: Mapping[str, Accuracy]  # by metric
+    other_reasons: Sequence[tuple[CheckOutcome, Reason]]  # those that belong to no check
+    proposal: str
+    evidence: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaderAtSpend:
+    """The config that led the search once this much had been spent."""
+
+    usd: float
+    runs: int
+    leader: Contender
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySubject:
+    """Where a study stands, and how its search went."""
+
+    name: str
+    goal: Goal
+    stage: StudyStage
+    found_candidate: bool  # whether a finished search picked something other than the baseline
+    search_cut_short: bool  # whether a larger budget would have let search go on
+    in_rollout: bool  # whether the report's canary is of this study's latest proposal
+    spent: Spent
+    budget: Budget | None
+    configs_tried: int
+    experts: Mapping[str, Contribution]
+    reuse: Reuse
+    leaders: Sequence[LeaderAtSpend] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonSubject:
+    """Recorded systems, each tested against the baseline. The report is of the best one."""
+
+    goal: Goal
+    baseline: Contender
+    candidates: Sequence[Contender]  # the best first
+    tasks: int
+    metrics: Sequence[str]  # those that the systems are compared on, the main one first
+    reading_notes: Sequence[str]  # on how the files were read
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalSubject:
+    """A change that passed and awaits a signed yes or no."""
+
+    release: Release
+    canary_chance: float  # that an equally good candidate passes the canary
+
+
+ReportSubject = StudySubject | ComparisonSubject | ApprovalSubject
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportData:
+    """A result, as every view reads it."""
+
+    subject: ReportSubject
+    verdict: Verdict | None  # None until a study concludes
+    stale: bool = False  # the code, the tasks or the options have changed since
+    changes: Sequence[FieldChange] = ()  # from the baseline to the candidate
+    proof: ProofResult | None = None
+    reasons: Sequence[ReportedReason] = ()  # the deciding ones first
+    remedies: Sequence[str] = ()  # what the reasons advise doing next
+    standings: Sequence[Contender] = ()  # the baseline, then its best rival if there is one
+    contenders: Sequence[Contender] = ()  # every config tried, or every system compared
+    task_changes: TaskChanges | None = None
+    checklist: Checklist | None = None
+    canary: Status | None = None  # the study's latest
+
+    @property
+    def claims(self) -> Sequence[ClaimResult]:
+        if self.proof is None:
+            return ()
+        return self.proof.claims

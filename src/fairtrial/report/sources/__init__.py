@@ -1,0 +1,1 @@
+"""Fills the read model from a study, a comparison or a release."""

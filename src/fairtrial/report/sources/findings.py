@@ -1,0 +1,74 @@
+"""The part of the read model that every result shares: its claims and its reasons."""
+
+from collections.abc import Iterable, Sequence
+
+from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.records.finding import Effect, Finding
+from fairtrial.proof.reasons import OF_CLAIMS
+from fairtrial.report.model import (
+    QUALITY,
+    ClaimResult,
+    ClaimType,
+    ProofResult,
+    ReasonRole,
+    ReportedReason,
+)
+
+
+def proof_result(
+    finding: Finding, *, margin: float | None, shortlist: Sequence[Verdict] = ()
+) -> ProofResult:
+    """The finding's claims. `margin` is the loss of quality that the goal allows, if known."""
+    quality_threshold = None if margin is None else -margin
+    claims = [_claim(finding.quality, name=QUALITY, kind="quality", threshold=quality_threshold)]
+    for effect in finding.metrics:
+        claims.append(_claim(effect, name=effect.name, kind=effect.kind, threshold=0.0))
+    return ProofResult(
+        verdict=finding.verdict,
+        claims=claims,
+        units=finding.units,
+        grouped=_is_grouped(finding),
+        shortlist=shortlist,
+    )
+
+
+def reported_reasons(
+    reasons: Iterable[Reason], verdict: Verdict | None, finding: Finding | None
+) -> list[ReportedReason]:
+    return [
+        ReportedReason(role=_role(reason, verdict, finding), reason=reason) for reason in reasons
+    ]
+
+
+def distinct_remedies(reasons: Iterable[Reason]) -> list[str]:
+    return list(dict.fromkeys(reason.remedy for reason in reasons if reason.remedy))
+
+
+def _claim(effect: Effect, *, name: str, kind: ClaimType, threshold: float | None) -> ClaimResult:
+    return ClaimResult(
+        name=name,
+        kind=kind,
+        status=effect.status,
+        baseline=effect.baseline,
+        candidate=effect.candidate,
+        difference=effect.difference,
+        low=effect.low,
+        high=effect.high,
+        level=effect.level,
+        threshold=threshold,
+    )
+
+
+def _is_grouped(finding: Finding) -> bool:
+    # A stored finding has no field for this, and a summary or a comparison that was saved as JSON
+    # comes without the protocol. This code, which is stable, is all that records it there.
+    return any(reason.code == "groups_weighted_equally" for reason in finding.reasons)
+
+
+def _role(reason: Reason, verdict: Verdict | None, finding: Finding | None) -> ReasonRole:
+    # A breached threshold shares its code with a refuted claim, but is not among the finding's.
+    if finding is not None and reason in finding.reasons and reason.code.endswith(OF_CLAIMS):
+        return "claim"
+    if verdict == "pass":
+        return "caveat"
+    return "obstacle"

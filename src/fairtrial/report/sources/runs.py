@@ -1,0 +1,49 @@
+"""A study's runs as rows, for a CSV file or a data frame."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fairtrial.core.outcome import Run
+from fairtrial.core.text import stored_text
+from fairtrial.engine.setup import Setup
+from fairtrial.store import Store
+from fairtrial.store.history import History, each_run
+
+
+def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str, Any]]:
+    """A row for each run of the latest search and proof, with the columns that `compare` reads."""
+    configs: dict[str, dict[str, Any]] = {}
+    baseline_id = None
+    if history.search:
+        configs = history.search.configs
+        baseline_id = history.search.begun.problem.baseline_id
+    contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
+
+    for split, log in (("search", history.search), ("held_out", history.proof)):
+        if log is None:
+            continue
+        for run in each_run(store, log.results.items()):
+            config = configs.get(run.config, {})
+            yield {
+                **dict(sorted(run.metrics.items())),
+                "system": _system_name(run, split, baseline_id),
+                "task": run.task,
+                "repetition": run.repetition,
+                "quality": run.quality,
+                "split": split,
+                "status": run.status,
+                **{f"config.{name}": value for name, value in config.items()},
+                "input": stored_text(contents.get(run.task)),
+                "output": run.output,
+                "feedback": run.feedback,
+                "error": run.error,
+            }
+
+
+def _system_name(run: Run, split: str, baseline_id: str | None) -> str:
+    if run.config != baseline_id:
+        return run.config[:12]
+    # A proof's shadow arm runs the baseline's config, so only its limits tell it apart.
+    if split == "held_out" and run.limits and run.limits.get("mode") == "shadow":
+        return "shadow"
+    return "baseline"

@@ -1,0 +1,119 @@
+"""A plan, for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from fairtrial.core.goal import Goal
+from fairtrial.engine.planning import Plan
+from fairtrial.report import words
+from fairtrial.report.terminal.layout import LabelledText, screen
+from fairtrial.report.words import counted, dollars
+
+_VAST_SPACE = 10**9  # configs
+_USUAL_POWER = 0.8
+
+
+def plan_view(plan: Plan) -> Text:
+    rows = [*_space_and_tasks(plan), *_budget(plan), *_chance(plan), *_warnings(plan)]
+    return screen(f"Plan for {plan.study}: {_aim(plan.goal)}.", rows)
+
+
+def _aim(goal: Goal) -> str:
+    if goal.minimize is not None:
+        name = words.metric_name(goal.minimize)
+        return f"lower {name}, losing at most {100 * goal.margin:g} points of quality"
+    if goal.ceiling:
+        metric, ceiling = goal.ceiling
+        name = words.metric_name(metric)
+        return f"raise quality, with mean {name} below {words.amount(metric, ceiling)}"
+    return "raise quality"
+
+
+def _space_and_tasks(plan: Plan) -> Iterator[LabelledText]:
+    if plan.configs is None or plan.configs > _VAST_SPACE:
+        yield "Space", "Continuous or vast"
+    else:
+        yield "Space", f"{plan.configs:,} combinations of values"
+    for field, reason in plan.fixed.items():
+        yield "Space", f"{field} is not varied by the built-in experts: {reason}"
+
+    split = f"{plan.search_tasks:,} to search on, {plan.held_out_tasks:,} held out"
+    if plan.duplicates:
+        split += f"; {counted(plan.duplicates, 'repeat')} left out"
+    yield "Tasks", split
+    if plan.grouped or plan.unseen_units < plan.held_out_tasks:
+        unseen = words.held_out_units(plan.unseen_units, grouped=plan.grouped)
+        yield "Tasks", f"{unseen} whose results nobody has seen"
+
+
+def _budget(plan: Plan) -> Iterator[LabelledText]:
+    if plan.budget is None:
+        return
+    budget = words.budget_caps(plan.budget)
+    if plan.spent.runs:
+        budget += f", of which {words.money_and_runs(plan.spent)} are spent"
+    yield "Budget", budget
+
+    proof_units = words.held_out_units(plan.proof_units, grouped=plan.grouped)
+    proof_price = counted(plan.proof_runs, "run")
+    if plan.proof_usd:
+        proof_price += f", about {dollars(plan.proof_usd)}"
+    yield "Proof", f"Set aside first: up to {proof_units} ({proof_price})"
+
+    if plan.search_runs is not None:
+        search = f"The rest: about {counted(plan.search_runs, 'run')}"
+        if plan.run_usd:
+            search += f" at the baseline's {dollars(plan.run_usd)} each"
+        yield "Search", search
+
+    if plan.budget.usd is not None:
+        if plan.run_usd is None:
+            yield "Note", "No run is stored yet: the baseline's first runs will set the price."
+        yield (
+            "Note",
+            "Metered calls with an output cap stay within the budget. "
+            "Charges made after the fact can pass it by one for each run in flight.",
+        )
+
+
+def _chance(plan: Plan) -> Iterator[LabelledText]:
+    power = plan.power
+    if plan.saving is None:
+        candidate = f"is {100 * plan.quality_gain:g} points better"
+    else:
+        candidate = f"is equally good, saves {plan.saving:.0%}"
+    source = "supposed"
+    if plan.measured_tasks:
+        source = f"as measured on {counted(plan.measured_tasks, 'search task')}"
+    yield (
+        "Chance",
+        f"{power.chance:.0%} to prove a candidate that {candidate} and disagrees with the "
+        f"baseline on {plan.disagreement:.0%} of tasks ({source}).",
+    )
+    if plan.goal.ceiling or plan.goal.guardrails:
+        caveat = "That is before the claims of the ceiling or the guardrails, which lower it."
+        yield "Chance", caveat
+
+    if power.chance < _USUAL_POWER:
+        remedies = []
+        if power.units_for_80:
+            remedies.append(words.held_out_units(power.units_for_80, grouped=plan.grouped))
+        if power.margin_for_80 and plan.goal.minimize:
+            remedies.append(f"margin={power.margin_for_80:g}")
+        if remedies:
+            yield "Chance", f"80% would take {', or '.join(remedies)}."
+
+
+def _warnings(plan: Plan) -> Iterator[LabelledText]:
+    if plan.workers > plan.lookahead / 2:
+        remedy = f"Set lookahead={4 * plan.workers} first."
+        yield "Workers", f"Many of the {plan.workers} will idle. {remedy}"
+    if plan.strict:
+        yield (
+            "Strict",
+            "Every run must also succeed, and be faster on the whole. Costs must be billed ones, "
+            "which needs a gateway that reports them, such as OpenRouter or the LiteLLM proxy.",
+        )
+    if plan.refusal:
+        yield "Refused", plan.refusal

@@ -1,0 +1,1 @@
+"""The read model as sentences, which every format shares."""

@@ -1,0 +1,71 @@
+"""A claim and its figures, in words."""
+
+from collections.abc import Iterable
+
+from fairtrial.report.model import ClaimResult
+from fairtrial.report.words import amount, metric_name, points, signed_amount
+
+_STATUS = {"proven": "proven", "refuted": "refuted", "open": "not proven"}
+_BASELINE_PREFIX = {"lower": "", "ceiling": "ceiling ", "guardrail": "allowed "}
+
+
+def title(claim: ClaimResult) -> str:
+    return metric_name(claim.name).capitalize()
+
+
+def status(claim: ClaimResult) -> str:
+    return _STATUS[claim.status]
+
+
+def effect_with_status(claim: ClaimResult) -> str:
+    """The whole claim on one line."""
+    figures = _figures(claim)
+    if figures is None:
+        return _unmeasured(claim)
+    return f"{figures}; claim {status(claim)}"
+
+
+def caption(claim: ClaimResult) -> str:
+    """The claim's figures, for a view that shows its status apart."""
+    text = _figures(claim) or _unmeasured(claim)
+    # The interval and the verdict come from different bets, so they can seem to disagree.
+    crosses_threshold = claim.threshold is not None and claim.low < claim.threshold
+    if claim.kind == "quality" and claim.status == "proven" and crosses_threshold:
+        text += ". The interval is wider than the test needs, so it may cross the line."
+    return text
+
+
+def threshold_name(claim: ClaimResult) -> str:
+    if claim.kind in ("ceiling", "guardrail"):
+        return claim.kind
+    if claim.threshold:
+        return "margin"
+    return "no change"
+
+
+def refuted_names(claims: Iterable[ClaimResult]) -> str:
+    """What the candidate is proven worse on, such as "quality and cost"."""
+    return " and ".join(metric_name(claim.name) for claim in claims if claim.status == "refuted")
+
+
+def _unmeasured(claim: ClaimResult) -> str:
+    return f"{metric_name(claim.name)}: no task has a result for both"
+
+
+def _figures(claim: ClaimResult) -> str | None:
+    """The two means, their difference and its interval, or None if nothing was measured."""
+    if claim.baseline is None or claim.candidate is None:
+        return None
+    difference = claim.difference or 0
+    if claim.kind == "quality":
+        means = f"{claim.baseline:.1%} -> {claim.candidate:.1%}"
+        change = f"{points(difference)} points"
+        interval = f"{points(claim.low)} to {points(claim.high)}"
+    else:
+        metric = claim.name
+        baseline = _BASELINE_PREFIX[claim.kind] + amount(metric, claim.baseline)
+        means = f"{baseline} -> {amount(metric, claim.candidate)} a run"
+        change = signed_amount(metric, difference)
+        interval = f"{signed_amount(metric, claim.low)} to {signed_amount(metric, claim.high)}"
+    level = f"{100 * claim.level:.4g}%"
+    return f"{metric_name(claim.name)} {means}: {change} ({level} interval {interval})"

@@ -1,0 +1,75 @@
+"""The headline and the facts of any result, in the one order that every format uses."""
+
+from collections.abc import Iterator
+
+from fairtrial.report.changes import describe_change
+from fairtrial.report.model import ApprovalSubject, ComparisonSubject, ReportData, StudySubject
+from fairtrial.report.wording.claims import effect_with_status
+from fairtrial.report.wording.comparison import ComparisonWording
+from fairtrial.report.wording.facts import Fact, FactKind, Wording
+from fairtrial.report.wording.rollout import ApprovalWording
+from fairtrial.report.wording.study import StudyWording
+
+
+def title(report: ReportData) -> str:
+    return _wording(report).title()
+
+
+def headline(report: ReportData) -> str:
+    return _wording(report).headline()
+
+
+def facts(report: ReportData) -> list[Fact]:
+    wording = _wording(report)
+    return [
+        *_changes(report),
+        *wording.standings(),
+        *_effects(report),
+        *wording.confidence(),
+        *_reasons(report),
+        *wording.closing(),
+    ]
+
+
+def document_facts(report: ReportData) -> list[Fact]:
+    """The facts for HTML and Markdown, without those that a page gives a table or a chart."""
+    left_out = {FactKind.EFFECT, FactKind.SYSTEMS}
+    if isinstance(report.subject, StudySubject) and report.contenders:
+        left_out |= {FactKind.EXPERTS, FactKind.REUSED, FactKind.NOTE}
+    return [fact for fact in facts(report) if fact.kind not in left_out]
+
+
+def _wording(report: ReportData) -> Wording:
+    match report.subject:
+        case StudySubject():
+            return StudyWording(report, report.subject)
+        case ComparisonSubject():
+            return ComparisonWording(report, report.subject)
+        case ApprovalSubject():
+            return ApprovalWording(report.subject)
+
+
+def _changes(report: ReportData) -> Iterator[Fact]:
+    if report.stale:
+        yield Fact(FactKind.STALE, "The study has changed since this was recorded.")
+    # Whoever signs a change must see all of it.
+    in_full = isinstance(report.subject, ApprovalSubject)
+    for change in report.changes:
+        yield Fact(FactKind.CHANGE, describe_change(change, in_full=in_full))
+
+
+def _effects(report: ReportData) -> Iterator[Fact]:
+    """What the candidate saves, and then what that does to quality."""
+    metrics = [claim for claim in report.claims if not claim.higher_is_better]
+    scores = [claim for claim in report.claims if claim.higher_is_better]
+    for claim in metrics + scores:
+        yield Fact(FactKind.EFFECT, effect_with_status(claim))
+
+
+def _reasons(report: ReportData) -> Iterator[Fact]:
+    """The reasons, except those that restate a claim: its effect has said the same."""
+    for reported in report.reasons:
+        if reported.role == "caveat":
+            yield Fact(FactKind.NOTE, reported.reason.message)
+        elif reported.role == "obstacle":
+            yield Fact(FactKind.WHY, reported.reason.message)

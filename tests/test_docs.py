@@ -44,3 +44,10 @@ def test_the_tutorial(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     assert "is adopted and served" in done.stdout
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    places = (ROOT, ROOT / "src/fairtrial")
+    assert len(paths) > 30
+    assert [path for path in paths if not any((place / path).exists() for place in places)] == []

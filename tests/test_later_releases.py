@@ -38,7 +38,8 @@ for name, stored in released.expected()["stored"].items():
     assert study.status().goal.weight == 1.0
     assert not study.status().stale, name
     assert study.status().proposal == stored["proposal"], name
-assert studies.passed.verify().verdict == studies.passed.run().verdict == "pass"
+checked = studies.passed.verify()
+assert checked.verdict == studies.passed.run().verdict == "pass", checked
 studies.half_searched.search()
 assert set(studies.AGENT_CALLS).isdisjoint(released.already_executed()["agents"])
 assert studies.half_searched.status().tried > released.expected()["stored"]["half_searched"]["status"]["tried"]

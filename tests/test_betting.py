@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from fairtrial.proof.methods.betting_1 import intervals
-from fairtrial.proof.methods.betting_1.bettor import rows_to_win
+from fairtrial.proof.methods.betting_1.bettor import Bettor, rows_to_win
 from fairtrial.proof.methods.betting_1.intervals import interval
-from fairtrial.proof.stats.betting import Bettor
 
 
 @pytest.mark.parametrize("planned", [1, 5, 14, 1000])

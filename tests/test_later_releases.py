@@ -42,7 +42,8 @@ checked = studies.passed.verify()
 assert checked.verdict == studies.passed.run().verdict == "pass", checked
 studies.half_searched.search()
 assert set(studies.AGENT_CALLS).isdisjoint(released.already_executed()["agents"])
-assert studies.half_searched.status().tried > released.expected()["stored"]["half_searched"]["status"]["tried"]
+halfway = released.expected()["stored"]["half_searched"]["status"]
+assert studies.half_searched.status().tried > halfway["tried"]
 assert released.desk(studies, "in_canary", released.expected()["canary_clock"]).review()
 
 setup = studies.passed._setup
@@ -51,7 +52,7 @@ for change in ({"slice_by": "language"}, {"weight": 2.0}, {"weight": None}):
     goal = setup.goal.model_copy(update=change)
     assert subject_of(replace(setup, goal=goal), 0).question != subject_of(setup, 0).question
     assert proposal.model_copy(update={"goal": goal}).address != proposal.address
-"""  # noqa: E501
+"""
 
 
 @pytest.fixture
@@ -81,8 +82,9 @@ def history_of(studies, name):
 def test_a_new_field_moves_no_address_until_it_is_set(tmp_path):
     package = tmp_path / "later/fairtrial"
     shutil.copytree(Path(ft.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    for module in ("goal", "records/options", "records/proposal", "records/evidence"):
-        file = package / f"core/{module}.py"
+    records = ("core/records/options", "core/records/proposal", "core/records/evidence")
+    for module in ("core/goal", *records, "rollout/decisions"):
+        file = package / f"{module}.py"
         source = file.read_text()
         assert "    _released_fields = " in source
         file.write_text(

@@ -15,8 +15,8 @@ from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.assessment import Change, Contrast
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Condition, Unit
+from fairtrial.proof.bootstrap import bootstrap
 from fairtrial.proof.pairing import ScheduledRuns
-from fairtrial.proof.stats.bootstrap import bootstrap
 
 _METRICS = (LATENCY, COST, "tokens", "model_calls", "tool_calls")
 _MEASURES = ("quality", *_METRICS)

@@ -132,9 +132,9 @@ def _same_accuracy(submitted: Mapping[str, Accuracy], recomputed: Mapping[str, A
     if submitted.keys() != recomputed.keys():
         return False
     return all(
-        math.isclose(value, getattr(recomputed[metric], field), abs_tol=1e-15)
+        math.isclose(getattr(accuracy, field), getattr(recomputed[metric], field), abs_tol=1e-15)
         for metric, accuracy in submitted.items()
-        for field, value in accuracy
+        for field in ("tasks", "error", "coverage")
     )
 
 

@@ -6,12 +6,12 @@ from fairtrial.core.goal import Verdict
 from fairtrial.core.records.finding import ByArm, Finding, MetricEffect
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import QUALITY
-from fairtrial.proof.reasons import ClaimResult, reasons_for
+from fairtrial.proof.reasons import TestedClaim, reasons_for
 
 
 def finding_of(
     terms: Terms,
-    results: Sequence[ClaimResult],
+    results: Sequence[TestedClaim],
     *,
     verdict: Verdict,
     units: int,

@@ -22,7 +22,7 @@ _STATUS_ORDER = ("refuted", "open", "proven")
 _MANY_MORE = 5  # times the units seen so far
 
 
-class ClaimResult(NamedTuple):
+class TestedClaim(NamedTuple):
     """What a method found on one claim. The effect of a metric is a `MetricEffect`."""
 
     claim: Claim
@@ -31,7 +31,7 @@ class ClaimResult(NamedTuple):
 
 
 def reasons_for(
-    terms: Terms, finding: Finding, results: Sequence[ClaimResult]
+    terms: Terms, finding: Finding, results: Sequence[TestedClaim]
 ) -> tuple[Reason, ...]:
     """Gives every reason that applies to `finding`, the deciding ones first."""
     by_status = sorted(results, key=lambda result: _STATUS_ORDER.index(result.effect.status))
@@ -88,7 +88,7 @@ def _figures(effect: Effect) -> str:
     return f"{means}, a change of {change} ({100 * effect.level:.4g}% interval {interval})"
 
 
-def _uncapped_reasons(results: Sequence[ClaimResult]) -> Iterator[Reason]:
+def _uncapped_reasons(results: Sequence[TestedClaim]) -> Iterator[Reason]:
     for _, effect, holds_uncapped in results:
         if isinstance(effect, MetricEffect) and not holds_uncapped:
             yield Reason.of(
@@ -139,7 +139,7 @@ def _unknown_values(finding: Finding) -> Iterator[Reason]:
             )
 
 
-def _unenforced_bounds(terms: Terms, results: Sequence[ClaimResult]) -> Iterator[Reason]:
+def _unenforced_bounds(terms: Terms, results: Sequence[TestedClaim]) -> Iterator[Reason]:
     """Names the caps on the goal's metric that no limit enforces. A guardrail states its own."""
     for claim, effect, _ in results:
         if not isinstance(effect, MetricEffect) or claim.kind == "guardrail":

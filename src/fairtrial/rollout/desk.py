@@ -25,8 +25,6 @@ from fairtrial.rollout.machine import CanaryState
 from fairtrial.rollout.status import Status, status_of
 from fairtrial.store import Store, StoredLook, StoredResult, existing_store
 
-__all__ = ["Desk", "Status"]
-
 
 class Desk:
     """Manages the rollout of the study named `study` in `store`. A refusal is an `InputError`."""

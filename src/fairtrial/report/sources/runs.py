@@ -17,6 +17,10 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
     if history.search:
         configs = history.search.configs
         baseline_id = history.search.begun.problem.baseline_id
+    if history.proof:
+        proposal = history.proof.frozen.proposal
+        configs |= {arm.id: arm.config for arm in (proposal.baseline, *proposal.candidates)}
+        baseline_id = proposal.baseline.id
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
 
     for split, log in (("search", history.search), ("held_out", history.proof)):

@@ -15,7 +15,7 @@ from fairtrial.proof.methods.betting_1.bettor import rows_to_win
 from fairtrial.proof.methods.betting_1.gains import UnitGains, UnitValues, count_runs
 from fairtrial.proof.methods.betting_1.intervals import interval
 from fairtrial.proof.methods.betting_1.referee import ClaimBets, Referee
-from fairtrial.proof.reasons import ClaimResult
+from fairtrial.proof.reasons import TestedClaim
 from fairtrial.proof.table import KnownMeans
 
 _MOST_LOG_WEALTH = math.log(1e300)  # JSON has no infinity
@@ -28,7 +28,7 @@ def measure(terms: Terms, referee: Referee, values: UnitValues) -> Finding:
         effect = _effect(terms, claim, values.by_claim[claim.name].capped, referee.bets_on(claim))
         if not claim.is_score:
             effect = _metric_effect(claim, effect, values)
-        results.append(ClaimResult(claim, effect, referee.holds_uncapped(claim)))
+        results.append(TestedClaim(claim, effect, referee.holds_uncapped(claim)))
     table = values.table
     return finding_of(
         terms,

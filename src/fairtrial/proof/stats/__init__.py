@@ -1,1 +1,0 @@
-"""Statistics that are of use outside a method of proof."""

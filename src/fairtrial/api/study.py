@@ -64,6 +64,8 @@ class Study(Generic[ConfigT]):
         margin: How much mean quality a cheaper config may lose.
         ceiling: With `maximize`, one metric and what its mean must be below.
         guardrails: Other metrics, each with the share by which its mean may rise.
+        margins: Further scores, each with how much of its mean may be lost. Each is a claim.
+        slices: Task fields. Proven harm to the tasks with one of their values blocks a pass.
         budget: Caps all that is spent under the study's name. Raising it continues the study.
         name: By default the name of the file that makes the study.
         held_out: The share of tasks kept for the proof, or tasks of its own.
@@ -108,6 +110,8 @@ class Study(Generic[ConfigT]):
         margin: float = 0.05,
         ceiling: Mapping[str, float] | None = None,
         guardrails: Mapping[str, float] | None = None,
+        margins: Mapping[str, float] | None = None,
+        slices: str | Iterable[str] | None = None,
         budget: Budget | None = None,
         name: str | None = None,
         held_out: float | Tasks = 0.5,
@@ -146,6 +150,7 @@ class Study(Generic[ConfigT]):
         is_share = isinstance(held_out, Real)
         split: Any = held_out if is_share else read_tasks(held_out, base=folder)
         goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
+        goal = options.with_scores_and_slices(goal, margins, slices)
         thresholds = options.checked_thresholds(thresholds)
         agent = options.checked_function("agent", agent, "config", "task")
         if score is not None:

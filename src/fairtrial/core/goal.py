@@ -12,7 +12,7 @@ class Goal(Record):
 
     Mean quality is above the baseline's less `margin`, and the mean of the metric `minimize` is
     below the baseline's. With no metric, quality is judged alone; a margin of 0 then asks for
-    better quality.
+    better quality. Each guardrail, and each further score in `margins`, is one more claim.
     """
 
     minimize: str | None
@@ -20,6 +20,8 @@ class Goal(Record):
     alpha: float
     ceiling: tuple[str, float] | None = None  # a metric, and what its mean must be below
     guardrails: dict[str, float] = {}  # noqa: RUF012 (the share by which a metric may rise)
+    margins: dict[str, float] = {}  # noqa: RUF012 (how much of each further score may be lost)
+    slices: tuple[str, ...] = ()  # task fields; proven harm in one of their slices blocks a pass
 
     _released_fields = "minimize margin alpha ceiling guardrails"
 

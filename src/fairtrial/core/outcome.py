@@ -24,7 +24,7 @@ class Outcome:
 
     `quality` goes from 0 to 1. `cost_usd`, `latency_ms`, `tokens` and `metrics` are totals for
     the agent's whole run. `output` is what the scorer is given, and `feedback` says why the
-    quality is what it is.
+    quality is what it is. `scores` are further scores, each from 0 to 1 with higher better.
     """
 
     quality: float | None = None
@@ -34,6 +34,7 @@ class Outcome:
     metrics: Mapping[str, float] = field(default_factory=dict)
     output: Any = None
     feedback: str | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.quality is not None:
@@ -96,6 +97,8 @@ class Run(Record):
     trace: tuple[CallRecord, ...] = ()
     steps: tuple[StepRecord, ...] = ()
     scorer_steps: tuple[StepRecord, ...] = ()
+    scores: dict[str, float] = {}  # noqa: RUF012 (the further scores that are known)
+    retries: int = 0  # tries of the agent before its last
 
     @property
     def bill(self) -> Decimal:

@@ -22,7 +22,7 @@ import copy
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -203,7 +203,11 @@ class Runner:
             builder.add_reported(outcome)
         _check_not_negative(builder.metrics, self.claimed)
         return builder.build(
-            "completed", quality=outcome.quality, output=output, feedback=outcome.feedback
+            "completed",
+            quality=outcome.quality,
+            output=output,
+            feedback=outcome.feedback,
+            scores=outcome.scores,
         )
 
     def _attempt_once(
@@ -291,6 +295,7 @@ class _RunBuilder:
         quality: float | None = None,
         output: object = None,
         feedback: object = None,
+        scores: Mapping[str, float] | None = None,
     ) -> Run:
         job = self._result.job
         agent = self._agent
@@ -317,6 +322,7 @@ class _RunBuilder:
             ended=time.time(),
             status=status,
             quality=quality,
+            scores=dict(scores or {}),
             output=stored_text(output),
             feedback=stored_text(feedback),
             error=None if error is None else error_text(error),

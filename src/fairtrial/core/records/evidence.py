@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -42,6 +42,9 @@ class Observation(Options):
     trace: tuple[CallRecord, ...] | None = None  # needed of a run with limits
     capture_errors: tuple[str, ...] = ()  # met while the trace was recorded
     late: bool = False  # it was missing at an earlier assessment, and has been tried again
+    scores: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012
+    retries: int = Field(default=0, ge=0)  # tries before its last, whose usage is in `metrics`
+    slices: dict[str, str] = {}  # noqa: RUF012 (its task's value in each field that is sliced)
 
     _released_fields = """
         task repetition cache condition split config limits began ended status quality metrics

@@ -6,6 +6,7 @@ from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
 
 ClaimStatus = Literal["proven", "refuted", "open"]
+SliceStatus = Literal["harmed", "within_margin", "open", "too_small"]
 
 
 class ByArm(Record):
@@ -54,6 +55,34 @@ class MetricEffect(Effect):
     unmeasured: ByArm  # runs with a quality and no metric
 
 
+class ScoreEffect(Effect):
+    """A further score. With no `margin` it is only shown: nothing is bet on it, and it is open."""
+
+    margin: float | None
+    unmeasured: ByArm  # runs with a quality and without this score
+
+
+class SliceEffect(Record):
+    """The change in one score on the tasks that have `value` in `field`.
+
+    The means and the interval are as in `Effect`. A slice is "harmed" once a loss beyond the
+    margin is proven, allowing for the number of slices. It is "within_margin" once the opposite
+    is. It is "too_small" if it has too few units to show even a severe loss, and otherwise "open".
+    """
+
+    field: str
+    value: str
+    score: str  # "quality", or a further score that has a margin
+    units: int
+    baseline: float | None
+    candidate: float | None
+    difference: float | None
+    low: float
+    high: float
+    status: SliceStatus
+    blocks_pass: bool  # whether harm would, because the goal names the field
+
+
 class Finding(Record):
     """A verdict with its reasons, the deciding ones first.
 
@@ -71,6 +100,9 @@ class Finding(Record):
     metric: MetricEffect | None
     guardrails: dict[str, MetricEffect] = {}  # noqa: RUF012
     units_needed: int | None
+    scores: dict[str, ScoreEffect] = {}  # noqa: RUF012 (every further score, claimed or not)
+    slices: tuple[SliceEffect, ...] = ()
+    retries: ByArm = ByArm()
 
     @property
     def metrics(self) -> list[MetricEffect]:

@@ -44,8 +44,8 @@ class Estimate(Record):
 
     `quality` and `metrics` are its own means, with rough 95% `intervals`; a leader's are
     optimistic. `change` is the likely change from the baseline's quality, corrected for that and
-    for which tasks it met. `largest` is over the scored runs on its first `tasks` tasks. It sets the
-    proof's bounds, so `verify` checks it under any policy.
+    for which tasks it met. `largest` is over the scored runs on its first `tasks` tasks. It sets
+    the proof's bounds, so `verify` checks it under any policy.
     """
 
     id: str

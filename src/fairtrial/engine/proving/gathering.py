@@ -37,6 +37,8 @@ def observed(
         error_types=run.error_types,
         trace=run.trace if run.limits else None,
         late=late,
+        scores=run.scores,
+        retries=run.retries,
     )
 
 

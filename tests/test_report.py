@@ -2,6 +2,8 @@ import asyncio
 import csv
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 from markdown_it import MarkdownIt
@@ -123,3 +125,26 @@ def test_runs_export_as_text_and_compare_reads_them_back(made, tmp_path):
             candidate=proof.candidate.name,
         ).losses
     )
+
+
+def test_a_cell_is_highlighted_for_its_kind_and_not_for_its_text(tmp_path):
+    runs = [
+        {"system": system, "task": task, "quality": quality}
+        for system, quality in (("NO", 1), ("fail", 1), ("broken", 0))
+        for task in range(200)
+    ]
+    page = ft.compare(runs, baseline="NO").report(tmp_path / "page.html").read_text()
+    assert re.findall('>([^<]*)</td><td class="no">([^<]*)', page) == [("broken", "fail")]
+    assert page.count('<td class="no">') == 1
+
+
+def test_a_comparison_is_reported_without_loading_a_study_or_the_terminal():
+    code = """if True:
+        import sys, fairtrial as ft
+        runs = [{"system": name, "task": n, "quality": 1} for name in "ab" for n in range(99)]
+        assert "<svg" in ft.compare(runs, baseline="a")._repr_html_()
+        heavy = {"rich", "scipy", "fairtrial.engine.setup", "fairtrial.rollout", "fairtrial.store"}
+        print(sorted(heavy & set(sys.modules)))
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "[]\n", done.stderr

@@ -1,6 +1,12 @@
-"""One run's steps, and why each that ran could not be reused."""
+"""One run's steps, and why each that ran could not be reused.
 
-from collections.abc import Iterator
+A step's key is a hash, so a miss does not say what differed. Its stored entry keeps the parts that
+were hashed: the code, each argument, the platform and the randomness. A miss is explained by
+comparing those with earlier calls of the same step on the same task, and reporting how the most
+similar call differs. Only search runs are explained, so no held-out task is ever revealed.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fairtrial.core.errors import InputError
@@ -13,9 +19,8 @@ from fairtrial.steps.entry import StepEntry
 from fairtrial.store import Store
 from fairtrial.store.history import History, SearchLog, recorded_runs
 
-_NEAREST = 300  # earlier calls that are compared
-_NOT_STORED = {
-    "reused": None,
+_MOST_CALLS_COMPARED = 300
+_WHY_NOT_STORED = {
     "failed": "it raised an error, so it is not stored",
     "unstored": "it is not stored: a limit denied a call, or reuse was forbidden",
 }
@@ -29,7 +34,7 @@ class ExplainedStep(Record):
     seed: str
     cost_usd: float
     key: str
-    why: str | None  # it ran
+    why: str | None  # why it ran; None if it was reused
 
 
 class Explanation(Record):
@@ -49,94 +54,136 @@ def explain(
     setup: Setup, store: Store, history: History, config: str | None, task: int, repetition: int
 ) -> Explanation:
     """A run of the latest search. With no `config`, the first on the task in which a step ran."""
-    if (log := history.search) is None:
+    search = history.search
+    if search is None:
         raise InputError(f"The study {setup.name!r} has no runs to explain. Run it first.")
-    task_id = log.begun.tasks[task - 1] if task <= len(log.begun.tasks) else ""
-    runs = _runs_on(store, log, task_id, repetition)
+
+    runs: list[Run] = []
+    if task <= len(search.begun.tasks):
+        runs = _runs_on_task(store, search, search.begun.tasks[task - 1], repetition)
     if config is not None:
-        best = log.stopped and (log.stopped.best or log.stopped.baseline).id
-        wanted = {"baseline": log.begun.problem.baseline_id, "best": best}.get(config, config)
-        runs = [run for run in runs if wanted and run.config.startswith(wanted)]
+        id_prefix = _config_id_prefix(search, config)
+        runs = [run for run in runs if id_prefix and run.config.startswith(id_prefix)]
     if not runs:
         raise InputError(
             f"The latest search has no run of {config or 'any config'!r} on task {task}, "
             f"repetition {repetition}. Name an earlier task, and 'baseline', 'best' or an id."
         )
-    ran = (run for run in runs if any(s.state != "reused" for s in (*run.steps, *run.scorer_steps)))
-    run = next(ran, runs[0])
-    earlier = [
+    run = next(filter(_executed_a_step, runs), runs[0])
+
+    task_id = search.begun.tasks[task - 1]
+    earlier_runs = [
         other
-        for each in history.searches.values()
-        for other in _runs_on(store, each, task_id, repetition)
+        for any_search in history.searches.values()
+        for other in _runs_on_task(store, any_search, task_id, repetition)
         if other.began < run.began
     ]
-    contents = {each.id: each.content for each in setup.tasks.search}
+    contents = {search_task.id: search_task.content for search_task in setup.tasks.search}
     return Explanation(
         study=setup.name,
         run=run,
-        config=log.configs[run.config],
-        baseline=log.begun.problem.baseline,
+        config=search.configs[run.config],
+        baseline=search.begun.problem.baseline,
         task_number=task,
         task=stored_text(contents.get(task_id)),
-        stored_before=run.key not in log.executed,
-        steps=tuple(_steps(store, run, earlier)),
+        stored_before=run.key not in search.executed,
+        steps=tuple(_explained_steps(store, run, earlier_runs)),
     )
 
 
-def _runs_on(store: Store, log: SearchLog, task: str, repetition: int) -> list[Run]:
-    keys = (log.begun.subject.run_key("search", config, task, repetition) for config in log.configs)
-    found = recorded_runs(store, [(key, log.results[key]) for key in keys if key in log.results])
-    return list(found.values())
+def _config_id_prefix(search: SearchLog, config: str) -> str | None:
+    """The start of the id that `config` names. Until a search stops, "best" names none."""
+    if config == "baseline":
+        return search.begun.problem.baseline_id
+    if config != "best":
+        return config
+    if search.stopped is None:
+        return None
+    return (search.stopped.best or search.stopped.baseline).id
 
 
-def _steps(store: Store, run: Run, earlier: list[Run]) -> Iterator[ExplainedStep]:
-    # The same config's calls come last, and so win a tie.
-    earlier = sorted(earlier, key=lambda other: (other.config == run.config, other.began))
-    before = [step for other in earlier for step in (*other.steps, *other.scorer_steps)]
+def _runs_on_task(store: Store, search: SearchLog, task_id: str, repetition: int) -> list[Run]:
+    results = []
+    for config_id in search.configs:
+        key = search.begun.subject.run_key("search", config_id, task_id, repetition)
+        if key in search.results:
+            results.append((key, search.results[key]))
+    return list(recorded_runs(store, results).values())
+
+
+def _executed_a_step(run: Run) -> bool:
+    return any(step.state != "reused" for step in (*run.steps, *run.scorer_steps))
+
+
+def _explained_steps(store: Store, run: Run, earlier_runs: list[Run]) -> Iterator[ExplainedStep]:
+    # The latest call is compared first. The same config's calls are put last, so they win a tie.
+    ordered = sorted(earlier_runs, key=lambda other: (other.config == run.config, other.began))
+    earlier_calls = [step for other in ordered for step in (*other.steps, *other.scorer_steps)]
     for role, steps in (("agent", run.steps), ("scorer", run.scorer_steps)):
         for step in steps:
             yield ExplainedStep(
+                name=step.name,
                 role=role,
-                why=_NOT_STORED[step.state] if step.state != "ran" else _why(store, step, before),
-                **{name: value for name, value in step._asdict().items() if name != "own_usd"},
+                depth=step.depth,
+                state=step.state,
+                seed=step.seed,
+                cost_usd=step.cost_usd,
+                key=step.key,
+                why=_why_it_ran(store, step, earlier_calls),
             )
 
 
-def _why(store: Store, step: StepRecord, before: list[StepRecord]) -> str:
-    keys = [*dict.fromkeys(each.key for each in reversed(before) if each.name == step.name)]
-    entries = {
-        key: StepEntry.from_json(value)
-        for key, (_, value) in store.find([step.key, *keys[:_NEAREST]]).items()
-    }
-    others = [entries[key] for key in keys if key in entries and key != step.key]
+def _why_it_ran(store: Store, step: StepRecord, earlier_calls: list[StepRecord]) -> str | None:
+    if step.state == "reused":
+        return None
+    if step.state != "ran":
+        return _WHY_NOT_STORED[step.state]
+
+    same_step = (call.key for call in reversed(earlier_calls) if call.name == step.name)
+    earlier_keys = list(dict.fromkeys(same_step))
+    stored = store.find([step.key, *earlier_keys[:_MOST_CALLS_COMPARED]])
+    entries = {key: StepEntry.from_json(value) for key, (_, value) in stored.items()}
     if step.key not in entries:
         return "its stored result is lost or damaged"
-    if step.key in keys:
+    if step.key in earlier_keys:
         return "its earlier call left no usable result"
-    if not others:
+    earlier_entries = [entries[key] for key in earlier_keys if key in entries]
+    if not earlier_entries:
         return "its first call on this task"
-    code = store.find({entry.origin.implementation for entry in entries.values()})
-    parts = {key: value["parts"] for key, (_, value) in code.items()}
-    changes = min((_changes(other, entries[step.key], parts) for other in others), key=len)
-    return "; ".join(changes) or "the run's draws or its earlier identical calls differ"
+
+    implementations = store.find({entry.origin.implementation for entry in entries.values()})
+    code_parts = {address: value["parts"] for address, (_, value) in implementations.items()}
+    differences = [_differences(old, entries[step.key], code_parts) for old in earlier_entries]
+    fewest = min(differences, key=len)
+    return "; ".join(fewest) or "the run's draws or its earlier identical calls differ"
 
 
-def _changes(old: StepEntry, new: StepEntry, parts: dict[str, dict[str, str]]) -> list[str]:
-    was, now = (parts.get(each.origin.implementation, {}) for each in (old, new))
-    changes = []
-    for label in sorted(was.keys() | now.keys()):
-        if label not in was or label not in now:
-            changes.append(f"{label} was {'added' if label in now else 'removed'}")
-        elif was[label] != now[label]:
-            readable = label.startswith(("version", "package"))
-            changes.append(f"{label} changed" + f" from {was[label]} to {now[label]}" * readable)
-    changes += (
-        f"argument {name} changed"
-        for name, digest in new.arguments.items()
-        if old.arguments.get(name) != digest
-    )
+def _differences(
+    old: StepEntry, new: StepEntry, code_parts: Mapping[str, Mapping[str, str]]
+) -> list[str]:
+    """What gives two calls different keys. `code_parts` is by an implementation's address."""
+    old_parts = code_parts.get(old.origin.implementation, {})
+    new_parts = code_parts.get(new.origin.implementation, {})
+    differences = list(_code_differences(old_parts, new_parts))
+    for name, digest in new.arguments.items():
+        if old.arguments.get(name) != digest:
+            differences.append(f"argument {name} changed")
     if old.origin.platform != new.origin.platform:
-        changes.append(f"platform changed from {old.origin.platform} to {new.origin.platform}")
-    if old.origin.randomness != new.origin.randomness and not changes:
-        changes.append("another seed, or a further identical call in the run")
-    return changes
+        differences.append(f"platform changed from {old.origin.platform} to {new.origin.platform}")
+    if old.origin.randomness != new.origin.randomness and not differences:
+        differences.append("another seed, or a further identical call in the run")
+    return differences
+
+
+def _code_differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    for label in sorted(old.keys() | new.keys()):
+        if label not in old:
+            yield f"{label} was added"
+        elif label not in new:
+            yield f"{label} was removed"
+        elif old[label] == new[label]:
+            continue
+        elif label.startswith(("version", "package")):
+            yield f"{label} changed from {old[label]} to {new[label]}"
+        else:
+            yield f"{label} changed"  # the other parts are digests, which tell a reader nothing

@@ -1,28 +1,28 @@
-"""Pins each step's key and output on a few tasks, so that a refactor cannot move them unseen."""
+"""Pins each step's key and output on a few tasks, so that a refactor cannot move them unseen.
+
+A key that moves makes users pay for a step again. An output that moves under the same key means
+that stored results are stale. The pin file, which users commit, shows either in review.
+
+A key can depend on the platform, so the file has a set of pins for each one. Only the local
+platform can be run. The others' keys are derived from the local calls, and their outputs are left
+as they were. If anything is in doubt, the file is not written at all.
+"""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
-from fairtrial.core.address import address_of_text
-from fairtrial.core.errors import InputError, StudyError
+from fairtrial.audit.sampling_steps import StepSample, sample_steps
+from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
 from fairtrial.engine.setup import Setup
-from fairtrial.execution.outages import Outages
-from fairtrial.execution.runner import Job, Runner
-from fairtrial.identity import Identity
 from fairtrial.steps import keys
-from fairtrial.steps.cache import StepCache
-from fairtrial.steps.codec import without_modules
-from fairtrial.steps.entry import StepEntry
-from fairtrial.steps.keys import Origin
 
-_TASKS = 3
+_TASK_COUNT = 3
 
 
 class Pin(Record):
@@ -56,171 +56,151 @@ class Pinned(Record):
         return not self.problems
 
 
+_PinsByLabel = dict[str, Pin]
+
+
 def pin(setup: Setup, file: Path, *, check: bool, accept: bool, reset: bool) -> Pinned:
+    """Runs the baseline and writes `file`, or with `check` only compares with it."""
     if check and (accept or reset or not file.exists()):
         raise InputError(f"A check only reads {file}, which must exist. Write it with `pin` first.")
-    old = None if reset else _read(file)
-    local = _Local(setup, _tasks(setup, old))
-    here = keys.fingerprint()
-    platforms = old.platforms if old else {}
-    problems = [*_dependencies(old, local.dependencies), *local.unstable]
-    new = {here: local.pins}
+    old_file = PinFile(tasks=(), dependencies={}, platforms={})
+    if not reset:
+        old_file = _read(file) or old_file
+
+    tasks = _tasks_to_pin(setup, old_file)
+    sample = sample_steps(setup, tasks)
+    if not sample.calls:
+        raise InputError("The baseline calls no step, so there is nothing to pin. Use @ft.step.")
+
+    local = keys.fingerprint()
+    other_platforms = sorted(old_file.platforms.keys() - {local})
+    old_local_pins = old_file.platforms.get(local, {})
+    platforms = {local: _local_pins(sample)}
+    for platform in other_platforms:
+        old_pins = old_file.platforms[platform]
+        platforms[platform] = _derived_pins(sample, platform, old_pins, old_local_pins)
+
+    # Under other dependencies or with unstable keys, differences from the file mean nothing.
+    problems = [*_changed_dependencies(old_file, sample.dependencies), *_unstable_keys(sample)]
     if not problems:
-        for name in platforms.keys() - {here}:
-            new[name] = dict(local.derived(name, platforms[name], platforms.get(here, {})))
         if check:
-            problems += _stale(platforms, new, here)
+            problems += _stale_keys(old_file.platforms, platforms, local)
         if not accept:
-            problems += _moved(platforms.get(here, {}), local.pins)
-    if written := not (check or problems):
-        pins = PinFile(tasks=local.tasks, dependencies=local.dependencies, platforms=new)
-        _write(file, json.dumps(pins.to_json(), indent=1, sort_keys=True) + "\n")
+            problems += _changed_outputs(old_local_pins, platforms[local])
+
+    written = not check and not problems
+    if written:
+        task_ids = tuple(task.id for task in tasks)
+        _write(file, PinFile(tasks=task_ids, dependencies=sample.dependencies, platforms=platforms))
     return Pinned(
         file=str(file),
-        platform=here,
-        steps=len(local.pins),
-        other_platforms=tuple(sorted(platforms.keys() - {here})),
-        spent_usd=local.spent,
+        platform=local,
+        steps=len(sample.calls),
+        other_platforms=tuple(other_platforms),
+        spent_usd=sample.spent_usd,
         written=written,
         problems=tuple(problems),
     )
 
 
-class _Local:
-    """The baseline's steps on `tasks`, executed here with nothing reused."""
-
-    def __init__(self, setup: Setup, tasks: list[Task]) -> None:
-        self.tasks = tuple(task.id for task in tasks)
-        self.pins: dict[str, Pin] = {}
-        self.spent = 0.0
-        self._origins: dict[str, Origin] = {}
-        code: dict[str, tuple[object, bool]] = {}
-
-        def identify(function: object, local: bool) -> Identity:
-            identity = setup.code.identity(function, local=local)
-            code[identity.address] = function, local
-            return identity
-
-        step_cache = StepCache(None, "forbid", identify)
-        outages = Outages(setup.retry_on, setup.retries)
-        runner = Runner(setup.agent, setup.score, setup.stream, outages, (), step_cache)
-        for task in tasks:
-            self._execute(runner, Job("", "", setup.space.baseline, task, 0, setup.baseline_limits))
-        if not self.pins:
-            raise InputError(
-                "The baseline calls no step, so there is nothing to pin. Use @ft.step."
-            )
-        afresh = {
-            old: setup.code.identity(each, local=local) for old, (each, local) in code.items()
-        }
-        self.unstable = [
-            f"{label}: the key derived from its code is not the one that it ran under, so "
-            "something that it refers to changes while it runs. Pass that in as an argument."
-            for label, origin in self._origins.items()
-            if origin._replace(implementation=afresh[origin.implementation].address).key
-            != self.pins[label].key
-        ]
-        self.dependencies = {
-            label.removeprefix("package "): version
-            for identity in (
-                setup.code.identity(setup.agent, packages=setup.packages),
-                *afresh.values(),
-            )
-            for label, version in identity.parts.items()
-            if label.startswith("package ")
-        }
-
-    def derived(
-        self, platform: str, theirs: dict[str, Pin], ours: dict[str, Pin]
-    ) -> Iterator[tuple[str, Pin]]:
-        """Another platform's pins under today's code. `ours` are this platform's old ones."""
-        for label, origin in self._origins.items():
-            pinned = theirs.get(label)
-            # Arguments that came from a platform's own bytes stay that platform's.
-            if pinned and (label not in ours or pinned.arguments != ours[label].arguments):
-                origin = origin._replace(arguments=pinned.arguments)
-            key = origin._replace(platform=origin.platform and platform).key
-            yield (
-                label,
-                Pin(key=key, arguments=origin.arguments, output=pinned.output if pinned else None),
-            )
-
-    def _execute(self, runner: Runner, job: Job) -> None:
-        done = runner(job)
-        self.spent += float(done.spend)
-        if done.run is None or done.run.status != "completed":
-            raise done.fault or StudyError(
-                f"The baseline did not complete a pinned task: {done.run and done.run.error}. Mend "
-                "that, then pin again."
-            )
-        values = (result.value() or {} for result in runner.step_cache.drain())
-        entries = {v["key"]: StepEntry.from_json(v) for v in values if v["kind"] == "step"}
-        calls: Counter[str] = Counter()
-        for step in (*done.run.steps, *done.run.scorer_steps):
-            if entry := entries.get(step.key):
-                calls[step.name] += 1
-                label = f"{job.task.id[:8]}/{step.name}#{calls[step.name]}"
-                output = address_of_text("output", without_modules(entry.value))[:16]
-                self.pins[label] = Pin(
-                    key=step.key, arguments=entry.origin.arguments, output=output
-                )
-                self._origins[label] = entry.origin
+def _tasks_to_pin(setup: Setup, old_file: PinFile) -> list[Task]:
+    """The pinned tasks that are still in the study, made up with others. None is held out."""
+    pinned_first = sorted(setup.tasks.search, key=lambda task: task.id not in old_file.tasks)
+    return sorted(pinned_first[:_TASK_COUNT], key=lambda task: task.id)
 
 
-def _tasks(setup: Setup, old: PinFile | None) -> list[Task]:
-    """The pinned tasks that are left, made up with others. None is held out."""
-    kept = set(old.tasks if old else ())
-    chosen = sorted(setup.tasks.search, key=lambda task: task.id not in kept)[:_TASKS]
-    return sorted(chosen, key=lambda task: task.id)
+def _local_pins(sample: StepSample) -> _PinsByLabel:
+    return {
+        label: Pin(key=call.key, arguments=call.origin.arguments, output=call.output_digest)
+        for label, call in sample.calls.items()
+    }
 
 
-def _dependencies(old: PinFile | None, installed: dict[str, str]) -> Iterator[str]:
-    for name, version in old.dependencies.items() if old else ():
-        if installed.get(name, version) != version:
+def _derived_pins(
+    sample: StepSample, platform: str, old_pins: _PinsByLabel, old_local_pins: _PinsByLabel
+) -> _PinsByLabel:
+    """Another platform's pins under the present code, given what it and this one had pinned."""
+    pins = {}
+    for label, call in sample.calls.items():
+        origin = call.origin
+        if origin.platform:
+            origin = origin._replace(platform=platform)
+        output = None
+        if label in old_pins:
+            old_pin = old_pins[label]
+            output = old_pin.output
+            # Arguments that differed between the platforms came from their own bytes, so they stay.
+            old_local_pin = old_local_pins.get(label)
+            if old_local_pin is None or old_local_pin.arguments != old_pin.arguments:
+                origin = origin._replace(arguments=old_pin.arguments)
+        pins[label] = Pin(key=origin.key, arguments=origin.arguments, output=output)
+    return pins
+
+
+def _changed_dependencies(old_file: PinFile, installed: Mapping[str, str]) -> Iterator[str]:
+    for name, version in old_file.dependencies.items():
+        if name in installed and installed[name] != version:
             yield (
                 f"{name} {installed[name]} is installed, but the pins were made with {version}. "
                 "Install that, or start the file anew, without other platforms, with --reset."
             )
 
 
-def _stale(old: dict[str, dict[str, Pin]], new: dict[str, dict[str, Pin]], here: str) -> list[str]:
-    if here not in old:
-        return [f"The platform {here} has no pins. Run `fairtrial pin` on it."]
-    problems = []
+def _unstable_keys(sample: StepSample) -> Iterator[str]:
+    for label in sample.unstable:
+        yield (
+            f"{label}: the key derived from its code is not the one that it ran under, so "
+            "something that it refers to changes while it runs. Pass that in as an argument."
+        )
+
+
+def _stale_keys(
+    old: Mapping[str, _PinsByLabel], new: Mapping[str, _PinsByLabel], local: str
+) -> Iterator[str]:
+    if local not in old:
+        yield f"The platform {local} has no pins. Run `fairtrial pin` on it."
+        return
     for platform in sorted(old):
-        for label in sorted(old[platform].keys() | new[platform].keys()):
-            was, now = old[platform].get(label), new[platform].get(label)
-            if was is None or now is None or was.key != now.key:
-                what = (
-                    "is not pinned" if was is None else "is no longer called" if now is None else ""
-                )
-                problems.append(f"{label} on {platform} {what or 'has a stale key'}. Pin again.")
-    return problems
+        old_pins = old[platform]
+        new_pins = new[platform]
+        for label in sorted(old_pins.keys() | new_pins.keys()):
+            if label not in old_pins:
+                yield f"{label} on {platform} is not pinned. Pin again."
+            elif label not in new_pins:
+                yield f"{label} on {platform} is no longer called. Pin again."
+            elif old_pins[label].key != new_pins[label].key:
+                yield f"{label} on {platform} has a stale key. Pin again."
 
 
-def _moved(old: dict[str, Pin], new: dict[str, Pin]) -> list[str]:
-    return [
-        f"{label} has another output than the pinned one. If that is meant, pin with --accept."
-        for label, pinned in sorted(old.items())
-        if label in new and pinned.output not in (None, new[label].output)
-    ]
+def _changed_outputs(old_pins: _PinsByLabel, new_pins: _PinsByLabel) -> Iterator[str]:
+    for label, old_pin in sorted(old_pins.items()):
+        if label not in new_pins or old_pin.output is None:
+            continue
+        if old_pin.output != new_pins[label].output:
+            yield (
+                f"{label} has another output than the pinned one. If that is meant, pin with "
+                "--accept."
+            )
 
 
 def _read(file: Path) -> PinFile | None:
     try:
+        # From bytes, json also detects UTF-16 and a byte order mark, as editors on Windows write.
         return PinFile.model_validate(json.loads(file.read_bytes()))
     except FileNotFoundError:
         return None
+    except ValidationError:
+        cause = "it has other fields or a newer format"
     except (OSError, ValueError) as error:
-        why = (
-            "it has other fields or a newer format" if isinstance(error, ValidationError) else error
-        )
-        raise InputError(
-            f"{file} cannot be read as pins: {why}. Restore it, or write it anew with --reset."
-        ) from None
+        cause = str(error)
+    raise InputError(
+        f"{file} cannot be read as pins: {cause}. Restore it, or write it anew with --reset."
+    )
 
 
-def _write(file: Path, text: str) -> None:
+def _write(file: Path, pins: PinFile) -> None:
+    """Replaces the file at once, with the same bytes on every platform."""
+    text = json.dumps(pins.to_json(), indent=1, sort_keys=True) + "\n"
     draft = file.with_name(f"{file.name}.new")
     try:
         draft.write_bytes(text.encode())

@@ -6,10 +6,12 @@ import pytest
 from problems import Problem
 from pydantic import BaseModel, Field
 from replay import BETTER, replay
+from search import ABLATIONS
 from simulated import Config, accuracy, agent, price, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.records.search import Outlook
+from fairtrial.core.space import Space
 from fairtrial.search import ForestExpert, Mutation, Shortlist, SpaceFilling, default_experts
 from fairtrial.store import Journal, Store
 
@@ -168,10 +170,45 @@ def test_it_ends_in_an_endless_space_once_newcomers_bring_nothing(tmp_path):
     assert found.spent.runs < 10_000 and found.best.x < 0.1
 
 
-def test_every_listed_config_is_tried(tmp_path):
-    listed = Shortlist([{"model": "small", "top_k": k} for k in range(1, 13)])
-    found = study(tmp_path, experts=[*default_experts(), listed]).search()
-    assert found.summary.experts["shortlist"].tried >= 6
+def listed_configs_not_run(store, other_experts, seed):
+    """Which of twelve hopeless configs on a shortlist a search gave no task."""
+    listed = [Config(model="small", top_k=k) for k in range(1, 13)]
+    study(store, experts=[*other_experts, Shortlist(listed)], seed=seed).search()
+    with Store(store) as opened:
+        events = [entry.event for entry in Journal(opened, "s").read()]
+    rounds = [event["round"] for event in events if event["kind"] == "decided"]
+    given_tasks = {config for decided in rounds for config, _, _ in decided["legs"]}
+    space = Space(Config())
+    return [config for config in listed if space.id(space.dump(config)) not in given_tasks]
+
+
+@pytest.mark.parametrize("other_experts", [[], default_experts()], ids=["alone", "with others"])
+def test_every_listed_config_is_tried(tmp_path, other_experts):
+    assert listed_configs_not_run(tmp_path, other_experts, seed=0) == []
+
+
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="worth/1 tells the shortlist that a config which only waits has been tried",
+)
+def test_a_listed_config_is_tried_even_if_another_expert_suggested_it_first(tmp_path):
+    assert listed_configs_not_run(tmp_path, default_experts(), seed=2) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in ABLATIONS if ABLATIONS[name].patches])
+def test_each_ablation_of_the_benchmark_changes_the_search(name):
+    systems = [BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 19]
+    table = Table(systems, tasks=200, extra=tuple(range(40)))
+
+    def outcome():
+        _, search = replay(table, True, 0, (4,))
+        return search.state.decisions
+
+    unchanged = outcome()
+    with ABLATIONS[name].applied():
+        assert outcome() != unchanged
 
 
 def test_the_front_has_no_dominated_config_and_intervals_around_its_means(tmp_path):

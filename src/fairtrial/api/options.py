@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -20,6 +21,22 @@ from fairtrial.steps.cache import Resume
 from fairtrial.store import database_file
 
 ErrorClasses = type[BaseException] | Iterable[type[BaseException]]
+
+
+class _DefaultMargin(float):
+    """Tells the default from the same number when a user gives it."""
+
+
+DEFAULT_MARGIN = _DefaultMargin(0.05)
+
+
+def unused_margin(goal: Goal, margin: object) -> float | None:
+    """The margin that a user gave, if the goal is to maximize and so has no use for it."""
+    if goal.minimize is not None or isinstance(margin, _DefaultMargin):
+        return None
+    if isinstance(margin, Real) and margin:
+        return float(margin)
+    return None
 
 
 def checked_goal(

@@ -61,7 +61,7 @@ class Study(Generic[ConfigT]):
         score: `score(task, output)`: a quality from 0 to 1, or an `Outcome`.
         minimize: The metric to lower, "cost_usd" unless `maximize` is given.
         maximize: "quality", to look for better quality instead.
-        margin: How much mean quality a cheaper config may lose.
+        margin: How much mean quality a cheaper config may lose. `maximize` has no margin.
         ceiling: With `maximize`, one metric and what its mean must be below.
         guardrails: Other metrics, each with the share by which its mean may rise.
         margins: Further scores, each with how much of its mean may be lost. Each is a claim.
@@ -107,7 +107,7 @@ class Study(Generic[ConfigT]):
         score: Callable[[Any, Any], Any] | None = None,
         minimize: str | None = None,
         maximize: Literal["quality"] | None = None,
-        margin: float = 0.05,
+        margin: float = options.DEFAULT_MARGIN,
         ceiling: Mapping[str, float] | None = None,
         guardrails: Mapping[str, float] | None = None,
         margins: Mapping[str, float] | None = None,
@@ -168,6 +168,7 @@ class Study(Generic[ConfigT]):
             held_out_share=split if is_share else None,
             group_by=group_by,
             goal=goal,
+            unused_margin=options.unused_margin(goal, margin),
             budget=options.checked_budget(budget),
             limits=limits,
             baseline_limits=checked_limits("baseline_limits", baseline_limits),

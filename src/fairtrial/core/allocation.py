@@ -22,6 +22,7 @@ from fairtrial.core.record import Record
 
 AllocationMethod = Literal["stratified", "low_discrepancy"]
 VERSION = 1
+MOST_PARENTS = 8  # of one suggestion
 
 _ADDRESSED_FIELDS = ("id", "expert", "rank", "config", "role", "parent", "scale", "cell")
 
@@ -31,6 +32,7 @@ class Suggestion:
     """One entry in an expert's lane. Rank 1 is that expert's favourite.
 
     `config` is the config's address, if known. The other labels count only towards coverage.
+    `parents` is for a config that came from several: up to eight, with `parent` if that is set too.
     """
 
     id: str
@@ -41,6 +43,7 @@ class Suggestion:
     parent: str | None = None
     scale: str | None = None
     cell: str | None = None
+    parents: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rank", _positive("A suggestion's rank", self.rank))
@@ -48,6 +51,7 @@ class Suggestion:
             value = getattr(self, name)
             if value is not None or name in ("id", "expert"):
                 check_label(f"A suggestion's {name}", value)
+        object.__setattr__(self, "parents", checked_parents(self.parents, self.parent))
 
 
 class Member(Record):
@@ -58,6 +62,8 @@ class Member(Record):
     rank: int
     place: int
 
+    _released_fields = "id expert rank place"
+
 
 class Coverage(Record):
     """How many distinct values of each label the selected suggestions have."""
@@ -67,6 +73,8 @@ class Coverage(Record):
     parents: int
     scales: int
     cells: int
+
+    _released_fields = "experts roles parents scales cells"
 
 
 class Allocation(Record):
@@ -81,13 +89,15 @@ class Allocation(Record):
     members: tuple[Member, ...]
     coverage: Coverage
 
+    _released_fields = "request scope decision_index method version quotas members coverage"
+
     @property
     def selected(self) -> list[str]:
         return [member.id for member in self.members]
 
     @property
     def address(self) -> str:
-        return address("allocation", self.to_json())
+        return address("allocation", self.addressed_content(keep_none=True))
 
     def check(self, request: Iterable[Suggestion]) -> None:
         """Raise InputError unless these suggestions, in any order, give exactly this decision."""
@@ -152,7 +162,7 @@ def allocate(
                 selected.append(pick)
                 members.append(Member(id=pick.id, expert=expert, rank=pick.rank, place=place))
 
-    rows = [[getattr(suggestion, name) for name in _ADDRESSED_FIELDS] for suggestion in given]
+    rows = [_addressed_row(suggestion) for suggestion in given]
     return Allocation(
         request=address("allocation-request", [scope, slots, index, rows]),
         scope=scope,
@@ -171,14 +181,42 @@ def check_label(name: str, value: object) -> None:
         raise InputError(f"{name} is {value!r:.80}, but it must be a non-empty string.")
 
 
+def checked_parents(parents: object, parent: str | None) -> tuple[str, ...]:
+    """The distinct ids in `parents`, sorted, if with `parent` they are not too many."""
+    if isinstance(parents, str) or not isinstance(parents, Iterable):
+        raise InputError(
+            f"parents is {parents!r:.80}, but it must be a list of ids. For one, use parent=."
+        )
+    ids = list(parents)
+    for parent_id in ids:
+        check_label("A suggestion's parent", parent_id)
+    count = len({*ids, parent} - {None})
+    if count > MOST_PARENTS:
+        raise InputError(
+            f"A suggestion has {count} parents, and at most {MOST_PARENTS} are recorded. "
+            "Name those that it takes the most from."
+        )
+    return tuple(sorted(set(ids)))
+
+
+def _addressed_row(suggestion: Suggestion) -> list[object]:
+    row = [getattr(suggestion, name) for name in _ADDRESSED_FIELDS]
+    if suggestion.parents:  # only when set, so that a request without them keeps its address
+        row.append(suggestion.parents)
+    return row
+
+
 def _coverage(selected: Sequence[Suggestion]) -> Coverage:
     def distinct(label: str) -> int:
         return len({getattr(suggestion, label) for suggestion in selected} - {None})
 
+    parents: set[str | None] = set()
+    for suggestion in selected:
+        parents.update([suggestion.parent, *suggestion.parents])
     return Coverage(
         experts=distinct("expert"),
         roles=distinct("role"),
-        parents=distinct("parent"),
+        parents=len(parents - {None}),
         scales=distinct("scale"),
         cells=distinct("cell"),
     )

@@ -56,6 +56,7 @@ class Plan(Record):
     lookahead: int
     under_proof: bool
     refusal: str | None  # why `run` would not start
+    unused_margin: float | None = None  # one that was given beside `maximize`
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
@@ -105,6 +106,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         saving=scenario.saving if setup.goal.minimize else None,
         measured_tasks=measured,
         power=method.forecast(setup.goal, planned, scenario, setup.stream),
+        unused_margin=setup.unused_margin,
         workers=setup.workers,
         lookahead=setup.lookahead,
         strict=setup.thresholds.strict,

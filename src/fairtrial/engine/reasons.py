@@ -56,6 +56,14 @@ def earlier_verdict(verdict: str) -> Reason:
     )
 
 
+def margin_ignored(margin: float) -> Reason:
+    return Reason(
+        code="margin_ignored",
+        message=f'margin={margin:g} is ignored with maximize="quality": a pass needs quality that '
+        "is higher than the baseline's, by any amount. To allow a loss, minimize a metric instead.",
+    )
+
+
 def canary_frozen() -> Reason:
     return Reason(
         code="canary_frozen",

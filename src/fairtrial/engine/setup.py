@@ -34,6 +34,7 @@ class Setup(Settings):
     held_out_share: float | None
     group_by: str | None
     goal: Goal
+    unused_margin: float | None  # one that was given beside `maximize`
     budget: Budget | None
     limits: Limits | Callable[[Any], Limits | None] | None
     baseline_limits: Limits | None

@@ -143,6 +143,8 @@ def _with_verdict(
             explanation = [expired(proposal, now)]
         if any(limit not in (None, getattr(proposal.canary, name)) for name, limit in setup.canary):
             explanation.append(reasons.canary_frozen())
+    if setup.unused_margin is not None:
+        explanation.append(reasons.margin_ignored(setup.unused_margin))
     if _held_out_changed(setup, concluded):
         explanation.append(reasons.tasks_changed(concluded.held_out[0], setup.held_out[0]))
     return summary.model_copy(

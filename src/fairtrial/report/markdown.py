@@ -1,9 +1,11 @@
 """A report as a short Markdown summary, fit for a pull request."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 from fairtrial.report.model import ReportData
-from fairtrial.report.wording import claims, overview
+from fairtrial.report.wording import claims, overview, slices
+from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.words import printable
 
 # What GitHub would read as formatting, a mention, an issue, mathematics or a bare link.
@@ -12,16 +14,31 @@ _MARKUP = re.compile(r"[\\`*_\[\]<|#&~@$]|:(?=//)|(?<=www)\.")
 
 def render_markdown(report: ReportData) -> str:
     lines = [f"### {_escape(overview.headline(report))}", ""]
+    facts = overview.document_facts(report)
+    if harms := [fact for fact in facts if fact.kind is FactKind.HARM]:
+        lines += [*map(_bullet, harms), ""]
     if report.claims:
-        lines += ["| claim | effect | |", "|---|---|---|"]
-        for claim in report.claims:
-            title = _escape(claims.title(claim))
-            caption = _escape(claims.caption(claim))
-            lines.append(f"| {title} | {caption} | {claims.status(claim)} |")
-        lines.append("")
-    for fact in overview.document_facts(report):
-        lines.append(f"- **{fact.kind}:** {_escape(fact.text)}")
+        rows = [
+            (claims.title(claim), claims.caption(claim), claims.status(claim))
+            for claim in report.claims
+        ]
+        lines += [*_table(("claim", "effect", ""), rows), ""]
+    lines += [_bullet(fact) for fact in facts if fact.kind is not FactKind.HARM]
+    if report.proof is not None and report.proof.slices:
+        slice_rows = map(slices.table_row, report.proof.slices)
+        lines += ["", *_table(slices.table_header(report.proof), slice_rows)]
     return "\n".join(lines) + "\n"
+
+
+def _bullet(fact: Fact) -> str:
+    return f"- **{fact.kind}:** {_escape(fact.text)}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    def line(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(map(_escape, cells))} |"
+
+    return [line(header), "|" + "---|" * len(header), *map(line, rows)]
 
 
 def _escape(text: str) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.goal import Goal, Loss, Reason, Verdict
     from fairtrial.core.records.evidence import Accuracy
-    from fairtrial.core.records.finding import ClaimStatus
+    from fairtrial.core.records.finding import ClaimStatus, SliceEffect
     from fairtrial.engine.summary import StudyStage
     from fairtrial.report.changes import FieldChange
     from fairtrial.rollout import Status
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 
 QUALITY = "quality"
 
-# Quality within the margin, or a metric that is minimized, under a ceiling or within a guardrail.
-ClaimType = Literal["quality", "lower", "ceiling", "guardrail"]
+# Quality or a further score within its margin, or a metric that is minimized, under a ceiling or
+# within a guardrail.
+ClaimType = Literal["quality", "score", "lower", "ceiling", "guardrail"]
 
 # A reason restates how a claim stands, qualifies a pass, or explains why there is no pass.
 ReasonRole = Literal["claim", "caveat", "obstacle"]
@@ -44,7 +45,7 @@ CheckOutcome = Literal["met", "unmet", "noted"]
 class ClaimResult:
     """One claim with its figures. The means are None if no task has a result for both arms."""
 
-    name: str  # "quality", or the metric's
+    name: str  # "quality", or the score's or the metric's
     kind: ClaimType
     status: ClaimStatus
     baseline: float | None  # for a ceiling or a guardrail, the mean that is allowed
@@ -54,10 +55,21 @@ class ClaimResult:
     high: float
     level: float
     threshold: float | None  # the difference at which the claim turns false, if it is known
+    claimed: bool = True  # a score with no margin is only shown
+    uncapped_baseline: float | None = None  # a metric's means with every run counted in full
+    uncapped_candidate: float | None = None
+    runs_capped: int = 0
 
     @property
     def higher_is_better(self) -> bool:
-        return self.kind == "quality"
+        return self.kind in ("quality", "score")
+
+    @property
+    def uncapped_saving(self) -> float | None:
+        """The share of a metric that the runs really saved, which caps could overstate."""
+        if not self.uncapped_baseline or self.uncapped_candidate is None:
+            return None
+        return 1 - self.uncapped_candidate / self.uncapped_baseline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +81,15 @@ class ProofResult:
     units: int
     grouped: bool  # whether a unit is a group of tasks
     shortlist: Sequence[Verdict] = ()  # of each candidate that was tested, safest first
+    slices: Sequence[SliceEffect] = ()
+
+    @property
+    def unit_noun(self) -> str:
+        return "group" if self.grouped else "task"
+
+    @property
+    def harmed_slices(self) -> list[SliceEffect]:
+        return [effect for effect in self.slices if effect.status == "harmed"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Formats figures, units and users' text for a reader."""
 
 import re
+from collections.abc import Sequence
 
 from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.outcome import COST, LATENCY
@@ -77,6 +78,13 @@ def counted(count: float, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,.0f} {noun}s"
+
+
+def listed(phrases: Sequence[str]) -> str:
+    """Phrases as one clause, such as "a, b, and c"."""
+    if len(phrases) == 1:
+        return phrases[0]
+    return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
 
 
 def held_out_units(count: int, *, grouped: bool) -> str:

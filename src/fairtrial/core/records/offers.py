@@ -25,6 +25,7 @@ class Offered(_Sparse):
     parent: str | None = None
     scale: str | None = None
     cell: str | None = None
+    parents: tuple[str, ...] = ()
 
 
 class Advice(_Sparse):

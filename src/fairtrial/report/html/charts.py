@@ -171,7 +171,7 @@ def _tick(axis: ChartAxis, value: float) -> str:
 
 
 def _difference_tick(claim: ClaimResult, difference: float) -> str:
-    if claim.kind != "quality":
+    if not claim.higher_is_better:
         return words.amount(claim.name, difference)
     if difference == 0:
         return "0"

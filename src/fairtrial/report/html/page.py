@@ -16,7 +16,13 @@ from fairtrial.report.wording import claims, overview
 from fairtrial.report.wording.facts import Fact, FactKind
 
 _SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_ABOVE_THE_CLAIMS = {FactKind.STALE, FactKind.CHANGE, FactKind.BASELINE, FactKind.CANDIDATE}
+_ABOVE_THE_CLAIMS = {
+    FactKind.HARM,
+    FactKind.STALE,
+    FactKind.CHANGE,
+    FactKind.BASELINE,
+    FactKind.CANDIDATE,
+}
 _STATUS_CLASSES = {"proven": "proven", "refuted": "refuted", "open": "not"}
 _SHORTEST_WRAPPED_CELL = 16  # characters
 
@@ -62,14 +68,16 @@ def _fact_list(facts: Iterable[Fact]) -> str:
     for fact in facts:
         label = "" if fact.kind is previous_kind else fact.kind
         previous_kind = fact.kind
-        items.append(f"<dt>{label}</dt><dd>{prose(fact.text)}</dd>")
+        style = ' class="no"' if fact.kind is FactKind.HARM else ""
+        items.append(f"<dt>{label}</dt><dd{style}>{prose(fact.text)}</dd>")
     return f"<dl>{''.join(items)}</dl>"
 
 
 def _claim_card(claim: ClaimResult) -> str:
     caption = claims.caption(claim)
+    status_class = _STATUS_CLASSES[claim.status] if claim.claimed else ""
     return (
-        f'<div><h3 class="{_STATUS_CLASSES[claim.status]}">{escape(claims.title(claim))}'
+        f'<div><h3 class="{status_class}">{escape(claims.title(claim))}'
         f"<span>{claims.status(claim)}</span></h3>"
         f"<p>{prose(caption)}</p>{interval_chart(claim, description=caption)}</div>"
     )

@@ -23,6 +23,7 @@ from fairtrial.report.model import (
     ReportData,
     StudySubject,
 )
+from fairtrial.report.wording import slices
 from fairtrial.report.wording.rollout import canary_facts, canary_stage
 from fairtrial.report.wording.study import describe_reuse
 
@@ -36,6 +37,7 @@ _OUTCOME_CELLS = {
 
 def sections(report: ReportData) -> list[PageSection]:
     candidates = [
+        _slices(report),
         _configs(report),
         _systems(report),
         _losses(report),
@@ -44,6 +46,21 @@ def sections(report: ReportData) -> list[PageSection]:
         _canary(report),
     ]
     return [section for section in candidates if section is not None]
+
+
+def _slices(report: ReportData) -> PageSection | None:
+    if report.proof is None or not report.proof.slices:
+        return None
+    rows = []
+    for effect in report.proof.slices:
+        *figures, finding = slices.table_row(effect)
+        last = PageCell(finding, "failure" if effect.status == "harmed" else "plain")
+        rows.append([*map(PageCell, figures), last])
+    caption = (
+        "Harm is a loss beyond the margin, proven with allowance for the number of slices. "
+        "A pass is about the mean over all tasks, and proves nothing of one slice."
+    )
+    return PageSection("Slices", [caption, PageTable(slices.table_header(report.proof), rows)])
 
 
 def _configs(report: ReportData) -> PageSection | None:
@@ -233,5 +250,5 @@ def _canary(report: ReportData) -> PageSection | None:
     if report.canary is None:
         return None
     rows = [[PageCell(fact.kind), PageCell(fact.text)] for fact in canary_facts(report.canary)]
-    stage = canary_stage(report.canary).capitalize()
-    return PageSection("Canary", [stage, PageTable(header=(), rows=rows)])
+    stage = canary_stage(report.canary)
+    return PageSection("Canary", [stage[0].upper() + stage[1:], PageTable(header=(), rows=rows)])

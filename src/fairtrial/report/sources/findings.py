@@ -1,9 +1,10 @@
 """The part of the read model that every result shares: its claims and its reasons."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from fairtrial.core.goal import Reason, Verdict
-from fairtrial.core.records.finding import Effect, Finding
+from fairtrial.core.records.finding import Effect, Finding, MetricEffect, ScoreEffect
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.report.model import (
     QUALITY,
@@ -21,14 +22,15 @@ def proof_result(
     """The finding's claims. `margin` is the loss of quality that the goal allows, if known."""
     quality_threshold = None if margin is None else -margin
     claims = [_claim(finding.quality, name=QUALITY, kind="quality", threshold=quality_threshold)]
-    for effect in finding.metrics:
-        claims.append(_claim(effect, name=effect.name, kind=effect.kind, threshold=0.0))
+    claims += [_score_claim(name, effect) for name, effect in finding.scores.items()]
+    claims += [_metric_claim(effect) for effect in finding.metrics]
     return ProofResult(
         verdict=finding.verdict,
         claims=claims,
         units=finding.units,
         grouped=_is_grouped(finding),
         shortlist=shortlist,
+        slices=finding.slices,
     )
 
 
@@ -42,6 +44,21 @@ def reported_reasons(
 
 def distinct_remedies(reasons: Iterable[Reason]) -> list[str]:
     return list(dict.fromkeys(reason.remedy for reason in reasons if reason.remedy))
+
+
+def _score_claim(name: str, effect: ScoreEffect) -> ClaimResult:
+    if effect.margin is None:
+        return replace(_claim(effect, name=name, kind="score", threshold=None), claimed=False)
+    return _claim(effect, name=name, kind="score", threshold=-effect.margin)
+
+
+def _metric_claim(effect: MetricEffect) -> ClaimResult:
+    return replace(
+        _claim(effect, name=effect.name, kind=effect.kind, threshold=0.0),
+        uncapped_baseline=effect.uncapped_baseline,
+        uncapped_candidate=effect.uncapped_candidate,
+        runs_capped=effect.excesses.total,
+    )
 
 
 def _claim(effect: Effect, *, name: str, kind: ClaimType, threshold: float | None) -> ClaimResult:

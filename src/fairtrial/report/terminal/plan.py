@@ -6,6 +6,7 @@ from rich.text import Text
 
 from fairtrial.core.goal import Goal
 from fairtrial.engine.planning import Plan
+from fairtrial.engine.reasons import margin_ignored
 from fairtrial.report import words
 from fairtrial.report.terminal.layout import LabelledText, screen
 from fairtrial.report.words import counted, dollars
@@ -22,12 +23,18 @@ def plan_view(plan: Plan) -> Text:
 def _aim(goal: Goal) -> str:
     if goal.minimize is not None:
         name = words.metric_name(goal.minimize)
-        return f"lower {name}, losing at most {100 * goal.margin:g} points of quality"
+        aims = [f"lower {name}", f"losing at most {100 * goal.margin:g} points of quality"]
+    else:
+        aims = ["raise quality"]
+    for score, margin in goal.margins.items():
+        aims.append(f"losing at most {100 * margin:g} points of {score}")
     if goal.ceiling:
         metric, ceiling = goal.ceiling
+        aims.append(f"with mean {words.metric_name(metric)} below {words.amount(metric, ceiling)}")
+    for metric, rise in goal.guardrails.items():
         name = words.metric_name(metric)
-        return f"raise quality, with mean {name} below {words.amount(metric, ceiling)}"
-    return "raise quality"
+        aims.append(f"with {name} (lower is better) rising by less than {100 * rise:g}%")
+    return ", ".join(aims)
 
 
 def _space_and_tasks(plan: Plan) -> Iterator[LabelledText]:
@@ -106,6 +113,8 @@ def _chance(plan: Plan) -> Iterator[LabelledText]:
 
 
 def _warnings(plan: Plan) -> Iterator[LabelledText]:
+    if plan.unused_margin is not None:
+        yield "Note", margin_ignored(plan.unused_margin).message
     if plan.workers > plan.lookahead / 2:
         remedy = f"Set lookahead={4 * plan.workers} first."
         yield "Workers", f"Many of the {plan.workers} will idle. {remedy}"

@@ -9,11 +9,13 @@ class FactKind(StrEnum):
     """What a fact is about. Views place and select facts by this, and show its value as a label."""
 
     STALE = "Stale"
+    HARM = "Harm"
     CHANGE = "Change"
     BASELINE = "Baseline"
     CANDIDATE = "Candidate"
     NEAREST = "Nearest"
     EFFECT = "Effect"
+    SLICES = "Slices"
     HOW_SURE = "How sure"
     SHORTLIST = "Shortlist"
     NOTE = "Note"

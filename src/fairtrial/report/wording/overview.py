@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fairtrial.report.changes import describe_change
 from fairtrial.report.model import ApprovalSubject, ComparisonSubject, ReportData, StudySubject
+from fairtrial.report.wording import slices
 from fairtrial.report.wording.claims import effect_with_status
 from fairtrial.report.wording.comparison import ComparisonWording
 from fairtrial.report.wording.facts import Fact, FactKind, Wording
@@ -22,6 +23,7 @@ def headline(report: ReportData) -> str:
 def facts(report: ReportData) -> list[Fact]:
     wording = _wording(report)
     return [
+        *_warnings(report),
         *_changes(report),
         *wording.standings(),
         *_effects(report),
@@ -33,9 +35,9 @@ def facts(report: ReportData) -> list[Fact]:
 
 def document_facts(report: ReportData) -> list[Fact]:
     """The facts for HTML and Markdown, without those that a page gives a table or a chart."""
-    left_out = {FactKind.EFFECT, FactKind.SYSTEMS}
+    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS}
     if isinstance(report.subject, StudySubject) and report.contenders:
-        left_out |= {FactKind.EXPERTS, FactKind.REUSED, FactKind.NOTE}
+        left_out |= {FactKind.EXPERTS, FactKind.REUSED}
     return [fact for fact in facts(report) if fact.kind not in left_out]
 
 
@@ -49,9 +51,15 @@ def _wording(report: ReportData) -> Wording:
             return ApprovalWording(report.subject)
 
 
-def _changes(report: ReportData) -> Iterator[Fact]:
+def _warnings(report: ReportData) -> Iterator[Fact]:
+    """What a reader must know before acting on the headline."""
+    if report.proof is not None:
+        yield from slices.harm_facts(report.proof)
     if report.stale:
         yield Fact(FactKind.STALE, "The study has changed since this was recorded.")
+
+
+def _changes(report: ReportData) -> Iterator[Fact]:
     # Whoever signs a change must see all of it.
     in_full = isinstance(report.subject, ApprovalSubject)
     for change in report.changes:
@@ -59,11 +67,13 @@ def _changes(report: ReportData) -> Iterator[Fact]:
 
 
 def _effects(report: ReportData) -> Iterator[Fact]:
-    """What the candidate saves, and then what that does to quality."""
+    """What the candidate saves, and then what that does to each score and each slice."""
     metrics = [claim for claim in report.claims if not claim.higher_is_better]
     scores = [claim for claim in report.claims if claim.higher_is_better]
     for claim in metrics + scores:
         yield Fact(FactKind.EFFECT, effect_with_status(claim))
+    if report.proof is not None:
+        yield from slices.overview_facts(report.proof)
 
 
 def _reasons(report: ReportData) -> Iterator[Fact]:

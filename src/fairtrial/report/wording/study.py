@@ -7,7 +7,7 @@ from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
 from fairtrial.report.model import Contender, ProofResult, ReportData, StudySubject
-from fairtrial.report.wording.claims import refuted_names
+from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.wording.rollout import canary_stage
 
@@ -32,6 +32,11 @@ class StudyWording:
         if verdict != proof.verdict:
             if verdict == "fail":
                 return "FAIL: the evidence breaches a threshold. The baseline stays."
+            if any(effect.blocks_pass for effect in proof.harmed_slices):
+                return (
+                    "INCONCLUSIVE: the claims hold on average, but a slice is proven harmed. "
+                    "The baseline stays."
+                )
             return (
                 f"{verdict.upper()}: the evidence is not eligible for a pass. The baseline stays."
             )
@@ -98,20 +103,19 @@ class StudyWording:
         return "search found nothing worth proving."
 
     def _pass_headline(self, proof: ProofResult) -> str:
-        higher_quality = "PASS: the candidate's quality is proven higher than the baseline's"
+        proven = score_guarantees(proof.claims)
         for claim in proof.claims:
             name = words.metric_name(claim.name)
             if claim.kind == "ceiling":
-                return f"{higher_quality}, with {name} under the ceiling."
-            if claim.kind == "lower":
-                saving = ""
-                if claim.baseline:
-                    saving = f" by about {1 - (claim.candidate or 0) / claim.baseline:.0%}"
-                return (
-                    f"PASS: the candidate lowers {name}{saving}, and loses no more than "
-                    f"{100 * self.study.goal.margin:g} points of quality."
-                )
-        return f"{higher_quality}."
+                proven.append(f"keeps {name} under the ceiling")
+            elif claim.kind == "lower" and claim.uncapped_saving is not None:
+                proven.insert(0, f"lowers {name} by about {claim.uncapped_saving:.0%}")
+            elif claim.kind == "lower":
+                proven.insert(0, f"lowers {name}")
+        headline = f"PASS: the candidate {words.listed(proven)}"
+        if proof.grouped:
+            headline += f", over {words.counted(proof.units, 'group')} weighted equally"
+        return f"{headline}."
 
     def _search_means(self, contender: Contender) -> str:
         means = []

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fairtrial.core.allocation import check_label
+from fairtrial.core.allocation import check_label, checked_parents
 from fairtrial.core.draws import Stream, generator
 from fairtrial.core.errors import FairtrialError, InputError
 from fairtrial.core.goal import Goal
@@ -134,9 +134,14 @@ def hear(expert: Expert, brief: Brief) -> Advice:
 
 
 def labels_of(suggestion: Idea | Offered) -> dict[str, Any]:
-    """The role, parent, scale and cell that a suggestion has, as text."""
-    labels = {name: getattr(suggestion, name) for name in _LABELS}
-    return {name: str(value) for name, value in labels.items() if value not in (None, "")}
+    """The role, parents, scale and cell that a suggestion has, as text."""
+    labels: dict[str, Any] = {}
+    for name in _LABELS:
+        if (value := getattr(suggestion, name)) not in (None, ""):
+            labels[name] = str(value)
+    if suggestion.parents:
+        labels["parents"] = checked_parents(suggestion.parents, labels.get("parent"))
+    return labels
 
 
 def _standing(estimate: Estimate, space: Space) -> Standing:

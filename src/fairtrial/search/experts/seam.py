@@ -33,7 +33,8 @@ class Idea:
     """A config with labels for the record.
 
     `role` says what it is for, `parent` is the id of the config it came from, `scale` says how
-    far it moved, and `cell` names the part of the space.
+    far it moved, and `cell` names the part of the space. `parents` has up to eight ids, for a
+    config that came from several.
     """
 
     config: SuggestedConfig
@@ -41,6 +42,7 @@ class Idea:
     parent: str | None = field(default=None, kw_only=True)
     scale: str | None = field(default=None, kw_only=True)
     cell: str | None = field(default=None, kw_only=True)
+    parents: Sequence[str] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -123,3 +123,22 @@ def test_invariants(sizes, method, index, rng):
     # Ranks are never compared across experts, so stretching one expert's changes nothing.
     stretched = [replace(s, rank=100 * s.rank) if s.expert == min(sizes) else s for s in request]
     assert allocate(stretched, **options).selected == made.selected
+
+
+def test_up_to_eight_parents_count_in_coverage_and_in_the_request():
+    def allocated(**labels):
+        request = [
+            Suggestion(id="a", expert="e", rank=1, **labels),
+            Suggestion(id="b", expert="e", rank=2, parent="p0"),
+        ]
+        return allocate(request, slots=2, method="stratified", decision_index=1)
+
+    eight = [f"p{number}" for number in range(8)]
+    assert allocated(parents=eight).coverage.parents == 8
+    assert allocated(parent="p9", parents=["p0", "p1", "p1"]).coverage.parents == 3
+    assert allocated(parents=eight) == allocated(parents=eight[::-1])
+    assert allocated(parents=eight).request != allocated(parents=eight[1:]).request
+    with pytest.raises(InputError, match="9 parents, and at most 8"):
+        allocated(parent="p8", parents=eight)
+    with pytest.raises(InputError, match="list of ids"):
+        allocated(parents="p0")

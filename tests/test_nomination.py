@@ -1,7 +1,7 @@
 """A proposal is frozen from a nomination, which need not come from a search."""
 
 import pytest
-from simulated import Config, price, study, watched_agent
+from simulated import Config, price, study, tasks, watched_agent
 
 from fairtrial.core.budget import Amount
 from fairtrial.engine.engine import Engine
@@ -21,7 +21,7 @@ def prove_without_search(made, candidate):
     pick = nominee(candidate)
     nomination = Nomination(nominee(Config()), [pick], pick=pick.id, used=Amount())
     with Store(setup.store) as store, Engine(setup, store, None, restart=False).running() as engine:
-        return engine.prove(lambda: nomination)
+        return engine.prove(nomination)
 
 
 @pytest.mark.parametrize(("model", "verdict"), [("medium", "pass"), ("small", "fail")])
@@ -39,3 +39,15 @@ def test_a_candidate_is_proven_with_no_search(tmp_path, world, model, verdict):
     assert made.status().verdict == made.verify().verdict == verdict
     assert verdict.upper() in made.report(tmp_path / "report.html").read_text()
     assert {*made.to_frame()["system"]} == {"baseline", summary.assessment.candidate[:12]}
+
+
+def test_one_candidate_s_proof_is_no_answer_for_another_or_for_a_search(tmp_path):
+    made = study(tmp_path, tasks=tasks(900))
+    passed = prove_without_search(made, Config(model="medium"))
+    failed = prove_without_search(made, Config(model="small"))
+    assert (passed.verdict, failed.verdict, failed.candidate["model"]) == ("pass", "fail", "small")
+    assert made.run().summary.tried > 0
+
+    again = prove_without_search(made, Config(model="medium"))
+    assert (again.proposal, again.verdict, again.tried) == (passed.proposal, "pass", 0)
+    assert made.verify().ok

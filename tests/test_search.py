@@ -12,8 +12,9 @@ from simulated import Config, accuracy, agent, price, study, tasks
 import fairtrial as ft
 from fairtrial.core.records.search import Outlook
 from fairtrial.core.space import Space
-from fairtrial.search import ForestExpert, Mutation, Shortlist, SpaceFilling, default_experts
+from fairtrial.search import ForestExpert, Idea, Mutation, Shortlist, SpaceFilling, default_experts
 from fairtrial.store import Journal, Store
+from fairtrial.store.history import History
 
 
 class Table(Problem):
@@ -254,3 +255,19 @@ def test_a_guardrail_steers_the_search_and_is_a_claim_of_the_proof(tmp_path):
         tmp_path / "b", act, guardrails={"tokens": 0.2}, held_out=tasks(1200)[1000:]
     ).run()
     assert (worse.verdict, worse.reasons[0].code) == ("fail", "performance_threshold_failed")
+
+
+def test_an_idea_s_parents_reach_the_record(tmp_path):
+    class Blend:
+        name = "blend"
+
+        def suggest(self, brief):
+            return [Idea({"model": "medium"}, parents=["a", "b", "c"])]
+
+    made = study(tmp_path, experts=[Blend()])
+    made.search(budget=ft.Budget(runs=60))
+    with Store(tmp_path) as store:
+        first_offer = History.read(Journal(store, "s")).search.rounds[1]
+    assert first_offer.offer.advice[0].offered[0].parents == ("a", "b", "c")
+    assert first_offer.allocation.coverage.parents == 3
+    assert made.verify().ok

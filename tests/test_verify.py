@@ -116,6 +116,9 @@ FORGERIES = {
         leader="x"
     ),
     "search's pick": lambda last, *_: last["search_stopped"].update(best=None),
+    "its largest run": lambda last, *_: last["search_stopped"]["baseline"].update(
+        tasks=0, largest={}
+    ),
     "out of the protocol's order": lambda last, *_: last["drawn"].update(
         tasks=last["search_begun"]["tasks"][:1]
     ),
@@ -125,3 +128,15 @@ FORGERIES = {
 @pytest.mark.parametrize("words", FORGERIES)
 def test_a_forgery_with_a_mended_chain_is_named(folder, words):
     assert words in forge(folder, FORGERIES[words]).difference
+
+
+def test_a_figure_that_the_record_s_release_did_not_have_is_not_held_against_it(tmp_path):
+    def drop_the_figure(last, *_):
+        assert last["concluded"]["assessment"]["finding"].pop("guardrails")
+
+    def with_tokens(config, task):
+        ft.charge(tokens=100 * price(config))
+        return think(config.model)
+
+    assert study(tmp_path, with_tokens, guardrails={"tokens": 0.5}).run().finding.guardrails
+    assert forge(tmp_path, drop_the_figure).ok

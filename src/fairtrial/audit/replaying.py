@@ -5,8 +5,10 @@ The record names the policy and the method that decided it, and those names sele
 
 from collections.abc import Mapping
 from itertools import product
+from typing import Any
 
 from fairtrial.core.outcome import Run
+from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.search import Estimate, Round
@@ -82,6 +84,13 @@ class SearchReplay:
     def _has_its_largest(self, estimate: Estimate) -> bool:
         """Whether it has the true largest run of each claimed metric, which sets the bounds."""
         problem = self._log.begun.problem
+        told = self._state.runs_told[estimate.id] // problem.repetitions
+        for decided in self._log.rounds:
+            # It must cover every batch that has ended, or it could leave a dear run out.
+            if any(
+                id == estimate.id and estimate.tasks < stop <= told for id, _, stop in decided.legs
+            ):
+                return False
         trials = product(range(estimate.tasks), range(problem.repetitions))
         runs = [self._run(Trial(estimate.id, task, repetition)) for task, repetition in trials]
         scored = [run for run in runs if run.quality is not None]
@@ -128,7 +137,8 @@ def check_assessment(
         raise Differs("the evidence does not have the tasks that were drawn")
     derived = assess(frozen.proposal, evidence, now=recorded.assessed_at)
     recorded_figures = _figures(recorded)
-    for name, value in _figures(derived).items():
+    derived_finding = _as_far_as_recorded(derived.finding, recorded.finding)
+    for name, value in _figures(derived.model_copy(update={"finding": derived_finding})).items():
         recorded_value = recorded_figures.get(name)
         if not _close(value, recorded_value):
             raise Differs(f"the proof's {name} is {recorded_value}, but its runs give {value}")
@@ -145,6 +155,20 @@ def _decides_the_same(search: Search, recorded: Round) -> bool:
 
 def _id_and_tasks(estimate: Estimate | None) -> tuple[str, int] | None:
     return None if estimate is None else (estimate.id, estimate.tasks)
+
+
+def _as_far_as_recorded(derived: Any, recorded: Any) -> Any:
+    """`derived`, without the figures that the release which wrote `recorded` did not yet have."""
+    if isinstance(derived, Record) and isinstance(recorded, Record):
+        fields = dict(recorded)
+        for name in recorded.model_fields_set:
+            fields[name] = _as_far_as_recorded(getattr(derived, name), fields[name])
+        return derived.model_copy(update=fields)
+    if isinstance(derived, dict) and isinstance(recorded, dict):
+        return {key: _as_far_as_recorded(item, recorded.get(key)) for key, item in derived.items()}
+    if isinstance(derived, tuple) and isinstance(recorded, tuple) and len(derived) == len(recorded):
+        return tuple(map(_as_far_as_recorded, derived, recorded))
+    return derived
 
 
 def _figures(assessment: Assessment) -> dict[str, object]:
@@ -170,7 +194,7 @@ def _close(first: object, second: object) -> bool:
         return first.keys() == second.keys() and all(
             _close(first[key], second[key]) for key in first
         )
-    if isinstance(first, list) and isinstance(second, list):
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_close, first, second))
     if isinstance(first, float) and isinstance(second, float):
         return abs(first - second) <= 1e-7 + 1e-6 * max(abs(first), abs(second))

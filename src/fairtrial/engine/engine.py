@@ -1,6 +1,6 @@
 """Puts together what one command needs to run a study, and hands each part only what it uses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Self
 
@@ -9,7 +9,7 @@ from fairtrial.core.goal import Reason
 from fairtrial.engine.dispatch import Dispatcher
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
-from fairtrial.engine.proving.concluding import Nominate, Prover
+from fairtrial.engine.proving.concluding import Prover
 from fairtrial.engine.proving.nomination import Nomination, nomination_from_search
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.searcher import Searcher
@@ -36,6 +36,8 @@ class Engine:
         self._searcher = Searcher(
             setup, self._subject, self._recorder, self._workers.runner, self._drive
         )
+        self._prover = Prover(setup, self._subject, self._recorder, self._drive)
+        self._recorder.start_clock()
 
     @contextmanager
     def running(self) -> Iterator[Self]:
@@ -50,19 +52,23 @@ class Engine:
 
     def run(self) -> StudySummary:
         """Search, then prove the pick."""
-        return self.prove(lambda: self._nominate(self._searcher.search(None, proof_follows=True)))
+        return self._prove_pick(lambda: self._searcher.search(None, proof_follows=True))
 
     def prove_pick(self) -> StudySummary:
         """Prove the pick of a search that has finished."""
-        return self.prove(lambda: self._nominate(self._searcher.finished()))
+        return self._prove_pick(self._searcher.finished)
 
-    def prove(self, nominate: Nominate) -> StudySummary:
-        """Go on with the proof that is under way, or else prove what `nominate` puts forward."""
-        Prover(self._setup, self._subject, self._recorder, self._drive).conclude(nominate)
+    def prove(self, nomination: Nomination) -> StudySummary:
+        """Prove candidates that no search chose, or go on with their proof."""
+        self._prover.prove_nomination(nomination)
         return self._summary()
 
-    def _nominate(self, stopped: events.SearchStopped) -> Nomination | Reason:
-        return nomination_from_search(self._setup, self._recorder.history, stopped)
+    def _prove_pick(self, search: Callable[[], events.SearchStopped]) -> StudySummary:
+        def nominate() -> Nomination | Reason:
+            return nomination_from_search(self._setup, self._recorder.history, search())
+
+        self._prover.prove_search_pick(nominate)
+        return self._summary()
 
     def _drive(self, phase: Phase) -> events.Stop:
         return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()

@@ -15,6 +15,10 @@ class Recorder:
         self.store = store
         self._journal = Journal(store, study)
         self.history = History.read(self._journal)
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        """Count this command's seconds from now, leaving out the time that it took to get ready."""
         self._clock_origin = time.monotonic() - self.history.seconds
 
     @property

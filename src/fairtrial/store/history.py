@@ -160,8 +160,7 @@ class History:
             case events.Frozen():
                 self.proof = self.proofs[event.course] = ProofLog(event)
                 self.concluded = None
-                if event.search is None:
-                    self.search = None
+                self._leave_search_unless_it_picked(self.proof)
             case events.Drawn():
                 self.proof = self.proofs[event.course]
                 self.proof.drawn.append(event)
@@ -171,6 +170,14 @@ class History:
                 self.proof = self.proofs[event.course] if event.course else None
                 if self.proof is not None:
                     self.proof.concluded = event
+                    self._leave_search_unless_it_picked(self.proof)
+
+    def _leave_search_unless_it_picked(self, proof: ProofLog) -> None:
+        """A proof that was frozen without a search is no answer to the latest search."""
+        stopped = self.search.stopped if self.search else None
+        was_picked = stopped and stopped.best and stopped.best.id == proof.frozen.pick
+        if proof.frozen.search is None and not was_picked:
+            self.search = None
 
     def _worked(self, event: events.Worked) -> None:
         log = self.log(event.course)

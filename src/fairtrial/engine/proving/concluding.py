@@ -1,4 +1,9 @@
-"""Brings a study to its verdict: finds or freezes a proposal, proves it, and has it assessed."""
+"""Brings a study to its verdict: finds or freezes a proposal, proves it, and has it assessed.
+
+The invariant is one proof for one candidate and question. A proof that stands is taken up again,
+however often the command is run, and a new proposal is frozen only where there is none. Freezing
+again on the same grounds would give the candidate a second chance at a wrong pass.
+"""
 
 import time
 from collections import Counter
@@ -42,9 +47,15 @@ class Prover:
         self._drive = drive
         self._standing = StandingProofs(setup, subject, recorder.store, recorder.history)
 
-    def conclude(self, nominate: Nominate) -> None:
-        """A proof that stands goes on. Only without one is `nominate` called."""
-        proof = self._standing.latest() or self._propose(nominate)
+    def prove_search_pick(self, nominate: Nominate) -> None:
+        """The proof of the latest search's pick goes on. Only without one is `nominate` called."""
+        self._conclude(self._standing.latest() or self._propose(nominate))
+
+    def prove_nomination(self, nomination: Nomination) -> None:
+        """Prove these candidates, whatever was proven last."""
+        self._conclude(self._propose(lambda: nomination))
+
+    def _conclude(self, proof: ProofLog | Reason) -> None:
         if isinstance(proof, Reason):
             concluded = self._conclusion([proof])
         elif proof.concluded is not None and proof.final:

@@ -1,4 +1,9 @@
-"""Fixes all that will decide a proof before its first run, or says why none is worth paying for."""
+"""Fixes all that will decide a proof before its first run, or says why none is worth paying for.
+
+The test is valid only if nothing in it was chosen from held-out results. So the method, the bounds,
+the order of the units and the number planned all come from the options and from earlier runs on
+other tasks, and enter the proposal's address. Only units that nobody has seen are listed.
+"""
 
 import platform
 import time

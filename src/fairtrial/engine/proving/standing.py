@@ -24,12 +24,11 @@ class StandingProofs:
         self._history = history
 
     def latest(self) -> ProofLog | None:
-        """The latest proof, if it stands and the space and the experts are unchanged too."""
+        """The proof of the latest search's pick, if it stands and so does that search."""
         proof, search = self._history.proof, self._history.search
-        if proof is None:
+        if proof is None or search is None or search.begun.subject != self._subject:
             return None
-        subject_then = search.begun.subject if search else proof.frozen.subject
-        return self._choose([proof]) if subject_then == self._subject else None
+        return self._choose([proof])
 
     def of_pick(self, pick: str) -> ProofLog | None:
         """The proof of this candidate that stands, if any does."""

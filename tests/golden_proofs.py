@@ -88,4 +88,11 @@ def finding_named(name):
         finding = noisy_case(**PROOFS[name]).assess().finding
     else:
         finding = comparison(**COMPARISONS[name]).finding
-    return finding.to_json() | {"reasons": [reason.code for reason in finding.reasons]}
+    # Fields that the first release lacked are left out while they are empty.
+    empty = {"scores": {}, "slices": [], "retries": {"baseline": 0, "candidate": 0}}
+    figures = {
+        field: value
+        for field, value in finding.to_json().items()
+        if field not in empty or value != empty[field]
+    }
+    return figures | {"reasons": [reason.code for reason in finding.reasons]}

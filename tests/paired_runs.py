@@ -21,6 +21,14 @@ class Reading(NamedTuple):
         return self.quality
 
     @property
+    def status(self):
+        return "missing" if self.quality is None else "completed"
+
+    @property
+    def scores(self):
+        return {}
+
+    @property
     def metrics(self):
         return {} if self.cost is None else {"cost_usd": self.cost}
 

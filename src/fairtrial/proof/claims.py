@@ -74,13 +74,13 @@ def claims_of(terms: Terms) -> list[Claim]:
             "Set it above 0 and below 1, such as 0.05."
         )
     margin = number("margin", terms.goal.margin, high=1)
-    return [score_claim(QUALITY, margin=margin), *metric_claims]
+    return [score_claim(QUALITY, margin=margin), *_further_score_claims(terms), *metric_claims]
 
 
 def score_claim(score: str, *, margin: float) -> Claim:
     """Claims that the candidate's mean `score` is no more than `margin` below the baseline's."""
     return Claim(
-        name=score,
+        name=score if score == QUALITY else f"score:{score}",
         kind="score",
         column=score,
         baseline_bound=1.0,
@@ -108,6 +108,15 @@ def metric_claim(
         factor=factor,
         skipped_units=skipped_units,
     )
+
+
+def _further_score_claims(terms: Terms) -> list[Claim]:
+    if QUALITY in terms.goal.margins:
+        raise InputError("margins names 'quality', but it is for further scores. Use margin=.")
+    return [
+        score_claim(score, margin=number(f"margins[{score!r}]", margin, high=1))
+        for score, margin in sorted(terms.goal.margins.items())
+    ]
 
 
 def _goal_metric_claims(terms: Terms) -> list[Claim]:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from fairtrial.core.goal import Verdict
-from fairtrial.core.records.finding import ByArm, Finding, MetricEffect
+from fairtrial.core.records.finding import ByArm, Finding, MetricEffect, ScoreEffect
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.claims import QUALITY
-from fairtrial.proof.reasons import TestedClaim, reasons_for
+from fairtrial.proof.reasons import TestedClaim, UnclaimedScore, reasons_for
 
 
 def finding_of(
     terms: Terms,
     results: Sequence[TestedClaim],
+    unclaimed: Sequence[UnclaimedScore],
     *,
     verdict: Verdict,
     units: int,
@@ -19,12 +19,14 @@ def finding_of(
     units_needed: int | None,
 ) -> Finding:
     """Files each claim's effect under its field of the record, and adds the reasons."""
-    scores = {}
+    scores = {score.name: score.effect for score in unclaimed}
     goal_metric = None
     guardrails = {}
     for claim, effect, _ in results:
-        if not isinstance(effect, MetricEffect):
+        if isinstance(effect, ScoreEffect):
             scores[claim.column] = effect
+        elif not isinstance(effect, MetricEffect):
+            quality = effect
         elif claim.kind == "guardrail":
             guardrails[claim.column] = effect
         else:
@@ -36,9 +38,11 @@ def finding_of(
         planned=terms.planned,
         stopped_early=verdict != "inconclusive" and units < terms.planned,
         missing=missing,
-        quality=scores[QUALITY],
+        quality=quality,
         metric=goal_metric,
         guardrails=guardrails,
         units_needed=units_needed,
+        scores=dict(sorted(scores.items())),
     )
-    return finding.model_copy(update={"reasons": reasons_for(terms, finding, results)})
+    reasons = reasons_for(terms, finding, results, unclaimed)
+    return finding.model_copy(update={"reasons": reasons})

@@ -1,25 +1,39 @@
 """Puts a finding into words: first what decided it, and then what it assumes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import COST
-from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect
+from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect, ScoreEffect
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.claims import Claim, ClaimKind
+from fairtrial.proof.claims import QUALITY, Claim, ClaimKind
+from fairtrial.proof.table import KnownMeans
 
 KEEP_BASELINE = "Keep the baseline."
 OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how the codes of claims end
 
-_PROVEN_CODES: dict[ClaimKind, str] = {
-    "score": "quality_proven",
-    "lower": "metric_proven",
-    "ceiling": "metric_proven",
-    "guardrail": "guardrail_proven",
+
+class _Codes(NamedTuple):
+    """The reason codes of one kind of claim."""
+
+    proven: str
+    not_proven: str  # whether it is open or refuted
+
+
+_QUALITY_CODES = _Codes("quality_proven", "held_out_quality_ineligible")
+_CODES: dict[ClaimKind, _Codes] = {
+    "score": _Codes("score_proven", "score_ineligible"),
+    "lower": _Codes("metric_proven", "performance_threshold_failed"),
+    "ceiling": _Codes("metric_proven", "performance_threshold_failed"),
+    "guardrail": _Codes("guardrail_proven", "performance_threshold_failed"),
 }
 _STATUS_ORDER = ("refuted", "open", "proven")
 _MANY_MORE = 5  # times the units seen so far
+_CLEAR_FALL = 2  # standard errors by which an unclaimed score's loss must exceed the margin
+_FEWEST_UNITS_FOR_A_FALL = 10
+_USUAL_MARGIN = 0.05  # suggested for a score when the goal has no margin of its own
 
 
 class TestedClaim(NamedTuple):
@@ -30,8 +44,19 @@ class TestedClaim(NamedTuple):
     holds_uncapped: bool  # whether the means without the caps bear the claim out
 
 
+class UnclaimedScore(NamedTuple):
+    """A score that runs reported, and for which the goal has no margin."""
+
+    name: str
+    effect: ScoreEffect
+    by_unit: KnownMeans
+
+
 def reasons_for(
-    terms: Terms, finding: Finding, results: Sequence[TestedClaim]
+    terms: Terms,
+    finding: Finding,
+    results: Sequence[TestedClaim],
+    unclaimed: Sequence[UnclaimedScore],
 ) -> tuple[Reason, ...]:
     """Gives every reason that applies to `finding`, the deciding ones first."""
     by_status = sorted(results, key=lambda result: _STATUS_ORDER.index(result.effect.status))
@@ -41,6 +66,7 @@ def reasons_for(
             reasons = [*_uncapped_reasons(results), *reasons]
         elif finding.units:
             reasons.append(_outlook(terms, finding))
+    reasons += _fallen_scores(terms, unclaimed)
     reasons += _unknown_values(finding)
     reasons += _unenforced_bounds(terms, results)
     reasons += _caveats(terms, finding)
@@ -51,14 +77,17 @@ def _claim_reason(claim: Claim, effect: Effect) -> Reason:
     statement, opposite = _statements(claim)
     subject = f"The candidate's mean {claim.column} is"
     figures = _figures(effect)
+    codes = _CODES[claim.kind]
+    if claim.is_score and claim.column == QUALITY:
+        codes = _QUALITY_CODES
     if effect.status == "proven":
         message = f"{subject} proven to be {statement}: {figures}."
-        return Reason.of(_PROVEN_CODES[claim.kind], message)
+        return Reason.of(codes.proven, message)
 
-    code = "held_out_quality_ineligible" if claim.is_score else "performance_threshold_failed"
+    code = codes.not_proven
     if effect.status == "open":
         return Reason.of(code, f"{subject} not proven to be {statement}: {figures}.")
-    if claim.column == COST:
+    if claim.column == COST and not claim.is_score:
         code = "cost_regression"
     return Reason.of(code, f"{subject} proven to be {opposite}: {figures}.", KEEP_BASELINE)
 
@@ -120,6 +149,36 @@ def _outlook(terms: Terms, finding: Finding) -> Reason:
     return Reason.of("more_units_needed", message, remedy)
 
 
+def _fallen_scores(terms: Terms, unclaimed: Sequence[UnclaimedScore]) -> Iterator[Reason]:
+    margin = terms.goal.margin
+    suggested = margin or _USUAL_MARGIN
+    for score in unclaimed:
+        if not _clearly_fell(score.by_unit, margin):
+            continue
+        amount = f" by more than {margin:g}" if margin else ""
+        yield Reason.of(
+            "unclaimed_score_fell",
+            f"The candidate's mean {score.name} fell{amount}: {_figures(score.effect)}. "
+            "It has no margin, so the verdict does not cover it.",
+            f"If {score.name} matters, set margins={{{score.name!r}: {suggested:g}}}.",
+        )
+
+
+def _clearly_fell(by_unit: KnownMeans, margin: float) -> bool:
+    """Whether the known pairs lose more than `margin`, by the normal approximation.
+
+    That has no guarantee, which a warning does not need. The interval that is shown has one, but
+    after an early stop it is so wide that it would let a fall of three margins go unremarked.
+    """
+    known = by_unit.weight > 0
+    if known.sum() < _FEWEST_UNITS_FOR_A_FALL:
+        return False
+    losses = (by_unit.baseline - by_unit.candidate)[known] / by_unit.weight[known]
+    standard_error = losses.std(ddof=1) / math.sqrt(len(losses))
+    # Rounding keeps the error of averaging from counting as a loss.
+    return bool(round(losses.mean() - _CLEAR_FALL * standard_error, 9) > margin)
+
+
 def _unknown_values(finding: Finding) -> Iterator[Reason]:
     side = "for" if finding.verdict == "fail" else "against"
     treatment = f"Each was counted as far {side} the candidate as it could be."
@@ -130,6 +189,16 @@ def _unknown_values(finding: Finding) -> Iterator[Reason]:
             f"Runs are missing: {_by_arm(finding.missing)}. {treatment}",
             "Run them again: a few missing runs cost much power." if undecided else "",
         )
+    for name, score in finding.scores.items():
+        if score.margin is not None and score.unmeasured.total:
+            yield Reason.of(
+                "score_unknown",
+                f"Runs have no {name}: {_by_arm(score.unmeasured)}. {treatment}",
+                f"Report {name} for every run, and give both arms the same value on a task to "
+                "which it does not apply."
+                if undecided
+                else "",
+            )
     for metric in finding.metrics:
         if metric.unmeasured.total:
             yield Reason.of(

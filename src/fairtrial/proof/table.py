@@ -36,7 +36,8 @@ class ArmRuns:
 
     Attributes:
         pair: The number of the pair that the run belongs to.
-        scores: Columns from 0 to 1, among them quality. A run with no quality is missing.
+        scores: Columns from 0 to 1: quality, and every further score that is reported, claimed or
+            not. A run with no quality is missing. A score with no column is unknown in every run.
         metrics: Columns that are finite and at least 0.
         late: Whether the run was missing at an earlier assessment, and has been tried again.
     """
@@ -52,6 +53,8 @@ class ArmRuns:
 
     def column(self, claim: Claim) -> Floats:
         """The values that `claim` is about. Nothing that a missing run reported is known."""
+        if claim.is_score and claim.column not in self.scores:
+            return np.full(len(self.pair), np.nan)
         columns = self.scores if claim.is_score else self.metrics
         return np.where(self.missing, np.nan, columns[claim.column])
 
@@ -100,6 +103,11 @@ class PairedTable:
         self._unit_of_pair = unit_of_task[task_of_pair]
         self.pairs = len(task_of_pair)
         self.units = len(self._tasks_by_unit.sizes)
+
+    @property
+    def further_scores(self) -> list[str]:
+        """The names of the scores besides quality for which either arm has a column."""
+        return sorted({*self.baseline.scores, *self.candidate.scores} - {QUALITY})
 
     def pair_totals(self, arm: ArmRuns, values: Floats) -> PairTotals:
         """Adds up `values`, which has an entry for each of the runs of `arm`."""

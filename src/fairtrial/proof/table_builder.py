@@ -1,4 +1,9 @@
-"""Builds the paired table from runs that come in matched pairs, as those of a study do."""
+"""Builds the paired table from runs that come in matched pairs, as those of a study do.
+
+Every score that any run reports gets a column in both arms. A run that crashed, or that a limit
+stopped, has 0 on every score, as it has on quality. A completed run that lacks a score has it
+unknown. Leaving such a run out would let a candidate hide its bad answers by not being scored.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +11,9 @@ from typing import Protocol
 
 import numpy as np
 
+from fairtrial.core.arrays import Floats
 from fairtrial.core.errors import InputError
+from fairtrial.core.outcome import RunStatus
 from fairtrial.proof.claims import QUALITY, Claim
 from fairtrial.proof.table import ArmRuns, PairedTable
 
@@ -17,6 +24,13 @@ class ScoredRun(Protocol):
     @property
     def score(self) -> float | None:
         """The run's quality, or None if the run is missing."""
+
+    @property
+    def status(self) -> RunStatus: ...
+
+    @property
+    def scores(self) -> Mapping[str, float]:
+        """The further scores that the run reported."""
 
     @property
     def metrics(self) -> Mapping[str, float]: ...
@@ -39,6 +53,7 @@ class TableBuilder:
             [claim.column for claim in metric_claims if claim.kind != "ceiling"]
         )
         self._candidate = _ArmBuilder([claim.column for claim in metric_claims])
+        self._claimed_scores = {claim.column for claim in claims if claim.is_score}
         self._task_of_pair: list[int] = []
         self._unit_of_task: list[int] = []
         self.units = 0
@@ -56,9 +71,11 @@ class TableBuilder:
         self.units += 1
 
     def build(self) -> PairedTable:
+        scores = {*self._claimed_scores, *self._baseline.scores, *self._candidate.scores}
+        further_scores = sorted(scores - {QUALITY})
         return PairedTable(
-            baseline=self._baseline.build(),
-            candidate=self._candidate.build(),
+            baseline=self._baseline.build(further_scores),
+            candidate=self._candidate.build(further_scores),
             task_of_pair=np.array(self._task_of_pair, dtype=np.intp),
             unit_of_task=np.array(self._unit_of_task, dtype=np.intp),
             exact_sums=True,
@@ -84,6 +101,8 @@ class _ArmBuilder:
         self._quality: list[float] = []
         self._metrics: dict[str, list[float]] = {metric: [] for metric in metrics}
         self._late: list[bool] = []
+        self._failed_rows: list[int] = []
+        self.scores: dict[str, dict[int, float]] = {}  # the reported values of each, by row
 
     def add(self, run: ScoredRun | None) -> None:
         self._late.append(run is not None and run.late)
@@ -92,25 +111,44 @@ class _ArmBuilder:
             for column in self._metrics.values():
                 column.append(math.nan)
             return
-        if not 0 <= quality <= 1:
-            raise InputError(
-                f"A run's quality is {quality!r}, which is not from 0 to 1. "
-                "Scale the score to that range."
-            )
-        self._quality.append(quality)
+        row = len(self._quality)
+        self._quality.append(_checked_score(QUALITY, quality))
+        if run.status == "completed":
+            for score, value in run.scores.items():
+                self.scores.setdefault(score, {})[row] = _checked_score(score, value)
+        else:
+            self._failed_rows.append(row)
         for metric, column in self._metrics.items():
             column.append(_checked_metric(run.metrics.get(metric)))
 
-    def build(self) -> ArmRuns:
+    def build(self, further_scores: Sequence[str]) -> ArmRuns:
+        scores = {QUALITY: np.array(self._quality, dtype=np.float64)}
+        for score in further_scores:
+            scores[score] = self._score_column(score)
         return ArmRuns(
             pair=np.arange(len(self._quality)),
-            scores={QUALITY: np.array(self._quality, dtype=np.float64)},
+            scores=scores,
             metrics={
                 metric: np.array(column, dtype=np.float64)
                 for metric, column in self._metrics.items()
             },
             late=np.array(self._late, dtype=np.bool_),
         )
+
+    def _score_column(self, score: str) -> Floats:
+        reported = self.scores.get(score, {})
+        column = np.full(len(self._quality), np.nan)
+        column[self._failed_rows] = 0.0
+        column[list(reported)] = list(reported.values())
+        return column
+
+
+def _checked_score(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise InputError(
+            f"A run's {name} is {value!r}, which is not from 0 to 1. Scale the score to that range."
+        )
+    return value
 
 
 def _checked_metric(value: float | None) -> float:

@@ -7,32 +7,45 @@ import math
 
 import numpy as np
 
-from fairtrial.core.records.finding import Effect, Finding, MetricEffect
+from fairtrial.core.records.finding import ByArm, Effect, Finding, MetricEffect, ScoreEffect
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.claims import Claim
+from fairtrial.proof.claims import QUALITY, Claim, score_claim
 from fairtrial.proof.findings import finding_of
 from fairtrial.proof.methods.betting_1.bettor import rows_to_win
-from fairtrial.proof.methods.betting_1.gains import UnitGains, UnitValues, count_runs
+from fairtrial.proof.methods.betting_1.gains import (
+    ClaimValues,
+    UnitGains,
+    UnitValues,
+    count_runs,
+    unit_values,
+)
 from fairtrial.proof.methods.betting_1.intervals import interval
 from fairtrial.proof.methods.betting_1.referee import ClaimBets, Referee
-from fairtrial.proof.reasons import TestedClaim
-from fairtrial.proof.table import KnownMeans
+from fairtrial.proof.reasons import TestedClaim, UnclaimedScore
+from fairtrial.proof.table import KnownMeans, PairedTable
 
 _MOST_LOG_WEALTH = math.log(1e300)  # JSON has no infinity
+_NO_BETS = ClaimBets(status="open", peak_for=0.0, peak_against=0.0, shortfall=math.inf)
 
 
 def measure(terms: Terms, referee: Referee, values: UnitValues) -> Finding:
     """Gives the finding on `values`, all of which `referee` has bet on."""
+    table = values.table
     results = []
     for claim in referee.claims:
         effect = _effect(terms, claim, values.by_claim[claim.name].capped, referee.bets_on(claim))
         if not claim.is_score:
             effect = _metric_effect(claim, effect, values)
+        elif claim.column != QUALITY:
+            unmeasured = _unmeasured(table, values.by_claim[claim.name])
+            effect = ScoreEffect(**dict(effect), margin=claim.slack, unmeasured=unmeasured)
         results.append(TestedClaim(claim, effect, referee.holds_uncapped(claim)))
-    table = values.table
+    claimed = {claim.column for claim in referee.claims if claim.is_score}
+    unclaimed = [score for score in table.further_scores if score not in claimed]
     return finding_of(
         terms,
         results,
+        [_unclaimed_score(terms, score, table) for score in unclaimed],
         verdict=referee.verdict,
         units=table.units,
         missing=count_runs(baseline=table.baseline.missing, candidate=table.candidate.missing),
@@ -86,10 +99,24 @@ def _metric_effect(claim: Claim, effect: Effect, values: UnitValues) -> MetricEf
             baseline=metric.baseline_runs > claim.baseline_bound,
             candidate=metric.candidate_runs > claim.candidate_bound,
         ),
-        unmeasured=count_runs(
-            baseline=np.isnan(metric.baseline_runs) & ~table.baseline.missing,
-            candidate=np.isnan(metric.candidate_runs) & ~table.candidate.missing,
-        ),
+        unmeasured=_unmeasured(table, metric),
+    )
+
+
+def _unclaimed_score(terms: Terms, score: str, table: PairedTable) -> UnclaimedScore:
+    """Measures a score that is only shown. Nothing is bet on it, so it changes no verdict."""
+    claim = score_claim(score, margin=0.0)
+    values = unit_values([claim], table).by_claim[claim.name]
+    effect = _effect(terms, claim, values.capped, _NO_BETS)
+    shown = ScoreEffect(**dict(effect), margin=None, unmeasured=_unmeasured(table, values))
+    return UnclaimedScore(score, shown, values.capped.known)
+
+
+def _unmeasured(table: PairedTable, values: ClaimValues) -> ByArm:
+    """Counts the runs that have a quality, and lack the value that a claim is about."""
+    return count_runs(
+        baseline=np.isnan(values.baseline_runs) & ~table.baseline.missing,
+        candidate=np.isnan(values.candidate_runs) & ~table.candidate.missing,
     )
 
 

@@ -8,7 +8,9 @@ import json
 from pathlib import Path
 
 import released_agents
+import released_steps
 
+import fairtrial as ft
 from fairtrial.identity import identify
 
 RELEASED = json.loads((Path(__file__).parent / "vectors" / "identities.json").read_text())
@@ -19,3 +21,15 @@ def test_no_released_identity_has_moved(tmp_path):
     assert current.keys() == RELEASED.keys()
     moved = [name for name, address in RELEASED.items() if current[name] != address]
     assert moved == []
+
+
+def test_steps_on_our_own_values_keep_their_released_keys_and_results(tmp_path):
+    released = json.loads((Path(__file__).parent / "vectors" / "steps.json").read_text())
+    assert len(released) == len(released_steps.VALUES)
+    assert released_steps.stored_steps(str(tmp_path)) == released
+
+
+def test_an_added_field_counts_once_it_is_set():
+    outcomes = [ft.Outcome(quality=1, scores=scores) for scores in ({}, {"tone": 1}, {"tone": 0})]
+    agents = map(released_agents.agent_that_uses, outcomes)
+    assert len({identify(agent).address for agent in agents}) == 3

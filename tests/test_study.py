@@ -249,7 +249,7 @@ def crashing(config, task):
 @pytest.mark.parametrize(
     ("act", "options", "words"),
     [
-        (returning(float("nan"), cost_usd=0.01), {}, "quality is nan.*from 0 to 1"),
+        (returning(float("nan"), cost_usd=0.01), {}, "The agent gave NaN as the quality"),
         (returning(7, cost_usd=0.01), {}, "quality is 7.*from 0 to 1"),
         (returning("text", cost_usd=0.01), {}, "holds no quality.*score="),
         (returning(1.0, cost_usd=-1), {}, "cost_usd is -1"),

@@ -22,6 +22,8 @@ class Budget:
     runs: int | None = None
     seconds: float | None = None
 
+    _released_fields = "usd runs seconds"
+
     def __post_init__(self) -> None:
         if self.usd is None and self.runs is None and self.seconds is None:
             raise InputError("The budget caps nothing. Give usd=, runs= or seconds=.")

@@ -41,6 +41,10 @@ class Overtime(TimeoutError):
         super().__init__(f"It was ended at its time limit of {seconds:g} s.")
 
 
+class NoScore(ValueError):
+    """The quality that a scorer or an agent gave is NaN, so the run is unscored."""
+
+
 class LimitReached(Exception):
     """A run's limit denied a call. The agent may catch it; uncaught, the run is `stopped`.
 

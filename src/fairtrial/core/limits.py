@@ -30,6 +30,11 @@ class Limits:
     max_seconds: float | None = None
     mode: Mode = "enforce"
 
+    _released_fields = """
+        max_model_calls max_tool_calls max_iterations max_retries max_tokens max_cost_usd
+        max_seconds mode
+    """
+
     def __post_init__(self) -> None:
         if self.mode not in ("off", "shadow", "enforce"):
             raise InputError(

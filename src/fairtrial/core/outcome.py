@@ -4,8 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal
+from numbers import Real
+from typing import Any, Literal, overload
 
+import numpy as np
+
+from fairtrial.core.arrays import Floats
 from fairtrial.core.budget import exact
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
@@ -16,6 +20,8 @@ COST = "cost_usd"
 LATENCY = "latency_ms"
 TRACED = ("model_calls", "tool_calls", COST)  # what the calls of a limited run must add up to
 _NEVER_NEGATIVE = frozenset({COST, LATENCY, "tokens", "model_calls", "tool_calls"})
+# A cosine of float32 vectors with thousands of dimensions can be off by a few millionths.
+_ROUNDING_ERROR = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,7 @@ class Outcome:
     `quality` goes from 0 to 1. `cost_usd`, `latency_ms`, `tokens` and `metrics` are totals for
     the agent's whole run. `output` is what the scorer is given, and `feedback` says why the
     quality is what it is. `scores` are further scores, each from 0 to 1 with higher better.
+    A quality of NaN leaves the run unscored, and a further score of NaN or None is unknown.
     """
 
     quality: float | None = None
@@ -36,9 +43,13 @@ class Outcome:
     feedback: str | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
 
+    _released_fields = "quality cost_usd latency_ms tokens metrics output feedback"
+
     def __post_init__(self) -> None:
         if self.quality is not None:
-            object.__setattr__(self, "quality", checked_quality(self.quality))
+            quality = math.nan if _is_nan(self.quality) else checked_quality(self.quality)
+            object.__setattr__(self, "quality", quality)
+        object.__setattr__(self, "scores", checked_scores(self.scores))
         self.reported()
 
     def reported(self) -> dict[str, float]:
@@ -47,12 +58,58 @@ class Outcome:
         return checked_metrics(named, self.metrics)
 
 
-def checked_quality(value: object) -> float:
-    """`value` as a quality, or an error."""
+@overload
+def clip_rounding_error(score: float) -> float: ...
+@overload
+def clip_rounding_error(score: Floats) -> Floats: ...
+def clip_rounding_error(score: float | Floats) -> float | Floats:
+    """Move a score, or each of an array's, onto 0 or 1 if it is a rounding error beyond that.
+
+    Any other value is returned as it is, NaN included, for the caller to accept or refuse.
+    """
+    if isinstance(score, np.ndarray):
+        clipped = np.clip(score, 0.0, 1.0)
+        return np.where(np.abs(score - clipped) <= _ROUNDING_ERROR, clipped, score)
+    if -_ROUNDING_ERROR <= score <= 1 + _ROUNDING_ERROR:
+        return min(max(score, 0.0), 1.0)
+    return score
+
+
+def checked_quality(value: object, name: str = "The quality") -> float:
+    """`value` as a score from 0 to 1, or an error. NaN is an error."""
+    if isinstance(value, float | np.floating | Decimal):
+        value = clip_rounding_error(float(value))
     try:
-        return number("The quality", value, high=1)
+        return number(name, value, high=1)
     except InputError as error:
         raise InputError(f"{error} Scale the score: 0 is the worst and 1 the best.") from None
+
+
+def checked_scores(scores: object) -> dict[str, float]:
+    """Further scores as floats, with NaN for one that is unknown; or an error."""
+    if not isinstance(scores, Mapping) or not all(isinstance(name, str) for name in scores):
+        raise InputError(
+            f"scores is {scores!r:.80}, but it must map names to numbers from 0 to 1, "
+            "as in {'faithfulness': 0.9}."
+        )
+    if "quality" in scores:
+        raise InputError("scores has one named 'quality'. Give that as quality=, or rename it.")
+    checked = {}
+    for name, value in scores.items():
+        if value is None or _is_nan(value):
+            checked[name] = math.nan
+        else:
+            checked[name] = checked_quality(value, f"The score {name!r}")
+    return checked
+
+
+def known_scores(scores: Mapping[str, float]) -> dict[str, float]:
+    """What `checked_scores` gave, without the unknown ones."""
+    return {name: value for name, value in scores.items() if not math.isnan(value)}
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, Real | Decimal) and math.isnan(value)
 
 
 def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, float]:

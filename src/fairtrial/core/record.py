@@ -12,6 +12,7 @@ from typing import Any, ClassVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from fairtrial.core.added_fields import added_fields
 from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 
@@ -88,14 +89,9 @@ def _omit_unset_additions(value: object, content: Any) -> None:
 @cache
 def _added_fields(kind: type[Record]) -> dict[str, object]:
     """The default of each field that was added after the record's release."""
-    released = kind._released_fields.split()
-    if not released:
+    if not kind._released_fields:
         raise TypeError(f"{kind.__name__} has an address, so it must list its _released_fields.")
-    return {
-        name: field.get_default(call_default_factory=True)
-        for name, field in kind.model_fields.items()
-        if name not in released
-    }
+    return added_fields(kind)
 
 
 @cache

@@ -22,7 +22,7 @@ import copy
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -31,10 +31,10 @@ from pydantic import BaseModel
 
 from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError, Overtime, StudyError
+from fairtrial.core.errors import FairtrialError, InputError, NoScore, Overtime, StudyError
 from fairtrial.core.limits import Limits
 from fairtrial.core.loop import wait_for
-from fairtrial.core.outcome import COST, LATENCY, TRACED, Outcome, Run, RunStatus
+from fairtrial.core.outcome import COST, LATENCY, TRACED, Outcome, Run, RunStatus, known_scores
 from fairtrial.core.tasks import Task
 from fairtrial.core.text import error_text, stored_text
 from fairtrial.execution.outages import Outages, reached_limit, type_names
@@ -202,12 +202,12 @@ class Runner:
             _check_agreement(outcome, builder.metrics)
             builder.add_reported(outcome)
         _check_not_negative(builder.metrics, self.claimed)
+        if outcome.quality is not None and math.isnan(outcome.quality):
+            who = "agent" if score is None else "scorer"
+            error = NoScore(f"The {who} gave NaN as the quality")
+            return builder.build("unscored", error=error, output=output, feedback=outcome.feedback)
         return builder.build(
-            "completed",
-            quality=outcome.quality,
-            output=output,
-            feedback=outcome.feedback,
-            scores=outcome.scores,
+            "completed", quality=outcome.quality, output=output, feedback=outcome.feedback
         )
 
     def _attempt_once(
@@ -275,9 +275,10 @@ class _RunBuilder:
             if metric not in meter.unknown
         }
         self.scorer: AttemptResult | None = None
+        self._scores: dict[str, float] = {}
 
     def add_reported(self, outcome: Outcome) -> None:
-        """Take an outcome's metrics, which are totals for the run, in place of the meter's."""
+        """Take an outcome's scores; and its metrics, which are totals, in place of the meter's."""
         reported = outcome.reported()
         uncharged = exact(reported.get(COST, 0.0)) - self._agent_cost
         if uncharged > 0:
@@ -286,6 +287,7 @@ class _RunBuilder:
         if COST in reported and (uncharged != 0 or COST not in self.metrics):
             self._cost_bases = {"user_reported"}
         self.metrics.update(reported)
+        self._scores.update(outcome.scores)  # the scorer comes last, and so has the last word
 
     def build(
         self,
@@ -295,7 +297,6 @@ class _RunBuilder:
         quality: float | None = None,
         output: object = None,
         feedback: object = None,
-        scores: Mapping[str, float] | None = None,
     ) -> Run:
         job = self._result.job
         agent = self._agent
@@ -322,7 +323,7 @@ class _RunBuilder:
             ended=time.time(),
             status=status,
             quality=quality,
-            scores=dict(scores or {}),
+            scores=known_scores(self._scores) if status == "completed" else {},
             output=stored_text(output),
             feedback=stored_text(feedback),
             error=None if error is None else error_text(error),

@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fairtrial.core.added_fields import added_fields
 from fairtrial.identity.bytecode import walk_code
 from fairtrial.identity.objects import innermost, is_a, is_dunder
 from fairtrial.identity.ownership import Ownership
@@ -74,6 +75,7 @@ def declaration(cls: Any) -> object:
         fields = [
             (name, [getattr(field, option) for option in _FIELD_OPTIONS])
             for name, field in cls.model_fields.items()
+            if name not in added_fields(cls)
         ]
         return [fields, sorted(cls.model_config.items()), sorted(_validators(cls).items())]
     if dataclasses.is_dataclass(cls):
@@ -83,6 +85,7 @@ def declaration(cls: Any) -> object:
             [
                 (field.name, field.default, field.default_factory, field.repr, field.compare)
                 for field in dataclasses.fields(cls)
+                if field.name not in added_fields(cls)
             ],
         ]
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):  # a NamedTuple

@@ -22,6 +22,7 @@ from pathlib import PurePath
 from types import FunctionType, UnionType
 from typing import Any, Protocol
 
+from fairtrial.core.added_fields import without_unset
 from fairtrial.core.address import address, canonical
 from fairtrial.identity.bindings import Bindings
 from fairtrial.identity.bulk import MAX_ORDERED, marshalled, sha256
@@ -248,6 +249,7 @@ class ValueEncoder:
         return [self.token(item) for item in items]
 
     def _attributes(self, instance: object, stored: dict[str, Any]) -> object:
+        stored = without_unset(type(instance), stored)
         # A cached property is left out, since it is there only if it has been read.
         return [
             [name, self.token(item)]

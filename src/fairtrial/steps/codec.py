@@ -30,6 +30,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from pydantic import BaseModel
 
+from fairtrial.core.added_fields import with_unset, without_unset
 from fairtrial.identity.objects import attributes, is_saved
 
 STORABLE_KINDS = "JSON values, tuples, sets, bytes, NumPy arrays, dataclasses and pydantic models"
@@ -114,10 +115,12 @@ class Encoder:
         if isinstance(value, Enum):
             return ["enum", self._name_class(cls), self._to_json(value.value)]
         if isinstance(value, BaseModel):
-            state = [vars(value), value.__pydantic_extra__, value.__pydantic_private__]
+            fields = without_unset(cls, vars(value))
+            state = [fields, value.__pydantic_extra__, value.__pydantic_private__]
             return ["model", self._name_class(cls), self._to_json(state), *self._fields_set(value)]
         if dataclasses.is_dataclass(cls):
-            return ["dataclass", self._name_class(cls), self._to_json(attributes(value))]
+            fields = without_unset(cls, attributes(value))
+            return ["dataclass", self._name_class(cls), self._to_json(fields)]
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
             return ["namedtuple", self._name_class(cls), self._to_json(list(value))]
         return self._other(value)
@@ -191,15 +194,17 @@ def _from_tagged(tagged: list[Any], find_class: Callable[[Any], Any]) -> Any:
         case ["tuple", items]:
             return tuple(items)
         case ["model", class_name, [fields, extra, private], fields_set]:
+            cls = find_class(class_name)
             state = {
-                "__dict__": fields,
+                "__dict__": with_unset(cls, fields),
                 "__pydantic_extra__": extra,
                 "__pydantic_private__": private,
                 "__pydantic_fields_set__": set(fields_set),
             }
-            return _restore(find_class(class_name), state)
+            return _restore(cls, state)
         case ["dataclass", class_name, state]:
-            return _restore(find_class(class_name), state)
+            cls = find_class(class_name)
+            return _restore(cls, with_unset(cls, state))
         case ["namedtuple", class_name, items]:
             return tuple.__new__(find_class(class_name), items)
         case ["enum", class_name, value]:

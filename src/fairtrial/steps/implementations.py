@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
+from fairtrial.core.added_fields import added_fields
 from fairtrial.core.address import canonical
 from fairtrial.core.text import stored_text
 from fairtrial.identity import Identity, identify_methods
@@ -173,8 +174,10 @@ def _own_classes_named(name: str) -> Iterator[object]:
 
 
 def _field_names(cls: Any) -> list[str]:
+    """The fields by which a stored class is recognised."""
+    names = list(getattr(cls, "_fields", ()))
     if issubclass(cls, BaseModel):
-        return list(cls.model_fields)
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    return list(getattr(cls, "_fields", ()))
+        names = list(cls.model_fields)
+    elif dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+    return [name for name in names if name not in added_fields(cls)]

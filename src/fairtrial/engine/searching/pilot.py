@@ -14,7 +14,10 @@ _ARGUMENTS_OF_CHARGE = (COST, "tokens", "model_calls", "tool_calls")
 _CAUSE_AND_REMEDY = {
     "crashed": ("The agent crashed", "Mend the agent and run the command again."),
     "stopped": ("A limit stopped it", "Give baseline_limits as they are in production."),
-    "unscored": ("The scorer raised an error", "Mend the scorer and run the command again."),
+    "unscored": (
+        "The scorer raised an error or gave NaN",
+        "Mend it and run the study again.",
+    ),
     "missing": ("There was an outage", "When the service is back, run the command again."),
 }
 

@@ -47,10 +47,15 @@ def stored_text(value: object) -> str | None:
 def error_text(error: BaseException) -> str:
     """An error and the line that raised it, without credentials."""
     text = traceback.format_exception_only(error)[-1].strip().removeprefix("fairtrial.core.errors.")
+    return f"{stored_text(without_environment_secrets(text))}{_user_location(error)}"
+
+
+def without_environment_secrets(text: str) -> str:
+    """`text` without the value of any environment variable that is named like a credential."""
     for name, secret in os.environ.items():
         if name.upper().endswith(_SECRET_ENDINGS) and len(secret) >= 8:
             text = text.replace(secret, "[secret]")
-    return f"{stored_text(text)}{_user_location(error)}"
+    return text
 
 
 def _user_location(error: BaseException) -> str:

@@ -98,6 +98,8 @@ class PairedTable:
     ) -> None:
         self.baseline = baseline
         self.candidate = candidate
+        self.task_of_pair = task_of_pair
+        self.unit_of_task = unit_of_task
         self._pairs_by_task = _Grouping(task_of_pair, exact_sums=exact_sums)
         self._tasks_by_unit = _Grouping(unit_of_task, exact_sums=exact_sums)
         self._unit_of_pair = unit_of_task[task_of_pair]

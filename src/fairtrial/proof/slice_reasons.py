@@ -1,0 +1,104 @@
+"""The check on slices: which harm withholds a pass, and what the reader should know besides."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fairtrial.core.goal import Reason
+from fairtrial.core.records.finding import Finding, SliceEffect
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.claims import QUALITY
+
+_HARMED_SHOWN = 3
+_SMALL_SHOWN = 5
+
+
+class SliceReasons(NamedTuple):
+    """The reasons for the two parts of `GateChecks` with these names."""
+
+    withhold_pass: list[Reason]
+    remarks: list[Reason]
+
+
+def check_slices(
+    effects: Sequence[SliceEffect], terms: Terms, *, option: str = 'slices=["{field}"]'
+) -> SliceReasons:
+    """Gives the reasons on `effects`. `option` is how the user would name a field."""
+    harmed = [effect for effect in effects if effect.status == "harmed"]
+    harmed.sort(key=lambda effect: effect.difference or 0.0)
+    blocking = [effect for effect in harmed if effect.blocks_pass]
+    others = [effect for effect in harmed if not effect.blocks_pass]
+
+    reasons = SliceReasons(withhold_pass=[], remarks=[])
+    if blocking:
+        reason = Reason.of(
+            "slice_harmed",
+            _describe_harm(blocking, terms),
+            "Keep the baseline, at least for those tasks, or mend the candidate on them.",
+        )
+        reasons.withhold_pass.append(reason)
+    if others:
+        reason = Reason.of(
+            "slice_harm_noted",
+            f"{_describe_harm(others, terms)} The verdict does not take that into account.",
+            "Look at those tasks before you ship. To make such harm block a pass, set "
+            f"{option.format(field=others[0].field)}.",
+        )
+        reasons.remarks.append(reason)
+    if not blocking:
+        reasons.remarks.extend(_small_slices(effects, terms))
+    return reasons
+
+
+def with_slices(finding: Finding, effects: Sequence[SliceEffect]) -> Finding:
+    """Adds `effects` to the finding. If harm blocks the pass, more units would not bring one."""
+    if not any(effect.status == "harmed" and effect.blocks_pass for effect in effects):
+        return finding.model_copy(update={"slices": tuple(effects)})
+    outlooks = ("more_units_needed", "pass_unlikely")
+    reasons = tuple(reason for reason in finding.reasons if reason.code not in outlooks)
+    return finding.model_copy(
+        update={"slices": tuple(effects), "reasons": reasons, "units_needed": None}
+    )
+
+
+def _describe_harm(harmed: Sequence[SliceEffect], terms: Terms) -> str:
+    sentences = []
+    for effect in harmed[:_HARMED_SHOWN]:
+        margin = terms.goal.margin if effect.score == QUALITY else terms.goal.margins[effect.score]
+        loss = f"more than {margin:g} below" if margin else "below"
+        sentences.append(
+            f"Where {effect.field} is {effect.value}, the candidate's mean {effect.score} is "
+            f"proven to be {loss} the baseline's: {effect.candidate:.3g} against "
+            f"{effect.baseline:.3g} on {_count(effect.units, _unit_noun(terms))}."
+        )
+    if unshown := harmed[_HARMED_SHOWN:]:
+        sentences.append(f"Harm is proven in {_count(len(unshown), 'more case')} too.")
+    return " ".join(sentences)
+
+
+def _small_slices(effects: Sequence[SliceEffect], terms: Terms) -> list[Reason]:
+    """Names the slices that the user asked to protect, and in which harm could have gone unseen."""
+    small = {
+        f"{effect.field}={effect.value}": effect.units
+        for effect in effects
+        if effect.blocks_pass and effect.status == "too_small"
+    }
+    if not small:
+        return []
+    noun = _unit_noun(terms)
+    shown = [f"{name} ({_count(units, noun)})" for name, units in small.items()][:_SMALL_SHOWN]
+    if len(small) > _SMALL_SHOWN:
+        shown.append(f"and {len(small) - _SMALL_SHOWN:,} more")
+    reason = Reason.of(
+        "slices_too_small",
+        f"Even a severe loss could have gone unseen in these slices: {', '.join(shown)}.",
+        f"To protect a slice, give it about 30 {noun}s or more.",
+    )
+    return [reason]
+
+
+def _unit_noun(terms: Terms) -> str:
+    return "group" if terms.grouped else "task"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

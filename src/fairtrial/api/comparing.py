@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.checks import number
+from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.records.comparison import ComparisonRecord, Match
 from fairtrial.engine.comparing import match
-from fairtrial.engine.recorded_system import RecordedSystem
+from fairtrial.engine.recorded.system import RecordedSystem
+from fairtrial.engine.recorded.testing import Design
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
 from fairtrial.report.files import write_report
@@ -46,6 +47,7 @@ def compare(
     columns: Mapping[str, str] | None = None,
     decimal: str | None = None,
     scale: float = 1,
+    planned: int | None = None,
 ) -> Comparison:
     """The proof's verdict on recorded runs, paired by task.
 
@@ -61,6 +63,9 @@ def compare(
         columns: The column for a role, as in `{"quality": "f1"}`, where its name does not tell.
         decimal: The decimal mark, "." or ",", where the file does not tell.
         scale: The highest possible score, if that is not 1.
+        planned: How many tasks, or groups, you expect in the end. They are then taken in file
+            order, and you may append more and compare again as often as you like, with the same
+            options. Without it, a comparison is a single look.
     """
     metric = role_of(str(minimize)) if minimize else None
     if metric in ("quality", "system", "task", "repetition", "output"):
@@ -76,6 +81,8 @@ def compare(
         bound = number("bound", bound, low=1e-300)
         if metric == LATENCY and in_seconds(str(minimize)):
             bound *= 1000
+    if planned is not None:
+        planned = whole("planned", planned, low=1)
 
     columns = columns or {}
     roles = chosen_roles(columns, minimize)
@@ -93,10 +100,9 @@ def compare(
 
     # Any of the candidates could pass wrongly, so alpha is divided among them (Bonferroni).
     goal_of_match = goal.model_copy(update={"alpha": goal.alpha / len(candidates)})
+    design = Design(goal=goal_of_match, bound=bound, planned=planned)
     baseline_system = RecordedSystem(baseline_runs)
-    matches = [
-        match(baseline_system, RecordedSystem(runs), goal_of_match, bound) for runs in candidates
-    ]
+    matches = [match(baseline_system, RecordedSystem(runs), design) for runs in candidates]
     matches.sort(key=lambda result: _rank(result, metric))
     return Comparison(
         **dict(matches[0]),
@@ -104,6 +110,7 @@ def compare(
         baseline=baseline_system.summary,
         matches=tuple(matches),
         notes=tuple(notes),
+        planned=planned,
     )
 
 

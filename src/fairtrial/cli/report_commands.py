@@ -22,6 +22,12 @@ def compare(
     alpha: Annotated[float, typer.Option(help="The greatest chance of a wrong pass.")] = 0.05,
     bound: Annotated[float | None, typer.Option(help="The most that one run counts for.")] = None,
     group_by: Annotated[str | None, typer.Option(help="A column that groups tasks.")] = None,
+    planned: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="The tasks expected in the end. Allows looks as the file grows."
+        ),
+    ] = None,
     column: Annotated[
         list[str] | None, typer.Option(metavar="ROLE=NAME", help="Such as quality=f1.")
     ] = None,
@@ -43,6 +49,7 @@ def compare(
             alpha=alpha,
             bound=bound,
             group_by=group_by,
+            planned=planned,
             columns=_columns_by_role(column or []),
             decimal=decimal,
             scale=scale,

@@ -185,6 +185,7 @@ class ComparisonSubject:
     tasks: int
     metrics: Sequence[str]  # those that the systems are compared on, the main one first
     reading_notes: Sequence[str]  # on how the files were read
+    planned: int | None = None  # the units planned, if any number of looks is allowed
 
 
 @dataclass(frozen=True, kw_only=True)

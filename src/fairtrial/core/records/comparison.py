@@ -31,6 +31,7 @@ class Match(Record):
     worse: int  # tasks
     better: int
     losses: tuple[Loss, ...]  # the largest
+    waiting: int = 0  # tasks at the end of the file that were left for a later look
 
 
 class ComparisonRecord(Match):
@@ -40,3 +41,4 @@ class ComparisonRecord(Match):
     baseline: System
     matches: tuple[Match, ...]
     notes: tuple[str, ...]  # on how the files were read
+    planned: int | None = None  # the units planned, if the file may be looked at as it grows

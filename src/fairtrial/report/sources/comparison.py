@@ -42,6 +42,7 @@ def comparison_report(comparison: ComparisonRecord) -> ReportData:
             tasks=comparison.tasks,
             metrics=metrics,
             reading_notes=comparison.notes,
+            planned=comparison.planned,
         ),
         verdict=comparison.verdict,
         proof=proof_result(comparison.finding, margin=comparison.goal.margin),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fairtrial.core.outcome import COST
 from fairtrial.report import words
-from fairtrial.report.model import ComparisonSubject, Contender, ReportData
-from fairtrial.report.wording.claims import refuted_names
+from fairtrial.report.model import ComparisonSubject, Contender, ProofResult, ReportData
+from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 
 
@@ -24,13 +24,21 @@ class ComparisonWording:
         baseline = self.comparison.baseline.name
         candidate = self.comparison.candidates[0].name
         if self.report.verdict == "pass":
-            return f"PASS: {candidate} {self._proven()} {baseline}."
+            return self._pass_headline()
         # The report is of the best system, so the others did no better than its verdict.
         if self.report.verdict == "fail":
             if self._tests_several:
                 return f"FAIL: every system is proven worse than {baseline}."
             refuted = refuted_names(self.report.claims)
             return f"FAIL: {candidate} is proven worse than {baseline} on {refuted}."
+        if self._proof.verdict == "pass":
+            obstacle = "a check withheld the pass"
+            if any(effect.blocks_pass for effect in self._proof.harmed_slices):
+                obstacle = "a slice is proven harmed"
+            return (
+                f"INCONCLUSIVE: {candidate} is not proven able to replace {baseline}, because "
+                f"{obstacle}."
+            )
         if self._tests_several:
             return f"INCONCLUSIVE: no system is proven able to replace {baseline}."
         return (
@@ -47,10 +55,21 @@ class ComparisonWording:
         chance = f"{100 * self.comparison.goal.alpha:g}%"
         if self._tests_several:
             chance += f", across all {len(self.comparison.candidates)} systems tested"
+        sample = words.counted(self.comparison.tasks, "task")
+        if self._proof.grouped:
+            sample = f"{words.counted(self._proof.units, 'group')} of {sample} in all"
+        if self.comparison.planned is None:
+            looks = "This is one look: adding tasks and comparing again would raise that chance."
+        else:
+            sample += f", in file order, with {self.comparison.planned:,} planned"
+            looks = (
+                "That covers any number of looks with the same systems and options, if the "
+                f"{self._proof.unit_noun}s are in a random order and new ones are only appended."
+            )
         yield Fact(
             FactKind.HOW_SURE,
-            f"On {words.counted(self.comparison.tasks, 'task')}. A wrong pass has a chance of at "
-            f"most {chance}, if nobody chose the candidate by these tasks.",
+            f"On {sample}. A wrong pass has a chance of at most {chance}, if nobody chose the "
+            f"candidate by these tasks. {looks}",
         )
 
     def closing(self) -> Iterator[Fact]:
@@ -70,16 +89,31 @@ class ComparisonWording:
     def _tests_several(self) -> bool:
         return len(self.comparison.candidates) > 1
 
-    def _proven(self) -> str:
-        """What a pass proves, as the words between the two systems' names."""
-        goal = self.comparison.goal
-        if goal.margin:
-            quality = f"loses no more than {100 * goal.margin:g} points of quality against"
-        else:
-            quality = "has higher quality than"
-        if goal.minimize:
-            return f"lowers {words.metric_name(goal.minimize)}, and {quality}"
-        return quality
+    @property
+    def _proof(self) -> ProofResult:
+        assert self.report.proof is not None  # every comparison has a finding
+        return self.report.proof
+
+    def _pass_headline(self) -> str:
+        proven = score_guarantees(self._proof.claims)
+        *_, last_score = (
+            claim for claim in self._proof.claims if claim.higher_is_better and claim.claimed
+        )
+        preposition = "against" if last_score.threshold else "than"
+        for claim in self._proof.claims:
+            if claim.kind == "lower":
+                saving = f"lowers {words.metric_name(claim.name)}"
+                if claim.uncapped_saving is not None:
+                    saving += f" by about {claim.uncapped_saving:.0%}"
+                proven.insert(0, saving)
+        candidate = self.comparison.candidates[0].name
+        headline = (
+            f"PASS: {candidate} {words.listed(proven)} {preposition} "
+            f"{self.comparison.baseline.name}"
+        )
+        if self._proof.grouped:
+            headline += f", over {words.counted(self._proof.units, 'group')} weighted equally"
+        return f"{headline}."
 
 
 def _means(system: Contender) -> str:

@@ -1,8 +1,10 @@
 """One system's recorded runs, sorted and summarised for `compare`."""
 
+from itertools import repeat
+
 import numpy as np
 
-from fairtrial.core.arrays import Floats, Ints
+from fairtrial.core.arrays import Flags, Floats, Ints
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.comparison import System
 from fairtrial.core.text import stored_text
@@ -30,29 +32,46 @@ class RecordedSystem:
         order = np.lexsort([*(runs.values[name] for name in sorted(runs.values)), task_of_run])
         self.labels = {name: column[order] for name, column in runs.labels.items()}
         self._task_of_run = task_of_run[order]
+        self._row_of_run = order
         self._values = {name: column[order] for name, column in runs.values.items()}
 
         task_means = {name: self._task_means(column) for name, column in self._values.items()}
         self.quality_by_task = task_means[QUALITY]
         self.summary = self._summarise(runs.name, task_means)
 
-    def arm_runs(self, positions: Ints, *, task_count: int, metrics: list[str]) -> ArmRuns:
+    def tasks_in_file_order(self) -> list[str]:
+        """The system's tasks, in the order of their first rows."""
+        _, first_rows = np.unique(self._task_of_row(), return_index=True)
+        return [self.tasks[position] for position in first_rows.argsort().tolist()]
+
+    def tasks_with_later_runs(self) -> list[str]:
+        """The tasks that have a row further down, after the rows of some other task."""
+        task_of_row = self._task_of_row()
+        positions = np.unique(task_of_row[~in_first_stretch(task_of_row)])
+        return [self.tasks[position] for position in positions.tolist()]
+
+    def arm_runs(
+        self, positions: Ints, *, task_count: int, metrics: list[str], first_stretch_only: bool
+    ) -> ArmRuns:
         """Gives the system's rows of a paired table, in which each task is one pair.
 
-        `positions` places the system's own tasks among all `task_count`. A task with fewer runs
-        than is usual for the system, or with none, gets missing runs to make up the number.
+        `positions` places the system's own tasks among all `task_count`, with -1 for one that is
+        left out. A task with fewer runs than is usual for the system, or with none, gets missing
+        runs to make up the number.
         """
-        runs_by_task = np.bincount(self._task_of_run)
-        usual_runs = np.bincount(runs_by_task).argmax()
-        shortfall = np.full(task_count, usual_runs)
-        shortfall[positions] -= runs_by_task
-        task_of_missing_run = np.repeat(np.arange(task_count), shortfall.clip(0))
-        task_of_run = np.append(positions[self._task_of_run], task_of_missing_run)
+        included = positions[self._task_of_run] >= 0
+        if first_stretch_only:
+            included &= in_first_stretch(self._task_of_row())[self._row_of_run]
+        task_of_known_run = positions[self._task_of_run[included]]
+        runs_by_task = np.bincount(task_of_known_run, minlength=task_count)
+        usual_runs = int(np.bincount(runs_by_task[runs_by_task > 0], minlength=1).argmax()) or 1
+        shortfall = (usual_runs - runs_by_task).clip(0)
+        task_of_run = np.append(task_of_known_run, np.repeat(np.arange(task_count), shortfall))
 
         def column(name: str) -> Floats:
             values = np.full(len(task_of_run), np.nan)
             if name in self._values:
-                values[: len(self._task_of_run)] = self._values[name]
+                values[: len(task_of_known_run)] = self._values[name][included]
             return values
 
         return ArmRuns(
@@ -72,6 +91,11 @@ class RecordedSystem:
         choose = max if best else min
         _, text = choose(zip(qualities, texts, strict=True))
         return text
+
+    def _task_of_row(self) -> Ints:
+        task_of_row = np.empty_like(self._task_of_run)
+        task_of_row[self._row_of_run] = self._task_of_run
+        return task_of_row
 
     def _task_means(self, column: Floats) -> Floats:
         counts = np.bincount(self._task_of_run, weights=~np.isnan(column))
@@ -99,8 +123,15 @@ class RecordedSystem:
 
 
 def positions_in(distinct_names: list[str], names: list[str]) -> Ints:
-    """Finds where each of `names` stands in `distinct_names`."""
+    """Finds where each of `names` stands in `distinct_names`, or -1 if it is not there."""
     if names == distinct_names:
         return np.arange(len(names))
     position_of = dict(zip(distinct_names, range(len(distinct_names)), strict=True))
-    return np.fromiter(map(position_of.__getitem__, names), dtype=np.intp, count=len(names))
+    return np.fromiter(map(position_of.get, names, repeat(-1)), dtype=np.intp, count=len(names))
+
+
+def in_first_stretch(numbers: Ints) -> Flags:
+    """Says of each number whether it is in the first unbroken stretch of its equals."""
+    stretches = np.append(0, np.cumsum(numbers[1:] != numbers[:-1]))
+    _, first_places, place_in_distinct = np.unique(numbers, return_index=True, return_inverse=True)
+    return np.asarray(stretches == stretches[first_places][place_in_distinct])

@@ -30,8 +30,8 @@ from fairtrial.core.errors import InputError
 # Not the study's stream: if the seed moved the split, a new seed would hold out searched tasks.
 _SPLIT = (ALGORITHM, "fairtrial/split", 0, 0)
 
-# What JSON cannot say is written {_TAG: [kind, ...]}. No mapping of the user's is written so.
-_TAG = "\0"
+# What JSON cannot say is written {TAG: [kind, ...]}. No mapping of the user's is written so.
+TAG = "\0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,10 @@ class TaskSet:
     search: tuple[Task, ...]
     held_out: tuple[Task, ...]
     duplicates: int
+
+
+def task_id(content: Any) -> str:
+    return address("task", as_json(content))
 
 
 def split_tasks(
@@ -97,7 +101,7 @@ def _distinct(contents: Sequence[Any], noun: str, group_by: str | None) -> tuple
     by_id: dict[str, Task] = {}
     for position, content in enumerate(contents, 1):
         try:
-            key = address("task", _as_json(content))
+            key = task_id(content)
             if key not in by_id:
                 unit = key if group_by is None else _group(content, group_by)
                 by_id[key] = Task(key, content, unit)
@@ -133,7 +137,7 @@ def _check_disjoint(search: Sequence[Task], held_out: Sequence[Task], group_by: 
 def _group(content: object, name: str) -> str:
     """The address of a task's group, by its value's text: 7 in JSON is "7" in a CSV file."""
     value = _field(content, name)
-    encoded = _as_json(str(value) if isinstance(value, date | UUID) else value)
+    encoded = as_json(str(value) if isinstance(value, date | UUID) else value)
     label = encoded if isinstance(encoded, str) else canonical(encoded)
     if encoded in (None, _NAN) or not label.strip():
         raise InputError(
@@ -160,13 +164,13 @@ def _field(content: object, name: str) -> object:
 
 
 def _tagged(kind: str, *parts: object) -> object:
-    return {_TAG: [kind, *parts]}
+    return {TAG: [kind, *parts]}
 
 
 _NAN = _tagged("float", "nan")
 
 
-def _as_json(value: Any) -> object:
+def as_json(value: Any) -> object:
     """`value` as JSON. Equal content gives equal JSON, and different content never does."""
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
@@ -176,12 +180,12 @@ def _as_json(value: Any) -> object:
             return int(value)
         return value if math.isfinite(value) else _tagged("float", repr(value))
     if kind is list or kind is tuple:
-        return [_as_json(item) for item in value]
+        return [as_json(item) for item in value]
     if kind is dict:
-        if _TAG not in value and all(type(key) is str for key in value):  # the usual case
-            return {key: _as_json(item) for key, item in value.items()}
-        pairs = [(_as_json(key), _as_json(item)) for key, item in value.items()]
-        if all(isinstance(key, str) and key != _TAG for key, _ in pairs):
+        if TAG not in value and all(type(key) is str for key in value):  # the usual case
+            return {key: as_json(item) for key, item in value.items()}
+        pairs = [(as_json(key), as_json(item)) for key, item in value.items()]
+        if all(isinstance(key, str) and key != TAG for key, _ in pairs):
             return dict(pairs)
         return _tagged("map", *sorted(pairs, key=canonical))
     return _object_as_json(value)
@@ -191,9 +195,9 @@ def _object_as_json(value: Any) -> object:
     # A class counts by its name alone: its module's name depends on how the study was started.
     name = type(value).__name__
     if isinstance(value, Enum):
-        return _tagged("enum", name, _as_json(value.value))
+        return _tagged("enum", name, as_json(value.value))
     if (fields := _fields(value)) is not None:
-        return _tagged("object", name, _as_json(fields))
+        return _tagged("object", name, as_json(fields))
     if isinstance(value, np.ndarray | np.generic):
         return _numpy_as_json(value)
     if isinstance(value, bytes | bytearray):
@@ -201,11 +205,11 @@ def _object_as_json(value: Any) -> object:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Mapping):
-        return _as_json(dict(value))
+        return as_json(dict(value))
     if isinstance(value, Set):
-        return _tagged("set", *sorted(map(_as_json, value), key=canonical))
+        return _tagged("set", *sorted(map(as_json, value), key=canonical))
     if isinstance(value, list | tuple | range):
-        return _as_json(list(value))
+        return as_json(list(value))
     if name in ("NAType", "NaTType"):  # pandas' missing values
         return _NAN
     if isinstance(value, date | time):
@@ -213,7 +217,7 @@ def _object_as_json(value: Any) -> object:
     if isinstance(value, PurePath):
         return _tagged("path", value.as_posix())
     if isinstance(value, int | float):
-        return _as_json(int(value) if isinstance(value, int) else float(value))
+        return as_json(int(value) if isinstance(value, int) else float(value))
     if isinstance(value, timedelta | Decimal | Fraction | complex | UUID | AnyUrl):
         return _tagged(name, str(value))
     raise InputError(
@@ -228,14 +232,14 @@ def _numpy_as_json(value: Any) -> object:
         return None
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "mMV":
-            return [_as_json(item) for item in value] if value.ndim else _as_json(value[()])
-        return _as_json(value.tolist())
+            return [as_json(item) for item in value] if value.ndim else as_json(value[()])
+        return as_json(value.tolist())
     if value.dtype.kind in "mM":  # .item() could give a bare count of nanoseconds
         return _NAN if np.isnat(value) else _tagged("time", str(value))
     if value.dtype.names:
-        return {name: _as_json(value[name]) for name in value.dtype.names}
+        return {name: as_json(value[name]) for name in value.dtype.names}
     item = value.item()
-    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else _as_json(item)
+    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else as_json(item)
 
 
 def _fields(value: Any) -> dict[str, object] | None:

@@ -17,6 +17,8 @@ STORED, CONTINUED = EXPECTED["stored"], EXPECTED["continued"]
 CONCLUDED = [name for name, entry in STORED.items() if entry["status"]["verdict"]]
 CANARY_CLOCK = EXPECTED["canary_clock"] + 3600
 SAME_LIBRARIES = released.numeric_libraries() == EXPECTED["libraries"]
+# Notes on a study's options that the release did not give. They are no part of a verdict.
+LATER_NOTES = {"margin_ignored"}
 
 
 @pytest.fixture
@@ -33,11 +35,24 @@ def approximately(value):
     return value
 
 
+def as_released(found, recorded):
+    """`found` with only the fields that the release reported. Later ones may add fields."""
+    if isinstance(found, dict) and isinstance(recorded, dict):
+        return {key: as_released(found[key], value) for key, value in recorded.items()}
+    return found
+
+
+def assert_stands_as(study, recorded):
+    found = released.describe(study)
+    found["reasons"] = [code for code in found["reasons"] if code not in LATER_NOTES]
+    assert as_released(found, recorded) == approximately(recorded)
+
+
 @pytest.mark.parametrize("name", STORED)
 def test_a_study_opens_as_it_was_left(studies, name):
     study = getattr(studies, name)
     assert not study.status().stale
-    assert released.describe(study) == approximately(STORED[name]["status"])
+    assert_stands_as(study, STORED[name]["status"])
     assert study.status().proposal == STORED[name]["proposal"]
 
 
@@ -62,7 +77,7 @@ def test_sealed_evidence_gives_the_same_finding(studies, name):
     assert proposal.address == STORED[name]["proposal"]
     assert assessment.verdict == recorded["verdict"]
     finding = assessment.finding.model_dump(mode="json", exclude={"reasons"})
-    assert finding == approximately(recorded["finding"])
+    assert as_released(finding, recorded["finding"]) == approximately(recorded["finding"])
 
 
 @pytest.mark.parametrize("name", STORED)
@@ -81,7 +96,7 @@ def test_a_finished_study_executes_nothing(studies, name):
     study = getattr(studies, name)
     assert study.run().verdict == STORED[name]["status"]["verdict"]
     assert studies.AGENT_CALLS == studies.STEP_CALLS == []
-    assert released.describe(study) == approximately(STORED[name]["status"])
+    assert_stands_as(study, STORED[name]["status"])
 
 
 @pytest.mark.parametrize("name", ["inconclusive_with_more_tasks", "half_proven", "half_searched"])
@@ -101,7 +116,7 @@ def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
     # Other libraries may lead a search elsewhere, but not a proof that is already frozen.
     if SAME_LIBRARIES or name != "half_searched":
         reached = CONTINUED[name]
-        assert released.describe(study) == approximately(reached["status"])
+        assert_stands_as(study, reached["status"])
         assert len(studies.AGENT_CALLS) == reached["agent_calls"]
         assert len(studies.STEP_CALLS) == reached["step_calls"]
 

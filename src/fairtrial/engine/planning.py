@@ -152,7 +152,7 @@ def _stored_runs(
     """A config's first repetition on each search task that it has run, under any study's name."""
     if store is None:
         return {}
-    tasks = setup.search_order()[:_MOST_TASKS_READ]
+    tasks = setup.search_order[:_MOST_TASKS_READ]
     keys = {subject.run_key("search", config, task.id, 0): task.id for task in tasks}
     stored = store.find(keys)
     return {task: Run.model_validate(stored[key][1]) for key, task in keys.items() if key in stored}

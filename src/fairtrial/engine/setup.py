@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -90,10 +91,11 @@ class Setup(Settings):
             raise InputError("The study has no budget. Give it one: budget=ft.Budget(usd=50).")
         return self.budget
 
-    def search_order(self) -> list[Task]:
+    @cached_property
+    def search_order(self) -> tuple[Task, ...]:
         """The search tasks, in the order in which every config meets them."""
         by_id = {task.id: task for task in self.tasks.search}
-        return [by_id[task_id] for task_id in keyed_order(self.stream, "search", by_id)]
+        return tuple(by_id[task_id] for task_id in keyed_order(self.stream, "search", by_id))
 
     def limits_of(self, config: BaseModel) -> Limits | None:
         """The limits that a candidate with this config runs under."""

@@ -1,4 +1,8 @@
-"""What is gathered after the freeze, and sealed with its proposal's address."""
+"""What is gathered after the freeze, and sealed with its proposal's address.
+
+A verdict is derived from a proposal and its evidence alone, with no store and no agent. Whatever
+can change a verdict must therefore be a field of one of the two, or `verify` could not derive it.
+"""
 
 import time
 from collections.abc import Iterable

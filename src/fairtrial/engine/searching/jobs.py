@@ -21,7 +21,7 @@ class SearchJobs:
         self.asked: list[str] = []  # the key of every job so far, in order
         self._setup = setup
         self._begun = begun
-        self._tasks = setup.search_order()
+        self._tasks = setup.search_order
         self._configs: dict[str, BaseModel] = {baseline: setup.space.baseline}
         self._limits = {baseline: setup.baseline_limits}
         self._queue: list[Job] = []
@@ -56,7 +56,7 @@ class SearchJobs:
         del self._queue[:count]
         return jobs
 
-    def take_newly_reached(self) -> list[Task]:
+    def take_newly_reached(self) -> tuple[Task, ...]:
         """The tasks that some config has first been asked to run since the last call."""
         tasks = self._tasks[self._tasks_reported : self._tasks_reached]
         self._tasks_reported = self._tasks_reached

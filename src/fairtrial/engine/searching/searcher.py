@@ -83,7 +83,7 @@ class Searcher:
     def _beginning(self) -> events.SearchBegun:
         """The event that would begin the first search of the study as it stands."""
         setup = self._setup
-        tasks = tuple(task.id for task in setup.search_order())
+        tasks = tuple(task.id for task in setup.search_order)
         problem = Problem.of(
             setup.space,
             setup.goal,

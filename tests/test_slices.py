@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.terms import Terms
-from fairtrial.core.slice_fields import slices_of_columns, slices_of_tasks, values_of_task
+from fairtrial.core.slice_fields import SliceReader, slices_of_columns, slices_of_tasks
 from fairtrial.proof import slice_bets
 from fairtrial.proof.slice_reasons import check_slices
 from fairtrial.proof.slices import slice_effects, slice_tests
@@ -92,7 +92,7 @@ def test_automatic_fields_are_capped_and_words_go_before_flags():
 def test_values_are_short_and_hold_no_credentials(monkeypatch):
     monkeypatch.setenv("TENANT_TOKEN", "placeholder-1234")
     task = {"a": "sk-placeholder12345", "b": "for placeholder-1234", "c": "x" * 99, "d": "x" * 98}
-    values = values_of_task(task, task)
+    values = SliceReader(list(task)).values_of(task)
     assert (values["a"], values["b"]) == ("[secret]", "for [secret]")
     assert len(values["c"]) == 60
     assert values["c"] != values["d"]

@@ -25,6 +25,7 @@ from fairtrial.core.limits import Limits
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
 from fairtrial.engine.engine import Engine
@@ -194,6 +195,8 @@ class Study(Generic[ConfigT]):
             files=tuple(folder / path for path in names("files", files)),
             packages=names("packages", packages),
         )
+        tested = self._setup.tasks.held_out or self._setup.tasks.search
+        check_named_fields([task.content for task in tested], goal.slices)
 
     def __repr__(self) -> str:
         return f"Study(name={self.name!r})"

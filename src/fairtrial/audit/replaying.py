@@ -131,7 +131,9 @@ def check_assessment(
             task, repetition = observation.task, observation.repetition
             key = frozen.run_key(candidate, observation.condition, task, repetition)
             run = _recorded_run(runs, key, observation.config, task, repetition)
-            if observation != observed(run, observation.slot, late=log.was_missing(run)):
+            # The store has no tasks, so their slices can only be taken from the evidence.
+            slices, late = observation.slices, log.was_missing(run)
+            if observation != observed(run, observation.slot, late=late, slices=slices):
                 raise Differs(f"the evidence on task {task[:12]} is not what its run gave")
     if list(evidence.added) != log.added_units:
         raise Differs("the evidence does not have the tasks that were drawn")

@@ -93,9 +93,15 @@ def slices_of_columns(
     return chosen
 
 
-def values_of_task(task: object, fields: Iterable[str]) -> dict[str, SliceValue]:
-    """The task's value in each of `fields`."""
-    return {field: _as_value(_read(task, field)) for field in fields}
+class SliceReader:
+    """Reads the values of single tasks in fields that have been chosen."""
+
+    def __init__(self, fields: Sequence[str]) -> None:
+        self._fields = fields
+        self._store = cache(_stored)
+
+    def values_of(self, task: object) -> dict[str, SliceValue]:
+        return {field: _as_value(_read(task, field), self._store) for field in self._fields}
 
 
 def slices_in(value: SliceValue) -> tuple[str, ...]:

@@ -23,6 +23,9 @@ from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.slice_reasons import SliceReasons, check_slices, with_slices
+from fairtrial.proof.slice_values import ObservedSlices
+from fairtrial.proof.slices import slice_effects
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
 
 _ANOMALIES_SHOWN = 20  # of each kind
@@ -104,7 +107,7 @@ class _CandidateAssessor:
             check_start_times=is_first or proposal.is_timed,
         )
         units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
-        finding = self._test_claims(candidate, units)
+        finding = self._test_claims(candidate, runs, units)
         ablation = ablate(runs)
 
         recomputed = calibration.calibration_of(proposal, candidate, runs, self._now)
@@ -123,6 +126,7 @@ class _CandidateAssessor:
             complete_pairs=[count_complete_pairs(unit) for unit in units],
             mean_changes=thresholds.check_mean_changes(proposal.thresholds, ablation),
             calibration_reasons=calibration_reasons,
+            slices=check_slices(finding.slices, proposal.terms(candidate)),
         )
         ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
         anomalies = {
@@ -145,13 +149,20 @@ class _CandidateAssessor:
             expires_at=proposal.expires_at,
         )
 
-    def _test_claims(self, candidate: Candidate, units: Sequence[UnitPairs]) -> Finding:
+    def _test_claims(
+        self, candidate: Candidate, runs: ScheduledRuns, units: Sequence[UnitPairs]
+    ) -> Finding:
         terms = self._proposal.terms(candidate)
         claims = claims_of(terms)
         builder = TableBuilder(claims)
         for unit in units:
             builder.add(unit)
-        return self._method.judge(terms, claims, builder.build())
+        table = builder.build()
+        observed = ObservedSlices(self._proposal)
+        for scheduled in runs.units:
+            observed.add(scheduled, runs.by_slot)
+        slices = slice_effects(table, observed.values, terms.goal, expected=runs.protocol.slices)
+        return with_slices(self._method.judge(terms, claims, table), slices)
 
     def _checks(
         self,
@@ -162,6 +173,7 @@ class _CandidateAssessor:
         complete_pairs: Sequence[int],
         mean_changes: list[Reason],
         calibration_reasons: list[Reason],
+        slices: SliceReasons,
     ) -> GateChecks:
         """Gathers the checks in the order of their reasons. `complete_pairs` is by unit."""
         proposal = self._proposal
@@ -176,6 +188,7 @@ class _CandidateAssessor:
         force_fail = {"every pair": thresholds.check_every_pair(proposal, runs.held_out_pairs())}
         withhold_pass = {
             **self._shared_checks,
+            "slices": slices.withhold_pass,
             "capability": eligibility.check_capability_report(
                 proposal, candidate, part.capability, self._now
             ),
@@ -196,4 +209,6 @@ class _CandidateAssessor:
             withhold_pass |= checks_of_means
         else:
             force_fail |= checks_of_means
-        return GateChecks(force_fail=force_fail, withhold_pass=withhold_pass)
+        return GateChecks(
+            force_fail=force_fail, withhold_pass=withhold_pass, remarks={"slices": slices.remarks}
+        )

@@ -2,7 +2,8 @@
 
 Stopping saves money and grants nothing: the verdict is always that of `assess`, on the sealed
 evidence. The two use the same table, claims, method and gate. Only the checks that further runs
-can change are made here, since paying for more runs would not mend any other.
+can change are made here, since paying for more runs would not mend any other. Slices
+can keep a proof going after its claims are won: `slice_stopping` has those rules.
 """
 
 from collections.abc import Mapping
@@ -10,12 +11,21 @@ from collections.abc import Mapping
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof import slice_stopping
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
-from fairtrial.proof.table_builder import TableBuilder, count_complete_pairs
+from fairtrial.proof.slice_values import ObservedSlices
+from fairtrial.proof.slices import slice_tests
+from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
 from fairtrial.proof.thresholds import check_every_pair, check_sample_size
+
+# Slices are tested on all units so far. Looking only after the proof has grown by a share keeps
+# the work for each unit constant, and pays for that share of units too many at most.
+_UNITS_BETWEEN_LOOKS = 8
+_GROWTH_BETWEEN_LOOKS = 1 / 16
 
 
 class LiveProof:
@@ -32,6 +42,7 @@ class LiveProof:
         self._claims = claims_of(terms)
         self._test = method_named(proposal.protocol.method).start(terms, self._claims)
         self._untested = TableBuilder(self._claims)
+        self._slices = _LiveSlices(proposal, terms) if proposal.sliced_fields else None
         self._complete_units = 0
         self._complete_pairs = 0
         self.units = 0
@@ -54,7 +65,13 @@ class LiveProof:
                 self._test.add(self._untested.build())
                 self._untested = TableBuilder(self._claims)
 
-        if decide(self._test.verdict, self._checks(unit, runs)).verdict != "inconclusive":
+        verdict = decide(self._test.verdict, self._checks(unit, runs)).verdict
+        if self._slices is None or verdict == "fail":
+            may_stop = verdict != "inconclusive"
+        else:
+            self._slices.add(unit, runs, pairs)
+            may_stop = self._slices.may_stop(claims_are_won=verdict == "pass")
+        if may_stop:
             self.decided = True
 
     def _checks(self, unit: Unit, runs: Mapping[Slot, Observation]) -> GateChecks:
@@ -74,3 +91,45 @@ class LiveProof:
             message = "Under strict, a pass needs every planned run."
             return [Reason.of("incomplete_or_mismatched_observations", message)]
         return []
+
+
+class _LiveSlices:
+    """Says when a proof that has not failed may stop, as far as its slices are concerned."""
+
+    def __init__(self, proposal: Proposal, terms: Terms) -> None:
+        self._protocol = proposal.protocol
+        self._terms = terms
+        self._claims = claims_of(terms)
+        self._builder = TableBuilder(self._claims)
+        self._observed = ObservedSlices(proposal)
+        self._next_look = _UNITS_BETWEEN_LOOKS
+        self._won_at: int | None = None  # the number of units on which the claims were won
+
+    def add(self, unit: Unit, runs: Mapping[Slot, Observation], pairs: UnitPairs) -> None:
+        self._builder.add(pairs)
+        self._observed.add(unit, runs)
+
+    def may_stop(self, *, claims_are_won: bool) -> bool:
+        units, goal, protocol = self._builder.units, self._terms.goal, self._protocol
+        if claims_are_won and self._won_at is None:
+            self._won_at = units
+        if not claims_are_won and not goal.slices:
+            return False
+        if units < self._next_look and units not in (self._won_at, protocol.planned):
+            return False
+        self._next_look = units + max(_UNITS_BETWEEN_LOOKS, int(units * _GROWTH_BETWEEN_LOOKS))
+
+        table = self._builder.build()
+        tests = list(slice_tests(table, self._observed.values, goal, expected=protocol.slices))
+        if slice_stopping.is_blocked(tests):
+            return True
+        if not claims_are_won:
+            return False
+        if units < protocol.planned and slice_stopping.needs_more_units(tests, protocol):
+            return False
+        if units == self._won_at:
+            return True
+        # The units since the win can have undone it. To stop then would leave the proof
+        # inconclusive for good, since it would stop at the same unit whenever it went on.
+        finding = method_named(protocol.method).judge(self._terms, self._claims, table)
+        return finding.verdict != "inconclusive"

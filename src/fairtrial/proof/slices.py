@@ -27,7 +27,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.records.finding import SliceEffect, SliceStatus
 from fairtrial.core.slice_fields import SliceValue, slices_in
 from fairtrial.proof import slice_bets
-from fairtrial.proof.claims import QUALITY
+from fairtrial.proof.claims import QUALITY, score_claim
 from fairtrial.proof.methods.betting_1.intervals import interval
 from fairtrial.proof.slice_bets import Wealth
 from fairtrial.proof.table import ArmRuns, PairedTable
@@ -59,6 +59,8 @@ class SliceTest:
     """The test of one score on one slice.
 
     Attributes:
+        tasks: The numbers of the slice's tasks.
+        task_gains: Those of every task in the table.
         gains: Those of the slice's units, in the order of the table.
         alpha: The goal's, at which the slice is shown to be within the margin.
         harm_alpha: This test's share of it, at which the slice is shown to be harmed.
@@ -69,6 +71,8 @@ class SliceTest:
     score: str
     margin: float
     blocks_pass: bool
+    tasks: Ints
+    task_gains: ScoreGains
     gains: ScoreGains
     alpha: float
     harm_alpha: float
@@ -144,6 +148,8 @@ def slice_tests(
                     score=score,
                     margin=margin,
                     blocks_pass=field in goal.slices,
+                    tasks=tasks,
+                    task_gains=task_gains[score],
                     gains=ScoreGains(*map(units.means, task_gains[score])),
                     alpha=goal.alpha,
                     harm_alpha=harm_alphas[field],
@@ -157,7 +163,7 @@ def _divide_alpha(goal: Goal, tests_by_field: Mapping[str, int]) -> dict[str, fl
     alphas = {}
     for field in tests_by_field:
         if not named_tests or not other_tests:
-            alphas[field] = goal.alpha / (named_tests + other_tests)
+            alphas[field] = goal.alpha / max(named_tests + other_tests, 1)
         elif field in goal.slices:
             alphas[field] = goal.alpha * _NAMED_SHARE / named_tests
         else:
@@ -217,7 +223,7 @@ def _task_gains(table: PairedTable, score: str) -> ScoreGains:
 
 def _pair_means(table: PairedTable, arm: ArmRuns, score: str) -> tuple[Floats, Floats, Floats]:
     """An arm's mean in each pair: with unknown values at 0, at 1, and left out (NaN if all are)."""
-    totals = table.pair_totals(arm, np.where(arm.missing, np.nan, arm.scores[score]))
+    totals = table.pair_totals(arm, arm.column(score_claim(score, margin=0)))
     unknown_runs = totals.runs - totals.known_runs
     known_mean = totals.total / np.where(totals.known_runs > 0, totals.known_runs, np.nan)
     return totals.total / totals.runs, (totals.total + unknown_runs) / totals.runs, known_mean

@@ -48,7 +48,8 @@ class Observation(Options):
     late: bool = False  # it was missing at an earlier assessment, and has been tried again
     scores: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012
     retries: int = Field(default=0, ge=0)  # tries before its last, whose usage is in `metrics`
-    slices: dict[str, str] = {}  # noqa: RUF012 (its task's value in each field that is sliced)
+    # Its task's value in each field that is sliced. A tuple is of tags, each with its own slice.
+    slices: dict[str, str | tuple[str, ...]] = {}  # noqa: RUF012
 
     _released_fields = """
         task repetition cache condition split config limits began ended status quality metrics

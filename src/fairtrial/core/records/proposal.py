@@ -98,6 +98,8 @@ class Protocol(Options):
     seed: int = Field(default=0, ge=0)  # keys the schedule and the bootstrap
     synthetic: bool = False
     method: str = "betting/1"  # selects the code that decides the proof
+    # The sliced fields, each with its values and how many of the planned units have each.
+    slices: dict[str, dict[str, int]] = {}  # noqa: RUF012
 
     _released_fields = """
         workload versions search_tasks held_out planned grouped repetitions cache_conditions
@@ -172,6 +174,11 @@ class Proposal(Options):
     def is_timed(self) -> bool:
         """Whether times are compared. If not, a shortlist may share the baseline's runs."""
         return LATENCY in self.goal.metrics or self.protocol.shadow
+
+    @property
+    def sliced_fields(self) -> list[str]:
+        """The task fields in which every held-out observation must give its task's value."""
+        return sorted({*self.goal.slices, *self.protocol.slices})
 
     def candidate(self, id: str) -> Candidate:
         return {candidate.id: candidate for candidate in self.candidates}[id]

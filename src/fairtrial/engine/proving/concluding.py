@@ -102,7 +102,9 @@ class Prover:
                 break
 
         explanation = list(assessment.reasons)
-        if assessment.verdict == "inconclusive":
+        # With a harmed slice, no further run or budget could bring a pass.
+        is_blocked = any(reason.code == "slice_harmed" for reason in assessment.reasons)
+        if assessment.verdict == "inconclusive" and not is_blocked:
             explanation += self._obstacles(proposal, phase.observations, stop)
         stored = gathering.storable(evidence)
         concluded = self._conclusion(explanation, assessment, stored.address)

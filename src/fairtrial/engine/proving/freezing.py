@@ -21,6 +21,7 @@ from fairtrial.engine import reasons
 from fairtrial.engine.held_out import in_proof_order, unseen_units
 from fairtrial.engine.proving.gathering import search_observations
 from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
+from fairtrial.engine.proving.slicing import planned_slices
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
@@ -131,6 +132,7 @@ def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Pro
         seed=setup.seed,
         synthetic=setup.synthetic,
         method=method,
+        slices=planned_slices(setup, units, planned),
     )
 
 

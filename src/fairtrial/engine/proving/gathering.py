@@ -1,6 +1,6 @@
 """Makes evidence of a study's runs, and keeps it in the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Literal
 
@@ -8,6 +8,7 @@ from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Evidence, Look, Observation, Part
 from fairtrial.core.records.proposal import Candidate, Proposal, Slot
+from fairtrial.core.slice_fields import SliceValue
 from fairtrial.metering.capability import check_capability
 from fairtrial.proof.calibration import calibrate
 from fairtrial.store import Store, StoredResult
@@ -17,9 +18,14 @@ _MOST_SEARCH_TASKS = 2000  # whose runs are read, for forecasts and the ablation
 
 
 def observed(
-    run: Run, slot: Slot, *, split: Literal["held_out", "search"] = "held_out", late: bool = False
+    run: Run,
+    slot: Slot,
+    *,
+    split: Literal["held_out", "search"] = "held_out",
+    late: bool = False,
+    slices: Mapping[str, SliceValue] | None = None,
 ) -> Observation:
-    """A run as evidence, which holds none of the user's text."""
+    """A run as evidence, which holds none of the user's text but its task's `slices`."""
     return Observation(
         task=slot.task,
         repetition=slot.repetition,
@@ -39,6 +45,7 @@ def observed(
         late=late,
         scores=run.scores,
         retries=run.retries,
+        slices=dict(slices or {}),
     )
 
 

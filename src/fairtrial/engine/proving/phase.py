@@ -12,6 +12,7 @@ from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Candidate, Slot
+from fairtrial.core.slice_fields import SliceReader, SliceValue
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
@@ -27,10 +28,11 @@ from fairtrial.store.history import ProofLog, recorded_runs
 
 @dataclass
 class SharedRuns:
-    """What the candidates on a shortlist share: one ledger, and the baseline's runs."""
+    """What the candidates on a shortlist share: one ledger, the baseline's runs, and the tasks."""
 
     ledger: Ledger = field(default_factory=Ledger)
     charged: dict[str, Run] = field(default_factory=dict)  # by key
+    slices: dict[str, dict[str, SliceValue]] = field(default_factory=dict)  # by task
 
 
 class ProofPhase:
@@ -62,6 +64,8 @@ class ProofPhase:
         self.observations: list[Observation] = []
         self._history = recorder.history
         self._charged = shared.charged
+        self._slices = shared.slices
+        self._slice_reader = SliceReader(frozen.proposal.sliced_fields)
         self._lookahead = setup.lookahead
         self._units = scheduled_units(setup, recorder, log, candidate)
         self._pending: deque[ScheduledJob] = deque()
@@ -78,6 +82,10 @@ class ProofPhase:
             self._pending.extend(unit_jobs)
             jobs += [scheduled.job for scheduled in unit_jobs]
         self.asked += [job.key for job in jobs]
+        # Slices are read before a task is run, since an agent may change its task.
+        for job in jobs:
+            if job.task.id not in self._slices:
+                self._slices[job.task.id] = self._slice_reader.values_of(job.task.content)
         return jobs
 
     def tell(self, job: Job, run: Run) -> None:
@@ -86,7 +94,7 @@ class ProofPhase:
             self.ledger.charge(job.config_id, run)
         _, slot, unit = self._pending.popleft()
         late = self._history.proofs[self.id].was_missing(run)
-        self._unit_runs[slot] = observed(run, slot, late=late)
+        self._unit_runs[slot] = observed(run, slot, late=late, slices=self._slices[slot.task])
         unit_is_whole = not self._pending or self._pending[0].unit is not unit
         if unit_is_whole:
             self.observations += self._unit_runs.values()

@@ -45,7 +45,8 @@ def units_until_decided(case):
 
 
 @pytest.mark.parametrize("name", [*PROOFS, *COMPARISONS])
-def test_betting_1_finds_what_the_first_release_found(name):
+def test_betting_1_finds_what_the_first_release_found(name, monkeypatch):
+    monkeypatch.setattr(methods, "DEFAULT_METHOD", "betting/1")  # which `compare` takes
     # The tolerance allows only for another platform's logarithm.
     released = {
         path: pytest.approx(value, rel=1e-9, abs=0) if isinstance(value, float) else value
@@ -56,7 +57,7 @@ def test_betting_1_finds_what_the_first_release_found(name):
 
 def test_betting_1_has_the_power_of_the_first_release():
     power = BETTING_1.forecast(CHEAPER, 150, Scenario(saving=0.2), study_stream(0))
-    assert power.to_json() == RELEASED["power"]
+    assert power.to_json() == RELEASED["power"] | {"score_chances": {}}
     for margin, units in RELEASED["fewest_units"].items():
         assert BETTING_1.fewest_units(CHEAPER.model_copy(update={"margin": float(margin)})) == units
     for units, margin in RELEASED["smallest_margin"].items():

@@ -33,6 +33,7 @@ class Point(Generic[ConfigT]):
     quality: float | None
     metrics: dict[str, float]
     intervals: dict[str, tuple[float, float]]  # rough, at 95%
+    scores: dict[str, float] = field(default_factory=dict)  # every further score
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
             quality=estimate.quality,
             metrics=estimate.metrics,
             intervals=estimate.intervals,
+            scores=estimate.scores,
         )
 
     summary = summary_of(state)

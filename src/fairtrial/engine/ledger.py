@@ -38,7 +38,14 @@ class Ledger:
         # A crash may have come before the dear part, so it says little of what to reserve.
         if run.status in ("completed", "stopped", "unscored"):
             self.expect(config, bill)
-        return TrialResult(run.quality, run.metrics, run.charged_usd, float(paid))
+        return TrialResult(
+            run.quality,
+            run.metrics,
+            bill=run.charged_usd,
+            paid=float(paid),
+            scores=run.scores,
+            failed=run.status in ("crashed", "stopped"),
+        )
 
     def charge_experts(self, offer: Offer) -> None:
         self.total += Amount(sum((exact(advice.cost_usd) for advice in offer.advice), Decimal(0)))

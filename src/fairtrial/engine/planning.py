@@ -162,7 +162,7 @@ def _scenario(goal: Goal, baseline: dict[str, Run], pick: dict[str, Run]) -> tup
     """The candidate to suppose, and the number of tasks on which that was measured."""
     pairs = [(run, pick[task]) for task, run in baseline.items() if task in pick]
     if len(pairs) >= _ENOUGH_TASKS:
-        scenario = Scenario.from_runs(pairs, goal.minimize)
+        scenario = Scenario.from_runs(pairs, goal.minimize, goal.margins)
     else:
         pairs = []
         metric = goal.minimize or ""

@@ -87,10 +87,10 @@ class ProofSizing:
         if needed == self.thresholds.min_tasks > FLOOR:
             raise InputError(f"min_tasks is {needed}, and {self.units} are held out. {remedy}.")
         raise InputError(
-            f"No proof could pass on {self.units} held-out {self.noun}: at margin "
-            f"{self.goal.margin:g}, it takes {needed} even for a candidate that never does worse "
-            f"than the baseline. {remedy}{self._wider_margin(self.units)}. `fairtrial plan` says "
-            "how many make a pass likely."
+            f"No proof could pass on {self.units} held-out {self.noun}: at "
+            f"{self._deciding_margin()}, it takes {needed} even for a candidate that never does "
+            f"worse than the baseline. {remedy}{self._wider_margin(self.units)}. `fairtrial plan` "
+            "says how many make a pass likely."
         )
 
     def check_budget(self, budget: Budget, price: Amount) -> None:
@@ -105,15 +105,41 @@ class ProofSizing:
         if budget.runs is not None and budget.runs < enough.runs:
             raised.append(f"runs={math.ceil(enough.runs)}")
         raise InputError(
-            f"The budget pays for a proof on {planned} held-out {self.noun}, and at margin "
-            f"{self.goal.margin:g} none could pass on fewer than {self.needed}. Raise it to at "
-            f"least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}. Two or three "
+            f"The budget pays for a proof on {planned} held-out {self.noun}, and at "
+            f"{self._deciding_margin()} none could pass on fewer than {self.needed}. Raise it to "
+            f"at least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}. Two or three "
             "times that leaves search a fair chance."
         )
 
+    def _fewest_units_with(self, margins: dict[str, float]) -> int:
+        """The fewest units for the claim on quality and the claims on these scores alone."""
+        return self.method.fewest_units(self.goal.model_copy(update={"margins": margins}))
+
+    def _deciding_margin(self) -> str:
+        """Names the margin that needs the most units."""
+        deciding = f"margin {self.goal.margin:g}"
+        most_units = self._fewest_units_with({})
+        for score, margin in self.goal.margins.items():
+            units = self._fewest_units_with({score: margin})
+            if units > most_units:
+                deciding = f"margin {margin:g} on {score}"
+                most_units = units
+        return deciding
+
     def _wider_margin(self, units: int) -> str:
-        """The end of a remedy, if some margin would let a candidate pass on `units`."""
-        if units < FLOOR or not self.goal.minimize:
+        """The end of a remedy, if some margins would let a candidate pass on `units`."""
+        if units < FLOOR:
             return ""
-        margin = self.method.smallest_margin(units, self.goal.alpha)
-        return "" if margin is None else f", or set margin={margin:g}"
+        enough = self.method.smallest_margin(units, self.goal.alpha)
+        if enough is None:
+            return ""
+        settings = []
+        margins = self.goal.margins
+        if self.goal.minimize and (not margins or self._fewest_units_with({}) > units):
+            settings.append(f"margin={enough:g}")
+        widened = {score: enough for score, margin in margins.items() if 0 < margin < enough}
+        if widened:
+            settings.append(f"margins={margins | widened}")
+        if not settings:
+            return ""
+        return f", or set {' and '.join(settings)}"

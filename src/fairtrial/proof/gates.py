@@ -16,7 +16,9 @@ from typing import NamedTuple
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Proposal
+from fairtrial.proof.claims import claims_of
 from fairtrial.proof.coverage import check_coverage
+from fairtrial.proof.methods import method_named
 from fairtrial.proof.thresholds import check_metrics_measured
 
 NamedChecks = Mapping[str, Sequence[Reason]]
@@ -72,8 +74,13 @@ def decide(
 
 
 def unfit_for_proof(proposal: Proposal, search_runs: Sequence[Observation]) -> list[Reason]:
-    """Finds what a candidate's search runs already lack, which would withhold its pass too."""
-    return [*check_coverage(search_runs), *check_metrics_measured(proposal, search_runs)]
+    """Finds what would keep the first candidate from a pass, whatever the held-out tasks show."""
+    terms = proposal.terms(proposal.candidates[0])
+    return [
+        *check_coverage(search_runs),
+        *check_metrics_measured(proposal, search_runs),
+        *method_named(proposal.protocol.method).obstacles(terms, claims_of(terms)),
+    ]
 
 
 def _reasons_of(checks: NamedChecks) -> list[Reason]:

@@ -7,7 +7,8 @@ class Power(Record):
     """The chance of a pass on `units`, and of proving each claim, give or take 0.02.
 
     `units_for_80` at the same margin, or `margin_for_80` on the same units, would make a pass 80%
-    likely. Each is None if no sensible value would.
+    likely. Each is None if no sensible value would. That margin is quality's: those of further
+    scores stay as they are.
     """
 
     units: int
@@ -16,3 +17,4 @@ class Power(Record):
     metric_chance: float | None
     units_for_80: int | None
     margin_for_80: float | None
+    score_chances: dict[str, float] = {}  # noqa: RUF012 (of each score that has a margin)

@@ -13,6 +13,7 @@ from fairtrial.proof.table import KnownMeans
 
 KEEP_BASELINE = "Keep the baseline."
 OF_CLAIMS = ("_proven", "_ineligible", "_failed", "_regression")  # how the codes of claims end
+OUTLOOK_CODES = ("more_units_needed", "pass_unlikely")
 
 
 class _Codes(NamedTuple):
@@ -77,6 +78,8 @@ def _claim_reason(claim: Claim, effect: Effect) -> Reason:
     statement, opposite = _statements(claim)
     subject = f"The candidate's mean {claim.column} is"
     figures = _figures(effect)
+    if claim.kind == "guardrail":
+        figures += ". For a guardrail, lower is better"
     codes = _CODES[claim.kind]
     if claim.is_score and claim.column == QUALITY:
         codes = _QUALITY_CODES

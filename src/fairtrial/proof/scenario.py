@@ -1,7 +1,7 @@
 """A guess at how a candidate differs from the baseline, from which a proof can be simulated."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from fairtrial.core.record import Record
 
 _POPULATION = 8192  # equally likely units, from which a simulation draws
 _LARGEST_IN_SEARCH = 0.99  # the quantile of about the largest of a hundred search runs
-_SAME_QUALITY = 1e-9
+_SAME_SCORE = 1e-9
 
 
 class BoundRule(Protocol):
@@ -30,6 +30,23 @@ class CappedSavings(NamedTuple):
     candidate_bound: float
 
 
+class ScoreScenario(Record):
+    """How often the arms disagree on one score, and by how much. Neither is better on average."""
+
+    disagreement: float = Field(default=0.1, ge=0, le=1)
+    gaps: tuple[float, ...] = Field(default=(1.0,), min_length=1)
+
+    @classmethod
+    def from_gaps(cls, gaps: Sequence[float]) -> Self:
+        """From the absolute difference in each pair. With no pairs it is the default."""
+        if not gaps:
+            return cls()
+        disagreements = tuple(gap for gap in gaps if gap > _SAME_SCORE)
+        # A short run of agreement does not show that the two never disagree.
+        disagreement = (len(disagreements) + 0.5) / (len(gaps) + 1)
+        return cls(disagreement=disagreement, gaps=disagreements or (1.0,))
+
+
 class Scenario(Record):
     """By default a candidate that is equally good, disagrees on a tenth, and is 30% cheaper.
 
@@ -38,6 +55,7 @@ class Scenario(Record):
     mean 1 and `spread` as its sigma. The candidate's is the matching one of `candidate_metrics`,
     or else the baseline's times log-normal `noise`; either way it is scaled to save `saving` of
     the mean. A bound that is not given follows from the largest value that a search would see.
+    A further score that is not in `scores` has the default `ScoreScenario`.
     """
 
     disagreement: float = Field(default=0.1, ge=0, le=1)
@@ -50,32 +68,40 @@ class Scenario(Record):
     candidate_metrics: tuple[float, ...] = ()
     baseline_bound: float | None = None
     candidate_bound: float | None = None
+    scores: dict[str, ScoreScenario] = {}  # noqa: RUF012
 
     @classmethod
-    def from_runs(cls, pairs: Iterable[tuple[Run, Run]], metric: str | None) -> Self:
+    def from_runs(
+        cls, pairs: Iterable[tuple[Run, Run]], metric: str | None, scores: Iterable[str] = ()
+    ) -> Self:
         """Supposes an equally good candidate that disagrees and saves as it did in `pairs`.
 
         Each pair is the baseline's and the candidate's run on one task. Whatever the pairs leave
         unknown keeps its default.
         """
         quality_gaps = []
+        score_gaps: dict[str, list[float]] = {score: [] for score in scores}
         baseline_metrics = []
         candidate_metrics = []
         for baseline, candidate in pairs:
             if baseline.quality is None or candidate.quality is None:
                 continue
             quality_gaps.append(abs(candidate.quality - baseline.quality))
+            for score, gaps in score_gaps.items():
+                baseline_score = _further_score(baseline, score)
+                candidate_score = _further_score(candidate, score)
+                if baseline_score is not None and candidate_score is not None:
+                    gaps.append(abs(candidate_score - baseline_score))
             if metric is not None and metric in baseline.metrics and metric in candidate.metrics:
                 baseline_metrics.append(baseline.metrics[metric])
                 candidate_metrics.append(candidate.metrics[metric])
 
-        fields: dict[str, object] = {}
-        if quality_gaps:
-            disagreements = [gap for gap in quality_gaps if gap > _SAME_QUALITY]
-            # A short run of agreement does not show that the two never disagree.
-            fields["disagreement"] = (len(disagreements) + 0.5) / (len(quality_gaps) + 1)
-            if disagreements:
-                fields["gaps"] = disagreements
+        quality = ScoreScenario.from_gaps(quality_gaps)
+        fields: dict[str, object] = {
+            "disagreement": quality.disagreement,
+            "gaps": quality.gaps,
+            "scores": {score: ScoreScenario.from_gaps(gaps) for score, gaps in score_gaps.items()},
+        }
         if baseline_metrics:
             fields["baseline_metrics"] = baseline_metrics
             fields["candidate_metrics"] = candidate_metrics
@@ -95,6 +121,11 @@ class Scenario(Record):
         return np.concatenate(
             [_evenly_spaced(gaps, wins), -_evenly_spaced(gaps, losses), np.zeros(ties)]
         )
+
+    def score_changes(self, score: str) -> Floats:
+        """Gives equally likely changes in one of a unit's further scores."""
+        supposed = self.scores.get(score, ScoreScenario())
+        return Scenario(disagreement=supposed.disagreement, gaps=supposed.gaps).quality_changes()
 
     def savings(self, rng: np.random.Generator, bound: BoundRule) -> CappedSavings:
         """Gives equally likely savings on a unit's metric, with runs capped by the rule `bound`."""
@@ -120,6 +151,13 @@ class Scenario(Record):
         )
         by_unit = np.minimum(baseline, baseline_bound) - np.minimum(candidate, candidate_bound)
         return CappedSavings(by_unit, baseline_bound, candidate_bound)
+
+
+def _further_score(run: Run, score: str) -> float | None:
+    """A score of a run that has a quality. A failed run has 0 on every score."""
+    if run.status != "completed":
+        return 0.0
+    return run.scores.get(score)
 
 
 def _evenly_spaced(sorted_values: Floats, count: int) -> Floats:

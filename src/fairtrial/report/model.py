@@ -12,7 +12,7 @@ fields can change freely.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ class Contender:
     role: ContenderRole
     quality: float | None
     metrics: Mapping[str, float]
+    scores: Mapping[str, float] = field(default_factory=dict)  # besides quality
     name: str = ""  # a system has a name
     changes: Sequence[FieldChange] = ()  # a config is known by how it differs from the baseline
     verdict: Verdict | None = None

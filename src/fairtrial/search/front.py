@@ -1,4 +1,4 @@
-"""The configs that no other beats on quality and on every metric at once."""
+"""The configs that no other beats on quality, every claimed score and every metric at once."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,8 @@ def front(estimates: Sequence[Estimate], goal: Goal) -> list[Estimate]:
     ]
 
     def costs(estimate: Estimate) -> list[float]:
-        return [estimate.metrics.get(name, math.inf) for name in metrics]
+        metric_means = [estimate.metrics.get(name, math.inf) for name in metrics]
+        return [*metric_means, *(-estimate.scores.get(name, 0.0) for name in goal.margins)]
 
     def inferred_losses(estimate: Estimate) -> list[float]:
         return [*costs(estimate), -estimate.change]

@@ -14,7 +14,8 @@ _Z_95 = 1.96  # standard deviations on each side of a 95% normal interval
 class Tally:
     """The count, sum, sum of squares and maximum of "quality" and of each metric, by name.
 
-    A run without a quality is missing, and none of its metrics count.
+    A run without a quality is missing, and none of its metrics count. Further scores are kept
+    apart, since one may share its name with a metric.
     """
 
     def __init__(self) -> None:
@@ -22,6 +23,9 @@ class Tally:
         self.sums: defaultdict[str, float] = defaultdict(float)
         self.largest: dict[str, float] = {}
         self._squares: defaultdict[str, float] = defaultdict(float)
+        self._score_counts: Counter[str] = Counter()
+        self._score_sums: defaultdict[str, float] = defaultdict(float)
+        self._failed_runs = 0
 
     def add(self, results: Iterable[TrialResult]) -> None:
         """Count the results of some more runs."""
@@ -30,6 +34,7 @@ class Tally:
             if result.quality is None:
                 continue
             columns["quality"].append(result.quality)
+            self._add_scores(result)
             for name, value in result.metrics.items():
                 if name != "quality":
                     columns[name].append(value)
@@ -68,7 +73,19 @@ class Tally:
             worth=worth,
             chance=chance,
             credit=entrant.credit,
+            scores={
+                name: self._score_sums[name] / (count + self._failed_runs)
+                for name, count in sorted(self._score_counts.items())
+            },
         )
+
+    def _add_scores(self, result: TrialResult) -> None:
+        if result.failed:
+            self._failed_runs += 1
+            return
+        for name, value in result.scores.items():
+            self._score_counts[name] += 1
+            self._score_sums[name] += value
 
     def _interval(self, name: str, mean: float, tasks: int) -> tuple[float, float]:
         """A rough 95% interval. Repetitions of a task are not independent, so tasks are counted."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from fairtrial.core.records.search import Estimate
@@ -18,12 +19,17 @@ class Trial(NamedTuple):
 
 
 class TrialResult(NamedTuple):
-    """A run's outcome. With no quality it is missing. `paid` is the part of `bill` that was new."""
+    """A run's outcome. With no quality it is missing. `paid` is the part of `bill` that was new.
+
+    `scores` are the further scores that it reported. A run that `failed` has 0 on every score.
+    """
 
     quality: float | None
     metrics: Mapping[str, float]
     bill: float = 0.0
     paid: float = 0.0
+    scores: Mapping[str, float] = MappingProxyType({})
+    failed: bool = False
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Estimate(Record):
     worth: float
     chance: float
     credit: dict[str, int]
+    scores: dict[str, float] = {}  # noqa: RUF012 (its own mean of each further score)
 
 
 class Problem(Record):

@@ -6,8 +6,10 @@ from typing import Any, Self
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.search import Estimate
+from fairtrial.core.records.terms import Terms
 from fairtrial.engine import reasons
 from fairtrial.engine.setup import Setup
+from fairtrial.proof.claims import claims_of
 from fairtrial.proof.methods.seam import Method
 from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events
@@ -51,10 +53,25 @@ def claim_bounds(
     goal: Goal, method: Method, baseline: Nominee, candidate: Nominee
 ) -> dict[str, tuple[float, float]]:
     """For each claimed metric, the baseline's bound and the candidate's."""
-    return {
+    bounds = {
         metric: (baseline.bound(metric, goal, method), candidate.bound(metric, goal, method))
         for metric in goal.metrics
     }
+    baseline_bound, candidate_bound = bounds.get(goal.metric or "", (None, None))
+    terms = Terms(
+        goal=goal,
+        baseline_bound=baseline_bound,
+        candidate_bound=candidate_bound,
+        candidate_enforced=candidate.bill.holds,
+        guard_bounds=bounds,
+        planned=1,  # no cap depends on it
+    )
+    for claim in method.capped(terms, claims_of(terms)):
+        # A guardrail on the goal's own metric must not move the cap of the goal's claim.
+        shares_bounds = claim.kind == "guardrail" and claim.column == goal.metric
+        if not claim.is_score and not shares_bounds:
+            bounds[claim.column] = (bounds[claim.column][0], claim.candidate_bound)
+    return bounds
 
 
 def nomination_from_search(
@@ -65,7 +82,7 @@ def nomination_from_search(
     if goal.minimize and baseline_quality is not None and baseline_quality <= goal.margin:
         return reasons.baseline_scores_nothing(stopped, goal)
     if stopped.best is None or stopped.best.chance < _LEAST_CHANCE:
-        return reasons.nothing_to_prove(stopped, history.spent)
+        return _naming_scores(reasons.nothing_to_prove(stopped, history.spent), goal, stopped)
 
     log = history.searches[stopped.course]
     # Real spend moves with kills and workers, and the proof's size must not.
@@ -79,6 +96,21 @@ def nomination_from_search(
         seconds_per_run=log.seconds / log.spent.runs if log.spent.runs else None,
         search=stopped,
     )
+
+
+def _naming_scores(reason: Reason, goal: Goal, stopped: events.SearchStopped) -> Reason:
+    """Adds the claimed scores to why search found nothing, since they may be the whole cause."""
+    if not goal.margins or not stopped.leaders:
+        return reason
+    message = reason.message
+    for score, margin in goal.margins.items():
+        message += f" A config must also keep {score} within {margin:g} of the baseline's"
+        means = [leader.scores[score] for leader in stopped.leaders if score in leader.scores]
+        if means and score in stopped.baseline.scores:
+            message += f" {stopped.baseline.scores[score]:.3g}; the leaders reach {max(means):.3g}"
+        message += "."
+    message += " A run of either arm that lacks such a score counts against the candidate."
+    return reason.model_copy(update={"message": message})
 
 
 def _shortlist(pick: Estimate, leaders: tuple[Estimate, ...], most: int) -> list[Estimate]:

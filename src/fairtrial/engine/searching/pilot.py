@@ -43,6 +43,7 @@ class Pilot:
             return False
         if completed:
             self._check_measured(completed)
+            self._check_scores_reported(completed)
         elif self.runs:
             last = self.runs[-1]
             cause, remedy = _CAUSE_AND_REMEDY[last.status]
@@ -74,4 +75,22 @@ class Pilot:
                 f"The budget is in dollars, but the baseline's first {len(completed)} runs report "
                 "no cost, so it could not be kept. Call ft.charge(cost_usd=...) in the agent, or "
                 "give the budget as ft.Budget(runs=...)."
+            )
+
+    def _check_scores_reported(self, completed: list[Run]) -> None:
+        """Refuse a margin on a score that no run reports, which no proof could then confirm."""
+        reported = sorted({name for run in completed for name in run.scores})
+        for score in self._problem.goal.margins:
+            if score in reported:
+                continue
+            found = "no further score"
+            remedy = f"Return ft.Outcome(scores={{{score!r}: ...}}) from the scorer, for every run"
+            if reported:
+                found = f"only the scores {', '.join(map(repr, reported))}"
+                remedy += ", or name one of those in margins"
+            if any(score in run.metrics for run in completed):
+                found += f". They report {score!r} under metrics, for which lower is better"
+            raise InputError(
+                f"margins names the score {score!r}, but the baseline's first {len(completed)} "
+                f"runs report {found}. {remedy}."
             )

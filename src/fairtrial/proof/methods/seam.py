@@ -5,7 +5,7 @@ from typing import Protocol
 
 from fairtrial.core.arrays import Floats
 from fairtrial.core.draws import Stream
-from fairtrial.core.goal import Goal, Verdict
+from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import Claim
@@ -55,6 +55,15 @@ class Method(Protocol):
 
     def bound(self, *, largest: float, limit: float | None) -> float:
         """The most that one run of a metric counts for, given an arm's largest run so far."""
+
+    def capped(self, terms: Terms, claims: Sequence[Claim]) -> list[Claim]:
+        """The claims with the caps that the test uses, where it raises those of `bound`.
+
+        `judge` and `start` do this themselves, and doing it twice changes nothing.
+        """
+
+    def obstacles(self, terms: Terms, claims: Sequence[Claim]) -> list[Reason]:
+        """Why no runs at all could pass on these terms. It is empty if some could."""
 
     def bounding_units(self, units: int) -> int:
         """How many of the first `units` are set aside for `bound`, if no earlier run was seen."""

@@ -22,9 +22,15 @@ _LIMITS = _Requirement(
 )
 _METRICS = _Requirement(
     "The metrics",
-    ("performance_threshold_failed", "cost_regression", "uncapped_mean_not_lower"),
+    (
+        "performance_threshold_failed",
+        "cost_regression",
+        "uncapped_mean_not_lower",
+        "claim_unprovable",
+    ),
     met_codes=("metric_proven", "guardrail_proven"),
 )
+_SCORES = _Requirement("The further scores", ("score_ineligible",), met_codes=("score_proven",))
 _REQUIREMENTS = (
     _Requirement(
         "The evidence is whole and in date",
@@ -50,6 +56,7 @@ _REQUIREMENTS = (
     ),
     _LIMITS,
     _Requirement("Quality", ("held_out_quality_ineligible",), met_codes=("quality_proven",)),
+    _SCORES,
     _METRICS,
 )
 
@@ -74,6 +81,8 @@ def checklist(assessment: Assessment, proposal: Proposal) -> Checklist:
         sorted_codes |= codes
         reasons = [reason for reason in assessment.reasons if reason.code in codes]
         if requirement is _METRICS and not proposal.goal.metrics:
+            continue
+        if requirement is _SCORES and not proposal.goal.margins:
             continue
         if requirement is _LIMITS and not has_limits and not reasons:
             continue

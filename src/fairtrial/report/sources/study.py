@@ -128,6 +128,7 @@ def _standings(summary: StudySummary) -> list[Contender]:
             changes=field_changes(baseline.config, estimate.config),
             quality=estimate.quality,
             metrics=estimate.metrics,
+            scores=estimate.scores,
             tasks=estimate.tasks,
         )
 

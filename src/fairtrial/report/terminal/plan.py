@@ -98,6 +98,13 @@ def _chance(plan: Plan) -> Iterator[LabelledText]:
         f"{power.chance:.0%} to prove a candidate that {candidate} and disagrees with the "
         f"baseline on {plan.disagreement:.0%} of tasks ({source}).",
     )
+    if power.score_chances:
+        chances = [f"{score} {chance:.0%}" for score, chance in power.score_chances.items()]
+        yield (
+            "Chance",
+            "That supposes it equally good on each further score too. One at a time: "
+            f"quality {power.quality_chance:.0%}, {', '.join(chances)}.",
+        )
     if plan.goal.ceiling or plan.goal.guardrails:
         caveat = "That is before the claims of the ceiling or the guardrails, which lower it."
         yield "Chance", caveat

@@ -121,6 +121,7 @@ class StudyWording:
         means = []
         if contender.quality is not None:
             means.append(f"quality {contender.quality:.1%}")
+        means += [f"{score} {mean:.1%}" for score, mean in contender.scores.items()]
         metric = self.study.goal.metric
         if metric and metric in contender.metrics:
             means.append(words.named_amount(metric, contender.metrics[metric]))

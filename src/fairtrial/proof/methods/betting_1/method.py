@@ -8,7 +8,7 @@ import numpy as np
 
 from fairtrial.core.arrays import Floats
 from fairtrial.core.draws import Stream
-from fairtrial.core.goal import Goal
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import Claim
@@ -50,6 +50,12 @@ class Betting1:
             return limit
         return _BOUND_FACTOR * largest
 
+    def capped(self, terms: Terms, claims: Sequence[Claim]) -> list[Claim]:
+        return list(claims)
+
+    def obstacles(self, terms: Terms, claims: Sequence[Claim]) -> list[Reason]:
+        return []
+
     def bounding_units(self, units: int) -> int:
         return max(round(units * _BOUNDING_SHARE), 1)
 
@@ -57,8 +63,11 @@ class Betting1:
         # A candidate that saves may match the baseline's quality on every unit. One that claims
         # quality alone, or has no margin, must be better, and at best it wins every unit outright.
         gain = 0.0 if goal.minimize and goal.margin else 1.0
-        return power.fewest_units(
-            gain=gain, margin=goal.margin, alpha=goal.alpha, stakes=self.stakes
+        cases = [(gain, goal.margin)]
+        cases += [(0.0 if margin else 1.0, margin) for margin in goal.margins.values()]
+        return max(
+            power.fewest_units(gain=gain, margin=margin, alpha=goal.alpha, stakes=self.stakes)
+            for gain, margin in cases
         )
 
     def smallest_margin(self, units: int, alpha: float) -> float | None:

@@ -84,6 +84,10 @@ def forecast(
             baseline_bound=savings.baseline_bound,
             candidate_bound=savings.candidate_bound,
         )
+    score_trials = {
+        score: _SimulatedProofs(scenario.score_changes(score), goal.alpha, stakes, rng)
+        for score in goal.margins
+    }
 
     def quality_chance(count: int, margin: float) -> float:
         return quality_trials.chance(score_claim(QUALITY, margin=margin), count)
@@ -93,15 +97,24 @@ def forecast(
             return 1.0
         return saving_trials.chance(saving_claim, count)
 
+    def score_chances(count: int) -> dict[str, float]:
+        return {
+            score: score_trials[score].chance(score_claim(score, margin=margin), count)
+            for score, margin in goal.margins.items()
+        }
+
+    def chance_besides_quality(count: int) -> float:
+        return metric_chance(count) * math.prod(score_chances(count).values())
+
     def pass_chance(count: int, margin: float) -> float:
-        # The scenario draws quality and the metric independently.
-        return quality_chance(count, margin) * metric_chance(count)
+        # The scenario draws quality, the metric and each further score independently.
+        return quality_chance(count, margin) * chance_besides_quality(count)
 
     enough_units = _first_that(
         lambda count: pass_chance(count, goal.margin) >= _WANTED_CHANCE, _ROUND_UNITS
     )
     enough_margin = None
-    if metric_chance(units) >= _WANTED_CHANCE:
+    if chance_besides_quality(units) >= _WANTED_CHANCE:
         enough_margin = _first_that(
             lambda margin: pass_chance(units, margin) >= _WANTED_CHANCE, _ROUND_MARGINS
         )
@@ -112,6 +125,7 @@ def forecast(
         metric_chance=None if saving_trials is None else metric_chance(units),
         units_for_80=enough_units,
         margin_for_80=enough_margin,
+        score_chances=score_chances(units),
     )
 
 

@@ -6,6 +6,7 @@ A candidate's worth is its gain, times the chance that the proof will confirm it
     kernel         how similar two configs are, from their fields
     pool           the configs that the experts have suggested
     posterior      a Gaussian process for the quality and the cost of each, tried or not
+    scores         the chance that each config keeps the further scores that have a margin
     value          from the posterior to each config's worth and expected improvement
     snapshot       all of the above at one moment
     reuse          which batches are cheap because their steps are stored

@@ -44,6 +44,8 @@ class ConfigHistory:
     row: int  # in the arrays of `Observations`
     tasks_asked: int = 0
     by_task: Floats = field(default_factory=lambda: np.empty((0, _MEASURED_COLUMNS)))
+    # Tasks by the scores in `Goal.margins`. It stays empty if there are none.
+    scores_by_task: Floats = field(default_factory=lambda: np.empty((0, 0)))
     tally: Tally = field(default_factory=Tally)
     open_batch: list[TrialResult] = field(default_factory=list)  # the results since its last rung
 
@@ -120,6 +122,10 @@ class Observations:
     def _complete_rung(self, history: ConfigHistory, batch: list[TrialResult], level: int) -> None:
         history.tally.add(batch)
         history.by_task = np.concatenate([history.by_task, self._task_rows(history, batch)])
+        if self.problem.goal.margins:
+            earlier_rows = history.scores_by_task.reshape(-1, len(self.problem.goal.margins))
+            new_rows = self._score_rows(history, batch)
+            history.scores_by_task = np.concatenate([earlier_rows, new_rows])
         self._levels[history.row] = level
         self._means[history.row, level, :_MEASURED_COLUMNS] = _known_mean(history.by_task)
 
@@ -157,6 +163,20 @@ class Observations:
         if self.problem.repetitions == 1:
             return table
         by_repetition = table.reshape(-1, self.problem.repetitions, _MEASURED_COLUMNS)
+        return _known_mean(by_repetition, axis=1, if_none=math.nan)
+
+    def _score_rows(self, history: ConfigHistory, batch: list[TrialResult]) -> Floats:
+        """A batch as tasks by claimed scores, each a mean over the repetitions."""
+        scores = self.problem.goal.margins
+        # The proof counts a score that a run lacks against the candidate.
+        unreported = 1.0 if history is self.baseline else 0.0
+        table = np.zeros((len(batch), len(scores)))
+        for row, result in enumerate(batch):
+            if result.quality is None:
+                table[row] = math.nan
+            elif not result.failed:
+                table[row] = [result.scores.get(score, unreported) for score in scores]
+        by_repetition = table.reshape(-1, self.problem.repetitions, len(scores))
         return _known_mean(by_repetition, axis=1, if_none=math.nan)
 
     def _pair_with_baseline(self, history: ConfigHistory, level: int) -> None:

@@ -196,7 +196,7 @@ def _behavioural_similarity(observations: Observations, rows: Ints) -> Floats:
     first_results = [observations.histories[row].by_task[:tasks] for row in rows.tolist()]
     by_task = np.nan_to_num(np.array(first_results)).transpose(1, 0, 2)
     similarity = np.zeros((len(rows), len(rows)))
-    for results in by_task:
+    for task, results in enumerate(by_task):
         # A result is a point in the plane. As a complex number it can go through `unique`, so that
         # the many equal results are compared only once.
         log_metric = np.log(results[:, METRIC] + 1e-12)
@@ -204,8 +204,20 @@ def _behavioural_similarity(observations: Observations, rows: Ints) -> Floats:
         distinct, inverse = np.unique(points, return_inverse=True)
         distances = np.abs(distinct[:, None] - distinct) / _BEHAVIOUR_LENGTH_SCALE
         distances = np.minimum(distances, _BEHAVIOUR_MAX_DISTANCE)
-        similarity += np.exp(-0.5 * distances**2)[inverse][:, inverse]
+        on_task = np.exp(-0.5 * distances**2)[inverse][:, inverse]
+        if observations.problem.goal.margins:
+            on_task *= _similarity_of_scores(observations, rows, task)
+        similarity += on_task
     return similarity / tasks
+
+
+def _similarity_of_scores(observations: Observations, rows: Ints, task: int) -> Floats:
+    """How nearly two configs have the same claimed scores on one task, on quality's scale."""
+    histories = [observations.histories[row] for row in rows.tolist()]
+    scores = np.nan_to_num([history.scores_by_task[task] for history in histories])
+    points = scores * _BEHAVIOUR_QUALITY_SCALE / _BEHAVIOUR_LENGTH_SCALE
+    squared_distances = ((points[:, None] - points) ** 2).sum(axis=2)
+    return np.asarray(np.exp(-0.5 * np.minimum(squared_distances, _BEHAVIOUR_MAX_DISTANCE**2)))
 
 
 class _PairedMeans:

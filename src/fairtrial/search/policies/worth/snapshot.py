@@ -12,6 +12,7 @@ from fairtrial.search.policies.seam import ProofPower
 from fairtrial.search.policies.worth.observations import METRIC, Observations
 from fairtrial.search.policies.worth.pool import CandidatePool
 from fairtrial.search.policies.worth.posterior import fit_posterior
+from fairtrial.search.policies.worth.scores import score_chances
 from fairtrial.search.policies.worth.value import value_configs
 
 _MAX_MODELLED = 200  # tried configs in the Gaussian process, whose time is cubic in them
@@ -60,6 +61,13 @@ class Snapshot:
                 proof_units=proof_units,
                 baseline_metric=float(observations.baseline_means[METRIC]),
                 guardrail_chance=self._guardrail_chance(),
+                scores=score_chances(
+                    self.histories,
+                    observations.problem.goal,
+                    power,
+                    proof_units=proof_units,
+                    untried=len(self.configs) - self.tried,
+                ),
             )
 
     def correlation_with(self, index: int) -> Floats:

@@ -8,7 +8,7 @@ supplies that slack. If d has the posterior N(m, s^2), then
     P(the quality claim is proven) = Phi((m - t) / sqrt(e^2 + s^2))
 
 The chance of proving the claim on the metric has the same form. With G the chance of keeping the
-guardrails, a config's worth is
+guardrails and of proving the claims on further scores, a config's worth is
 
     to minimize a metric:   G P(metric claim) E[max(saving, 0)] P(quality claim)
     to maximize quality:    G P(metric claim) max(d, 0)
@@ -37,11 +37,13 @@ from fairtrial.core.goal import Goal
 from fairtrial.search.policies.seam import ProofPower
 from fairtrial.search.policies.worth.observations import CEILING_OFFSET
 from fairtrial.search.policies.worth.posterior import MIN_CHANGE_VARIANCE, Posterior
+from fairtrial.search.policies.worth.scores import ScoreChances
 
 _MAX_CHANGE = 0.05  # where the posterior of d is truncated, when a metric is minimized
 _LEADER_CAUTION = 1.0  # standard deviations taken off d to choose the leader
 _PICK_CAUTION = 0.5  # standard deviations taken off d for the reported worth, and so for the pick
 _METRIC_IMPROVEMENT_WEIGHT = 0.5  # of the improvement from being cheaper than estimated
+_NO_CHANCE = 1e-30  # keeps a ratio of two chances finite
 
 # Quadrature over the leader's change: the three-point Gauss-Hermite rule for a standard normal.
 _LEADER_NODES = np.array([-(3**0.5), 0, 3**0.5])
@@ -58,7 +60,7 @@ class Valuation:
 
     worth: Floats
     gain: Floats  # the factors of its worth that do not depend on its quality
-    chance: Floats  # that the claims on quality and on the metric are proven
+    chance: Floats  # that the claims on quality, further scores and the metric are proven
     leader: int  # the baseline's index, 0, while no candidate has been tried
     expected_improvement: Floats
     variance_from_leader: Floats  # of its difference in quality from the leader
@@ -72,14 +74,16 @@ def value_configs(
     proof_units: int,
     baseline_metric: float,
     guardrail_chance: Floats,
+    scores: ScoreChances,
 ) -> Valuation:
-    """Value every config. `guardrail_chance` is G for the tried ones; for the rest G is 1."""
+    """Value every config. `guardrail_chance` is of the tried ones; for the rest it is 1."""
     tried = len(guardrail_chance)
     metric_chance, gain = _metric_claim(posterior, goal, power, proof_units, baseline_metric)
     gain[:tried] *= guardrail_chance
     gain[0] = 0
+    gain *= scores.expected
     curve = _WorthCurve(posterior, goal, power, proof_units, gain)
-    chance = metric_chance * curve.quality_chance(curve.change, curve.change_sd)
+    chance = metric_chance * scores.expected * curve.quality_chance(curve.change, curve.change_sd)
 
     ranking = curve.cautious_worth(_LEADER_CAUTION)
     if not ranking[:tried].any():
@@ -91,7 +95,10 @@ def value_configs(
         leader = 1 + int(np.argmax(ranking[1:tried].round(9)))
 
     variance_from_leader = posterior.quality.variance_from(leader)
-    improvement = curve.expected_improvement(leader, variance_from_leader)
+    # More runs will show a rival's scores to be sound, or not. Valued at the mean of the two, a
+    # rival with few runs could never beat a leader with many, and would be given no more.
+    sound_chance = (scores.expected + _NO_CHANCE) / (scores.if_sound + _NO_CHANCE)
+    improvement = curve.expected_improvement(leader, variance_from_leader, sound_chance)
     if goal.minimize is not None:
         # A config may also be as good as the leader, and cheaper than it seems.
         share = posterior.metric_share
@@ -168,8 +175,13 @@ class _WorthCurve:
             return np.asarray(self._gain * self.quality_chance(lower_bound, self.change_sd / 2))
         return np.asarray(self._gain * np.maximum(lower_bound, 0))
 
-    def expected_improvement(self, leader: int, variance_from_leader: Floats) -> Floats:
-        """By how much each config is expected to beat the leader, were both changes known."""
+    def expected_improvement(
+        self, leader: int, variance_from_leader: Floats, sound_chance: Floats
+    ) -> Floats:
+        """By how much each config is expected to beat the leader, were both changes known.
+
+        With `sound_chance` a config's further scores prove sound. Otherwise it is worth nothing.
+        """
         sd = self._untruncated_sd
         twice_covariance = sd**2 + sd[leader] ** 2 - variance_from_leader
         correlation = twice_covariance / np.maximum(2 * sd * sd[leader], 1e-12)
@@ -181,7 +193,7 @@ class _WorthCurve:
         rival_worth = self._worth_at(self.change + self.change_sd * rival_z)
         leader_change = self.change[leader] + self.change_sd[leader] * leader_z
         leader_worth = self._worth_at(leader_change, leader)
-        improvement = np.maximum(rival_worth - leader_worth, 0)
+        improvement = np.maximum(rival_worth - sound_chance * leader_worth, 0)
         return np.asarray(_LEADER_WEIGHTS @ (_RIVAL_WEIGHTS @ improvement))
 
     def _worth_at(self, change: Floats, configs: int | slice = slice(None)) -> Any:

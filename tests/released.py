@@ -1,6 +1,6 @@
 """A store in which a change has passed and been approved, under a clock that tests can set."""
 
-from own_runner import NOW, Case
+from own_runner import CHEAPER, NOW, Case
 from pydantic import BaseModel
 
 import fairtrial as ft
@@ -12,11 +12,15 @@ class Config(BaseModel):
 
 
 class Released:
-    def __init__(self, folder, *, store=None, strict=False, start=True, now=NOW, **canary):
+    def __init__(
+        self, folder, *, store=None, strict=False, start=True, now=NOW, case=None, **canary
+    ):
         self.now, self.store, self.key = now, store or folder / "store", folder / "approver"
         self.trust = [make_key(self.key)]
         self.desk = Desk(self.store, study="support", clock=self.clock)
-        self.case = Case(strict=strict, canary={"share": 0.5} | canary, frozen_at=now - 3600)
+        self.case = (case or Case)(
+            strict=strict, canary={"share": 0.5} | canary, frozen_at=now - 3600
+        )
         self.desk.submit(self.case.proposal, self.case.evidence())
         self.release, _ = self.desk.review()
         self.opened = []
@@ -60,3 +64,15 @@ def serve(rollout, users, quality=lambda turn: 1.0, cost=0.004):
                 turn.report(quality=score)
         arms.append(turn.arm)
     return arms
+
+
+def claiming(margins, mean=1.0):
+    """A maker of cases whose goal has these `margins`, and whose runs all score `mean` in each."""
+
+    def make(**options):
+        case = Case(goal=CHEAPER.model_copy(update={"margins": margins}), **options)
+        scores = dict.fromkeys(margins, mean)
+        case.runs = [run.model_copy(update={"scores": scores}) for run in case.runs]
+        return case
+
+    return make

@@ -224,6 +224,7 @@ def checked_canary(given: object, goal: Goal, thresholds: Thresholds) -> Canary:
     canary = Canary() if given is None else given
     if not isinstance(canary, Canary):
         raise InputError(f"canary is {given!r:.80}. Give one such as ft.Canary(share=0.1).")
-    if problem := canary.problem(margin=goal.margin, strict=thresholds.strict):
+    least = thresholds.min_quality if thresholds.strict else 0.0
+    if problem := canary.problem(margin=goal.margin, strict=thresholds.strict, min_quality=least):
         raise InputError(problem)
     return canary

@@ -48,6 +48,8 @@ class Reason(Record):
     message: str
     remedy: str = ""
 
+    _released_fields = "code message remedy"
+
     @classmethod
     def of(cls, code: str, message: str, remedy: str = "") -> "Reason":
         return cls(code=code, message=message, remedy=remedy)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from fairtrial.core.errors import missing_extra
-from fairtrial.core.outcome import checked_quality
 from fairtrial.rollout.serving import Rollout
 
 try:
@@ -30,9 +29,10 @@ class Provider(AbstractProvider):
 
     A flag is a field's dotted path, or the study's name for the whole config.
 
-    The targeting key is the user. `client.track("quality", ...)` reports that user's score, with
-    the run's `cost_usd` among its attributes. A flag can neither enforce limits nor time a run, so
-    a config that has limits, and a strict canary, need `Rollout.assign`.
+    The targeting key is the user. `client.track("quality", ...)` reports that user's quality, with
+    the run's `cost_usd` and a dict of further `scores` among its attributes. With no value, it
+    reports only those scores. A flag can neither enforce limits nor time a run, so a config that
+    has limits, and a strict canary, need `Rollout.assign`.
     """
 
     def __init__(self, rollout: Rollout[Any]) -> None:
@@ -52,9 +52,15 @@ class Provider(AbstractProvider):
             return
         if not evaluation_context or not evaluation_context.targeting_key:
             return
+        quality = tracking_event_details.value
+        scores: Any = tracking_event_details.attributes.get("scores")
         cost: Any = tracking_event_details.attributes.get("cost_usd")
         turn = self._rollout._flag_turn(evaluation_context.targeting_key, for_report=True)
-        turn.report(quality=checked_quality(tracking_event_details.value), cost_usd=cost)
+        if quality is None and cost is None:
+            # Scores that come after the run must not count as another one.
+            self._rollout.report(turn.id, quality=None, scores=scores)
+        else:
+            turn.report(quality=quality, scores=scores, cost_usd=cost)
 
     def _resolve(
         self, allowed_types: tuple[type, ...], flag_key: str, context: EvaluationContext | None

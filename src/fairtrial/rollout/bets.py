@@ -22,9 +22,15 @@ late score holds up nothing, and one that never comes helps neither test.
 That argument needs a wealth that is monotone in every score, and an order that no score affects.
 Stakes that adapt to earlier scores would break it, and so would ordering blocks by when they were
 reported, or leaving out the users who have no score.
+
+Quality is one claim, and each further score with a margin is another, with two tests of its own.
+A pass needs every claim, so it is wrong only if a false claim is proven, and each pass test may
+use all of alpha. Harm in any claim rolls back, so with k claims each harm test gets alpha / k.
+Neither bound depends on how the scores are correlated.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,7 +38,7 @@ import numpy as np
 from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import generator, study_stream
 from fairtrial.core.records.options import FLOOR
-from fairtrial.rollout.decisions import Release
+from fairtrial.rollout.decisions import Bounds, Release
 
 Side = Literal["candidate", "control"]
 
@@ -66,14 +72,17 @@ class StoppingTimes(NamedTuple):
 
 
 class Bets:
-    """The wealth of both tests in one canary."""
+    """The wealth of both tests of one claim: quality, or the further score with that `name`."""
 
-    def __init__(self, release: Release) -> None:
+    def __init__(self, release: Release, name: str | None = None) -> None:
         bounds = release.bounds
-        self._margin = bounds.margin
+        self.margin = bounds.margin if name is None else release.margins[name]
+        self.baseline_mean = release.quality if name is None else release.score_means[name]
         self._controls = bounds.controls
-        self._log_threshold = -math.log(release.alpha)
-        self._stakes = _stakes(release, self._log_threshold)  # by test and stake
+        claims = 1 + len(release.margins)
+        self._log_thresholds = (-math.log(release.alpha), -math.log(release.alpha / claims))
+        # By test and stake.
+        self._stakes = _stakes(bounds, self.baseline_mean, self._log_thresholds[_PASS])
         # By block and test. With no score known, a gain is -1 to the pass test and 1 to the other.
         self._gains = np.tile([-1.0, 1.0], (bounds.max_admissions, 1))
         # By number of blocks played, test and stake.
@@ -82,19 +91,19 @@ class Bets:
         self._blocks_scored = 0  # no later block has any score
         self._rejections = Rejections(within_margin=False, harm=False)
 
-    def score(self, side: Side, position: int, quality: float) -> None:
+    def score(self, side: Side, position: int, value: float) -> None:
         """Enters the score of the user who was admitted `position`-th on its side, from 0.
 
         The score replaces the worst case that stood for it, so it must be entered only once.
         """
         if side == "candidate":
             block = position
-            change_for_pass = quality  # it stood at 0
-            change_for_harm = quality - 1  # it stood at 1
+            change_for_pass = value  # it stood at 0
+            change_for_harm = value - 1  # it stood at 1
         else:
             block = position // self._controls
-            change_for_pass = (1 - quality) / self._controls  # it stood at 1
-            change_for_harm = -quality / self._controls  # it stood at 0
+            change_for_pass = (1 - value) / self._controls  # it stood at 1
+            change_for_harm = -value / self._controls  # it stood at 0
         self._gains[block] += (change_for_pass, change_for_harm)
         self._blocks_computed = min(self._blocks_computed, block)
         self._blocks_scored = max(self._blocks_scored, block + 1)
@@ -125,23 +134,22 @@ class Bets:
 
     def _log_factors(self, gains: Floats) -> Floats:
         """Turns gains, whose last axis is the test, into the log of each stake's factor."""
-        payoffs = (gains + self._margin) / (1 - self._margin, -1 - self._margin)
+        payoffs = (gains + self.margin) / (1 - self.margin, -1 - self.margin)
         return np.log1p(payoffs[..., None] * self._stakes)
 
     def _rejects(self, log_wealth: Floats, *, first_block: int) -> Flags:
         """Says for each block and test whether the wealth, mixed over stakes, is enough."""
         log_mixture = np.logaddexp.reduce(log_wealth + _LOG_WEIGHTS, axis=-1)
-        rejects = np.asarray(log_mixture >= self._log_threshold)
+        rejects = np.asarray(log_mixture >= self._log_thresholds)
         # A pass needs at least FLOOR candidate users. Harm may be proven on fewer.
         too_early = max(FLOOR - 1 - first_block, 0)
         rejects[:too_early, ..., _PASS] = False
         return rejects
 
 
-def _stakes(release: Release, log_threshold: float) -> Floats:
+def _stakes(bounds: Bounds, baseline_mean: float, log_threshold: float) -> Floats:
     """Chooses each test's stakes from the signed release alone, before any score is known."""
-    bounds = release.bounds
-    score_variance = max(release.quality * (1 - release.quality), _MIN_VARIANCE)
+    score_variance = max(baseline_mean * (1 - baseline_mean), _MIN_VARIANCE)
     gain_variance = score_variance * (1 + 1 / bounds.controls)
     horizon = min(bounds.max_admissions, _MAX_HORIZON)
     # This stake is the likeliest to win by the last admission. Larger ones end a clear case sooner.
@@ -153,7 +161,7 @@ def _stakes(release: Release, log_threshold: float) -> Floats:
 def chance(release: Release) -> float:
     """Estimates the probability that a candidate as good as the baseline passes its canary.
 
-    The simulation assumes that scores are 0 or 1, and that each user has one run.
+    The simulation assumes that scores are 0 or 1 and independent, and that each user has one run.
     """
     bounds = release.bounds
     affordable_users = math.inf
@@ -165,10 +173,22 @@ def chance(release: Release) -> float:
 
     rng = generator(study_stream(0), "canary")
     shape = (blocks, _SIMULATED_CANARIES)
-    candidate_scores = rng.binomial(1, release.quality, shape)
-    control_means = rng.binomial(bounds.controls, release.quality, shape) / bounds.controls
-    times = Bets(release).simulate(candidate_scores - control_means)
-    passes = times.passed < times.harmed
-    if release.strict:
-        passes &= candidate_scores.all(axis=0)  # one failed run rolls a strict canary back
-    return float(np.mean(passes))
+    times = []
+    no_failed_run = np.ones(_SIMULATED_CANARIES, dtype=bool)
+    for name in (None, *sorted(release.margins)):
+        bets = Bets(release, name)
+        candidate_scores = rng.binomial(1, bets.baseline_mean, shape)
+        control_means = rng.binomial(bounds.controls, bets.baseline_mean, shape) / bounds.controls
+        times.append(bets.simulate(candidate_scores - control_means))
+        if name is None and (release.strict or release.least_quality):
+            no_failed_run &= candidate_scores.all(axis=0)  # one would roll the canary back
+    passed, harmed = of_all_claims(times)
+    return float(np.mean((passed < harmed) & no_failed_run))
+
+
+def of_all_claims(times: Sequence[StoppingTimes]) -> StoppingTimes:
+    """When the last of several claims is proven, and when harm is first proven in any."""
+    return StoppingTimes(
+        passed=np.max([claim.passed for claim in times], axis=0),
+        harmed=np.min([claim.harmed for claim in times], axis=0),
+    )

@@ -35,6 +35,7 @@ class Bounds(Options):
     max_cost_usd: float
     margin: float
     max_missing: float
+    min_quality: float | None = None  # of every run, if the canary has a minimum of its own
 
     _released_fields = """
         share controls max_admissions max_seconds max_spend_usd max_latency_ms max_cost_usd
@@ -59,6 +60,8 @@ class Release(Options):
     cost_usd: float  # the candidate's mean in the proof, charged for a run that is not measured
     sealed_at: float
     expires_at: float
+    margins: dict[str, float] = {}  # noqa: RUF012 (of the further scores that are claimed)
+    score_means: dict[str, float] = {}  # noqa: RUF012 (as `quality`, for each of those)
 
     _released_fields = """
         study proposal evidence baseline candidate bounds alpha min_quality workload versions
@@ -83,12 +86,18 @@ class Release(Options):
             latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
             cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
         )
-        problem = canary.problem(margin=proposal.goal.margin, strict=thresholds.strict)
+        strict_minimum = thresholds.min_quality if thresholds.strict else None
+        problem = canary.problem(
+            margin=proposal.goal.margin,
+            strict=thresholds.strict,
+            min_quality=max(strict_minimum or 0.0, proposal.protocol.min_quality),
+        )
         if problem:
             raise InputError(problem)
 
         costs = [metrics[COST] for metrics in run_metrics if COST in metrics]
         baseline_quality = passed.finding.quality.baseline if passed.finding else None
+        effects = passed.finding.scores if passed.finding else {}
         return cls(
             study=study,
             proposal=passed.proposal,
@@ -97,18 +106,25 @@ class Release(Options):
             candidate=Arm(config=candidate.config, limits=candidate.limits),
             bounds=Bounds(**dict(canary)),
             alpha=proposal.goal.alpha,
-            min_quality=thresholds.min_quality if thresholds.strict else None,
+            min_quality=strict_minimum,
             workload=proposal.protocol.workload,
             versions=proposal.protocol.versions,
             quality=baseline_quality or 0.0,
             cost_usd=fmean(costs) if costs else 0.0,
             sealed_at=evidence.sealed_at,
             expires_at=proposal.expires_at,
+            margins=proposal.goal.margins,
+            score_means={name: effects[name].baseline or 0.0 for name in proposal.goal.margins},
         )
 
     @property
     def strict(self) -> bool:
         return self.min_quality is not None
+
+    @property
+    def least_quality(self) -> float:
+        """The quality below which one run of the candidate rolls the canary back."""
+        return max(self.min_quality or 0.0, self.bounds.min_quality or 0.0)
 
 
 class Decision(Options):
@@ -144,6 +160,8 @@ class Signed(Options):
     decision: Decision
     key: str
     signature: str
+
+    _released_fields = "decision key signature"
 
     @classmethod
     def by(cls, key: keys.File, passphrase: str | None, decision: Decision) -> Self:

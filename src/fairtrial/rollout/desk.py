@@ -43,8 +43,9 @@ class Desk:
             {
                 "kind": "submission",
                 "key": proposal.address,
-                "proposal": proposal.to_json(),
-                "evidence": evidence.to_json(),
+                # Without the added fields that are unset, so that an older release can read them.
+                "proposal": proposal.addressed_content(keep_none=True),
+                "evidence": evidence.addressed_content(keep_none=True),
             },
             reusable=False,
         )
@@ -188,7 +189,7 @@ class Desk:
     def _adoptable_canary(self, log: RolloutLog) -> CanaryState:
         canary = self._latest_canary(log)
         # The move to `passed` is not signed, so the scores must bear it out.
-        if canary.stage != "passed" or not canary.bets.proven().within_margin:
+        if canary.stage != "passed" or not canary.is_proven():
             raise InputError(f"The canary is {canary.stage}, and only one that passed is adopted.")
         if self._clock() > canary.release.expires_at:
             raise InputError("The evidence has expired. Run the study again, on new tasks.")

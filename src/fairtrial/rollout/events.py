@@ -1,4 +1,9 @@
-"""The events of a rollout's journal. Their `kind` values and field names are stored format."""
+"""The events of a rollout's journal. Their `kind` values and field names are stored format.
+
+Services of several releases share one journal, and each refuses a signed record with a field that
+it does not know, since it could not honour it. So a field that is not in `_released_fields` is
+written only when it is set, and a canary that uses nothing new can be served by an older release.
+"""
 
 from typing import Annotated, Literal
 
@@ -18,12 +23,16 @@ class Submitted(Record):
     kind: Literal["submitted"] = "submitted"
     result: str  # the address of the proposal with its evidence
 
+    _released_fields = "kind result"
+
 
 class Decided(Record):
     """A reviewer signed a yes or a no to a canary."""
 
     kind: Literal["decided"] = "decided"
     signed: Signed
+
+    _released_fields = "kind signed"
 
 
 class CanaryEvent(Record):
@@ -40,6 +49,8 @@ class Started(CanaryEvent):
     approval: Signed
     trusted: tuple[str, ...] = ()  # the keys that it was started with
 
+    _released_fields = "kind canary at approval trusted"
+
 
 class Joined(CanaryEvent):
     """The first process of a scope said what it runs. Later ones must run the same."""
@@ -47,6 +58,8 @@ class Joined(CanaryEvent):
     kind: Literal["joined"] = "joined"
     scope: str
     runtime: dict[str, str]
+
+    _released_fields = "kind canary at scope runtime"
 
 
 class Admitted(CanaryEvent):
@@ -56,13 +69,18 @@ class Admitted(CanaryEvent):
     user: str  # a digest
     side: Side
 
+    _released_fields = "kind canary at user side"
+
 
 class Reported(CanaryEvent):
-    """An admitted user's score arrived."""
+    """Scores of an admitted user arrived. The first value of each score is the one that counts."""
 
     kind: Literal["reported"] = "reported"
     user: str
-    quality: float
+    quality: float | None
+    scores: dict[str, float] = {}  # noqa: RUF012 (further ones)
+
+    _released_fields = "kind canary at user quality"
 
 
 class Ran(CanaryEvent):
@@ -72,6 +90,9 @@ class Ran(CanaryEvent):
     cost_usd: float | None
     latency_ms: float | None
     fault: str | None = None  # how it failed, worded to follow "A run"
+    quality: float | None = None  # set if it is below the canary's own minimum
+
+    _released_fields = "kind canary at cost_usd latency_ms fault"
 
 
 class Moved(CanaryEvent):
@@ -81,6 +102,8 @@ class Moved(CanaryEvent):
     move: Move
     reason: Reason
     adoption: Signed | None = None
+
+    _released_fields = "kind canary at move reason adoption"
 
 
 RolloutEvent = Annotated[

@@ -55,7 +55,7 @@ class RolloutLog:
 
     def record(self, event: events.RolloutEvent) -> None:
         """Appends an event and applies it. Call it only inside `writing`."""
-        self.journal.append(event.to_json())
+        self.journal.append(event.addressed_content(keep_none=True))  # see `events.py`
         self._apply(event)
 
     def has_due_move(self, now: float) -> bool:

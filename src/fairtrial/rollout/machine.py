@@ -22,6 +22,7 @@ come before a pass. Reordering them, or changing the stage anywhere but in `appl
 canary pass that should have been rolled back.
 """
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -77,9 +78,12 @@ class CanaryState:
         self.runtimes: dict[str, dict[str, str]] = {}  # by scope
 
         self.users: dict[str, AdmittedUser] = {}  # by digest
-        self.scores: dict[str, float] = {}  # by digest
+        self.scores: dict[str, float] = {}  # of quality, by digest
+        # By name and digest, whether they are claimed or not.
+        self.further_scores: dict[str, dict[str, float]] = {}
         self.admitted: dict[Side, int] = {"candidate": 0, "control": 0}
-        self.bets = Bets(self.release)
+        self.bets = Bets(self.release)  # on quality
+        self.further_bets = {name: Bets(self.release, name) for name in self.release.margins}
 
         self.runs = 0
         self.unmeasured_runs = 0
@@ -88,7 +92,21 @@ class CanaryState:
 
     @property
     def missing_scores(self) -> int:
-        return len(self.users) - len(self.scores)
+        """The number of users who lack a score, in the claim for which most do."""
+        reported = [len(self.further_scores.get(name, ())) for name in self.further_bets]
+        return len(self.users) - min([len(self.scores), *reported])
+
+    def is_proven(self) -> bool:
+        """Says whether every claim is proven to be within its margin."""
+        return all(bets.proven().within_margin for bets in (self.bets, *self.further_bets.values()))
+
+    def unreported(self, user: str, scores: Mapping[str, float]) -> dict[str, float]:
+        """Returns those of the further `scores` that the user has no value for yet."""
+        return {
+            name: value
+            for name, value in scores.items()
+            if user not in self.further_scores.get(name, ())
+        }
 
     def is_live(self, now: float) -> bool:
         """Says whether the candidate may be served at `now`, even if a due move is unrecorded."""
@@ -109,7 +127,9 @@ class CanaryState:
             case events.Admitted():
                 self._admit(event.user, event.side)
             case events.Reported():
-                self._score(event.user, event.quality)
+                if event.quality is not None:
+                    self._score(event.user, event.quality)
+                self._score_further(event.user, event.scores)
             case events.Ran():
                 self._count_run(event)
             case events.Joined():
@@ -119,9 +139,8 @@ class CanaryState:
                 self.last_move = event
 
     def quality_fault(self, quality: float) -> str | None:
-        """Describes the fault of a run that scored below a strict release's minimum."""
-        minimum = self.release.min_quality
-        if minimum is not None and quality < minimum:
+        """Describes the fault of a run that scored below the release's minimum."""
+        if quality < self.release.least_quality:
             return f"had quality {quality:g}"
         return None
 
@@ -135,6 +154,8 @@ class CanaryState:
         ):
             if value > limit:
                 return Reason.of("limit_breached", f"{subject} was {value:.4g}, above {limit:.4g}.")
+        if run.quality is not None and self.quality_fault(run.quality):
+            return self._low_quality(run.quality)
         if self.release.strict:
             if run.fault:
                 return _strict_failure(run.fault)
@@ -148,11 +169,9 @@ class CanaryState:
             return None
         if self._first_breach:
             return DueMove("roll_back", self._first_breach)
-        proven = self.bets.proven()
-        margin = f"the margin of {self.bounds.margin:g}"
-        if proven.harm:
-            reason = Reason.of("harm_proven", f"The loss is proven beyond {margin}.")
-            return DueMove("roll_back", reason)
+        harm = self._proven_harm()
+        if harm:
+            return DueMove("roll_back", harm)
         if self.stage == "passed":
             return None
 
@@ -173,20 +192,65 @@ class CanaryState:
         missing = self.missing_scores
         if now >= self.deadline:
             if missing > self.bounds.max_missing * len(self.users):
-                message = f"{missing:,} of {len(self.users):,} outcomes never came."
-                reason = Reason.of("too_many_missing", message)
-                return DueMove("roll_back", reason)
-            return _lapse(margin)
+                return DueMove("roll_back", self._too_many_missing())
+            return DueMove("lapse", self._not_proven())
 
         # Under strict, a score that is still to come could be the one failure that is too many.
         awaits_scores = self.release.strict and missing > 0
-        if proven.within_margin and not awaits_scores:
-            reason = Reason.of("quality_proven", f"Quality is proven to be within {margin}.")
-            return DueMove("clear", reason)
+        if self.is_proven() and not awaits_scores:
+            return DueMove("clear", self._all_proven())
         more_can_come = missing > 0 or self.has_room("candidate") or self.has_room("control")
         if not more_can_come:
-            return _lapse(margin)
+            return DueMove("lapse", self._not_proven())
         return None
+
+    def _proven_harm(self) -> Reason | None:
+        if self.bets.proven().harm:
+            return Reason.of("harm_proven", f"The loss is proven beyond {_margin(self.bets)}.")
+        for name, bets in self.further_bets.items():
+            if bets.proven().harm:
+                message = f"The loss in {name!r} is proven beyond {_margin(bets)}."
+                return Reason.of("harm_proven", message)
+        return None
+
+    def _claims(self) -> list[tuple[str, Bets]]:
+        """Returns each claim's bets, with the subject of a sentence about it."""
+        further = [(f"The score {name!r}", bets) for name, bets in self.further_bets.items()]
+        return [("Quality", self.bets), *further]
+
+    def _all_proven(self) -> Reason:
+        sentences = [
+            f"{subject} is proven to be within {_margin(bets)}." for subject, bets in self._claims()
+        ]
+        return Reason.of("quality_proven", " ".join(sentences))
+
+    def _not_proven(self) -> Reason:
+        # With every claim proven, the time ran out before a strict canary had all of its scores.
+        open_claims = [
+            (subject, bets) for subject, bets in self._claims() if not bets.proven().within_margin
+        ]
+        sentences = [
+            f"{subject} was not proven to be within {_margin(bets)}."
+            for subject, bets in open_claims or self._claims()
+        ]
+        return Reason.of("not_proven", " ".join(sentences))
+
+    def _too_many_missing(self) -> Reason:
+        users = len(self.users)
+        sentences = []
+        if len(self.scores) < users:
+            sentences.append(f"{users - len(self.scores):,} of {users:,} outcomes never came.")
+        for name in self.further_bets:
+            missing = users - len(self.further_scores.get(name, ()))
+            if missing:
+                sentences.append(f"For {missing:,} of {users:,} users, {name!r} never came.")
+        return Reason.of("too_many_missing", " ".join(sentences))
+
+    def _low_quality(self, quality: float) -> Reason:
+        if self.bounds.min_quality is None:
+            return _strict_failure(f"had quality {quality:g}")
+        minimum = f"the canary's min_quality of {self.release.least_quality:g}"
+        return Reason.of("run_failed", f"A run had quality {quality:g}, below {minimum}.")
 
     def _admit(self, user: str, side: Side) -> None:
         if self.has_room(side) and user not in self.users:
@@ -199,10 +263,17 @@ class CanaryState:
         side, position = self.users[user]
         self.scores[user] = quality
         self.bets.score(side, position, quality)
-        if side == "candidate" and self._first_breach is None:
-            fault = self.quality_fault(quality)
-            if fault:
-                self._first_breach = _strict_failure(fault)
+        if side == "candidate" and self._first_breach is None and self.quality_fault(quality):
+            self._first_breach = self._low_quality(quality)
+
+    def _score_further(self, user: str, scores: Mapping[str, float]) -> None:
+        if user not in self.users:
+            return
+        side, position = self.users[user]
+        for name, value in self.unreported(user, scores).items():
+            self.further_scores.setdefault(name, {})[user] = value
+            if name in self.further_bets:
+                self.further_bets[name].score(side, position, value)
 
     def _count_run(self, run: events.Ran) -> None:
         self.runs += 1
@@ -216,9 +287,8 @@ class CanaryState:
             self._first_breach = self.breach(run)
 
 
-def _lapse(margin: str) -> DueMove:
-    reason = Reason.of("not_proven", f"Quality was not proven to be within {margin}.")
-    return DueMove("lapse", reason)
+def _margin(bets: Bets) -> str:
+    return f"the margin of {bets.margin:g}"
 
 
 def _strict_failure(fault: str) -> Reason:

@@ -10,12 +10,12 @@ from typing import Generic, Self
 from fairtrial.core.checks import names, number, versions
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
-from fairtrial.core.outcome import checked_quality
+from fairtrial.core.outcome import Outcome
 from fairtrial.core.space import Space
 from fairtrial.rollout import keys
 from fairtrial.rollout.link import StoreLink
 from fairtrial.rollout.routing import Router, ServedConfig, ServiceSettings, logger
-from fairtrial.rollout.turn import FlagTurn, ServedConfigT, Turn, report_turn
+from fairtrial.rollout.turn import FlagTurn, ServedConfigT, Turn, report_turn, reported_outcome
 from fairtrial.store import database_file
 
 
@@ -84,13 +84,24 @@ class Rollout(Generic[ServedConfigT]):
         """
         return Turn(self._process_link(), self._service.fallback, str(unit))
 
-    def report(self, id: str, *, quality: float) -> bool:
+    def report(
+        self,
+        id: str,
+        *,
+        quality: float | Outcome | None,
+        scores: Mapping[str, float] | None = None,
+    ) -> bool:
         """Reports a turn's outcome, from any process.
+
+        `quality` is whatever a scorer returns: a number, or an `Outcome` with its further scores.
+        Those may also be given as `scores`, and in a report of their own, with `quality=None`.
+        The first value of each score counts, and a NaN is no value.
 
         Returns True once the outcome is durable, or if it is not needed. Returns False if it was
         reported before, or if the store did not answer, in which case it is tried again.
         """
-        return report_turn(self._process_link(), str(id), checked_quality(quality))
+        outcome = reported_outcome(quality, scores)
+        return report_turn(self._process_link(), str(id), outcome)
 
     def close(self) -> None:
         """Writes what is waiting. Later turns get the fallback."""

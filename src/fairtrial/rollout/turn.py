@@ -9,15 +9,15 @@ A turn starts out with the fallback, so giving up at any point serves the fallba
 
 Its id is all that `Rollout.report` needs, in any process:
 
-    CANARY.USER     the user's first turn, which gives the user's one score
-    CANARY.later    another turn on the candidate, whose score matters only under strict
+    CANARY.USER     the user's first turn, which gives the user's one value of each score
+    CANARY.later    another turn on the candidate, whose quality matters only to a minimum
     unscored        any other turn
 """
 
 import asyncio
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -26,7 +26,8 @@ from typing import Any, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel
 
 from fairtrial.core.checks import number
-from fairtrial.core.outcome import COST, checked_quality
+from fairtrial.core.errors import InputError
+from fairtrial.core.outcome import COST, Outcome
 from fairtrial.metering.context import FRAME, Attempt, Frame
 from fairtrial.metering.meter import Meter
 from fairtrial.rollout import commands
@@ -47,7 +48,7 @@ _UNSCORED = "unscored"
 class Turn(Generic[ServedConfigT]):
     """One run: its `config`, its `arm`, and the `id` by which to report it later.
 
-    A user's first turn in a canary gives that user's score. An exception or a timeout gives it 0.
+    A user's first turn in a canary gives that user's scores. An exception or a timeout gives 0.
     """
 
     # Whether reading `config` outside a `with` block is recorded as a run of unknown cost.
@@ -91,20 +92,29 @@ class Turn(Generic[ServedConfigT]):
         self._decide()
         return self._id
 
-    def report(self, *, quality: float, cost_usd: float | None = None) -> bool:
+    def report(
+        self,
+        *,
+        quality: float | Outcome | None,
+        scores: Mapping[str, float] | None = None,
+        cost_usd: float | None = None,
+    ) -> bool:
         """Reports this turn's outcome, as `Rollout.report` does.
 
-        `cost_usd` is the run's total cost, for a run whose calls are not metered.
+        `cost_usd`, or else the outcome's, is the run's total cost, for a run whose calls are not
+        metered.
         """
-        score = checked_quality(quality)
+        outcome = reported_outcome(quality, scores)
         self._decide()
+        if cost_usd is None:
+            cost_usd = outcome.reported().get(COST)
         if cost_usd is not None:
             self._reported_cost = number(COST, cost_usd)
             self._run_recorded = False
         # The run goes first: one that has breached a limit must not be the one that earns a pass.
         inside_block = self._attempt is not None and self._block_seconds is None
         self._record_run(ended=not inside_block)
-        return report_turn(self._link, self._id, score)
+        return report_turn(self._link, self._id, outcome)
 
     def __enter__(self) -> Self:
         self._decide()
@@ -125,7 +135,8 @@ class Turn(Generic[ServedConfigT]):
             return
         self._record_run(ended=True, fault=f"raised {kind.__name__}")
         if self._id != _UNSCORED:
-            _send_score(self._link, self._id, 0.0)
+            canary_id, _dot, user = self._id.partition(".")
+            self._link.send(partial(commands.report_failure, canary_id, user))
 
     async def __aenter__(self) -> Self:
         waits = self._choose_config()
@@ -286,16 +297,28 @@ class FlagTurn(Turn[ServedConfigT]):
             yield from super()._join_canary(routing, canary, side)
 
 
-def report_turn(link: StoreLink, turn_id: str, quality: float) -> bool:
-    """Reports a turn's score. Returns True once it is durable, or if it is not needed."""
-    if turn_id == _UNSCORED:
+def reported_outcome(
+    quality: float | Outcome | None, scores: Mapping[str, float] | None
+) -> Outcome:
+    """Checks the arguments of a report, which gives either an outcome or its parts."""
+    if not isinstance(quality, Outcome):
+        outcome = Outcome(quality=quality, scores={} if scores is None else scores)
+    elif scores is None:
+        outcome = quality
+    else:
+        raise InputError("The report has an Outcome and also scores=. Put them in the Outcome.")
+    if outcome.quality is None and not outcome.scores:
+        raise InputError("The report has no score. Give a quality from 0 to 1, or further scores.")
+    return outcome
+
+
+def report_turn(link: StoreLink, turn_id: str, outcome: Outcome) -> bool:
+    """Reports a turn's scores. Returns True once they are durable, or if they are not needed."""
+    scores = commands.TurnScores.of(outcome)
+    if turn_id == _UNSCORED or (scores.quality is None and not scores.further):
         return True
-    return bool(link.wait(_send_score(link, turn_id, quality)))
-
-
-def _send_score(link: StoreLink, turn_id: str, quality: float) -> Future[Any]:
     canary_id, _, user = turn_id.partition(".")
-    return link.send(partial(commands.report, canary_id, user, quality))
+    return bool(link.wait(link.send(partial(commands.report, canary_id, user, scores))))
 
 
 def _resume(waits: StoreWaits, result: Any) -> Future[Any] | None:

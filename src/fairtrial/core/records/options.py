@@ -27,6 +27,7 @@ class Thresholds(Options):
     min_calibration_tasks: int = Field(default=20, ge=1)
     max_latency_error_ms: float = Field(default=100, ge=0)
     max_cost_error_usd: float = Field(default=0.01, ge=0)
+    max_quality_regression: float = Field(default=0, ge=0, le=1)  # within one pair
 
     _released_fields = """
         strict shadow evidence_days min_tasks min_pairs min_quality max_latency_change_ms
@@ -60,6 +61,7 @@ class Canary(Options):
     max_cost_usd: float | None = Field(default=None, ge=0)  # of one run
     margin: float | None = Field(default=None, ge=0, lt=1)  # at most the study's
     max_missing: float = Field(default=0.1, ge=0, le=1)  # the share of outcomes, at the deadline
+    min_quality: float | None = Field(default=None, ge=0, le=1)  # of each run of the candidate
 
     _released_fields = """
         share controls max_admissions max_seconds max_spend_usd max_latency_ms max_cost_usd
@@ -80,14 +82,22 @@ class Canary(Options):
         }
         return type(self)(**defaults | self.model_dump(exclude_none=True))
 
-    def problem(self, *, margin: float, strict: bool) -> str | None:
-        """Why these limits do not suit a study with that margin and those thresholds."""
+    def problem(self, *, margin: float, strict: bool, min_quality: float = 0.0) -> str | None:
+        """Why these limits do not suit a study with that margin and those thresholds.
+
+        `min_quality` is the least quality that the study's proof demands of every run.
+        """
         if self.share * (1 + (self.controls or 1)) > 1 + 1e-9:
             return "The canary's share and its controls add up to more than all users. Lower one."
         if (self.margin or 0) > margin:
             return (
                 f"The canary's margin is {self.margin:g}, which is weaker than the study's "
                 f"{margin:g}. Lower it, or leave it out."
+            )
+        if self.min_quality is not None and self.min_quality < min_quality:
+            return (
+                f"The canary's min_quality is {self.min_quality:g}, which is weaker than the "
+                f"study's {min_quality:g}. Raise it, or leave it out."
             )
         too_many = (self.max_admissions or 0) > STRICT_ADMISSIONS
         too_long = (self.max_seconds or 0) > DAY

@@ -15,6 +15,7 @@ from fairtrial.report.words import counted, dollars, duration
 if TYPE_CHECKING:
     from fairtrial.rollout import Status
     from fairtrial.rollout.decisions import Release
+    from fairtrial.rollout.status import FurtherScore
 
 _CANARY_STAGES = {
     "running": "the canary is running.",
@@ -23,6 +24,11 @@ _CANARY_STAGES = {
     "rolled_back": "the canary was rolled back. The baseline is served.",
     "adopted": "the candidate is adopted and served. `fairtrial adopt --undo` takes that back.",
     "undone": "the adoption was undone. What was served before it is served again.",
+}
+_CLAIM_STATUSES = {
+    "proven": "proven to be within",
+    "refuted": "the loss is proven beyond",
+    "open": "not proven to be within",
 }
 
 
@@ -69,6 +75,8 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
         if users.quality is not None:
             text += f", with quality {users.quality:.1%}"
         yield Fact(kind, text)
+    for name, score in canary.scores.items():
+        yield from _score_facts(name, score)
 
     spend = f"{dollars(canary.spend_usd)} in {counted(canary.runs, 'run')}"
     if canary.unmeasured_runs:
@@ -81,6 +89,36 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
         yield Fact(FactKind.ENDS, f"By {_date(canary.ends_at)}")
 
 
+def _score_facts(name: str, score: FurtherScore) -> Iterator[Fact]:
+    reported = score.candidate_reported + score.control_reported
+    if reported:
+        candidate = _mean_of(score.candidate, counted(score.candidate_reported, "candidate user"))
+        control = _mean_of(score.control, counted(score.control_reported, "control"))
+        claim = "it has no margin, so it is only shown"
+        if score.margin is not None:
+            claim = f"{_CLAIM_STATUSES[score.status]} {100 * score.margin:g} points"
+        yield Fact(FactKind.EFFECT, f"{name}: {candidate}, and {control}; {claim}")
+
+    if score.margin is None or not score.missing:
+        return
+    if reported:
+        users = counted(reported + score.missing, "user")
+        text = f"{name} is missing for {score.missing:,} of {users}, which counts against a pass."
+    else:
+        text = (
+            f"{name} is claimed, and is missing for every user so far. The canary cannot pass "
+            f"until the service reports it, as in `turn.report(quality=..., scores={{{name!r}: "
+            "...})`."
+        )
+    yield Fact(FactKind.NOTE, text)
+
+
+def _mean_of(mean: float | None, users: str) -> str:
+    if mean is None:
+        return f"reported for {users}"
+    return f"{mean:.1%} for {users}"
+
+
 def _canary_terms(release: Release, chance_of_passing: float) -> Iterator[Fact]:
     bounds = release.bounds
     terms = [
@@ -89,6 +127,10 @@ def _canary_terms(release: Release, chance_of_passing: float) -> Iterator[Fact]:
         f"a run up to {dollars(bounds.max_cost_usd)} and {duration(bounds.max_latency_ms / 1000)}",
         f"a loss of at most {100 * bounds.margin:g} points",
     ]
+    for name, margin in release.margins.items():
+        terms.append(f"at most {100 * margin:g} points of {name}")
+    if release.least_quality:
+        terms.append(f"a quality of at least {release.least_quality:g} in every run")
     if release.strict:
         terms.append("strict")
     yield Fact(FactKind.CANARY, "; ".join(terms))

@@ -134,7 +134,7 @@ class _CandidateAssessor:
         }
         return Assessment(
             verdict=ruling.verdict,
-            reasons=ruling.reasons,
+            reasons=(*ruling.reasons, *thresholds.loosened_figures(proposal.thresholds)),
             candidate=candidate.id,
             finding=finding,
             diagnostics=Diagnostics(

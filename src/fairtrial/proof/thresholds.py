@@ -14,6 +14,7 @@ from fairtrial.proof.reasons import KEEP_BASELINE
 
 MISSING_METRIC_CODES = {LATENCY: "latency_evidence_missing", COST: "cost_evidence_missing"}
 _ROUNDING_ERROR = 1e-12
+_STRICT_CALIBRATION_TASKS = 20
 
 
 def check_sample_size(thresholds: Thresholds, *, units: int, pairs: int) -> list[Reason]:
@@ -95,6 +96,12 @@ def check_every_pair(proposal: Proposal, pairs: Iterable[ObservedPair]) -> list[
     else:
         return []
 
+    allowed_drop = proposal.thresholds.max_quality_regression
+    regressed = "regressed"
+    if allowed_drop:
+        regressed += f" by more than {allowed_drop:g}"
+        allowed_drop += _ROUNDING_ERROR  # in floats, 1 - 0.98 is more than 0.02
+
     examples = []
     for baseline, candidate in pairs:
         if baseline is None or candidate is None:
@@ -102,13 +109,14 @@ def check_every_pair(proposal: Proposal, pairs: Iterable[ObservedPair]) -> list[
         if baseline.score is None or candidate.score is None:
             continue
         both_completed = baseline.status == candidate.status == "completed"
-        if not both_completed or not least_quality <= baseline.score <= candidate.score:
+        too_low = min(baseline.score, candidate.score) < least_quality
+        if not both_completed or too_low or baseline.score - candidate.score > allowed_drop:
             task = candidate.task[:12]
             examples.append(f"{baseline.score:g} to {candidate.score:g} on task {task}")
     if not examples:
         return []
     message = (
-        f"In {len(examples):,} pairs a run failed, fell under {least_quality:g} or regressed, "
+        f"In {len(examples):,} pairs a run failed, fell under {least_quality:g} or {regressed}, "
         f"such as {examples[0]}."
     )
     remedy = f"{KEEP_BASELINE} The default thresholds suit an agent that is not always right."
@@ -142,4 +150,33 @@ def check_mean_changes(thresholds: Thresholds, ablation: Iterable[Contrast]) -> 
         ),
         *check("cost_regression", "candidate", COST, thresholds.max_cost_change_usd),
         *check("shadow_overhead_exceeded", "shadow", LATENCY, thresholds.max_shadow_overhead_ms),
+    ]
+
+
+def loosened_figures(thresholds: Thresholds) -> list[Reason]:
+    """Names each figure that asks for less than a reviewer would take "strict" to mean.
+
+    The user is free to set them so, and these reasons bear on no verdict.
+    """
+    if not thresholds.strict:
+        return []
+    figures = []
+    if thresholds.min_calibration_tasks < _STRICT_CALIBRATION_TASKS:
+        figures.append(
+            f"min_calibration_tasks is {thresholds.min_calibration_tasks}, so forecasts may be "
+            f"checked on fewer than {_STRICT_CALIBRATION_TASKS} tasks"
+        )
+    if thresholds.min_pairs < thresholds.min_tasks:
+        figures.append(
+            f"min_pairs is {thresholds.min_pairs:,}, which asks for fewer pairs than the "
+            f"{thresholds.min_tasks:,} tasks of min_tasks"
+        )
+    if thresholds.max_latency_change_ms >= 0:
+        figures.append(
+            f"max_latency_change_ms is {thresholds.max_latency_change_ms:g}, so the candidate "
+            "need not be faster"
+        )
+    return [
+        Reason.of("strict_threshold_loosened", f"A strict threshold is set looser: {figure}.")
+        for figure in figures
     ]

@@ -86,6 +86,6 @@ def _role(reason: Reason, verdict: Verdict | None, finding: Finding | None) -> R
     # A breached threshold shares its code with a refuted claim, but is not among the finding's.
     if finding is not None and reason in finding.reasons and reason.code.endswith(OF_CLAIMS):
         return "claim"
-    if verdict == "pass":
+    if verdict == "pass" or reason.code == "strict_threshold_loosened":
         return "caveat"
     return "obstacle"

@@ -228,6 +228,19 @@ def test_one_run_under_the_canarys_own_minimum_rolls_back(released, strict, mini
     assert f"min_quality of {minimum}" in made.desk.status().reason.message
 
 
+def test_the_minimum_binds_a_flag_clients_later_turns(released, monkeypatch):
+    monkeypatch.setattr(Case, "limits", None)
+    made = released(min_quality=0.5)
+    rollout = made.rollout()
+    api.set_provider_and_wait(Provider(rollout), "minimum")
+    client = api.get_client("minimum")
+    user = EvaluationContext(str(first_turn(rollout)[0]))
+    client.track("quality", user, TrackingEventDetails(1))
+    assert made.ended() == ("running", None)
+    client.track("quality", user, TrackingEventDetails(0.4))
+    assert made.ended() == ("rolled_back", "run_failed")
+
+
 def test_the_minimum_binds_no_control_and_makes_no_canary_strict(released):
     made = released(min_quality=0.5)
     serve(made.rollout(), range(200), lambda turn: turn.arm == "candidate", cost=None)

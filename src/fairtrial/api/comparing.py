@@ -1,11 +1,12 @@
 """`ft.compare`: checks its options, reads the results, and ranks the candidates."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
@@ -14,6 +15,7 @@ from fairtrial.core.records.comparison import ComparisonRecord, Match
 from fairtrial.engine.comparing import match
 from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.engine.recorded.testing import Design
+from fairtrial.proof.methods import default_method
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
 from fairtrial.report.files import write_report
@@ -48,6 +50,8 @@ def compare(
     decimal: str | None = None,
     scale: float = 1,
     planned: int | None = None,
+    margins: Mapping[str, float] | None = None,
+    slices: str | Iterable[str] | None = None,
 ) -> Comparison:
     """The proof's verdict on recorded runs, paired by task.
 
@@ -66,6 +70,9 @@ def compare(
         planned: How many tasks, or groups, you expect in the end. They are then taken in file
             order, and you may append more and compare again as often as you like, with the same
             options. Without it, a comparison is a single look.
+        margins: Columns of further scores, from 0 to 1 with higher better, and how much of each
+            the candidate may lose. Each is one more claim.
+        slices: Columns that describe the task. Proven harm in one of their slices blocks a pass.
     """
     metric = role_of(str(minimize)) if minimize else None
     if metric in ("quality", "system", "task", "repetition", "output"):
@@ -77,6 +84,7 @@ def compare(
         margin=number("margin", margin, high=0.99),
         alpha=number("alpha", alpha, low=1e-12, high=0.5),
     )
+    goal = with_scores_and_slices(goal, margins, slices)
     if bound is not None:
         bound = number("bound", bound, low=1e-300)
         if metric == LATENCY and in_seconds(str(minimize)):
@@ -94,23 +102,27 @@ def compare(
         scale=number("scale", scale, low=1e-12),
         seconds=tuple(column for role, column in columns.items() if in_seconds(role)),
         minimize=minimize,
+        scores=tuple(goal.margins),
+        slices=goal.slices,
     )
-    systems, notes = read_results(results, read_options)
+    systems, files = read_results(results, read_options)
     baseline_runs, candidates = _choose_systems(systems, baseline=baseline, candidate=candidate)
 
     # Any of the candidates could pass wrongly, so alpha is divided among them (Bonferroni).
     goal_of_match = goal.model_copy(update={"alpha": goal.alpha / len(candidates)})
-    design = Design(goal=goal_of_match, bound=bound, planned=planned)
+    design = Design(goal=goal_of_match, bound=bound, planned=planned, group_by=group_by)
     baseline_system = RecordedSystem(baseline_runs)
     matches = [match(baseline_system, RecordedSystem(runs), design) for runs in candidates]
     matches.sort(key=lambda result: _rank(result, metric))
+    sliced = {effect.field for result in matches for effect in result.finding.slices}
     return Comparison(
         **dict(matches[0]),
         goal=goal,
         baseline=baseline_system.summary,
         matches=tuple(matches),
-        notes=tuple(notes),
+        notes=tuple(note for file in files for note in file.worded(used_fields=sliced)),
         planned=planned,
+        method=default_method().name,
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
 from fairtrial.api import options
+from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.api.results import ConfigT, Found, Result, Summary, found_of, result_of, summary_of
 from fairtrial.audit.explaining import Explanation, explain
 from fairtrial.audit.exporting import export
@@ -151,7 +152,7 @@ class Study(Generic[ConfigT]):
         is_share = isinstance(held_out, Real)
         split: Any = held_out if is_share else read_tasks(held_out, base=folder)
         goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
-        goal = options.with_scores_and_slices(goal, margins, slices)
+        goal = with_scores_and_slices(goal, margins, slices)
         thresholds = options.checked_thresholds(thresholds)
         agent = options.checked_function("agent", agent, "config", "task")
         if score is not None:

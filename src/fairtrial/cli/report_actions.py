@@ -14,6 +14,24 @@ from fairtrial.report.terminal.results import report_view
 __all__ = ["command_output", "compare"]  # so that a command needs only one late import
 
 
+def margins_by_score(assignments: list[str]) -> dict[str, float]:
+    """Reads each `--margins SCORE=LOSS`. `compare` itself refuses a wrong name or amount."""
+    margins: dict[str, float] = {}
+    for assignment in assignments:
+        name, _, loss = assignment.rpartition("=")
+        try:
+            margin = float(loss)
+        except ValueError:
+            name = ""
+        if not name or name in margins:
+            raise InputError(
+                f"--margins is {assignment!r}. Give it once for each score, with the loss that is "
+                "allowed, as in --margins faithful=0.05."
+            )
+        margins[name] = margin
+    return margins
+
+
 def show_comparison(
     output: CommandOutput, comparison: Comparison, *, report_file: Path | None
 ) -> None:

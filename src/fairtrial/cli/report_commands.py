@@ -19,6 +19,14 @@ def compare(
         str | None, typer.Option(help="A metric that must be proven lower.")
     ] = None,
     margin: Annotated[float, typer.Option(help="The loss of quality allowed.")] = 0.05,
+    margins: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SCORE=LOSS", help="Claim a further score, as in faithful=0.05."),
+    ] = None,
+    slices: Annotated[
+        list[str] | None,
+        typer.Option("--slice", metavar="COLUMN", help="Harm in one of its slices blocks a pass."),
+    ] = None,
     alpha: Annotated[float, typer.Option(help="The greatest chance of a wrong pass.")] = 0.05,
     bound: Annotated[float | None, typer.Option(help="The most that one run counts for.")] = None,
     group_by: Annotated[str | None, typer.Option(help="A column that groups tasks.")] = None,
@@ -46,6 +54,8 @@ def compare(
             candidate=candidate,
             minimize=minimize,
             margin=margin,
+            margins=actions.margins_by_score(margins or []),
+            slices=slices,
             alpha=alpha,
             bound=bound,
             group_by=group_by,

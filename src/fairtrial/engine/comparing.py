@@ -5,16 +5,38 @@ single look, the order of the units is keyed on their names, and never depends o
 the order of the file. With `planned` it is the order of the file, so that tasks can be added.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fairtrial.core.arrays import Floats
-from fairtrial.core.goal import LOSSES_SHOWN, Loss, Reason
+from fairtrial.core.goal import LOSSES_SHOWN, Loss, Reason, Verdict
 from fairtrial.core.records.comparison import Match
+from fairtrial.core.records.options import FLOOR
 from fairtrial.engine.recorded import looks
+from fairtrial.engine.recorded.copies import copies_reason, find_copies
+from fairtrial.engine.recorded.fields import slice_values, task_fields
 from fairtrial.engine.recorded.pair import RecordedPair, all_tasks
 from fairtrial.engine.recorded.system import RecordedSystem
-from fairtrial.engine.recorded.testing import Design, judge
+from fairtrial.engine.recorded.testing import Design, Tested, judge
 from fairtrial.proof.gates import GateChecks, decide
+from fairtrial.proof.slice_reasons import check_slices, with_slices
+from fairtrial.proof.slices import slice_effects
+
+_CLEAR_FALL = 2  # standard errors by which the loss in an unused column must exceed the margin
+_SLICE_OPTION = 'slices=["{field}"] (--slice)'
+
+
+class _CheckedTest(NamedTuple):
+    """A test of the claims on one arrangement of the tasks into units, with the checks on it."""
+
+    tested: Tested
+    verdict_of_claims: Verdict
+    doubts: dict[str, list[Reason]]
+
+    @property
+    def verdict(self) -> Verdict:
+        return decide(self.verdict_of_claims, GateChecks(withhold_pass=self.doubts)).verdict
 
 
 def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -> Match:
@@ -27,20 +49,31 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
         pair = RecordedPair(baseline, candidate, all_tasks(baseline, candidate))
     else:
         pair, waiting = looks.pair_in_file_order(baseline, candidate)
-    tested = judge(pair, pair.unit_names, design)
-    finding = looks.with_valid_advice(tested, design)
-
+    checked = _test_and_check(pair, pair.unit_names, design)
+    verdict_of_claims = checked.verdict_of_claims
+    doubts = dict(checked.doubts)
     unpaired = pair.unpaired_tasks()
-    verdict_of_claims = finding.verdict
-    doubts = {"sample": tested.doubts}
     remarks = {"unpaired tasks": _unpaired_remarks(unpaired)}
+    remarks["unused columns"] = _fallen_columns(pair, design.goal.margin)
     if design.planned is not None:
-        remarks["planned"] = looks.planned_remarks(tested, waiting)
-        if tested.verdict == "pass":
-            doubts["later runs"] = looks.check_later_runs(pair, pair.unit_names, design)
-        doubts["order"] = looks.check_order(pair, tested, design)
-        if doubts["order"]:
-            verdict_of_claims = "inconclusive"  # a sorted file voids a fail as much as a pass
+        remarks["planned"] = looks.planned_remarks(checked.tested, waiting)
+
+    fields = task_fields(pair)
+    independent = checked  # the test whose units are independent, as far as the file shows
+    if copies := find_copies(pair, fields):
+        independent = _test_and_check(pair, copies.unit_names, design)
+        if checked.verdict in ("inconclusive", independent.verdict):
+            remarks["copies"] = [copies_reason(pair, copies, lost_verdict=None)]
+        else:
+            doubts["copies"] = [copies_reason(pair, copies, lost_verdict=checked.verdict)]
+            verdict_of_claims = "inconclusive"  # copies void a fail as much as a pass
+
+    values = slice_values(pair, fields, design.goal.slices, design.group_by)
+    slices = slice_effects(independent.tested.table, values, design.goal)
+    finding = with_slices(looks.with_valid_advice(checked.tested, design), slices)
+    doubts["slices"], remarks["slices"] = check_slices(
+        slices, checked.tested.terms, option=_SLICE_OPTION
+    )
     ruling = decide(
         verdict_of_claims,
         GateChecks(withhold_pass=doubts, remarks=remarks),
@@ -65,6 +98,19 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
     )
 
 
+def _test_and_check(pair: RecordedPair, unit_names: list[str], design: Design) -> _CheckedTest:
+    tested = judge(pair, unit_names, design)
+    verdict_of_claims = tested.finding.verdict
+    doubts = {"sample": tested.doubts}
+    if design.planned is not None:
+        if tested.verdict == "pass":
+            doubts["later runs"] = looks.check_later_runs(pair, unit_names, design)
+        doubts["order"] = looks.check_order(pair, unit_names, tested, design)
+        if doubts["order"]:
+            verdict_of_claims = "inconclusive"  # a sorted file voids a fail as much as a pass
+    return _CheckedTest(tested, verdict_of_claims, doubts)
+
+
 def _largest_losses(
     pair: RecordedPair, changes: Floats, baseline_quality: Floats, candidate_quality: Floats
 ) -> tuple[Loss, ...]:
@@ -79,6 +125,27 @@ def _largest_losses(
         for position in np.argsort(changes, kind="stable")[:LOSSES_SHOWN]
         if changes[position] < 0
     )
+
+
+def _fallen_columns(pair: RecordedPair, margin: float) -> list[Reason]:
+    """Warns of a fall in what may be a score. A warning needs no guarantee, and this has none."""
+    reasons = []
+    for name, (baseline, candidate) in pair.unmarked().items():
+        known = ~np.isnan(baseline + candidate)
+        losses = (baseline - candidate)[known]
+        if len(losses) < FLOOR:
+            continue
+        standard_error = losses.std(ddof=1) / np.sqrt(len(losses))
+        if round(losses.mean() - _CLEAR_FALL * standard_error, 9) > margin:
+            reason = Reason.of(
+                "unused_column_fell",
+                f"The mean of the column {name!r} fell from {baseline[known].mean():.3g} to "
+                f"{candidate[known].mean():.3g}, and the verdict does not cover it.",
+                f"If {name!r} is a score, with higher better, give it a margin with margins= "
+                "(--margins NAME=LOSS).",
+            )
+            reasons.append(reason)
+    return reasons
 
 
 def _unpaired_remarks(unpaired: list[str]) -> list[Reason]:

@@ -5,7 +5,7 @@ Where two columns fit a role equally well, the user is asked to choose.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers.table import Table
@@ -58,6 +58,11 @@ def in_seconds(name: str) -> bool:
     return normalized(name).endswith(("_s", "_sec", "_seconds"))
 
 
+def names_question(name: str) -> bool:
+    """Says whether a column of tasks holds their wording, as opposed to their ids."""
+    return normalized(name) in _NAME_TIERS["task"][-1].split()
+
+
 def role_of(metric: str) -> str:
     """Returns the role that a metric's name stands for, or the name itself if it has none."""
     name = normalized(metric)
@@ -76,21 +81,34 @@ def chosen_roles(given: Mapping[str, str], minimize: str | None) -> dict[str, st
     return chosen
 
 
-def assign_roles(table: Table, chosen: Mapping[str, str], minimize: str | None) -> dict[str, str]:
-    """Returns the column of each role that the table has. The user's `chosen` ones come first."""
+def assign_roles(
+    table: Table, chosen: Mapping[str, str], minimize: str | None, claimed: Collection[str]
+) -> dict[str, str]:
+    """Returns the column of each role that the table has. The user's `chosen` ones come first.
+
+    The `claimed` columns are further scores, so no role is guessed for them.
+    """
     roles = {role: _requested_column(table, role, name) for role, name in chosen.items()}
     if minimize:
         # To minimize a column by its own name is to choose it.
-        namesakes = _columns_named_like(table, minimize)
+        namesakes = columns_named_like(table, minimize)
         if len(namesakes) == 1:
             roles.setdefault(role_of(minimize), namesakes[0])
+    for role, name in roles.items():
+        if name in claimed:
+            raise InputError(
+                f"margins names {name!r}, but that column is the {role}. Give margins for "
+                "further scores only, and --margin for the quality."
+            )
     if table.score_names and "quality" not in roles and "quality" not in table.columns:
-        if len(table.score_names) > 1:
-            raise _ambiguous(table, "quality", table.score_names)
-        roles["quality"] = f"scores.{table.score_names[0]}"
+        names = [name for name in table.score_names if f"scores.{name}" not in claimed]
+        if len(names) > 1:
+            raise _ambiguous(table, "quality", names)
+        if names:
+            roles["quality"] = f"scores.{names[0]}"
 
     # The column that groups the tasks may have another role too.
-    taken = {column for role, column in roles.items() if role != "group"}
+    taken = {column for role, column in roles.items() if role != "group"} | {*claimed}
     free_columns = [column for column in table.columns if column not in taken]
     for role in _NAME_TIERS:
         if role not in roles:
@@ -100,6 +118,12 @@ def assign_roles(table: Table, chosen: Mapping[str, str], minimize: str | None) 
 
     for role in ("task", "quality"):
         if role not in roles:
+            if role == "quality" and (column := _guess_column(table, role, list(claimed))):
+                raise InputError(
+                    f"margins names {column!r}, but no other column of {table.path} could be the "
+                    "quality. Give its margin with --margin, or name the quality's column with "
+                    "--column quality=NAME."
+                )
             raise InputError(
                 f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. Give "
                 f"one row a run, and name the column with --column {role}=NAME."
@@ -148,7 +172,7 @@ def _requested_column(table: Table, role: str, name: str) -> str:
     """Finds a column that the user has named, exactly or in another spelling."""
     if name in table.columns:
         return name
-    similar = _columns_named_like(table, name)
+    similar = columns_named_like(table, name)
     if len(similar) != 1:
         raise InputError(
             f"{table.path} has no column {name!r} for the {role}. It has {[*table.columns]!s:.300}."
@@ -156,7 +180,8 @@ def _requested_column(table: Table, role: str, name: str) -> str:
     return similar[0]
 
 
-def _columns_named_like(table: Table, name: str) -> list[str]:
+def columns_named_like(table: Table, name: str) -> list[str]:
+    """The columns whose names differ from `name` in case, spacing and punctuation at most."""
     return [column for column in table.columns if normalized(column) == normalized(name)]
 
 

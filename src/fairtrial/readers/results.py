@@ -1,48 +1,117 @@
 """Reads recorded runs from files, rows or a data frame.
 
 Each source becomes a `Table`. Then `columns.py` gives its columns their roles, `runs.py` checks
-the cells and splits them by system, and `systems.py` brings the files together.
+the cells and splits them by system, and `systems.py` brings the files together. Of the columns with
+no role, `scores.py` reads the further scores and `fields.py` the rest.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers import logs
-from fairtrial.readers.columns import assign_roles, check_same_measure, role_of
+from fairtrial.readers.columns import assign_roles, check_same_measure, names_question, role_of
+from fairtrial.readers.fields import FieldReader, field_cells
 from fairtrial.readers.files import locate, read_file
 from fairtrial.readers.frames import frame_rows
 from fairtrial.readers.json_values import JsonDocuments
 from fairtrial.readers.runs import ReadOptions, runs_by_system
+from fairtrial.readers.scores import (
+    ScoreReader,
+    claimed_columns,
+    marked_columns,
+    unmarked_fractions,
+)
 from fairtrial.readers.systems import SystemRuns, merge_systems
 from fairtrial.readers.table import Table, table_of_records
 
-__all__ = ["ReadOptions", "SystemRuns", "read_results"]
+__all__ = ["FileNotes", "ReadOptions", "SystemRuns", "read_results"]
 
 _IN_MEMORY = Path("The rows")  # takes the place of a file's name in errors
 
 
-def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], list[str]]:
+class FileNotes(NamedTuple):
+    """What the user should know of how one file was read."""
+
+    file: str
+    notes: list[str]
+    spare_columns: dict[str, str]  # those with no role, by the name of their field
+
+    def worded(self, used_fields: Collection[str]) -> list[str]:
+        """The notes, of which the last names the columns that played no part."""
+        notes = list(self.notes)
+        unused = [column for name, column in self.spare_columns.items() if name not in used_fields]
+        if unused:
+            notes.append(f"Columns that were not used: {', '.join(unused):.300}.")
+        return [f"{self.file}: {note}" for note in notes]
+
+
+def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], list[FileNotes]]:
     """Returns each system's runs, and notes for the user on how they were read."""
     parts: list[SystemRuns] = []
-    notes: list[str] = []
+    notes: list[FileNotes] = []
     first_measures: dict[str, tuple[Table, str]] = {}  # the first table and column, by role
+    all_columns: dict[str, None] = {}
+    score_reader = ScoreReader(scale=options.scale, decimal=options.decimal)
+    field_reader = FieldReader(options.slices)
     for table in _tables(source):
         if not table.lines:
             raise InputError(f"{table.path} holds no runs. Give one row a run.")
-        roles = assign_roles(table, options.columns, options.minimize)
+        all_columns |= dict.fromkeys(table.columns)
+        claimed = claimed_columns(table, options.scores)
+        roles = assign_roles(table, options.columns, options.minimize, claimed.values())
         for role in ("quality", role_of(options.minimize or "quality")):
             column = roles[role]
             first_table, first_column = first_measures.setdefault(role, (table, column))
             check_same_measure(
                 role, first_table=first_table, first_column=first_column, table=table, column=column
             )
-        parts.extend(runs_by_system(table, roles, options))
-        notes.extend(f"{table.path.name}: {note}" for note in table.notes)
+
+        taken = {*roles.values(), *claimed.values()}
+        free = [column for column in table.columns if column not in taken]
+        marked = marked_columns(table, free, quality=roles["quality"], taken_names=options.scores)
+        scores = score_reader.read(table, claimed, marked)
+        shown = {column for name, column in marked.items() if name in scores}
+        free = [column for column in free if column not in shown]
+        field_columns = field_reader.columns(table, _possible_fields(table, roles, free))
+        fields = {name: field_cells(table.columns[field_columns[name]]) for name in field_columns}
+        spare = {name: column for name, column in field_columns.items() if column in free}
+        unmarked = unmarked_fractions(table, list(spare.values()))
+        parts.extend(
+            runs_by_system(table, roles, options, scores=scores, unmarked=unmarked, fields=fields)
+        )
+        notes.append(FileNotes(table.path.name, table.notes, spare))
+    _check_named_columns(parts, options, list(all_columns))
     return merge_systems(parts), notes
+
+
+def _possible_fields(table: Table, roles: dict[str, str], free_columns: list[str]) -> list[str]:
+    """The columns that may describe the task."""
+    if table.score_names is not None:
+        return []  # the table of a tool's log has only results
+    columns = list(free_columns)
+    if names_question(roles["task"]):
+        columns.append(roles["task"])
+    if roles.get("group", roles["task"]) != roles["task"]:
+        columns.append(roles["group"])
+    return columns
+
+
+def _check_named_columns(parts: list[SystemRuns], options: ReadOptions, columns: list[str]) -> None:
+    """Refuses a name that no file has. Where only some lack it, their runs have it unknown."""
+    for option, names, found in (
+        ("margins", options.scores, {name for part in parts for name in part.scores}),
+        ("slices", options.slices, {name for part in parts for name in part.fields}),
+    ):
+        for name in names:
+            if name not in found:
+                raise InputError(
+                    f"{option} names {name!r}, but the results have no such column. Name one of "
+                    f"{columns!s:.300}."
+                )
 
 
 def _tables(source: Any) -> Iterator[Table]:

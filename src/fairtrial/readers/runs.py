@@ -1,6 +1,5 @@
 """Turns one table of results into each system's runs, with every cell checked."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +10,9 @@ from fairtrial.core.arrays import Floats
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import LATENCY
 from fairtrial.readers.columns import LABEL_ROLES, in_seconds
-from fairtrial.readers.numbers import decimal_mark, is_fraction, read_numbers
+from fairtrial.readers.fields import cell_text
+from fairtrial.readers.numbers import decimal_mark, read_numbers
+from fairtrial.readers.scores import quality_as_fractions
 from fairtrial.readers.systems import LabelColumn, SystemRuns, file_label
 from fairtrial.readers.table import Table
 
@@ -25,16 +26,20 @@ class ReadOptions:
     scale: float = 1.0  # the highest possible quality
     seconds: tuple[str, ...] = ()  # columns that the user has called latency_s
     minimize: str | None = None  # as the user named it
+    scores: tuple[str, ...] = ()  # the further scores that have a margin
+    slices: tuple[str, ...] = ()  # the columns that the user has asked to slice by
 
 
 def runs_by_system(
-    table: Table, roles: dict[str, str], options: ReadOptions
+    table: Table,
+    roles: dict[str, str],
+    options: ReadOptions,
+    *,
+    scores: Mapping[str, Floats],
+    unmarked: Mapping[str, Floats],
+    fields: Mapping[str, LabelColumn],
 ) -> Iterator[SystemRuns]:
     """Yields the runs of each system in the table. `roles` has the column of each role."""
-    unused = [column for column in table.columns if column not in roles.values()]
-    if unused and table.score_names is None:  # a tool's log always has more than is needed
-        table.notes.append(f"Columns that were not used: {', '.join(unused):.300}.")
-
     values = _read_values(table, roles, options)
     labels = _read_labels(table, roles)
     repetitions = labels.pop("repetition", None)
@@ -47,6 +52,9 @@ def runs_by_system(
             suite=table.suite,
             labels={role: column[selection] for role, column in labels.items()},
             values={role: column[selection] for role, column in values.items()},
+            scores={name: column[selection] for name, column in scores.items()},
+            unmarked={name: column[selection] for name, column in unmarked.items()},
+            fields={name: column[selection] for name, column in fields.items()},
         )
         if repetitions is not None:
             tasks = runs.labels["task"]
@@ -75,24 +83,10 @@ def _read_values(table: Table, roles: dict[str, str], options: ReadOptions) -> d
         if role == LATENCY and (in_seconds(column) or column in options.seconds):
             values = (1000 * values).round(9)
         elif role == "quality":
-            values = _as_fractions(table, column, values, options.scale)
+            values = quality_as_fractions(table, column, values, options.scale)
         _check_range(table, role, column, values)
         values_by_role[role] = values
     return values_by_role
-
-
-def _as_fractions(table: Table, column: str, values: Floats, scale: float) -> Floats:
-    """Divides scores by the user's scale, or by 100 if the column's name has a percent sign."""
-    if scale == 1:
-        if "%" not in column:
-            return values
-        scale = 100
-    unscaled = np.array([not is_fraction(cell) for cell in table.columns[column]])
-    # The scale applies to every file, and one of them may hold fractions already.
-    if scale > 2 and unscaled.any() and not (values[unscaled] > 1).any():
-        table.notes.append(f"No value of {column!r} is above 1, so they were read as fractions.")
-        return values
-    return np.where(unscaled, values / scale, values)
 
 
 def _check_range(table: Table, role: str, column: str, values: Floats) -> None:
@@ -126,24 +120,12 @@ def _read_labels(table: Table, roles: dict[str, str]) -> dict[str, LabelColumn]:
 def _required_labels(table: Table, role: str, column: str) -> LabelColumn:
     # Most cells are strings, and skipping the call for those matters on a million rows.
     texts = [
-        cell.strip() if type(cell) is str else _label_text(cell) for cell in table.columns[column]
+        cell.strip() if type(cell) is str else cell_text(cell) for cell in table.columns[column]
     ]
     if "" in texts:
         problem = f"it is empty, but each run needs its {role}."
         raise table.cell_error(texts.index(""), column, problem)
     return np.fromiter(texts, dtype=object, count=len(texts))
-
-
-def _label_text(cell: object) -> str:
-    if cell is None:
-        return ""
-    # A data frame turns a column of integers into floats, with NaN, if any cell is empty.
-    if isinstance(cell, float):
-        if math.isnan(cell):
-            return ""
-        if cell.is_integer():
-            return f"{cell:.0f}"
-    return str(cell).strip()
 
 
 def _check_tasks_repeat(

@@ -29,6 +29,9 @@ class SystemRuns:
     suite: str  # the benchmark, if a tool's log names one
     labels: dict[str, LabelColumn]  # the task, and any group, output or digest of the input
     values: dict[str, Floats]  # the quality and each metric, with NaN for an empty cell
+    scores: dict[str, Floats]  # the further scores, likewise
+    unmarked: dict[str, Floats]  # other columns from 0 to 1, which may be scores too
+    fields: dict[str, LabelColumn]  # the other columns as text, some of which describe the task
 
 
 def file_label(path: Path) -> str:
@@ -90,6 +93,9 @@ def _concatenate(parts: list[SystemRuns]) -> SystemRuns:
         parts[0],
         labels=_concatenate_columns([part.labels for part in parts], lengths, blank=None),
         values=_concatenate_columns([part.values for part in parts], lengths, blank=np.nan),
+        scores=_concatenate_columns([part.scores for part in parts], lengths, blank=np.nan),
+        unmarked=_concatenate_columns([part.unmarked for part in parts], lengths, blank=np.nan),
+        fields=_concatenate_columns([part.fields for part in parts], lengths, blank=""),
     )
 
 

@@ -17,6 +17,7 @@ class System(Record):
     latency_ms: float | None
     tokens: float | None
     metrics: dict[str, float]  # those three, and any others
+    scores: dict[str, float] = {}  # noqa: RUF012 (the further scores)
 
 
 class Match(Record):
@@ -42,3 +43,4 @@ class ComparisonRecord(Match):
     matches: tuple[Match, ...]
     notes: tuple[str, ...]  # on how the files were read
     planned: int | None = None  # the units planned, if the file may be looked at as it grows
+    method: str = "betting/1"  # that decided; the first release had no other, and did not say

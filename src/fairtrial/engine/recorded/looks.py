@@ -116,13 +116,15 @@ def check_later_runs(pair: RecordedPair, unit_names: list[str], design: Design) 
     return [reason]
 
 
-def check_order(pair: RecordedPair, tested: Tested, design: Design) -> list[Reason]:
+def check_order(
+    pair: RecordedPair, unit_names: list[str], tested: Tested, design: Design
+) -> list[Reason]:
     """Checks that a pass or a fail does not rest on how the file was sorted."""
     if tested.finding.verdict == "inconclusive":
         return []
     if not any(_depends_on_order(values) for values in _series(tested)):
         return []
-    in_keyed_order = judge(pair, pair.unit_names, replace(design, planned=None))
+    in_keyed_order = judge(pair, unit_names, replace(design, planned=None))
     if in_keyed_order.finding.verdict == tested.finding.verdict:
         return []
     reason = Reason.of(
@@ -190,6 +192,9 @@ def with_valid_advice(tested: Tested, design: Design) -> Finding:
         elif reason.code == "missing_runs" and reason.remedy and design.planned is not None:
             # A run that is filled in later would change the stakes on every unit after it.
             remedy = "Retry a failed run before the next look: missing runs cost much power."
+            reason = reason.model_copy(update={"remedy": remedy})
+        elif reason.code == "unclaimed_score_fell":
+            remedy = f"{reason.remedy} The flag is --margins NAME=LOSS."
             reason = reason.model_copy(update={"remedy": remedy})
         reasons.append(reason)
     return finding.model_copy(update={"reasons": tuple(reasons)})

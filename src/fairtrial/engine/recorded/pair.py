@@ -11,6 +11,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.engine.recorded.system import RecordedSystem, positions_in
 from fairtrial.proof.table import PairedTable
+from fairtrial.readers.systems import LabelColumn
 
 
 class RecordedPair:
@@ -56,13 +57,26 @@ class RecordedPair:
 
     def qualities(self) -> list[Floats]:
         """The baseline's and the candidate's mean quality on each task, or NaN if it has none."""
-        qualities = []
+        return self._on_tasks(self.baseline.quality_by_task, self.candidate.quality_by_task)
+
+    def unmarked(self) -> dict[str, list[Floats]]:
+        """Likewise, for each column of both that may be a score and is not marked as one."""
+        of_baseline, of_candidate = self.baseline.unmarked_by_task, self.candidate.unmarked_by_task
+        return {
+            name: self._on_tasks(of_baseline[name], of_candidate[name])
+            for name in sorted(of_baseline.keys() & of_candidate.keys())
+        }
+
+    def field_values(self, name: str) -> list[LabelColumn]:
+        """The baseline's and the candidate's value in a field on each task, which may be empty."""
+        columns = []
         for system, positions in self._arms():
-            quality = np.full(len(self.tasks), np.nan)
-            included = positions >= 0
-            quality[positions[included]] = system.quality_by_task[included]
-            qualities.append(quality)
-        return qualities
+            values = np.full(len(self.tasks), "", dtype=object)
+            if name in system.fields:
+                included = positions >= 0
+                values[positions[included]] = system.fields[name].values[included]
+            columns.append(values)
+        return columns
 
     def unpaired_tasks(self) -> list[str]:
         """The tasks that only one of the two systems has run."""
@@ -85,6 +99,16 @@ class RecordedPair:
                         f"Task {task!r} is in {first_group!r} and {group!r}. Give it one group."
                     )
         return [group_of_task[task] for task in self.tasks]
+
+    def _on_tasks(self, *by_own_task: Floats) -> list[Floats]:
+        """Moves each system's values from its own tasks to the pair's."""
+        columns = []
+        for own_values, (_, positions) in zip(by_own_task, self._arms(), strict=True):
+            values = np.full(len(self.tasks), np.nan)
+            included = positions >= 0
+            values[positions[included]] = own_values[included]
+            columns.append(values)
+        return columns
 
     def _arms(self) -> list[tuple[RecordedSystem, Ints]]:
         return [

@@ -1,6 +1,8 @@
 """One system's recorded runs, sorted and summarised for `compare`."""
 
+from collections.abc import Mapping
 from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,21 @@ from fairtrial.core.text import stored_text
 from fairtrial.proof.claims import QUALITY
 from fairtrial.proof.table import ArmRuns
 from fairtrial.readers.results import SystemRuns
+from fairtrial.readers.systems import LabelColumn
+
+
+class FieldByTask(NamedTuple):
+    """What one system's runs have in a column that may describe the task.
+
+    Attributes:
+        values: Each task's value, which is empty if all of its cells are.
+        varies: Whether the scored runs of some task differ, if only in that a cell is blank.
+        clash: A task with two values that are not blank, and those values, if there is one.
+    """
+
+    values: LabelColumn
+    varies: bool
+    clash: tuple[str, object, object] | None
 
 
 class RecordedSystem:
@@ -20,6 +37,8 @@ class RecordedSystem:
         tasks: The names of the system's tasks, sorted.
         labels: Each run's task, and any group or output.
         quality_by_task: The mean of each task's known qualities, or NaN if it has none.
+        unmarked_by_task: Likewise, for each column that may be a score and is not marked as one.
+        fields: The columns that have no role, by name.
         summary: The system's means, as they are shown.
     """
 
@@ -29,14 +48,19 @@ class RecordedSystem:
         self.tasks = sorted(dict.fromkeys(task_names))
         task_of_run = positions_in(self.tasks, task_names)
         # Floating-point sums depend on their order, so runs are sorted by task and then by value.
-        order = np.lexsort([*(runs.values[name] for name in sorted(runs.values)), task_of_run])
+        order = np.lexsort([*_by_name(runs.scores), *_by_name(runs.values), task_of_run])
         self.labels = {name: column[order] for name, column in runs.labels.items()}
         self._task_of_run = task_of_run[order]
         self._row_of_run = order
         self._values = {name: column[order] for name, column in runs.values.items()}
+        self._scores = {name: column[order] for name, column in runs.scores.items()}
+        self.fields = {name: self._by_task(column[order]) for name, column in runs.fields.items()}
 
         task_means = {name: self._task_means(column) for name, column in self._values.items()}
         self.quality_by_task = task_means[QUALITY]
+        self.unmarked_by_task = {
+            name: self._task_means(column[order]) for name, column in runs.unmarked.items()
+        }
         self.summary = self._summarise(runs.name, task_means)
 
     def tasks_in_file_order(self) -> list[str]:
@@ -68,16 +92,17 @@ class RecordedSystem:
         shortfall = (usual_runs - runs_by_task).clip(0)
         task_of_run = np.append(task_of_known_run, np.repeat(np.arange(task_count), shortfall))
 
-        def column(name: str) -> Floats:
+        def column(of_runs: Floats | None) -> Floats:
             values = np.full(len(task_of_run), np.nan)
-            if name in self._values:
-                values[: len(task_of_known_run)] = self._values[name][included]
+            if of_runs is not None:
+                values[: len(task_of_known_run)] = of_runs[included]
             return values
 
+        scores = {QUALITY: self._values[QUALITY], **self._scores}
         return ArmRuns(
             pair=task_of_run,
-            scores={QUALITY: column(QUALITY)},
-            metrics={metric: column(metric) for metric in metrics},
+            scores={name: column(values) for name, values in scores.items()},
+            metrics={metric: column(self._values.get(metric)) for metric in metrics},
             late=np.zeros(len(task_of_run), dtype=np.bool_),
         )
 
@@ -92,6 +117,20 @@ class RecordedSystem:
         _, text = choose(zip(qualities, texts, strict=True))
         return text
 
+    def _by_task(self, cells: LabelColumn) -> FieldByTask:
+        filled = cells != ""
+        values = np.full(len(self.tasks), "", dtype=object)
+        values[self._task_of_run[filled]] = cells[filled]
+        differs = cells != values[self._task_of_run]
+        clashes = differs & filled
+        # The row of a run that failed often lacks everything but its ids.
+        scored = ~np.isnan(self._values[QUALITY])
+        if not clashes.any():
+            return FieldByTask(values, varies=bool((differs & scored).any()), clash=None)
+        run = clashes.argmax()
+        task = self._task_of_run[run]
+        return FieldByTask(values, varies=True, clash=(self.tasks[task], cells[run], values[task]))
+
     def _task_of_row(self) -> Ints:
         task_of_row = np.empty_like(self._task_of_run)
         task_of_row[self._row_of_run] = self._task_of_run
@@ -103,11 +142,8 @@ class RecordedSystem:
         return np.asarray(totals / np.where(counts, counts, np.nan))
 
     def _summarise(self, name: str, task_means: dict[str, Floats]) -> System:
-        means = {
-            column: float(np.nanmean(values))
-            for column, values in sorted(task_means.items())
-            if not np.isnan(values).all()
-        }
+        means = _overall_means(task_means)
+        scores = {name: self._task_means(column) for name, column in self._scores.items()}
         quality = means.pop(QUALITY, None)
         return System(
             name=name,
@@ -119,7 +155,20 @@ class RecordedSystem:
             latency_ms=means.get(LATENCY),
             tokens=means.get("tokens"),
             metrics=means,
+            scores=_overall_means(scores),
         )
+
+
+def _by_name(columns: Mapping[str, Floats]) -> list[Floats]:
+    return [columns[name] for name in sorted(columns)]
+
+
+def _overall_means(task_means: Mapping[str, Floats]) -> dict[str, float]:
+    return {
+        column: float(np.nanmean(values))
+        for column, values in sorted(task_means.items())
+        if not np.isnan(values).all()
+    }
 
 
 def positions_in(distinct_names: list[str], names: list[str]) -> Ints:

@@ -34,11 +34,13 @@ class Design:
         bound: The most that one run of the metric counts for, unless the first units are to set it.
         planned: The units that the bets are sized for, which then enter in file order. Without it
             the bets are sized for the units that there are, which enter in keyed order.
+        group_by: The column whose equal values make tasks one unit.
     """
 
     goal: Goal
     bound: float | None
     planned: int | None
+    group_by: str | None
 
 
 class Tested(NamedTuple):
@@ -150,5 +152,6 @@ def _check_overall_means(finding: Finding, goal: Goal) -> list[Reason]:
                 f"The bets won on the way, but over all tasks the loss of {name} is beyond the "
                 "margin."
             )
-            reasons.append(Reason.of("held_out_quality_ineligible", message, KEEP_BASELINE))
+            code = "held_out_quality_ineligible" if name == "quality" else "score_ineligible"
+            reasons.append(Reason.of(code, message, KEEP_BASELINE))
     return reasons

@@ -9,6 +9,9 @@ from fairtrial.report.model import ComparisonSubject, Contender, ProofResult, Re
 from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 
+# What these warn of is outside the verdict, so their remedies matter after a pass too.
+_WARNING_CODES = ("near_copies", "slice_harm_noted", "unclaimed_score_fell", "unused_column_fell")
+
 
 @dataclass(frozen=True)
 class ComparisonWording:
@@ -74,13 +77,18 @@ class ComparisonWording:
 
     def closing(self) -> Iterator[Fact]:
         if not self.comparison.goal.minimize and COST in self.comparison.baseline.metrics:
-            hint = "Only quality was judged. `--minimize cost_usd` would test the saving too."
+            judged = "the scores were" if self.comparison.goal.margins else "quality was"
+            hint = f"Only {judged} judged. `--minimize cost_usd` would test the saving too."
             yield Fact(FactKind.NOTE, hint)
         for note in self.comparison.reading_notes:
             yield Fact(FactKind.NOTE, note)
         if self.report.verdict != "pass":
             for remedy in self.report.remedies:
                 yield Fact(FactKind.NEXT, remedy)
+        else:
+            for reported in self.report.reasons:
+                if reported.reason.code in _WARNING_CODES:
+                    yield Fact(FactKind.NEXT, reported.reason.remedy)
         if self._tests_several:
             for system in self.comparison.candidates:
                 yield Fact(FactKind.SYSTEMS, f"{system.verdict:<12}  {_means(system)}")

@@ -78,7 +78,8 @@ class Study(Generic[ConfigT]):
         baseline_limits: The caps that the baseline has in production.
         retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
         retries: How often a run is tried again through outages before it is missing.
-        fail_on: Exceptions that are a real failure when the baseline raises them in a proof.
+        fail_on: Exceptions that the baseline also raises in production. They score 0. Its other
+            crashes are missing runs in a proof, and stop the study if they are frequent.
         experts: Who suggests configs; by default the built-in experts.
         lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
         seed: Keys every random choice but the held-out split.

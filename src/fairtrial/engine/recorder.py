@@ -1,9 +1,10 @@
 """Writes a study's journal, and keeps its history equal to what reading the journal would give."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
+from fairtrial.core.outcome import Run
 from fairtrial.store import Journal, Store, StoredLook, StoredResult, events
 from fairtrial.store.history import History, recorded_runs
 
@@ -56,7 +57,15 @@ class Recorder:
         taken_back = [(key, results[key]) for key in asked[since:] if key in results]
         runs = recorded_runs(self.store, taken_back)
         self.store.forget(key for key, run in runs.items() if run.status != "completed")
-        steps = (step for run in runs.values() for step in (*run.steps, *run.scorer_steps))
-        self.store.forget(step.key for step in steps if step.state == "failed")
+        self._forget_failed_steps(runs.values())
         self.record(events.Rewound(course=phase, told=since, keys=tuple(runs)))
         self.commit()
+
+    def forget(self, runs: Collection[Run]) -> None:
+        """Keep every study in the store from reusing these runs, or the steps that failed."""
+        self.store.forget(run.key for run in runs)
+        self._forget_failed_steps(runs)
+
+    def _forget_failed_steps(self, runs: Iterable[Run]) -> None:
+        steps = (step for run in runs for step in (*run.steps, *run.scorer_steps))
+        self.store.forget(step.key for step in steps if step.state == "failed")

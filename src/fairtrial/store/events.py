@@ -124,6 +124,9 @@ class Rewound(Record):
     course: str
     told: int
     keys: tuple[str, ...]
+    # Runs that workers had made ahead of the stop. Nothing was bet on them, so their next try is
+    # not late; if it were, the worker count would change the stakes.
+    untold: tuple[str, ...] = ()
 
 
 class Allotment(Record):

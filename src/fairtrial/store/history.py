@@ -215,7 +215,7 @@ class History:
     def _rewound(self, event: events.Rewound) -> None:
         log = self.log(event.course)
         log.once_missing.update(event.keys)
-        for key in event.keys:
+        for key in (*event.keys, *event.untold):
             del log.results[key]
         if isinstance(log, SearchLog):
             log.rounds = [decided for decided in log.rounds if decided.told <= event.told]

@@ -16,6 +16,7 @@ from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Observation, Part
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine import reasons
+from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.phase import Drive
 from fairtrial.engine.proving import gathering
@@ -92,7 +93,11 @@ class Prover:
         shared = SharedRuns()
         for candidate in proposal.candidates:
             phase = ProofPhase(self._setup, self._recorder, log, candidate, shared)
-            stop = self._drive(phase)
+            try:
+                stop = self._drive(phase)
+            except BrokenHarness:
+                phase.harness.take_back(self._recorder, phase.id, phase.asked)
+                raise
             search_runs = gathering.search_observations(store, search, candidate.id, cache)
             runs = [*search_runs, *phase.observations]
             parts.append(gathering.evidence_part(proposal, candidate, runs))

@@ -13,6 +13,7 @@ from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Candidate, Slot
 from fairtrial.core.slice_fields import SliceReader, SliceValue
+from fairtrial.engine.harness import HarnessCheck
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
@@ -52,6 +53,12 @@ class ProofPhase:
         for config, bill in frozen.bills.items():
             self.ledger.expect(config, exact(bill.largest))
         self.watchdog = Watchdog(setup.real_failures, working=frozen.bills)
+        self.harness = HarnessCheck(
+            "proof",
+            baseline=frozen.proposal.baseline.id,
+            real_failures=frozen.proposal.protocol.real_failures,
+            claimed_scores=frozen.proposal.goal.margins,
+        )
         runs = recorded_runs(recorder.store, log.results.items())
         self.journaled = {key: run for key, run in runs.items() if run.status != "missing"}
         self.journaled.update(shared.charged)
@@ -100,6 +107,9 @@ class ProofPhase:
             self.observations += self._unit_runs.values()
             self._proof.add(unit, self._unit_runs)
             self._unit_runs = {}
+        self.harness.see(job, run)
+        if not self.decided:
+            self.harness.check()
 
     def progress(self) -> Progress:
         planned = self._history.proofs[self.id].frozen.proposal.protocol.planned

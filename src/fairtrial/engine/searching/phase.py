@@ -3,6 +3,7 @@
 from fairtrial.core.budget import Budget
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.search import Round
+from fairtrial.engine.harness import HarnessCheck
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
@@ -44,6 +45,12 @@ class SearchPhase:
         self.id = log.begun.course
         self.ledger = Ledger()
         self.watchdog = Watchdog(setup.real_failures)
+        self.harness = HarnessCheck(
+            "search",
+            baseline=problem.baseline_id,
+            real_failures=setup.real_failures,
+            claimed_scores=problem.goal.margins,
+        )
         self.journaled: dict[str, Run] = {}
         self._recorder = recorder
         self._log = log
@@ -95,6 +102,8 @@ class SearchPhase:
             self._divide_budget()
             if self._search.state.told == len(self._pilot.runs):
                 self._check_pilot()
+            else:
+                self.harness.check()
 
     def progress(self) -> Progress:
         state = self._search.state
@@ -112,6 +121,7 @@ class SearchPhase:
     def finish(self, why: events.Stop, allotment: events.Allotment) -> events.SearchStopped:
         """The record of what the search found."""
         self._check_pilot(search_ended=True)
+        self.harness.check_whole_search()
         state, outlook = self._search.state, self._budget.outlook
         baseline, *candidates = self._search.policy.standings(outlook)
         best = self._search.policy.best(outlook)
@@ -147,6 +157,7 @@ class SearchPhase:
 
     def _take_run(self, job: Job, run: Run) -> None:
         self._pilot.see(run, position=self._search.state.told)
+        self.harness.see(job, run)
         self._tally.see(job, run)
         self._panel.see(job, run)
         self._search.tell(self.ledger.charge(job.config_id, run))
@@ -156,6 +167,8 @@ class SearchPhase:
 
     def _check_pilot(self, *, search_ended: bool = False) -> None:
         price_is_known = self._pilot.check(search_ended=search_ended)
+        if price_is_known:
+            self.harness.check()
         # Once past the pilot, a study is let finish on what it has.
         if price_is_known and len(self._log.rounds) <= 1:
             self._budget.check_proof_is_affordable()

@@ -1,12 +1,13 @@
 """Checks the baseline's first runs, so that a broken study ends before its budget does."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, Run
 from fairtrial.core.records.search import Problem
-from fairtrial.engine.watchdog import Stalled
+from fairtrial.engine.harness import BrokenHarness
 from fairtrial.search.trials import PILOT_TASKS
 
 _ENOUGH_COMPLETED = 5  # runs that show what the agent reports, and its price
@@ -45,11 +46,12 @@ class Pilot:
             self._check_measured(completed)
             self._check_scores_reported(completed)
         elif self.runs:
-            last = self.runs[-1]
-            cause, remedy = _CAUSE_AND_REMEDY[last.status]
-            raise Stalled(
+            counts = Counter(run.error_types for run in self.runs)
+            typical = max(reversed(self.runs), key=lambda run: counts[run.error_types])
+            cause, remedy = _CAUSE_AND_REMEDY[typical.status]
+            raise BrokenHarness(
                 f"None of the baseline's first {len(self.runs)} runs completed. "
-                f"{cause}: {last.error}. {remedy}"
+                f"{cause}: {typical.error}. {remedy}"
             )
         return True
 

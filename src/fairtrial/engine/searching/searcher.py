@@ -11,6 +11,7 @@ from fairtrial.core.address import address
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.records.search import Problem
+from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.phase import Drive
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.consulting import ExpertPanel
@@ -64,8 +65,12 @@ class Searcher:
         log = self._search_to_continue(begun)
         panel = ExpertPanel(setup, self._recorder, self._runner, log.begun.course)
         phase = SearchPhase(setup, self._recorder, log, panel, search_budget, proof_follows)
-        phase.restore()
-        stopped = phase.finish(self._drive(phase), allotment)
+        try:
+            phase.restore()
+            stopped = phase.finish(self._drive(phase), allotment)
+        except BrokenHarness:
+            phase.harness.take_back(self._recorder, phase.id, phase.asked)
+            raise
         self._recorder.record(stopped)
         self._recorder.commit()
         return stopped

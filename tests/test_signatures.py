@@ -35,7 +35,10 @@ def released_signatures(tmp_path_factory):
 
 def signed_class_with_new_field(record):
     """`Signed` as a later release would define it, after adding `scored` to `record`."""
-    later = create_model(record.__name__, __base__=record, scored=(float | None, 1.0))
+    # In any other module it would be a user's subclass, whose own fields are always hashed.
+    later = create_model(
+        record.__name__, __base__=record, __module__=record.__module__, scored=(float | None, 1.0)
+    )
     for holder, field in reversed(PATHS[record]):
         later = create_model(holder.__name__, __base__=holder, **{field: (later, ...)})
     return later

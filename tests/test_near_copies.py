@@ -27,6 +27,7 @@ COPIES = {
     "short questions": lambda n, k: {"questionId": f"{n}-{k}", "q": f"q{n}"},
     "records": lambda n, k: Row(5 * n + k, question(n)),
     "categories": lambda n, k: {"q": question(n), "category": "abcde"[k]},
+    "timestamps": lambda n, k: {"q": question(n), "when": f"2025-03-0{k + 1}T10:00:00Z"},
     "labels": lambda n, k: {"q": question(n), "expected_output": k},
     "a column that some lack": lambda n, k: {"id": k, "q": question(n)} | ({"x": 1} if k else {}),
     "nested": lambda n, k: {"vars": {"q": question(n)}, "metadata": {"shard": k}},
@@ -51,6 +52,12 @@ DIFFERENT = {
     "pairs of numbers": lambda n: {"a": n // 15, "b": n % 15},
     "ids and numbers": lambda n: {"id": n, "amount": n % 70},
     "ids to look up": lambda n: {"id": n, "category": "ab"[n % 2]},
+    "ids and topics": lambda n: {"id": n, "topic": f"topic-{n % 20}", "region": "abc"[n % 3]},
+    "ids and long topics": lambda n: {"id": n, "area": f"billing and refunds, part {n % 12}"},
+    "ids and kinds of task": lambda n: {"id": n, "task": f"kind-{n % 12}"},
+    "ids and notes": lambda n: {"id": n, "note": f"added in week {n % 40}"},
+    "ids, a template and numbers": lambda n: {"id": n, "prompt": PASSAGE, "level": n % 40},
+    "seeds": lambda n: {"seed": n, "category": "abc"[n % 3]},
     "ids and templates": lambda n: {"task_id": n, "instruction": question(n % 3)},
     "translations": lambda n: {"source": f"sentence {n}", "target": "Satz"},
     "directions": lambda n: {"from": f"town {n // 15}", "to": f"town {n % 15}"},
@@ -72,7 +79,8 @@ def test_tasks_that_only_share_something_are_not_joined(task):
 def test_the_sets_are_exactly_the_planted_ones_in_any_order_and_disguise(data):
     words = st.lists(st.text("abcé", min_size=1, max_size=3), min_size=1, max_size=4).map(tuple)
     originals = data.draw(st.lists(st.tuples(words, st.integers(0, 2)), min_size=1, max_size=6))
-    planted = data.draw(st.lists(st.sampled_from(originals), max_size=20))
+    copied = [task for task in sorted(set(originals)) for _ in range(data.draw(st.integers(1, 5)))]
+    planted = data.draw(st.permutations(copied))
     minor = st.dictionaries(st.sampled_from(["id", "Notes", "gold_label"]), st.integers())
 
     def disguised(text, account):

@@ -9,9 +9,9 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-ColumnRole = Literal["wording", "subject", "unknown", "id", "label", "note"]
+ColumnRole = Literal["wording", "subject", "unknown", "id", "label", "note", "comment"]
 
-MINOR_ROLES: tuple[ColumnRole, ...] = ("id", "label", "note")
+MINOR_ROLES: tuple[ColumnRole, ...] = ("id", "label", "note", "comment")
 
 
 def _vocabulary(words: str) -> frozenset[str]:
@@ -21,6 +21,7 @@ def _vocabulary(words: str) -> frozenset[str]:
 # What is asked.
 _WORDING = _vocabulary("""
     q question query prompt instruction input text message request problem task utterance
+    sentence
 """)
 # What it is asked about. Another value here makes another task, even in `account_id`.
 _SUBJECT = _vocabulary("""
@@ -39,11 +40,13 @@ _LABEL = _vocabulary("""
     rationale explanation
 """)
 _NOTE = _vocabulary("""
-    note comment remark annotation category tag type kind class difficulty priority weight
-    source origin split subset fold batch dataset version revision variant copy duplicate
+    note remark annotation category tag type kind class difficulty priority weight
+    origin split subset fold batch dataset version revision variant copy duplicate
     rep repeat repetition trial attempt epoch author annotator reviewer reviewed verified
-    created updated modified added exported timestamp meta metadata
+    created updated modified added exported timestamp ts meta metadata
 """)
+# A note beside a question, but the input where there is none, as in moderation or translation.
+_COMMENT = _vocabulary("comment source")
 # Words that say what a whole name is from its start, as in `expected_output` and `metadata.x`.
 _LEADING = _vocabulary("expected gold golden ideal correct created updated reviewed meta metadata")
 
@@ -68,7 +71,15 @@ def role_of(column: str) -> ColumnRole:
             return "label"
         if word in _NOTE:
             return "note"
+        if word in _COMMENT:
+            return "comment"
     return "unknown"
+
+
+def names_like(column: str) -> list[str]:
+    """The usual one-word names of a column with the same role."""
+    usual = {"wording": _WORDING, "id": _ID, "label": _LABEL, "note": _NOTE}
+    return sorted(usual.get(role_of(column), _WORDING))
 
 
 def _numbers_rows(words: list[str]) -> bool:

@@ -29,8 +29,11 @@ from fairtrial.core.tasks import TAG, as_json
 TaskColumns = dict[str, str]
 """A task's normalized values, by column. A task that is not a record has the one column ""."""
 
-_FEW_VALUES = 10  # a column with fewer holds categories or templates
-_MOST_COPIES = 20  # of the average task; more than that of a few texts is a shared template
+_FEW_VALUES = 10  # a column with fewer holds categories or templates, even if they are questions
+MANY_VALUES = 30  # a column with as many holds more than categories
+_USUAL_COPIES = 5  # of the average task
+_MOST_COPIES = 10
+_MOST_RESTORED = 20  # minor columns; each costs a pass over the tasks
 _SENTENCE_WORDS = 4
 _SENTENCE_LENGTH = 40  # characters, for scripts that put no spaces between words
 _DOCUMENT_LENGTH = 200  # characters; a `note` or a `source` as long as this is the agent's input
@@ -41,6 +44,29 @@ _TRAILING = (
     "\N{FULLWIDTH EXCLAMATION MARK}\N{ARABIC QUESTION MARK}"
 )
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.:+z-]*")
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """What one column holds, over all the tasks."""
+
+    name: str
+    role: ColumnRole
+    distinct_values: int
+    mean_length: float
+    has_text: bool  # as opposed to numbers only
+    has_sentences: bool
+
+    @property
+    def is_minor(self) -> bool:
+        if self.role in ("note", "comment") and self.mean_length >= _DOCUMENT_LENGTH:
+            return False
+        return self.role in MINOR_ROLES
+
+    @property
+    def is_prose(self) -> bool:
+        return self.has_sentences or (self.role == "wording" and self.has_text)
 
 
 def near_copies(contents: Sequence[Any]) -> list[list[int]]:
@@ -69,48 +95,36 @@ def columns_of(content: Any) -> TaskColumns:
 
 def essences_of(tasks: Sequence[TaskColumns]) -> list[TaskColumns]:
     """Each task without its minor columns. Which those are is judged on all the tasks together."""
-    columns = _describe_columns(tasks)
+    return essences_in(tasks, major_columns(tasks))
+
+
+def essences_in(tasks: Sequence[TaskColumns], major: Sequence[ColumnProfile]) -> list[TaskColumns]:
+    """`essences_of`, for a caller that already has the tasks' major columns."""
+    names = {column.name for column in major} - _redundant_details(tasks, major)
+    return [only(task, names) or task for task in tasks]
+
+
+def major_columns(tasks: Sequence[TaskColumns], subject: str | None = None) -> list[ColumnProfile]:
+    """The columns that make a task what it is. `subject` names one that is known to."""
+    columns = _describe_columns(tasks, subject)
     kept = [column for column in columns if not column.is_minor]
     minor = sorted((column for column in columns if column.is_minor), key=_likeliest_input_first)
-    for column in minor:
+    for column in minor[:_MOST_RESTORED]:
         if _can_identify(tasks, kept):
             break
         kept.append(column)
-    names = {column.name for column in kept} - _redundant_details(tasks, kept)
-    return [_only(task, names) or task for task in tasks]
+    return kept
 
 
-@dataclass(frozen=True)
-class _ColumnProfile:
-    """What one column holds, over all the tasks."""
-
-    name: str
-    role: ColumnRole
-    distinct_values: int
-    mean_length: float
-    has_text: bool  # as opposed to numbers only
-    has_sentences: bool
-
-    @property
-    def is_minor(self) -> bool:
-        if self.role == "note" and self.mean_length >= _DOCUMENT_LENGTH:
-            return False
-        return self.role in MINOR_ROLES
-
-    @property
-    def is_prose(self) -> bool:
-        return self.has_sentences or (self.role == "wording" and self.has_text)
-
-
-def _describe_columns(tasks: Sequence[TaskColumns]) -> list[_ColumnProfile]:
+def _describe_columns(tasks: Sequence[TaskColumns], subject: str | None) -> list[ColumnProfile]:
     values_by_name = defaultdict(set)
     for task in tasks:
         for name, value in task.items():
             values_by_name[name].add(value)
     return [
-        _ColumnProfile(
+        ColumnProfile(
             name=name,
-            role=role_of(name),
+            role="subject" if name == subject else _role(name, values),
             distinct_values=len(values),
             mean_length=sum(map(len, values)) / len(values),
             has_text=any(value and not _NUMBER.fullmatch(value) for value in values),
@@ -120,53 +134,70 @@ def _describe_columns(tasks: Sequence[TaskColumns]) -> list[_ColumnProfile]:
     ]
 
 
+def _role(name: str, values: Set[str]) -> ColumnRole:
+    role = role_of(name)
+    if role == "unknown" and all(_TIMESTAMP.fullmatch(value) for value in values if value):
+        return "note"
+    return role
+
+
 def _is_sentence(value: str) -> bool:
     return len(value) > _SENTENCE_LENGTH or value.count(" ") + 1 >= _SENTENCE_WORDS
 
 
-def _likeliest_input_first(column: _ColumnProfile) -> tuple[bool, bool, bool, int, str]:
+def _likeliest_input_first(column: ColumnProfile) -> tuple[bool, bool, bool, int, str]:
     """Varied text such as a `comment` to classify comes first, and then an id to look up."""
     return (
         column.distinct_values < _FEW_VALUES,
-        not (column.role == "note" and column.has_sentences),
+        not (column.role == "comment" and column.has_sentences),
         column.role != "id",
         -column.distinct_values,
         column.name,
     )
 
 
-def _can_identify(tasks: Sequence[TaskColumns], columns: Sequence[_ColumnProfile]) -> bool:
+def _can_identify(tasks: Sequence[TaskColumns], columns: Sequence[ColumnProfile]) -> bool:
     """Whether tasks that agree in these columns can be believed to be the same task."""
     if not columns:
         return False
-    distinct = _count_distinct(tasks, {column.name for column in columns})
-    if not any(column.has_text for column in columns):
-        return distinct == len(tasks)
-    if len(tasks) <= _MOST_COPIES * distinct:
+    distinct = count_distinct(tasks, {column.name for column in columns})
+    if distinct == len(tasks):
         return True
-    return distinct >= _FEW_VALUES and any(column.is_prose for column in columns)
+    copies = len(tasks) / distinct
+    return any(_holds_input(column, copies, others_vary=distinct > 1) for column in columns)
 
 
-def _redundant_details(tasks: Sequence[TaskColumns], kept: Sequence[_ColumnProfile]) -> set[str]:
-    """Short columns of unknown role, if the prose beside them tells the tasks apart as well.
+def _holds_input(column: ColumnProfile, copies: float, *, others_vary: bool) -> bool:
+    """Whether a column's values are the tasks themselves, and not their categories or templates.
 
-    They are minor whatever they are called, so a task is still known once they have changed.
+    `copies` is how often the average task would then have been written.
     """
+    if not column.has_text or (column.distinct_values == 1 and others_vary):
+        return False
+    if column.distinct_values >= MANY_VALUES:
+        return column.is_prose or copies <= _MOST_COPIES
+    if column.role == "wording" and column.has_sentences:
+        return column.distinct_values >= _FEW_VALUES or copies <= _MOST_COPIES
+    return column.is_prose and copies <= _USUAL_COPIES
+
+
+def _redundant_details(tasks: Sequence[TaskColumns], kept: Sequence[ColumnProfile]) -> set[str]:
+    """Short columns of unknown role, if the prose beside them tells the tasks apart as well."""
     if not any(column.is_prose for column in kept):
         return set()
     details = {column.name for column in kept if column.role == "unknown" and not column.is_prose}
     names = {column.name for column in kept}
     detailed = [task for task in tasks if not details.isdisjoint(task)]
-    if _count_distinct(detailed, names - details) < _count_distinct(detailed, names):
+    if count_distinct(detailed, names - details) < count_distinct(detailed, names):
         return set()
     return details
 
 
-def _count_distinct(tasks: Iterable[TaskColumns], names: Set[str]) -> int:
-    return len({_comparable(_only(task, names)) for task in tasks})
+def count_distinct(tasks: Iterable[TaskColumns], names: Set[str]) -> int:
+    return len({_comparable(only(task, names)) for task in tasks})
 
 
-def _only(task: TaskColumns, names: Set[str]) -> TaskColumns:
+def only(task: TaskColumns, names: Set[str]) -> TaskColumns:
     return {name: value for name, value in task.items() if name in names}
 
 

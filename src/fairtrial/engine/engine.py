@@ -7,6 +7,7 @@ from typing import Self
 from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason
 from fairtrial.engine.dispatch import Dispatcher
+from fairtrial.engine.held_out import add_missing_fingerprints
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.concluding import Prover
@@ -28,6 +29,7 @@ class Engine:
         self._setup = setup
         self._watch = watch
         self._recorder = Recorder(store, setup.name)
+        add_missing_fingerprints(setup, self._recorder)
         if restart:
             self._recorder.record(events.Restarted())
         history = self._recorder.history

@@ -5,11 +5,12 @@ from decimal import Decimal
 
 from fairtrial.core.budget import Amount, Budget, Spent
 from fairtrial.core.errors import InputError
-from fairtrial.core.goal import Goal
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.core.records.search import Estimate
+from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
@@ -57,6 +58,7 @@ class Plan(Record):
     under_proof: bool
     refusal: str | None  # why `run` would not start
     unused_margin: float | None = None  # one that was given beside `maximize`
+    near_copies: Reason | None = None
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
@@ -107,6 +109,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         measured_tasks=measured,
         power=method.forecast(setup.goal, planned, scenario, setup.stream),
         unused_margin=setup.unused_margin,
+        near_copies=near_copies(setup, proof),
         workers=setup.workers,
         lookahead=setup.lookahead,
         strict=setup.thresholds.strict,

@@ -16,6 +16,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.space import Space
+from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import Task, TaskSet
 from fairtrial.execution.code import Code, Settings
 from fairtrial.execution.outages import type_name
@@ -80,6 +81,10 @@ class Setup(Settings):
         """How many tasks are held out, and one address for them all."""
         ids = [task.id for task in self.tasks.held_out]
         return len(ids), address("tasks", ids)
+
+    @cached_property
+    def task_index(self) -> TaskIndex:
+        return TaskIndex(self.tasks, self.group_by)
 
     @property
     def code(self) -> Code:

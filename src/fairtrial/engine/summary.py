@@ -10,6 +10,7 @@ from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine import reasons
+from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.setup import Setup
 from fairtrial.proof.eligibility import expired
 from fairtrial.store import events
@@ -145,6 +146,8 @@ def _with_verdict(
             explanation.append(reasons.canary_frozen())
     if setup.unused_margin is not None:
         explanation.append(reasons.margin_ignored(setup.unused_margin))
+    if copies := near_copies(setup, proof):
+        explanation.append(copies)
     if _held_out_changed(setup, concluded):
         explanation.append(reasons.tasks_changed(concluded.held_out[0], setup.held_out[0]))
     return summary.model_copy(

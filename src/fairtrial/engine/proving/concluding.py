@@ -16,6 +16,7 @@ from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Observation, Part
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine import reasons
+from fairtrial.engine.copy_reasons import too_few_unseen
 from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.phase import Drive
@@ -73,7 +74,7 @@ class Prover:
             # With no old proof to take up, a search is wasted unless a new one could be made.
             sizing = ProofSizing.of(self._setup, unseen_units(self._setup, self._recorder.store))
             if not sizing.has_enough_units:
-                return reasons.held_out_reused(sizing)
+                return too_few_unseen(self._setup, self._recorder.store, sizing)
         nomination = nominate()
         if isinstance(nomination, Reason):
             return nomination

@@ -18,6 +18,7 @@ from fairtrial.core.records.options import Canary
 from fairtrial.core.records.proposal import UNSPECIFIED, Arm, Candidate, Proposal, Protocol, Unit
 from fairtrial.core.version import VERSION
 from fairtrial.engine import reasons
+from fairtrial.engine.copy_reasons import too_few_unseen
 from fairtrial.engine.held_out import in_proof_order, unseen_units
 from fairtrial.engine.proving.gathering import search_observations
 from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
@@ -41,7 +42,7 @@ def freeze(
     unseen = unseen_units(setup, recorder.store)
     sizing = ProofSizing.of(setup, unseen)
     if not sizing.has_enough_units:
-        return reasons.held_out_reused(sizing)
+        return too_few_unseen(setup, recorder.store, sizing)
     affordable = _affordable_units(setup, nomination, sizing, recorder.seconds)
     if affordable < sizing.needed:
         return reasons.no_budget_for_proof(history.spent, sizing)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fairtrial.core.limits import Limits
 from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
-from fairtrial.engine.held_out import in_proof_order, unseen_units
+from fairtrial.engine.held_out import in_proof_order, keep_fingerprints, unseen_units
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Job
@@ -86,13 +86,13 @@ def _draw_units(setup: Setup, recorder: Recorder, log: ProofLog) -> Iterator[Uni
     def reveal(unit: Unit) -> None:
         recorder.record(events.Drawn(course=log.frozen.course, unit=unit.id, tasks=unit.tasks))
         recorder.look((unit.id, *unit.tasks), "revealed", log.frozen.course)
+        keep_fingerprints(setup, recorder, unit.tasks)
 
     for position, unit in enumerate(log.units):
         if position >= len(log.drawn):
             reveal(unit)
         yield unit
-    drawn = log.subjects
-    for unit in in_proof_order(setup, unseen_units(setup, recorder.store)):
-        if unit.id not in drawn:
-            reveal(unit)
-            yield unit
+    # The latest looks may not be in the store yet.
+    for unit in in_proof_order(setup, unseen_units(setup, recorder.store, drawn=log.subjects)):
+        reveal(unit)
+        yield unit

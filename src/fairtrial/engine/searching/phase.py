@@ -4,6 +4,7 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.search import Round
 from fairtrial.engine.harness import HarnessCheck
+from fairtrial.engine.held_out import keep_fingerprints
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
@@ -52,6 +53,7 @@ class SearchPhase:
             claimed_scores=problem.goal.margins,
         )
         self.journaled: dict[str, Run] = {}
+        self._setup = setup
         self._recorder = recorder
         self._log = log
         self._search = Search(problem, default_policy(), method_named(problem.method))
@@ -94,6 +96,7 @@ class SearchPhase:
             self._take_round(decided)
         for task in self._jobs.take_newly_reached():
             self._recorder.look((task.id, task.unit), "searched", self.id)
+            keep_fingerprints(self._setup, self._recorder, [task.id])
         return self._jobs.take()
 
     def tell(self, job: Job, run: Run) -> None:

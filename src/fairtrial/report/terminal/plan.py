@@ -52,6 +52,8 @@ def _space_and_tasks(plan: Plan) -> Iterator[LabelledText]:
     if plan.grouped or plan.unseen_units < plan.held_out_tasks:
         unseen = words.held_out_units(plan.unseen_units, grouped=plan.grouped)
         yield "Tasks", f"{unseen} whose results nobody has seen"
+    if plan.near_copies:
+        yield "Copies", f"{plan.near_copies.message} {plan.near_copies.remedy}"
 
 
 def _budget(plan: Plan) -> Iterator[LabelledText]:

@@ -1,0 +1,73 @@
+"""A study's tasks compared by their columns: with each other, and with tasks seen before."""
+
+from collections.abc import Sequence, Set
+from functools import cached_property
+
+from fairtrial.core.fingerprints import Fingerprint, Fingerprinter, matching
+from fairtrial.core.former_ids import formerly_among
+from fairtrial.core.near_copies import columns_of, equal_sets, essences_in, major_columns
+from fairtrial.core.tasks import Task, TaskSet
+
+
+class TaskIndex:
+    """Reads every task once, and answers what the ledger of looks needs to know.
+
+    `copies` has each set of near-copies. If `group_by` names the very id that tells them apart,
+    the user has said that they are different tasks. They are then in `declared_different`.
+    """
+
+    def __init__(self, tasks: TaskSet, group_by: str | None) -> None:
+        self._held_out = tasks.held_out
+        self._tasks = sorted((*tasks.search, *tasks.held_out), key=lambda task: task.id)
+        self._columns = {task.id: columns_of(task.content) for task in self._tasks}
+        self._major = major_columns(list(self._columns.values()))
+        self.copies = self._find_copies()
+        self.declared_different: list[list[Task]] = []
+        is_grouped_by_id = len({task.unit for task in self._tasks}) == len(self._tasks)
+        if self.copies and group_by is not None and is_grouped_by_id:
+            self._major = major_columns(list(self._columns.values()), subject=group_by)
+            found, self.copies = self.copies, self._find_copies()
+            if not self.copies:
+                self.declared_different = found
+        self._recognized: dict[frozenset[str], set[str]] = {}
+
+    def __contains__(self, task_id: str) -> bool:
+        return task_id in self._columns
+
+    def fingerprint(self, task_id: str) -> Fingerprint:
+        return self._fingerprinter(self._columns[task_id])
+
+    def held_out_matching(self, known: Sequence[Fingerprint]) -> set[str]:
+        """The ids of the held-out tasks that are one of the `known` tasks."""
+        if not known:
+            return set()
+        positions = matching(self._held_out_fingerprints, known)
+        return {self._held_out[position].id for position in positions}
+
+    def held_out_formerly(self, ids: Set[str]) -> set[str]:
+        """The ids of the held-out tasks that had one of these ids before an edit."""
+        ids = frozenset(ids)
+        if ids and ids not in self._recognized:
+            essential = {name for known in self._held_out_fingerprints for name in known.essential}
+            contents = [task.content for task in self._held_out]
+            positions = formerly_among(contents, essential, ids)
+            self._recognized[ids] = {self._held_out[position].id for position in positions}
+        return self._recognized.get(ids, set())
+
+    def differing_columns(self, copies: Sequence[Task]) -> list[str]:
+        """The columns in which these near-copies differ by more than case and spacing."""
+        columns = [self._columns[task.id] for task in copies]
+        names = {name for task in columns for name in task}
+        return sorted(name for name in names if len({task.get(name) for task in columns}) > 1)
+
+    @cached_property
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(list(self._columns.values()), self._major)
+
+    @cached_property
+    def _held_out_fingerprints(self) -> list[Fingerprint]:
+        return [self.fingerprint(task.id) for task in self._held_out]
+
+    def _find_copies(self) -> list[list[Task]]:
+        essences = essences_in(list(self._columns.values()), self._major)
+        return [[self._tasks[position] for position in copies] for copies in equal_sets(essences)]

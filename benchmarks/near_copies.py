@@ -18,6 +18,7 @@ import fairtrial as ft
 
 MARGIN = 0.05
 COPIES = 5
+QUESTIONS = 100  # held out
 SEARCH_QUESTIONS = 20
 
 
@@ -32,12 +33,12 @@ def agent(config, task):
     return ft.Outcome(quality=quality, cost_usd=0.004 if is_small else 0.01)
 
 
-def verdict(seed: int, questions: int) -> str:
-    """The verdict of one study that holds out this many questions, each with its copies."""
+def verdict(seed: int) -> str:
+    """The verdict of one study with questions of its own."""
     search = [{"id": -n, "q": f"Search {n} of set {seed}?"} for n in range(SEARCH_QUESTIONS)]
     held_out = [
         {"id": n + 1, "q": f"What does clause {n // COPIES} of contract {seed} allow?"}
-        for n in range(questions * COPIES)
+        for n in range(QUESTIONS * COPIES)
     ]
     with tempfile.TemporaryDirectory() as store:
         study = ft.Study(
@@ -54,7 +55,6 @@ def verdict(seed: int, questions: int) -> str:
 
 
 if __name__ == "__main__":
-    studies = int(sys.argv[1]) if len(sys.argv) > 1 else 400
-    for questions in (60, 100):
-        verdicts = Counter(verdict(seed, questions) for seed in range(studies))
-        print(f"{questions} questions: {verdicts['pass'] / studies:.1%} pass", dict(verdicts))
+    studies = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    verdicts = Counter(map(verdict, range(studies)))
+    print(f"{verdicts['pass'] / studies:.1%} of {studies} studies pass:", dict(verdicts))

@@ -12,7 +12,8 @@ import fairtrial as ft
 from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import split_tasks, task_id
 from fairtrial.engine.held_out import held_out_units
-from fairtrial.engine.proving import freezing
+from fairtrial.engine.proving import concluding, freezing
+from fairtrial.engine.searching import budget
 from fairtrial.store.location import database_file
 
 PASSAGE = "The tenant may end the lease with three months' notice. " * 20
@@ -137,11 +138,12 @@ def forget_fingerprints(store):
 
 @pytest.mark.parametrize("has_fingerprints", [True, False])
 def test_a_new_column_does_not_make_revealed_tasks_unseen(tmp_path, has_fingerprints):
-    assert split_study(tmp_path, row).run().verdict == "pass"
+    first = split_study(tmp_path, row).run()
+    assert first.verdict == "pass"
     if not has_fingerprints:
         forget_fingerprints(tmp_path)
-    result = split_study(tmp_path, EDITS["a tag"], name="second").run()
-    assert (result.verdict, result.spent.runs) == ("inconclusive", 0)
+    result = split_study(tmp_path, EDITS["a tag"]).run()
+    assert (result.verdict, result.spent.runs) == ("inconclusive", first.spent.runs)
     assert "with other columns" in reasons_of(result)["held_out_reused"].message
 
     fresh = split_study(tmp_path, lambda n: row(n + 100) | {"id": n}, name="third")
@@ -227,14 +229,11 @@ def test_a_proof_that_goes_on_does_not_take_copies_of_its_own_tasks(tmp_path):
 def test_a_verdict_that_counted_copies_separately_stands_with_a_warning(tmp_path, monkeypatch):
     copies = study(tmp_path, copied(range(60)))
     with monkeypatch.context() as patch:  # as the first release chose the units
-        patch.setattr(
-            "fairtrial.engine.proving.concluding.unseen_units",
-            lambda setup, _: held_out_units(setup),
-        )
-        patch.setattr(freezing, "unseen_units", lambda setup, _: held_out_units(setup))
+        for module in (budget, concluding, freezing):
+            patch.setattr(module, "unseen_units", lambda setup, _: held_out_units(setup))
         first = copies.run()
     again = copies.run()
-    assert (again.verdict, again.proposal) == ("pass", first.proposal)
+    assert (again.verdict, again.finding) == ("pass", first.finding)
     assert "overstates the evidence" in reasons_of(again)["near_copies"].message
 
 

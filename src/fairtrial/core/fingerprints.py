@@ -109,7 +109,9 @@ def _qualifying_names(
         return {column.name for column in major}  # such as the template that numbers are put in
     names = {column.name for column in major if column.role in ("subject", "wording")}
     if not any(column.role == "wording" and column.has_sentences for column in identifying):
-        names.update(column.name for column in major if column.is_prose)
+        # Any varied text may then be the question.
+        varied = (column for column in major if column.distinct_values >= MANY_VALUES)
+        names.update(column.name for column in varied if column.is_prose)
     return names
 
 

@@ -6,7 +6,7 @@ found: the values of a column that was lost, or the old text of one that was rew
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from itertools import combinations, islice
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 Undo = Callable[[Row], object]
 """Gives a task's JSON as it may have been before one edit."""
 
-_MOST_GAINED = 3  # columns at once, besides all the minor ones together
+_MOST_COLUMNS = 4  # that were gained at once, or that the tasks had before
 _MOST_VALUES = 20  # of a label or a tag, each of which is tried
 _MOST_EDITS = 1000
 _MOST_TRIALS = 50_000  # hashes spent on finding which edits were made
@@ -61,7 +61,7 @@ def _likely_edits(rows: Sequence[Row], major: Set[str]) -> Iterator[Undo]:
     yield _with_text_as_numbers
     yield partial(_without, minor)
     for name in names:
-        if not major.intersection(names) <= {name}:
+        if any(other in major for other in names if other != name):
             yield partial(_without, [name])
         if name in major:
             yield partial(_bare_value, name)
@@ -71,13 +71,16 @@ def _likely_edits(rows: Sequence[Row], major: Set[str]) -> Iterator[Undo]:
     for name in names:
         usual = dict.fromkeys([name.lower(), name.title(), *names_like(name)])
         yield from (partial(_renamed, name, old) for old in usual if old not in values)
-    for count in range(2, _MOST_GAINED + 1):
-        for gained in combinations(names, count):
-            if not major.isdisjoint(set(names).difference(gained)):
-                yield partial(_without, gained)
+    for count in range(1, _MOST_COLUMNS + 1):
+        for chosen in map(set, combinations(names, count)):
+            others = set(names) - chosen
+            if count > 1 and not major.isdisjoint(others):
+                yield partial(_without, chosen)
+            if not major.isdisjoint(chosen):
+                yield partial(_without, others)
 
 
-def _without(names: Sequence[str], row: Row) -> Row:
+def _without(names: Container[str], row: Row) -> Row:
     return {name: value for name, value in row.items() if name not in names}
 
 

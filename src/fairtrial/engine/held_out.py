@@ -98,7 +98,7 @@ def _without_repeats(setup: Setup, units: TasksByUnit) -> TasksByUnit:
     That is the one with the lowest id. An id is a hash, so the choice favors no result, and of
     several copies of a whole group one stays whole.
     """
-    repeats = set()
+    repeats: set[str] = set()
     for copies in setup.task_index.copies:
         first = min((task.unit for task in copies if task.unit in units), default=None)
         repeats.update(task.id for task in copies if task.unit != first)

@@ -70,7 +70,8 @@ class Prover:
 
     def _propose(self, nominate: Nominate) -> ProofLog | Reason:
         question = self._subject.question
-        if all(log.question != question for log in self._history.proofs.values()):
+        proofs = (log for log in self._history.proofs.values() if log.question == question)
+        if not any(map(self._standing.stands, proofs)):
             # With no old proof to take up, a search is wasted unless a new one could be made.
             sizing = ProofSizing.of(self._setup, unseen_units(self._setup, self._recorder.store))
             if not sizing.has_enough_units:

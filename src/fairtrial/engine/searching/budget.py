@@ -65,7 +65,7 @@ class SearchBudget:
 
     def check_proof_is_affordable(self) -> None:
         """Refuse to search for a proof that the budget could not then pay for."""
-        if self._proof_follows and self._study_budget is not None:
+        if self._proof_follows and self._study_budget is not None and self._sizing.has_enough_units:
             self._sizing.check_budget(self._study_budget, self._unit_price)
 
     def _within_search_budget(self, caps: SpendingCaps, budget: Budget) -> SpendingCaps:

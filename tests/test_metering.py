@@ -129,10 +129,11 @@ def test_an_outage_is_retried_and_is_never_an_answer(tmp_path, server, kind, api
     assert KEY not in str(caught.value)
 
 
-def test_a_timeout_is_an_outage_that_may_have_been_billed(tmp_path, server):
+def test_the_sdk_retries_a_timeout_itself_and_it_may_have_been_billed(tmp_path, server):
     server.fault = lambda body: time.sleep(0.5 * (len(server.requests) == 1))
     run, spend = one_run(tmp_path, asking(server.client().with_options(timeout=0.25)), score=said)
     assert run.quality == 1 and spend > 2 * SMALL_CALL
+    assert (run.retries, run.metrics["model_calls"], "cost_usd" in run.metrics) == (0, 2, False)
 
 
 def test_retry_after_holds_back_every_worker(server):

@@ -103,7 +103,10 @@ def test_an_outage_changes_no_score(tmp_path, world, outage):
     world.hook = once
     stormy = study(tmp_path / "stormy", watched_agent, **options).run()
     assert met
-    assert (stormy.decisions, stormy.finding) == (calm.decisions, calm.finding)
+    retries = stormy.finding.retries
+    assert retries.baseline == retries.candidate > 0
+    assert stormy.decisions == calm.decisions
+    assert stormy.finding == calm.finding.model_copy(update={"retries": retries})
 
 
 def test_missing_proof_runs_count_against_a_pass_and_are_retried(tmp_path, world):

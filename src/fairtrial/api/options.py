@@ -157,6 +157,13 @@ def checked_errors(name: str, given: ErrorClasses | None) -> tuple[type[BaseExce
     return kinds
 
 
+def checked_flag(name: str, value: object) -> bool:
+    """For a declaration that relaxes a check, where a truthy "no" must not count as True."""
+    if not isinstance(value, bool):
+        raise InputError(f"{name} is {value!r:.80}, but it must be True or False.")
+    return value
+
+
 def checked_resume(resume: object) -> Resume:
     if resume not in get_args(Resume):
         raise InputError(f"resume is {resume!r:.80}. Use 'auto', 'require' or 'forbid'.")

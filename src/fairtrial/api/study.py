@@ -77,7 +77,10 @@ class Study(Generic[ConfigT]):
         limits: Caps on each run of a candidate, or a function of its config that gives them.
         baseline_limits: The caps that the baseline has in production.
         retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
+            A timeout is one only if it is named here; `TimeoutError` names them all.
         retries: How often a run is tried again through outages before it is missing.
+        production_retries: Say so if production also tries again after an outage. Otherwise a
+            candidate that needs significantly more retries than the baseline does not pass.
         fail_on: Exceptions that the baseline also raises in production. They score 0. Its other
             crashes are missing runs in a proof, and stop the study if they are frequent.
         experts: Who suggests configs; by default the built-in experts.
@@ -125,6 +128,7 @@ class Study(Generic[ConfigT]):
         baseline_limits: Limits | None = None,
         retry_on: options.ErrorClasses | None = None,
         retries: int = 3,
+        production_retries: bool = False,
         fail_on: options.ErrorClasses | None = None,
         experts: Iterable[Expert] | None = None,
         lookahead: int = 32,
@@ -178,6 +182,7 @@ class Study(Generic[ConfigT]):
             repetitions=whole("repetitions", repetitions, low=1),
             retry_on=options.checked_errors("retry_on", retry_on),
             retries=whole("retries", retries),
+            production_retries=options.checked_flag("production_retries", production_retries),
             fail_on=options.checked_errors("fail_on", fail_on),
             experts=options.checked_experts(experts, space),
             lookahead=whole("lookahead", lookahead, low=1),

@@ -126,6 +126,21 @@ def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, floa
 RunStatus = Literal["completed", "stopped", "crashed", "unscored", "missing"]
 
 
+class LostTries(Record):
+    """Tries of an agent that met an outage, and what they used beyond the steps that were kept."""
+
+    count: int = 0
+    usage: dict[str, float] = {}  # noqa: RUF012 (a call of unknown usage counts as it reserved)
+    unknown: tuple[str, ...] = ()  # the metrics that some call did not report
+
+    def __add__(self, other: "LostTries") -> "LostTries":
+        usage = dict(self.usage)
+        for metric, amount in other.usage.items():
+            usage[metric] = float(exact(usage.get(metric, 0.0)) + exact(amount))
+        unknown = tuple(sorted({*self.unknown, *other.unknown}))
+        return LostTries(count=self.count + other.count, usage=usage, unknown=unknown)
+
+
 class Run(Record):
     """One config on one task in one repetition, as stored.
 
@@ -155,7 +170,8 @@ class Run(Record):
     steps: tuple[StepRecord, ...] = ()
     scorer_steps: tuple[StepRecord, ...] = ()
     scores: dict[str, float] = {}  # noqa: RUF012 (the further scores that are known)
-    retries: int = 0  # tries of the agent before its last
+    retries: int = 0  # tries of the agent before its last, whose usage is in `metrics`
+    to_resume: LostTries | None = None  # all its tries, if an outage of the agent left it missing
 
     @property
     def bill(self) -> Decimal:

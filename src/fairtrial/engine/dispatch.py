@@ -31,9 +31,12 @@ from fairtrial.engine.progress import Watcher
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.watchdog import Stalled
 from fairtrial.engine.workers import Workers
+from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import Job, JobResult
+from fairtrial.execution.tries import failed_steps
 from fairtrial.metering.spend import NoRoom
 from fairtrial.store.events import Stop
+from fairtrial.store.history import recorded_runs
 
 
 @dataclass
@@ -107,7 +110,8 @@ class Dispatcher:
         if not jobs:
             return
         journaled = self._phase.journaled
-        stored = self._recorder.store.find(job.key for job in jobs if job.key not in journaled)
+        keys = [job.key for job in jobs if job.key not in journaled]
+        stored = self._recorder.store.find([*keys, *map(Answer.key_for, keys)])
         for job in jobs:
             run = journaled.pop(job.key, None)
             if job.key in stored:
@@ -116,7 +120,21 @@ class Dispatcher:
                 if not self._workers.runner.outages.covers(value["error_types"]):
                     run = Run.model_validate(value)
                     self._batch.add_reused(run, address)
+            if run is None:
+                job = self._with_earlier_tries(job)
+                if (answer_key := Answer.key_for(job.key)) in stored:
+                    _, value = stored[answer_key]
+                    job = job._replace(answer=Answer.model_validate(value))
             self._waiting.append(_PendingJob(job, run))
+
+    def _with_earlier_tries(self, job: Job) -> Job:
+        """A missing run that is tried again keeps its tries, or resuming would erase them."""
+        address = self._recorder.history.log(self._phase.id).results.get(job.key)
+        if address is None:
+            return job
+        missing = recorded_runs(self._recorder.store, [(job.key, address)])[job.key]
+        failures = failed_steps((*missing.steps, *missing.scorer_steps))
+        return job._replace(lost=missing.to_resume, failures_to_retry=failures)
 
     def _tell_finished(self) -> Stop | None:
         """Tell the phase every run that is next in order. Returns a reason to stop, if any."""
@@ -203,6 +221,7 @@ class Dispatcher:
         elif isinstance(result.fault, NoRoom):
             # Its finished calls are stored, so it starts over once those in flight have settled.
             pending.restart_usd = result.fault.usd
+            pending.job = result.job._replace(answer=result.answer)
             self._restarting.append(pending)
             self._batch.commit()  # so that no journal entry starts one run twice
         elif result.fault is not None:

@@ -43,6 +43,7 @@ class Setup(Settings):
     repetitions: int
     retry_on: tuple[type[BaseException], ...]
     retries: int
+    production_retries: bool
     fail_on: tuple[type[BaseException], ...]
     experts: tuple[Expert, ...]
     lookahead: int

@@ -1,10 +1,17 @@
-"""Tells an outage from a crash, and waits one out."""
+"""Tells an outage from a crash, and waits one out.
+
+An outage is `Retry`, an exception in `retry_on`, or an SDK's error for a service that is busy or
+cannot be reached. A timeout is none, although the SDKs derive theirs from a connection error: a
+config that is too slow for its agent's timeout is too slow in production too, and trying again
+until it is quick would hide that. Only `retry_on` makes a timeout an outage.
+"""
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fairtrial.core.errors import LimitReached, Retry
+from fairtrial.core.timeouts import causes, names_timeout, timeout_behind
 
 _SDKS = ("openai", "anthropic", "litellm")
 # By name, so that no SDK has to be imported to recognise its errors.
@@ -19,7 +26,6 @@ _SDK_OUTAGES = frozenset(
         "ServiceUnavailableError",
     )
 )
-_MAX_CAUSES = 20  # a chain of causes can loop
 
 # Exponential backoff, in seconds.
 _FIRST_WAIT = 0.05
@@ -41,9 +47,17 @@ def type_names(error: BaseException) -> tuple[str, ...]:
     return tuple(type_name(cls) for cls in type(error).__mro__[:-2])
 
 
+def recorded_types(error: BaseException) -> tuple[str, ...]:
+    """What a run records of its error: its names, then those of a timeout that caused it."""
+    names = type_names(error)
+    if (timeout := timeout_behind(error)) is not None:
+        names += type_names(timeout)
+    return tuple(dict.fromkeys(names))
+
+
 def reached_limit(error: BaseException) -> bool:
     """Whether `error` is a denial by the run's limits, or was raised from one."""
-    return any(isinstance(cause, LimitReached) for cause in _causes(error))
+    return any(isinstance(cause, LimitReached) for cause in causes(error))
 
 
 class Outages:
@@ -53,6 +67,8 @@ class Outages:
         self.retries = retries
         self.stopping = threading.Event()  # set when the study is asked to stop; ends every wait
         self._outage_types: tuple[type[BaseException], ...] = (Retry, *retry_on)
+        # The libraries' timeouts share no base class, so the built-in one stands for them all.
+        self._retries_timeouts = TimeoutError in self._outage_types
         self._resume_at = 0.0
 
     def cause(self, error: BaseException | None) -> BaseException | None:
@@ -60,15 +76,22 @@ class Outages:
         # A library may take a denial for a broken connection, and raise its own error from it.
         if error is None or reached_limit(error):
             return None
-        for cause in _causes(error):
-            if isinstance(cause, self._outage_types) or _is_sdk_outage(cause):
+        timeout = timeout_behind(error)
+        for cause in causes(error):
+            if isinstance(cause, self._outage_types):
                 return cause
-        return None
+            if timeout is None and _is_sdk_outage(cause):
+                return cause
+        return timeout if self._retries_timeouts else None
 
     def covers(self, error_types: Iterable[str]) -> bool:
         """Whether a recorded error counts as an outage under this rule."""
-        outage_names = _SDK_OUTAGES.union(map(type_name, self._outage_types))
-        return not outage_names.isdisjoint(error_types)
+        names = set(error_types)
+        if not names.isdisjoint(map(type_name, self._outage_types)):
+            return True
+        if names_timeout(names):
+            return self._retries_timeouts
+        return not names.isdisjoint(_SDK_OUTAGES)
 
     def back_off(self, outage: BaseException, outages_in_a_row: int) -> None:
         """Wait before the next attempt, longer after each outage."""
@@ -102,12 +125,3 @@ class Outages:
 
 def _is_sdk_outage(error: BaseException) -> bool:
     return not _SDK_OUTAGES.isdisjoint(type_names(error))
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """`error`, then whatever it was raised from."""
-    for _ in range(_MAX_CAUSES):
-        if error is None:
-            return
-        yield error
-        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__

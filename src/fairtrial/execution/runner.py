@@ -10,9 +10,10 @@ An attempt ends in one of four ways, and the runner must not confuse them:
     a fault      A `FairtrialError`, such as wrong input or an empty budget. There is no run, and
                  the engine decides what follows.
 
-A run's metrics are those of its last attempt, which replays the steps that earlier attempts
-finished. So an outage changes no decision. Spend is different: every attempt, however it ends,
-adds to `JobResult.spend`, and a result is returned even after a fault so that none of it is lost.
+A timeout is a crash, or whatever the agent makes of it; see `outages`. A run's quality is that of
+its last attempt, and its metrics are those of all the agent's attempts; see `tries`. An outage of
+the scorer is no part of them, and the agent is not called again for one. Every attempt, however it
+ends, adds to `JobResult.spend`, and a result is returned even after a fault so that none is lost.
 
 Each attempt has its own meter and run context; see `metering/context.py`.
 """
@@ -25,38 +26,25 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from pydantic import BaseModel
-
-from fairtrial.core.budget import exact
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, NoScore, Overtime, StudyError
-from fairtrial.core.limits import Limits
 from fairtrial.core.loop import wait_for
-from fairtrial.core.outcome import COST, LATENCY, TRACED, Outcome, Run, RunStatus, known_scores
-from fairtrial.core.tasks import Task
-from fairtrial.core.text import error_text, stored_text
-from fairtrial.execution.outages import Outages, reached_limit, type_names
-from fairtrial.metering.context import Attempt, AttemptRole, Frame, Scope, inside
+from fairtrial.core.outcome import COST, Outcome, Run, RunStatus
+from fairtrial.core.text import unsecret
+from fairtrial.execution.outages import Outages, reached_limit
+from fairtrial.execution.run_builder import AgentPart, Answer, RunBuilder
+from fairtrial.execution.run_builder import Job as Job
+from fairtrial.execution.tries import failed_steps, lost_tries
+from fairtrial.metering.context import Attempt, AttemptRole, Frame, inside
 from fairtrial.metering.meter import Meter, Totals
 from fairtrial.metering.spend import SpendTracker
 from fairtrial.steps.cache import StepCache
+from fairtrial.steps.codec import Unstorable
 
 # An agent is ended this long after `max_seconds`, so that its meter can first deny it a call.
 _GRACE_SECONDS = 1.0
-
-
-class Job(NamedTuple):
-    """A run that is wanted. `key` is the address of all that determines it."""
-
-    key: str
-    config_id: str
-    config: BaseModel
-    task: Task
-    repetition: int
-    limits: Limits | None = None
-    scope: Scope | None = None
 
 
 @dataclass
@@ -68,6 +56,7 @@ class JobResult:
     reused: Totals = field(default_factory=dict)  # what stored steps added to its metrics
     run: Run | None = None
     fault: BaseException | None = None
+    answer: Answer | None = None  # the agent's work, if it was kept for want of a score
 
 
 class AttemptResult(NamedTuple):
@@ -77,6 +66,7 @@ class AttemptResult(NamedTuple):
     error: BaseException | None
     outage: BaseException | None  # `error` itself, or one of its causes
     frame: Frame
+    earlier: Sequence[Frame] = ()  # of the attempts before it, each of which met an outage
 
     @property
     def meter(self) -> Meter:
@@ -91,6 +81,9 @@ class AttemptListener:
 
     def attempt_ended(self) -> None:
         """Called however the attempt ended."""
+
+    def scoring_begins(self, make_answer: Callable[[], Answer | None]) -> None:
+        """Called before the scorer's first attempt."""
 
 
 class _StopRequested(StudyError):
@@ -125,7 +118,12 @@ class Runner:
         return result
 
     def attempt(
-        self, result: JobResult, role: AttemptRole, call: Callable[[], Any]
+        self,
+        result: JobResult,
+        role: AttemptRole,
+        call: Callable[[], Any],
+        *,
+        on_outage: Callable[[], None] = lambda: None,
     ) -> AttemptResult:
         """Attempt `call` until it meets no outage or the retries run out, and return the last.
 
@@ -133,13 +131,19 @@ class Runner:
         """
         outages_in_a_row = 0
         most_steps_stored = 0
+        earlier: list[Frame] = []
+        failures_to_retry = result.job.failures_to_retry
         while True:
             self.outages.wait_if_held_back()
             if outages_in_a_row and self.outages.stopping.is_set():
                 raise _StopRequested("The study was asked to stop.")
-            ended = self._attempt_once(result, role, call)
+            ended = self._attempt_once(result, role, call, failures_to_retry)
             if ended.outage is None:
                 break
+            on_outage()
+            if ended.frame.attempt.outage is None:
+                # The user's code raised it, perhaps for a step's error: do not replay that.
+                failures_to_retry |= failed_steps(ended.frame.steps)
             # A long run that gets further each time is not in one long outage.
             steps_stored = sum(step.state in ("ran", "reused") for step in ended.frame.steps)
             if steps_stored > most_steps_stored:
@@ -148,10 +152,11 @@ class Runner:
             outages_in_a_row += 1
             if outages_in_a_row > self.outages.retries:
                 break
+            earlier.append(ended.frame)
             self.outages.back_off(ended.outage, outages_in_a_row)
         for metric, total in ended.meter.reused.items():
             result.reused[metric] = result.reused.get(metric, 0) + total
-        return ended
+        return ended._replace(earlier=earlier)
 
     def time_limit(self, job: Job, role: AttemptRole) -> float:
         """The seconds after which an attempt is ended, if it is async or in a worker process."""
@@ -164,6 +169,15 @@ class Runner:
 
     def _run(self, result: JobResult) -> Run:
         job = result.job
+        if job.answer is not None:
+            implementations = self.step_cache.implementations
+            try:
+                output = implementations.decode(job.answer.output, implementations.of(self.agent))
+            except Unstorable:  # its class is gone, so only the agent can make it again
+                pass
+            else:
+                result.answer = job.answer
+                return self._score(result, RunBuilder(job, job.answer.agent), output)
 
         # Each attempt gets copies, so that one which edits them cannot change what others get.
         def call_agent() -> Any:
@@ -171,9 +185,11 @@ class Runner:
 
         began = time.time()
         agent = self.attempt(result, "agent", call_agent)
-        builder = _RunBuilder(result, agent, began)
+        lost = lost_tries(agent.earlier, agent.frame, before=job.lost)
+        builder = RunBuilder(job, AgentPart.of(agent.frame, lost, began))
         if agent.outage is not None:
-            return builder.build("missing", error=agent.error)
+            to_resume = lost_tries([*agent.earlier, agent.frame], None, before=job.lost)
+            return builder.build("missing", error=agent.error, to_resume=to_resume)
         if agent.error is not None:
             status: RunStatus = "stopped" if reached_limit(agent.error) else "crashed"
             return builder.build(status, error=agent.error, quality=0.0)
@@ -181,39 +197,73 @@ class Runner:
         output = agent.value
         if isinstance(agent.value, Outcome):
             output = agent.value.output
-            builder.add_reported(agent.value)
+            result.spend += builder.add_reported(agent.value)
             # At once, in case the scorer takes the worker process down.
             self.spend_tracker.raise_reservation(job.key, result.spend, force=True)
+        if self.score is not None:
+            return self._score(result, builder, output)
+        remedy = "Give the study a score= function, or return"
+        outcome = _with_quality(agent.value, who="The agent", remedy=remedy)
+        return self._finish(builder, outcome, outcome.output)
 
-        score = self.score
-        if score is None:
-            remedy = "Give the study a score= function, or return"
-            outcome = _with_quality(agent.value, who="The agent", remedy=remedy)
-            output = outcome.output
-        else:
-            scorer = self.attempt(
-                result, "scorer", lambda: score(copy.deepcopy(job.task.content), output)
-            )
-            builder.scorer = scorer
-            if scorer.error is not None:
-                status = "unscored" if scorer.outage is None else "missing"
-                return builder.build(status, error=scorer.error, output=output)
-            outcome = _with_quality(scorer.value, who="The scorer", remedy="Return")
-            _check_agreement(outcome, builder.metrics)
-            builder.add_reported(outcome)
-        _check_not_negative(builder.metrics, self.claimed)
+    def _score(self, result: JobResult, builder: RunBuilder, output: Any) -> Run:
+        job = result.job
+        score = cast(Callable[..., Any], self.score)
+
+        def keep_answer() -> None:
+            """Store the agent's work, in case the study stops before the scorer is back."""
+            if result.answer is None:
+                result.answer = self._answer(job, builder.agent, output)
+                if result.answer is not None:
+                    self.step_cache.keep(result.answer.to_json())
+
+        def call_scorer() -> Any:
+            return score(copy.deepcopy(job.task.content), output)
+
+        self.listener.scoring_begins(lambda: self._answer(job, builder.agent, output))
+        try:
+            scorer = self.attempt(result, "scorer", call_scorer, on_outage=keep_answer)
+        except StudyError:  # such as a judge with no quota left, or no room in the budget
+            keep_answer()
+            raise
+        builder.scorer = scorer.frame
+        if scorer.error is not None:
+            status: RunStatus = "unscored" if scorer.outage is None else "missing"
+            return builder.build(status, error=scorer.error, output=output)
+        outcome = _with_quality(scorer.value, who="The scorer", remedy="Return")
+        _check_agreement(outcome, builder.agent.metrics)
+        result.spend += builder.add_reported(outcome)
+        return self._finish(builder, outcome, output)
+
+    def _finish(self, builder: RunBuilder, outcome: Outcome, output: Any) -> Run:
+        _check_not_negative(builder.agent.metrics, self.claimed)
         if outcome.quality is not None and math.isnan(outcome.quality):
-            who = "agent" if score is None else "scorer"
+            who = "agent" if self.score is None else "scorer"
             error = NoScore(f"The {who} gave NaN as the quality")
             return builder.build("unscored", error=error, output=output, feedback=outcome.feedback)
         return builder.build(
             "completed", quality=outcome.quality, output=output, feedback=outcome.feedback
         )
 
+    def _answer(self, job: Job, agent: AgentPart, output: Any) -> Answer | None:
+        """The agent's work in a form to store, unless its output has none or holds a credential."""
+        try:
+            text = self.step_cache.implementations.results.text(output)
+        except Unstorable:
+            return None
+        if unsecret(text) != text:
+            return None
+        return Answer(key=Answer.key_for(job.key), output=text, agent=agent)
+
     def _attempt_once(
-        self, result: JobResult, role: AttemptRole, call: Callable[[], Any]
+        self,
+        result: JobResult,
+        role: AttemptRole,
+        call: Callable[[], Any],
+        failures_to_retry: frozenset[str],
     ) -> AttemptResult:
         attempt = self._new_attempt(result, role)
+        attempt.failures_to_retry = failures_to_retry
         value = None
         error: BaseException | None = None
         self.listener.attempt_began(role)
@@ -255,86 +305,6 @@ class Runner:
             study_counts_dollars=budget_in_dollars or (is_agent and COST in self.claimed),
             budget=reserve,
             find_outage=self.outages.cause,
-        )
-
-
-class _RunBuilder:
-    """Combines what the meter counted with what the agent and the scorer report, into a `Run`."""
-
-    def __init__(self, result: JobResult, agent: AttemptResult, began: float) -> None:
-        self._result = result
-        self._agent = agent
-        self._began = began
-        meter = agent.meter
-        self._agent_cost = meter.used.get(COST, Decimal(0))
-        self._cost_bases = set(meter.bases)
-        # If one call's usage is unknown, the sum of the others is not the run's.
-        self.metrics = {
-            metric: float(total)
-            for metric, total in meter.used.items()
-            if metric not in meter.unknown
-        }
-        self.scorer: AttemptResult | None = None
-        self._scores: dict[str, float] = {}
-
-    def add_reported(self, outcome: Outcome) -> None:
-        """Take an outcome's scores; and its metrics, which are totals, in place of the meter's."""
-        reported = outcome.reported()
-        uncharged = exact(reported.get(COST, 0.0)) - self._agent_cost
-        if uncharged > 0:
-            self._agent_cost += uncharged
-            self._result.spend += uncharged
-        if COST in reported and (uncharged != 0 or COST not in self.metrics):
-            self._cost_bases = {"user_reported"}
-        self.metrics.update(reported)
-        self._scores.update(outcome.scores)  # the scorer comes last, and so has the last word
-
-    def build(
-        self,
-        status: RunStatus,
-        *,
-        error: BaseException | None = None,
-        quality: float | None = None,
-        output: object = None,
-        feedback: object = None,
-    ) -> Run:
-        job = self._result.job
-        agent = self._agent
-        metrics = self.metrics
-        metrics.setdefault(LATENCY, round(1000 * agent.frame.attempt.seconds, 3))
-        if job.limits:
-            agent.meter.trace_reported({name: metrics[name] for name in TRACED if name in metrics})
-        if status == "missing":
-            metrics = {}
-        elif isinstance(agent.error, Overtime):  # what it had used so far would make it look cheap
-            metrics = {name: value for name, value in metrics.items() if name.endswith("_calls")}
-
-        charged = self._agent_cost
-        scorer_steps = []
-        if self.scorer is not None:
-            charged += self.scorer.meter.used.get(COST, 0)
-            scorer_steps = self.scorer.frame.steps
-        return Run(
-            key=job.key,
-            config=job.config_id,
-            task=job.task.id,
-            repetition=job.repetition,
-            began=self._began,
-            ended=time.time(),
-            status=status,
-            quality=quality,
-            scores=known_scores(self._scores) if status == "completed" else {},
-            output=stored_text(output),
-            feedback=stored_text(feedback),
-            error=None if error is None else error_text(error),
-            error_types=() if error is None else type_names(error),
-            metrics=metrics,
-            charged_usd=float(charged),
-            cost_basis=tuple(sorted(self._cost_bases)),
-            limits=job.limits.to_json() if job.limits else None,
-            trace=tuple(agent.meter.trace),
-            steps=tuple(agent.frame.steps),
-            scorer_steps=tuple(scorer_steps),
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast, overload
 
 from fairtrial.core.errors import InputError, LimitReached
 from fairtrial.core.outcome import COST, checked_metrics
+from fairtrial.core.timeouts import timeout_behind
 from fairtrial.core.trace import Basis, Boundary, Usage
 from fairtrial.metering.context import Frame, current
 from fairtrial.metering.reservation import CallReservation, check_may_pay
@@ -96,7 +97,7 @@ class Mark:
         self._reservation = CallReservation(frame, self._boundary, wanted)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         reservation = self._reservation
         if reservation is None:
             return
@@ -115,13 +116,14 @@ class Mark:
             basis=report.basis,
             usage_id=report.usage_id,
             unknown=sorted(self._maximums.keys() - known),
+            answered=error is None or timeout_behind(error) is None,
         )
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    async def __aexit__(self, *raised: Any) -> None:
+        self.__exit__(*raised)
 
     def __call__(self, function: F) -> F:
         # Calls of the function may overlap, so each needs a mark of its own.

@@ -67,6 +67,14 @@ class Scope(NamedTuple):
     shares: Sharing
 
 
+class StoredWork(NamedTuple):
+    """What a stored step adds to each attempt that executes or reuses it."""
+
+    key: str
+    calls: list[SettledCall]
+    seconds: float
+
+
 class StoredSteps(Protocol):
     """The little that metering needs of the step cache, which is in the layer above."""
 
@@ -105,10 +113,14 @@ class Attempt:
     study_counts_dollars: bool = False  # whether its goal or its budget is in dollars
     budget: BudgetReserver | None = None
     find_outage: OutageTest | None = None
+    failures_to_retry: frozenset[str] = (
+        frozenset()
+    )  # keys of steps whose stored error is not reused
 
     # What happens while it runs.
     fault: FairtrialError | None = None  # the first error that must stop the study
     outage: Retry | None = None
+    requests_lost: int = 0  # metered requests that were sent, and met an outage
     pending_requests: list[threading.Event] = field(default_factory=list)  # set as each ends
     occurrences: dict[str, set[int]] = field(default_factory=dict)  # the counts used, by digest
     seconds: float = 0.0  # its duration, as if no step had been reused
@@ -152,10 +164,11 @@ class Frame:
         self.name = name
         self.seed = seed
         self.key = key
-        # These three include what the steps inside it made.
+        # These four include what the steps inside it made.
         self.calls: list[SettledCall] = []
         self.steps: list[StepRecord] = []
         self.occurrences: list[Occurrence] = []
+        self.stored: list[StoredWork] = []  # the outermost steps that are stored
         self.depends_on_draws = False  # on the run's keyed draws, beyond what its key holds
         self.limit_reached = False  # inside it, so that its result is not one to store
         self.skipped_seconds = 0.0  # the time that reused steps saved it

@@ -23,7 +23,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from fairtrial.core.budget import exact
 from fairtrial.core.limits import Limits
@@ -62,6 +62,15 @@ class Meter:
         self._call_count = 0
         self._usage_ids: set[str] = set()
         self._began = time.monotonic()
+
+    @classmethod
+    def restored(cls, limits: Limits, used: Totals, trace: Sequence[CallRecord]) -> Self:
+        """The meter of an attempt that has ended, to add to its trace."""
+        meter = cls(limits)
+        meter.used = dict(used)
+        meter.trace = list(trace)
+        meter._call_count = max((record.call for record in trace), default=0)
+        return meter
 
     @property
     def spend(self) -> Decimal:
@@ -130,9 +139,13 @@ class Meter:
             excess = float(exact(total) - self.used.get(metric, _ZERO))
             if excess > 0 and metric not in self._caps:
                 untraced[metric] = excess
-        if not untraced:
+        self.trace_usage(untraced, _reported_basis(untraced))
+
+    def trace_usage(self, usage: Usage, basis: Basis | None = None) -> None:
+        """Add usage to the trace as one charge, without counting it against the limits."""
+        if not usage:
             return
-        call = SettledCall("charge", reserved={}, usage=untraced, basis=_reported_basis(untraced))
+        call = SettledCall("charge", reserved={}, usage=usage, basis=basis)
         with self._lock:
             before = self._record_before("charge", {}, limit=None)
             self._record_after(before, call, dispatched=True)

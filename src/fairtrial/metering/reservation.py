@@ -40,13 +40,18 @@ class CallReservation:
         usage_id: str | None = None,
         unknown: Iterable[str] = (),
         dispatched: bool = True,
+        answered: bool = True,
     ) -> None:
-        """Say what the call used. A metric that is `unknown` keeps its reservation."""
+        """Say what the call used. A metric that is `unknown` keeps its reservation.
+
+        A call that was not `answered` leaves the cost of its own run unknown. It has no basis,
+        since an unknown basis would put in doubt how the study measures every other cost.
+        """
         unknown = tuple(unknown)
         reserved = self._before.usage
         usage = usage | {metric: reserved[metric] for metric in unknown if metric in reserved}
         if COST in unknown:
-            basis = "unknown"
+            basis = "unknown" if answered else None
         attempt = self._frame.attempt
         call = attempt.meter.settle(
             self._before,

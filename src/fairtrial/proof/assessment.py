@@ -23,6 +23,7 @@ from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.retries import RetryCounts, check_retries, remark_on_retries
 from fairtrial.proof.slice_reasons import SliceReasons, check_slices, with_slices
 from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_effects
@@ -108,6 +109,10 @@ class _CandidateAssessor:
         )
         units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
         finding = self._test_claims(candidate, runs, units)
+        retries = RetryCounts()
+        for unit in runs.units:
+            retries.add(proposal.protocol, unit, runs.by_slot)
+        finding = finding.model_copy(update={"retries": retries.by_arm})
         ablation = ablate(runs)
 
         recomputed = calibration.calibration_of(proposal, candidate, runs, self._now)
@@ -127,6 +132,7 @@ class _CandidateAssessor:
             mean_changes=thresholds.check_mean_changes(proposal.thresholds, ablation),
             calibration_reasons=calibration_reasons,
             slices=check_slices(finding.slices, proposal.terms(candidate)),
+            retries=retries,
         )
         ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
         anomalies = {
@@ -174,6 +180,7 @@ class _CandidateAssessor:
         mean_changes: list[Reason],
         calibration_reasons: list[Reason],
         slices: SliceReasons,
+        retries: RetryCounts,
     ) -> GateChecks:
         """Gathers the checks in the order of their reasons. `complete_pairs` is by unit."""
         proposal = self._proposal
@@ -185,10 +192,12 @@ class _CandidateAssessor:
             else:
                 calibration_faults.append(reason)
 
+        declared = self._evidence.production_retries
         force_fail = {"every pair": thresholds.check_every_pair(proposal, runs.held_out_pairs())}
         withhold_pass = {
             **self._shared_checks,
             "slices": slices.withhold_pass,
+            "retries": check_retries(retries, proposal.goal, production_retries=declared),
             "capability": eligibility.check_capability_report(
                 proposal, candidate, part.capability, self._now
             ),
@@ -209,6 +218,8 @@ class _CandidateAssessor:
             withhold_pass |= checks_of_means
         else:
             force_fail |= checks_of_means
-        return GateChecks(
-            force_fail=force_fail, withhold_pass=withhold_pass, remarks={"slices": slices.remarks}
-        )
+        remarks = {
+            "slices": slices.remarks,
+            "retries": remark_on_retries(retries, proposal.goal, production_retries=declared),
+        }
+        return GateChecks(force_fail=force_fail, withhold_pass=withhold_pass, remarks=remarks)

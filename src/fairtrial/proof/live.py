@@ -3,12 +3,13 @@
 Stopping saves money and grants nothing: the verdict is always that of `assess`, on the sealed
 evidence. The two use the same table, claims, method and gate. Only the checks that further runs
 can change are made here, since paying for more runs would not mend any other. Slices
-can keep a proof going after its claims are won: `slice_stopping` has those rules.
+can keep a proof going after its claims are won: `slice_stopping` has those rules. So can retries;
+see `retries`.
 """
 
 from collections.abc import Mapping
 
-from fairtrial.core.goal import Reason
+from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
 from fairtrial.core.records.terms import Terms
@@ -17,6 +18,7 @@ from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
+from fairtrial.proof.retries import RetryCounts, needs_more_units
 from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_tests
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
@@ -36,13 +38,16 @@ class LiveProof:
         decided: Whether the proof may stop. Once true, it stays true.
     """
 
-    def __init__(self, proposal: Proposal, candidate: Candidate) -> None:
+    def __init__(
+        self, proposal: Proposal, candidate: Candidate, *, production_retries: bool = False
+    ) -> None:
         terms = proposal.terms(candidate)
         self._proposal = proposal
         self._claims = claims_of(terms)
         self._test = method_named(proposal.protocol.method).start(terms, self._claims)
         self._untested = TableBuilder(self._claims)
         self._slices = _LiveSlices(proposal, terms) if proposal.sliced_fields else None
+        self._retries = None if production_retries else _LiveRetries(proposal, terms)
         self._complete_units = 0
         self._complete_pairs = 0
         self.units = 0
@@ -66,6 +71,10 @@ class LiveProof:
                 self._untested = TableBuilder(self._claims)
 
         verdict = decide(self._test.verdict, self._checks(unit, runs)).verdict
+        if self._retries is not None:
+            self._retries.add(unit, runs, pairs)
+            if verdict == "pass":
+                verdict = self._retries.verdict_once_won()
         if self._slices is None or verdict == "fail":
             may_stop = verdict != "inconclusive"
         else:
@@ -91,6 +100,36 @@ class LiveProof:
             message = "Under strict, a pass needs every planned run."
             return [Reason.of("incomplete_or_mismatched_observations", message)]
         return []
+
+
+class _LiveRetries:
+    """Keeps a proof going after its claims are won, while its retries are in doubt."""
+
+    def __init__(self, proposal: Proposal, terms: Terms) -> None:
+        self._protocol = proposal.protocol
+        self._terms = terms
+        self._counts = RetryCounts()
+        self._units: list[UnitPairs] = []
+        self._went_on = False
+
+    def add(self, unit: Unit, runs: Mapping[Slot, Observation], pairs: UnitPairs) -> None:
+        self._counts.add(self._protocol, unit, runs)
+        self._units.append(pairs)
+
+    def verdict_once_won(self) -> Verdict:
+        """The verdict on the claims, or "inconclusive" if the proof is to go on."""
+        if needs_more_units(self._counts, self._terms.goal):
+            self._went_on = True
+            return "inconclusive"
+        if not self._went_on:
+            return "pass"
+        # The units since the win can have undone it.
+        claims = claims_of(self._terms)
+        builder = TableBuilder(claims)
+        for pairs in self._units:
+            builder.add(pairs)
+        method = method_named(self._protocol.method)
+        return method.judge(self._terms, claims, builder.build()).verdict
 
 
 class _LiveSlices:

@@ -90,6 +90,10 @@ class StepCache:
         if self.resume != "forbid":
             self._remember(entry)
 
+    def keep(self, value: dict[str, Any]) -> None:
+        """Queue another kind of value for the store, to be written with the entries."""
+        self._unwritten.append(value)
+
     def drain(self) -> list[StoredResult]:
         """What has been added since the last call, for the store."""
         values = [self._unwritten.popleft() for _ in range(len(self._unwritten))]

@@ -9,6 +9,8 @@ would look better or worse for having come second. So:
 - A result is not stored if a limit, an outage or a fault may have shaped it.
 - A failure is not stored either, except that the two arms of a proof share their failures where
   they share their successes. The later arm would otherwise get a second chance.
+- A proof also stores its timeouts, so that a try which follows an outage meets them again. For the
+  same reason, a reply is not given to a client that would not have waited for it.
 
 Some of what a result depends on is known only once the step has executed: whether it made keyed
 draws, and which occurrences of other steps it used. The entry records both. A run that the entry
@@ -18,6 +20,7 @@ behind the first key, and each is stored and reused like any other entry.
 See `keying` for the first key, and `cache` for how workers avoid executing one step twice.
 """
 
+import asyncio
 import inspect
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -32,8 +35,9 @@ from fairtrial.core.budget import exact
 from fairtrial.core.errors import FairtrialError, Retry
 from fairtrial.core.loop import finished
 from fairtrial.core.outcome import COST, Outcome
+from fairtrial.core.timeouts import is_timeout, timeout_behind
 from fairtrial.core.trace import StepRecord
-from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource
+from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource, StoredWork
 from fairtrial.metering.meter import SettledCall
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
@@ -43,6 +47,7 @@ from fairtrial.steps.keying import KeyedCall
 
 _NO_VALUE: Any = object()  # None is a result like any other
 _KEYED_BY_STREAM = (SeedSource.KEYED, SeedSource.EXECUTOR)
+_SHORTEST_SLEEP = 0.001  # seconds
 
 
 class StepCall:
@@ -64,6 +69,8 @@ class StepCall:
         self._kwargs = kwargs
         self._value = _NO_VALUE
         self._holds_claim = False
+        self._seconds_saved = 0.0  # by a reuse
+        self._timeout = step.timeout(*args) if step.timeout else None
         # Every way out of the call must take it off the parent's clock again.
         self._called_at = parent.read_step_clock(starting=1)
         try:
@@ -96,7 +103,20 @@ class StepCall:
         if self._value is _NO_VALUE:
             with self._executing():
                 self._value = await self._step.function(*self._args, **self._kwargs)
+        elif self._keyed.shared_by_both_arms:
+            await self._take_as_long_as_execution()
         return self._return_or_raise()
+
+    async def _take_as_long_as_execution(self) -> None:
+        """Wait, so that a timeout that the agent has put around the call fires in this arm too."""
+        parent = self._parent
+        began = parent.read_step_clock(starting=1)
+        try:
+            ends = began + self._seconds_saved
+            while (remaining := ends - parent.read_step_clock()) > _SHORTEST_SLEEP:
+                await asyncio.sleep(remaining)
+        finally:
+            parent.skipped_seconds -= parent.read_step_clock(ending=1) - began
 
     def _return_or_raise(self) -> Any:
         if isinstance(self._value, BaseException):  # the other arm of a proof met it
@@ -139,6 +159,10 @@ class StepCall:
         depends_on_draws = entry.draws_address is not None
         if depends_on_draws and entry.draws_address != self._draws_address():
             return self._draws_address()
+        if not self._fits_timeout(entry):
+            return f"timeout {self._timeout}"
+        if entry.failed and entry.key in attempt.failures_to_retry:
+            return None
         if self._step.reprice is not None:
             entry = self._step.reprice(entry, *self._args)
         implementations = self._cache.implementations
@@ -166,12 +190,23 @@ class StepCall:
 
         self._value = value
         look_up_seconds = self._parent.read_step_clock(ending=1) - self._called_at
-        self._parent.skipped_seconds += entry.seconds - look_up_seconds
+        self._seconds_saved = entry.seconds - look_up_seconds
+        self._parent.skipped_seconds += self._seconds_saved
+        self._parent.stored.append(StoredWork(entry.key, entry.calls, entry.seconds))
         self._add_to_parent(entry.calls, entry.steps, entry.occurrences)
         if depends_on_draws:
             for frame in self._parent.stack():
                 frame.depends_on_draws = True
         return None
+
+    def _fits_timeout(self, entry: StepEntry) -> bool:
+        """Whether a model call would have ended the same way under this client's timeout."""
+        if self._timeout is None or entry.timeout in (None, self._timeout):
+            return True
+        # Taking only the quick replies, and asking again for the rest, would be a second chance.
+        if self._attempt.scope is not None:
+            return False
+        return entry.seconds <= self._timeout
 
     # Execution
 
@@ -238,14 +273,18 @@ class StepCall:
         return text
 
     def _failure_to_share(self, error: Exception) -> str | None:
-        """The stored text of an error that the other arm of a proof must meet too, or None."""
-        if not self._keyed.shared_by_both_arms or self._step.is_model_call:
-            return None
+        """The stored text of an error that a proof's other arm or next try must meet, or None."""
         attempt = self._attempt
-        if attempt.find_outage is not None and attempt.find_outage(error):
+        if attempt.scope is None or self._step.seed is not SeedSource.EXTERNAL:
+            return None
+        shares_errors = self._keyed.shared_by_both_arms and not self._step.is_model_call
+        outage = attempt.find_outage(error) if attempt.find_outage else None
+        if outage is not None and not is_timeout(outage):
             # The whole run is attempted again, even if the agent catches this.
-            if attempt.outage is None:
+            if shares_errors and attempt.outage is None:
                 attempt.outage = error if isinstance(error, Retry) else Retry(repr(error))
+            return None
+        if not shares_errors and timeout_behind(error) is None:
             return None
         return self._cache.implementations.encode_failure(self._key, error)
 
@@ -259,6 +298,7 @@ class StepCall:
         elif text is not None and self._holds_claim:
             state = "ran"
         steps = _step_records(frame, state)
+        stored = frame.stored
         # Under resume='forbid' nothing is claimed, but later commands may reuse the result.
         if text is not None and (self._holds_claim or self._cache.resume == "forbid"):
             entry = StepEntry(
@@ -271,8 +311,12 @@ class StepCall:
                 steps=_as_reused(steps, failed=failed),
                 occurrences=list(frame.occurrences),
                 draws_address=self._draws_address() if frame.depends_on_draws else None,
+                timeout=self._timeout,
             )
             self._cache.put(entry, self._keyed.identity.parts)
+            if self._holds_claim:
+                stored = [StoredWork(entry.key, entry.calls, entry.seconds)]
+        self._parent.stored += stored
         self._add_to_parent(frame.calls, steps, frame.occurrences)
 
     def _is_reusable(self, frame: Frame) -> bool:

@@ -21,7 +21,11 @@ class StepDeclaration:
     """A function with the options that `@ft.step` was given for it, checked against each other."""
 
     def __init__(
-        self, function: Callable[..., Any], options: dict[str, Any], reprice: Reprice | None = None
+        self,
+        function: Callable[..., Any],
+        options: dict[str, Any],
+        reprice: Reprice | None = None,
+        timeout: Callable[..., float] | None = None,
     ) -> None:
         _check_is_function(function)
         self.function = function
@@ -30,6 +34,7 @@ class StepDeclaration:
         self.seed = SeedSource(options["seed"])
         self.made_in_run = FRAME.get() is not None  # then its closure may hold the config
         self.reprice = reprice
+        self.timeout = timeout  # gives a model call's, from its arguments
         self.is_model_call = reprice is not None  # a single request of a metered client
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InputError(f"The step {self.name} yields, which cannot be stored. Return a list.")

@@ -77,18 +77,19 @@ def step(
     return decorate if function is None else decorate(function)
 
 
-def model_step(reprice: Reprice) -> Callable[[F], F]:
+def model_step(reprice: Reprice, timeout: Callable[..., float]) -> Callable[[F], F]:
     """Make a step of the function that sends a metered request, sync or async.
 
     The function's parameter `means` carries the connection, and is no part of the key. That name,
     those of its other parameters and the names below are all in the key of every stored reply.
+    `timeout` takes the same arguments, and gives the seconds that the client will wait.
     """
     options = {"seed": SeedSource.EXTERNAL.value, "name": "model call", "ignore": ("means",)}
 
     def decorate(function: F) -> F:
         # fairtrial's functions are identified by name, so sync and async clients share replies.
         function.__name__ = "model_call"
-        return cast(F, _wrap(StepDeclaration(function, options, reprice), options))
+        return cast(F, _wrap(StepDeclaration(function, options, reprice, timeout), options))
 
     return decorate
 

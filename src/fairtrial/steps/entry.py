@@ -20,6 +20,7 @@ class StepEntry(NamedTuple):
     steps: list[StepRecord]  # itself, then those inside it, each as a reuse records it
     occurrences: list[Occurrence]  # of the steps inside it; a run may use each only once
     draws_address: str | None  # of the keyed draws that it depends on, if it drew
+    timeout: float | None = None  # of the client, if it is a model call
 
     @property
     def failed(self) -> bool:
@@ -36,6 +37,7 @@ class StepEntry(NamedTuple):
             "steps": self.steps,
             "taken": self.occurrences,
             "luck": self.draws_address,
+            "timeout": self.timeout,
             "kind": "step",
         }
 
@@ -51,4 +53,5 @@ class StepEntry(NamedTuple):
             steps=[StepRecord(*step) for step in value["steps"]],
             occurrences=[(digest, count) for digest, count in value["taken"]],
             draws_address=value["luck"],
+            timeout=value.get("timeout"),
         )

@@ -146,6 +146,7 @@ class Evidence(Options):
     """A part for each candidate that was tested. Make it with `Evidence.sealed`.
 
     `added` has the units with which an inconclusive proof went on, after the protocol's own.
+    `production_retries` declares that production tries again after an outage, as the runs did.
     """
 
     proposal: str
@@ -154,6 +155,7 @@ class Evidence(Options):
     looks: tuple[Look, ...] = ()
     sealed_at: float
     address: str = ""
+    production_retries: bool = False
 
     _released_fields = "proposal parts added looks sealed_at address"
 
@@ -165,6 +167,7 @@ class Evidence(Options):
         *,
         added: Iterable[Unit] = (),
         looks: Iterable[Look] = (),
+        production_retries: bool = False,
         now: float | None = None,
     ) -> Self:
         """The evidence, under an address that covers all of it and the proposal."""
@@ -173,6 +176,7 @@ class Evidence(Options):
             parts=tuple(parts),
             added=tuple(added),
             looks=tuple(looks),
+            production_retries=production_retries,
             sealed_at=time.time() if now is None else now,
         )
         return unsealed.model_copy(update={"address": unsealed.seal()})

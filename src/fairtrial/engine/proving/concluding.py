@@ -28,6 +28,7 @@ from fairtrial.engine.proving.standing import StandingProofs
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
+from fairtrial.proof import retries
 from fairtrial.proof.assessment import assess
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog, recorded_runs
@@ -60,13 +61,19 @@ class Prover:
     def _conclude(self, proof: ProofLog | Reason) -> None:
         if isinstance(proof, Reason):
             concluded = self._conclusion([proof])
-        elif proof.concluded is not None and proof.final:
+        elif proof.concluded is not None and proof.final and self._still_holds(proof.concluded):
             concluded = proof.concluded
         else:
             concluded = self._prove(proof)
         if concluded != self._history.concluded:
             self._recorder.record(concluded)
         self._recorder.commit()
+
+    def _still_holds(self, concluded: events.Concluded) -> bool:
+        """A pass that rests on `production_retries` is assessed again once that is withdrawn."""
+        if concluded.verdict != "pass" or self._setup.production_retries:
+            return True
+        return all(reason.code != retries.DECLARED for reason in concluded.reasons)
 
     def _propose(self, nominate: Nominate) -> ProofLog | Reason:
         question = self._subject.question
@@ -103,7 +110,9 @@ class Prover:
             search_runs = gathering.search_observations(store, search, candidate.id, cache)
             runs = [*search_runs, *phase.observations]
             parts.append(gathering.evidence_part(proposal, candidate, runs))
-            evidence = gathering.sealed_evidence(store, log, parts)
+            evidence = gathering.sealed_evidence(
+                store, log, parts, production_retries=self._setup.production_retries
+            )
             assessment = assess(proposal, evidence)
             if (candidate.id, "pass") not in assessment.diagnostics.shortlist:
                 break

@@ -80,9 +80,16 @@ def evidence_part(proposal: Proposal, candidate: Candidate, runs: Sequence[Obser
     )
 
 
-def sealed_evidence(store: Store, log: ProofLog, parts: Sequence[Part]) -> Evidence:
-    looks = other_looks(store, log)
-    return Evidence.sealed(log.frozen.proposal, parts, added=log.added_units, looks=looks)
+def sealed_evidence(
+    store: Store, log: ProofLog, parts: Sequence[Part], *, production_retries: bool
+) -> Evidence:
+    return Evidence.sealed(
+        log.frozen.proposal,
+        parts,
+        added=log.added_units,
+        looks=other_looks(store, log),
+        production_retries=production_retries,
+    )
 
 
 def other_looks(store: Store, log: ProofLog) -> list[Look]:

@@ -77,7 +77,9 @@ class ProofPhase:
         self._units = scheduled_units(setup, recorder, log, candidate)
         self._pending: deque[ScheduledJob] = deque()
         self._unit_runs: dict[Slot, Observation] = {}  # of the oldest unit that is not whole
-        self._proof = LiveProof(frozen.proposal, candidate)
+        self._proof = LiveProof(
+            frozen.proposal, candidate, production_retries=setup.production_retries
+        )
 
     @property
     def decided(self) -> bool:

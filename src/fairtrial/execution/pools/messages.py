@@ -10,7 +10,7 @@ paid for once and the budget holds however many processes there are.
     RunJob                        ->
                                   <-     AttemptBegan
                                   <-     ClaimStep, AwaitStep, PutStep, ReleaseStep,
-                                         RaiseReservation, HoldBack, in any number
+                                         RaiseReservation, HoldBack, KeepAnswer, in any number
                                   <-     AttemptEnded, and then perhaps further attempts
                                   <-     JobEnded, after which it waits for the next RunJob
 
@@ -32,6 +32,7 @@ from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.outcome import Run
+from fairtrial.execution.run_builder import Answer
 from fairtrial.metering.context import AttemptRole
 from fairtrial.metering.meter import Totals
 from fairtrial.steps.entry import StepEntry
@@ -121,6 +122,13 @@ class HoldBack(NamedTuple):
     seconds: float
 
 
+class KeepAnswer(NamedTuple):
+    """The agent's work. It is to be stored at once, or else only if this worker is lost."""
+
+    answer: Answer
+    store: bool
+
+
 class JobEnded(NamedTuple):
     """The fields of the job's `JobResult`."""
 
@@ -141,6 +149,7 @@ WorkerMessage = (
     | ReleaseStep
     | RaiseReservation
     | HoldBack
+    | KeepAnswer
     | JobEnded
 )
 

@@ -7,18 +7,21 @@ cannot keep its own.
 When a worker dies or is ended, its claims on steps are released, and all that it had reserved
 counts as spent. If an attempt had begun, the loss is the run's result, unless `retry_on` makes it
 an outage. Running the job again on a new worker would hide a config that kills its process.
+Where it is an outage, the new worker is given the agent's answer if there was one, and otherwise
+the cost and the time of the tries that were lost.
 """
 
 import pickle
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from fairtrial.core.budget import exact
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
-from fairtrial.core.outcome import Run, RunStatus
+from fairtrial.core.outcome import COST, LATENCY, LostTries, Run, RunStatus
 from fairtrial.core.text import error_text
 from fairtrial.execution.outages import type_names
 from fairtrial.execution.pools.channel import Channel
@@ -31,6 +34,7 @@ from fairtrial.execution.pools.messages import (
     Envelope,
     HoldBack,
     JobEnded,
+    KeepAnswer,
     LoadFailed,
     PutStep,
     RaiseReservation,
@@ -41,8 +45,10 @@ from fairtrial.execution.pools.messages import (
     WorkerReady,
 )
 from fairtrial.execution.pools.worker_spec import dumps
+from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import Job, JobResult, Runner
 from fairtrial.metering.context import AttemptRole
+from fairtrial.steps.entry import StepEntry
 
 _POLL_SECONDS = 0.05
 _MAX_FAILED_STARTS = 3
@@ -66,7 +72,7 @@ class RemoteWorkers:
         except queue.Empty:
             worker = _RemoteWorker(self)
             self._workers.append(worker)
-        result = JobResult(job)
+        result = JobResult(job, answer=job.answer)
         try:
             worker.run(result)
         except Exception as fault:
@@ -90,6 +96,14 @@ class _JobProgress:
     seconds: float = 0.0  # since an attempt last began or ended
     time_limit: float = _MAX_IDLE_SECONDS
     awaited_claims: list[Future[None]] = field(default_factory=list)
+    sent_at: float = field(default_factory=time.time)
+    answer: Answer | None = None  # to be stored only if the process is lost
+    agent_tries: int = 0
+    agent_seconds: float = 0.0
+    is_agent_running: bool = False
+    # Of the steps that it stored, which the next try replays. Seconds are the outermost steps'.
+    stored_usd: Decimal = Decimal(0)
+    stored_seconds: dict[str, float] = field(default_factory=dict)
 
     def restart_clock(self, time_limit: float) -> None:
         self.seconds = 0.0
@@ -100,6 +114,25 @@ class _JobProgress:
         self.awaited_claims = [claim for claim in self.awaited_claims if not claim.done()]
         if not self.awaited_claims:
             self.seconds += seconds
+            if self.is_agent_running:
+                self.agent_seconds += seconds
+
+    def add_stored(self, entry: StepEntry) -> None:
+        if entry.failed:
+            return
+        step, *inner_steps = entry.steps
+        self.stored_usd += exact(step.own_usd)
+        for inner in inner_steps:
+            self.stored_seconds.pop(inner.key, None)
+        self.stored_seconds[entry.key] = entry.seconds
+
+    def lost_tries(self, claimed: Iterable[str]) -> LostTries:
+        """The agent's tries on a process that was lost. Only their cost and time are known here."""
+        seconds = max(self.agent_seconds - sum(self.stored_seconds.values()), 0)
+        usd = max(self.reserved - self.stored_usd, Decimal(0))
+        usage = {COST: float(usd), LATENCY: round(1000 * seconds, 3)}
+        unknown = tuple(sorted({"tokens", *claimed} - usage.keys()))
+        return LostTries(count=self.agent_tries, usage=usage, unknown=unknown)
 
 
 class _RemoteWorker:
@@ -151,16 +184,32 @@ class _RemoteWorker:
             result.spend = max(result.spend + progress.reserved, held)
             losses += 1
             is_outage = outages.cause(error) is not None
+            if is_outage:
+                self._carry_over(result, progress)
             if not self._pool.closed and (not is_outage or losses > outages.retries):
                 result.run = _lost_run(result.job, progress, began, error, is_outage=is_outage)
                 return
+
+    def _carry_over(self, result: JobResult, progress: _JobProgress) -> None:
+        """Add to the job what a lost process leaves for the next one."""
+        job = result.job
+        if result.answer is None and progress.answer is not None:
+            self._store_answer(result, progress.answer)
+        if result.answer is not None:
+            result.job = job._replace(answer=result.answer)
+        elif progress.role == "agent":
+            lost = progress.lost_tries(self._runner.claimed)
+            result.job = job._replace(lost=lost + job.lost if job.lost else lost)
+
+    def _store_answer(self, result: JobResult, answer: Answer) -> None:
+        result.answer = answer
+        self._runner.step_cache.keep(answer.to_json())
 
     def _serve(self, result: JobResult, progress: _JobProgress) -> None:
         """Send the job to the process, and answer it until the job ends.
 
         Raises `EOFError` if the process dies, and `Overtime` if it passes its time limit.
         """
-        sent_at = time.time()
         pickled_job = dumps(result.job, "A task or a config")
         order = pickle.dumps(RunJob(pickled_job, budget_cap=self._runner.spend_tracker.cap))
         channel = self._channel
@@ -195,7 +244,7 @@ class _RemoteWorker:
                         result.reused = reused
                         result.fault = fault
                         if run is not None:
-                            result.run = _on_our_clock(run, sent_at)
+                            result.run = _on_our_clock(run, result.job, progress.sent_at)
                         return
                     case _:
                         self._handle(envelope, channel, result, progress)
@@ -217,8 +266,11 @@ class _RemoteWorker:
             case AttemptBegan(role):
                 answer()
                 progress.role = role
+                progress.is_agent_running = role == "agent"
+                progress.agent_tries += role == "agent"
                 progress.restart_clock(runner.time_limit(result.job, role))
             case AttemptEnded():
+                progress.is_agent_running = False
                 progress.restart_clock(_MAX_IDLE_SECONDS)
             case ClaimStep(key):
                 try:
@@ -234,6 +286,11 @@ class _RemoteWorker:
                     claim.add_done_callback(lambda _: answer())
             case PutStep(entry, identity_parts):
                 runner.step_cache.put(entry, identity_parts)
+                progress.add_stored(entry)
+            case KeepAnswer(agent_answer, store):
+                progress.answer = _answer_on_our_clock(agent_answer, result.job, progress.sent_at)
+                if store:
+                    self._store_answer(result, progress.answer)
             case ReleaseStep(key):
                 self._claimed_keys.remove(key)
                 runner.step_cache.release(key)
@@ -271,6 +328,13 @@ def _lost_run(
         quality = 0.0
     else:
         status = "unscored"
+    to_resume = None
+    retries = max(progress.agent_tries - 1, 0) + (job.lost.count if job.lost else 0)
+    if job.answer is not None:
+        retries = job.answer.agent.lost.count
+    elif is_outage and job.lost is not None:  # which has this process's tries already
+        to_resume = job.lost
+        retries = job.lost.count - 1
     return Run(
         key=job.key,
         config=job.config_id,
@@ -284,11 +348,26 @@ def _lost_run(
         error=error_text(error),
         error_types=type_names(error),
         limits=job.limits.to_json() if job.limits else None,
+        retries=retries,
+        to_resume=to_resume,
     )
 
 
-def _on_our_clock(run: Run, sent_at: float) -> Run:
+def _answer_on_our_clock(answer: Answer, job: Job, sent_at: float) -> Answer:
+    """Shift an answer's times, as `_on_our_clock` does a run's."""
+    agent = answer.agent
+    if job.answer is not None or sent_at <= agent.began <= time.time():
+        return answer
+    shift = sent_at - agent.began
+    trace = tuple(record._replace(time=record.time + shift) for record in agent.trace)
+    shifted = agent.model_copy(update={"began": sent_at, "trace": trace})
+    return answer.model_copy(update={"agent": shifted})
+
+
+def _on_our_clock(run: Run, job: Job, sent_at: float) -> Run:
     """Shift a run's times if another host's clock put it before its freeze, or in the future."""
+    if job.answer is not None and run.began == job.answer.agent.began:  # that is on our clock
+        return run.model_copy(update={"ended": time.time()})
     if sent_at <= run.began and run.ended <= time.time():
         return run
     shift = sent_at - run.began

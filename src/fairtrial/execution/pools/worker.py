@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any
 
-from fairtrial.core.errors import FairtrialError, StudyError
+from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
 from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools.channel import kill_tree, read_message, write_message
 from fairtrial.execution.pools.messages import (
@@ -26,6 +26,7 @@ from fairtrial.execution.pools.messages import (
     Envelope,
     HoldBack,
     JobEnded,
+    KeepAnswer,
     LoadFailed,
     PutStep,
     RaiseReservation,
@@ -37,6 +38,7 @@ from fairtrial.execution.pools.messages import (
     WorkerReady,
 )
 from fairtrial.execution.pools.worker_spec import WorkerSpec, loads
+from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import AttemptListener, Runner
 from fairtrial.identity import Identity
 from fairtrial.metering.context import AttemptRole
@@ -122,6 +124,9 @@ class _StepCacheProxy(StepCache):
     def put(self, entry: StepEntry, identity_parts: dict[str, str]) -> None:
         self._study.send(PutStep(entry, identity_parts))
 
+    def keep(self, value: dict[str, Any]) -> None:
+        self._study.send(KeepAnswer(Answer.model_validate(value), store=True))
+
 
 class _SpendTrackerProxy(SpendTracker):
     """Passes reservations on to the study's spend tracker, which knows whose they are."""
@@ -157,8 +162,14 @@ class _OutagesProxy(Outages):
 class _AttemptReporter(AttemptListener):
     """Tells the study of each attempt, so that it can time it."""
 
-    def __init__(self, study: _StudyConnection) -> None:
+    def __init__(self, study: _StudyConnection, outages: Outages) -> None:
         self._study = study
+        self._loss_is_outage = any(map(outages.cause, (WorkerLost(), Overtime(0))))
+
+    def scoring_begins(self, make_answer: Callable[[], Answer | None]) -> None:
+        # If the scorer takes this process down, the next one must not call the agent again.
+        if self._loss_is_outage and (answer := make_answer()) is not None:
+            self._study.send(KeepAnswer(answer, store=False))
 
     def attempt_began(self, role: AttemptRole) -> None:
         # An attempt begins only once the study knows of it, or a death would have it run again.
@@ -176,15 +187,16 @@ def main() -> None:
     except FairtrialError as error:
         study.send(LoadFailed(error))
         threading.Event().wait()  # an exit could be noticed before the message is
+    outages = _OutagesProxy(study, spec.retry_on, spec.retries)
     runner = Runner(
         agent=spec.code.agent,
         score=spec.code.score,
         stream=spec.stream,
-        outages=_OutagesProxy(study, spec.retry_on, spec.retries),
+        outages=outages,
         claimed=spec.claimed,
         step_cache=_StepCacheProxy(study, spec.resume, spec.code.identity),
         spend_tracker=_SpendTrackerProxy(study),
-        listener=_AttemptReporter(study),
+        listener=_AttemptReporter(study, outages),
     )
     study.send(WorkerReady())
     while True:

@@ -9,6 +9,9 @@ In a study, a reply is one of four things:
                     again, and the config is not blamed.
     a dead key      No credit or no access. Every later run would fail too, so the study stops.
 
+A request that times out has no reply. The SDK gets the HTTP library's error, and the agent does
+with it what it does in production.
+
 Taking an outage or a dead key for a refusal would score a good config as bad. Taking a refusal for
 an outage would hide a failure that production will see.
 """
@@ -76,6 +79,8 @@ class Exchange:
         self._max_tokens = wire.max_tokens(request.content, body)
         self.endpoint = [self._url, *sorted(_options_in_key(request))]
         self.content: bytes = request.content
+        self.abandoned = False  # its caller was cancelled, and will never see how it ends
+        self._was_sent = True
 
         # A chat stream reports its usage only if asked to. A caller who did not ask may not expect
         # that last event, so it is taken out again.
@@ -120,15 +125,18 @@ class Exchange:
             # Servers that number their replies reuse an id, and a second bill is still a bill.
             usage_id = f"{reader.id}/{time.time_ns():x}"
         unknown = sorted({COST, "tokens"} - usage.keys())
-        self._reservation.settle(usage, basis=basis, usage_id=usage_id, unknown=unknown)
+        self._reservation.settle(
+            usage, basis=basis, usage_id=usage_id, unknown=unknown, answered=reader.finished
+        )
         return tokens, billed
 
     def settle_unanswered(self, error: BaseException) -> None:
         """Count a request that got no reply. Unless it never connected, it may have been billed."""
         if type(error).__name__ in _NEVER_CONNECTED:
+            self._was_sent = False
             self._reservation.settle({"model_calls": 0.0, "tokens": 0.0}, dispatched=False)
         else:
-            self._reservation.settle({"model_calls": 1.0}, unknown=(COST, "tokens"))
+            self._reservation.settle({"model_calls": 1.0}, unknown=(COST, "tokens"), answered=False)
 
     def stored_reply(self, response: Any) -> StoredReply:
         """Settle a reply that has been read whole. Raises for anything but an answer."""
@@ -147,14 +155,23 @@ class Exchange:
         return reply
 
     def raise_outage(self, problem: str, headers: Mapping[str, str] | None = None) -> NoReturn:
-        """Have the run attempted again, whatever the agent makes of the error."""
+        """Have the run attempted again, whatever the agent makes of the error.
+
+        An agent that has stopped waiting for the call has handled its own timeout, and that stands.
+        """
         outage = Retry(f"{self._url} failed, {problem}", after=_retry_after(headers or {}))
         outage.from_service = True
-        self._frame.attempt.outage = outage
+        if not self.abandoned:
+            attempt = self._frame.attempt
+            with attempt.lock:
+                attempt.outage = outage
+                attempt.requests_lost += self._was_sent
         raise outage
 
     def repriced(self, entry: StepEntry) -> StepEntry:
         """A stored call at today's price, so that correcting a price pays for nothing again."""
+        if entry.failed:  # it timed out, and has no usage to price
+            return entry
         reply: StoredReply = json.loads(entry.value)
         (call,) = entry.calls
         (step,) = entry.steps

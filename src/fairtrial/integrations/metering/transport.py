@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, Self, cast
 
 from fairtrial.core.errors import FairtrialError, InputError, LimitReached, Retry
 from fairtrial.core.outcome import COST
+from fairtrial.core.timeouts import timeout_behind
 from fairtrial.integrations.metering import wire
 from fairtrial.integrations.metering.exchange import Exchange, RequestRefused, StoredReply
 from fairtrial.integrations.metering.prices import Prices
@@ -36,6 +37,7 @@ from fairtrial.steps.entry import StepEntry
 _SDK_BASE_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 _MODEL_REQUEST_FIELDS = {"model", "messages", "input", "prompt"}
+_NO_TIMEOUT = 1e9  # seconds; it is stored as JSON, which has no infinity
 
 
 class _ModelCall(NamedTuple):
@@ -59,7 +61,8 @@ class _ModelCall(NamedTuple):
             yield
         except BaseException as error:
             self.exchange.settle_unanswered(error)
-            if self.is_in_study and isinstance(error, self.connection_error):
+            is_broken = isinstance(error, self.connection_error) and timeout_behind(error) is None
+            if self.is_in_study and is_broken:
                 self.exchange.raise_outage(f"{type(error).__name__}: {error}")
             raise
 
@@ -163,7 +166,7 @@ class AsyncTransport(_BaseTransport):
             if call.is_in_study:
                 step = _send_as_async_step(call.exchange.endpoint, request.content, call)
                 try:
-                    reply = await _shielded(step, call.frame)
+                    reply = await _shielded(step, call)
                 except RequestRefused as refusal:
                     reply = refusal.reply
                 return self._response_from(reply)
@@ -189,18 +192,23 @@ def _reprice(entry: StepEntry, endpoint: list[Any], request: bytes, means: _Mode
     return means.exchange.repriced(entry)
 
 
+def _timeout(endpoint: list[Any], request: bytes, means: _ModelCall) -> float:
+    """How long the client waits for the reply."""
+    return float(means.request.extensions.get("timeout", {}).get("read") or _NO_TIMEOUT)
+
+
 # `endpoint` and `request` are there to make the key; see `model_step`. The usage is reserved in
 # the step's own frame, so that it is stored with the reply.
 
 
-@model_step(_reprice)
+@model_step(_reprice, _timeout)
 def _send_as_step(endpoint: list[Any], request: bytes, means: _ModelCall) -> StoredReply:
     with means.sending(cast(Frame, FRAME.get())):
         response = means.client.send(means.request)
     return means.exchange.stored_reply(response)
 
 
-@model_step(_reprice)
+@model_step(_reprice, _timeout)
 async def _send_as_async_step(
     endpoint: list[Any], request: bytes, means: _ModelCall
 ) -> StoredReply:
@@ -209,7 +217,7 @@ async def _send_as_async_step(
     return means.exchange.stored_reply(response)
 
 
-async def _shielded(step: Awaitable[StoredReply], frame: Frame) -> StoredReply:
+async def _shielded(step: Awaitable[StoredReply], call: _ModelCall) -> StoredReply:
     """Await a request that finishes and is stored even if its caller is cancelled: it is paid."""
     ended = threading.Event()
 
@@ -220,8 +228,12 @@ async def _shielded(step: Awaitable[StoredReply], frame: Frame) -> StoredReply:
 
     task = asyncio.ensure_future(step)
     task.add_done_callback(on_done)
-    frame.attempt.pending_requests.append(ended)
-    return await asyncio.shield(task)
+    call.frame.attempt.pending_requests.append(ended)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        call.exchange.abandoned = True
+        raise
 
 
 def _count_unreadable_call(frame: Frame, path: str) -> None:

@@ -31,6 +31,11 @@ _METRICS = _Requirement(
     met_codes=("metric_proven", "guardrail_proven"),
 )
 _SCORES = _Requirement("The further scores", ("score_ineligible",), met_codes=("score_proven",))
+_RETRIES = _Requirement(
+    "The candidate needs no more retries than production gives it",
+    ("candidate_needs_retries",),
+    met_codes=("runs_retried", "production_retries_declared"),
+)
 _REQUIREMENTS = (
     _Requirement(
         "The evidence is whole and in date",
@@ -55,6 +60,7 @@ _REQUIREMENTS = (
         ("latency_evidence_missing", "cost_evidence_missing"),
     ),
     _LIMITS,
+    _RETRIES,
     _Requirement("Quality", ("held_out_quality_ineligible",), met_codes=("quality_proven",)),
     _SCORES,
     _METRICS,
@@ -83,6 +89,8 @@ def checklist(assessment: Assessment, proposal: Proposal) -> Checklist:
         if requirement is _METRICS and not proposal.goal.metrics:
             continue
         if requirement is _SCORES and not proposal.goal.margins:
+            continue
+        if requirement is _RETRIES and not reasons:
             continue
         if requirement is _LIMITS and not has_limits and not reasons:
             continue

@@ -15,6 +15,8 @@ from fairtrial.report.model import (
     ReportedReason,
 )
 
+_NEVER_OBSTACLES = ("strict_threshold_loosened", "runs_retried", "production_retries_declared")
+
 
 def proof_result(
     finding: Finding, *, margin: float | None, shortlist: Sequence[Verdict] = ()
@@ -86,6 +88,6 @@ def _role(reason: Reason, verdict: Verdict | None, finding: Finding | None) -> R
     # A breached threshold shares its code with a refuted claim, but is not among the finding's.
     if finding is not None and reason in finding.reasons and reason.code.endswith(OF_CLAIMS):
         return "claim"
-    if verdict == "pass" or reason.code == "strict_threshold_loosened":
+    if verdict == "pass" or reason.code in _NEVER_OBSTACLES:
         return "caveat"
     return "obstacle"

@@ -1,0 +1,105 @@
+"""Checks that the candidate does not owe its results to the study's retries.
+
+A run is scored on its last try. Where production does not retry, each earlier try is a request
+that fails. That is no difference between the arms if outages strike both alike, so the check is
+an exact one-sided sign test: with such outages, a unit on which the arms needed different numbers
+of retries is as likely to lean either way. It withholds a good pass with chance alpha at most.
+
+The test needs five units at the least, and a proof can be won on sixty. So a proof that is under
+way goes on, while it has units, until the test has had the chance to tell.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from scipy.special import bdtr
+
+from fairtrial.core.goal import Goal, Reason
+from fairtrial.core.records.evidence import Observation
+from fairtrial.core.records.finding import ByArm
+from fairtrial.core.records.proposal import Protocol, Slot, Unit
+from fairtrial.proof.pairing import pairs_on_task
+
+NEEDS_RETRIES = "candidate_needs_retries"
+DECLARED = "production_retries_declared"
+RETRIED = "runs_retried"
+_BEYOND_DOUBT = 0.001  # a p-value that further units are unlikely to undo
+
+
+@dataclass
+class RetryCounts:
+    """Each arm's retries, and the units on which it needed more of them than the other arm."""
+
+    units: int = 0
+    baseline: int = 0
+    candidate: int = 0
+    baseline_needed_more: int = 0
+    candidate_needed_more: int = 0
+
+    def add(self, protocol: Protocol, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
+        pairs = [pair for task in unit.tasks for pair in pairs_on_task(protocol, runs, task)]
+        baseline = sum(run.retries for run, _ in pairs if run is not None)
+        candidate = sum(run.retries for _, run in pairs if run is not None)
+        self.units += 1
+        self.baseline += baseline
+        self.candidate += candidate
+        self.baseline_needed_more += baseline > candidate
+        self.candidate_needed_more += candidate > baseline
+
+    @property
+    def by_arm(self) -> ByArm:
+        return ByArm(baseline=self.baseline, candidate=self.candidate)
+
+    @property
+    def p_value(self) -> float:
+        """The chance of so few units that lean to the baseline, were the arms struck alike."""
+        differing = self.baseline_needed_more + self.candidate_needed_more
+        if not self.candidate_needed_more:
+            return 1.0
+        return float(bdtr(self.baseline_needed_more, differing, 0.5))
+
+
+def check_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) -> list[Reason]:
+    """Gives the reason that withholds a pass, if there is one."""
+    if production_retries or counts.p_value > goal.alpha:
+        return []
+    remedy = (
+        "If production retries such errors too, say so with production_retries=True and run the "
+        "study again. Otherwise each of those tries is a failed request: keep the baseline."
+    )
+    return [Reason.of(NEEDS_RETRIES, _describe_excess(counts), remedy)]
+
+
+def remark_on_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) -> list[Reason]:
+    """Tells of retries that do not withhold a pass."""
+    if not counts.by_arm.total:
+        return []
+    if counts.p_value > goal.alpha:
+        message = (
+            f"Retries after outages: {counts.baseline:,} for the baseline and "
+            f"{counts.candidate:,} for the candidate. Their cost and time count in their runs."
+        )
+        return [Reason.of(RETRIED, message)]
+    if production_retries:
+        message = f"{_describe_excess(counts)} The study declares that production retries too."
+        return [Reason.of(DECLARED, message)]
+    return []
+
+
+def needs_more_units(counts: RetryCounts, goal: Goal) -> bool:
+    """Whether a proof whose claims are won should go on, for what its retries may yet show."""
+    p_value = counts.p_value
+    if p_value <= goal.alpha:
+        return p_value > _BEYOND_DOUBT  # it may be chance, which further units would show
+    if counts.baseline or not counts.candidate:
+        return False
+    # Only the candidate was retried. Go on until that is significant, or rarer than the margin.
+    return bool(bdtr(counts.candidate_needed_more, counts.units, goal.margin) > goal.alpha)
+
+
+def _describe_excess(counts: RetryCounts) -> str:
+    return (
+        f"The candidate needed significantly more retries than the baseline: {counts.candidate:,} "
+        f"against {counts.baseline:,}. It needed more on {counts.candidate_needed_more:,} of "
+        f"{counts.units:,} tasks or groups, and fewer on {counts.baseline_needed_more:,}."
+    )

@@ -2,9 +2,11 @@
 
 import csv
 import json
+from typing import Literal
 
 import numpy as np
 import pytest
+from pydantic import BaseModel
 from recorded_runs import codes, compare, reason, text, two_systems
 from typer.testing import CliRunner
 
@@ -53,6 +55,42 @@ def test_a_fall_in_an_unmarked_column_is_a_warning():
     assert "'faithful' fell from 0.9 to 0.45" in text(found) and "--margins" in text(found)
     for old, new in ((0.9, 0.88), (0.45, 0.9), (900, 450)):
         assert "unused_column_fell" not in codes(compare(with_score(old=old, new=new)))
+    for column in ("config.reranker", "Temperature", "error_rate"):
+        assert "unused_column_fell" not in codes(compare(with_score(column, new=0.45)))
+
+
+def test_the_scores_of_a_studys_exported_runs_are_read_back(tmp_path):
+    class Config(BaseModel):
+        model: Literal["large", "small"] = "large"
+
+    def agent(config, task):
+        cost, faithful = (0.01, 0.9) if config.model == "large" else (0.001, 0.45)
+        return ft.Outcome(quality=1, cost_usd=cost, scores={"faithful": faithful})
+
+    tasks = [{"question": f"What is {n} times 3?"} for n in range(200)]
+    study = ft.Study(
+        agent, baseline=Config(), tasks=tasks, budget=ft.Budget(usd=10), store=tmp_path / "store"
+    )
+    study.run()
+    file = study.report(tmp_path / "runs.csv")
+    shown = ft.compare(file, baseline="baseline")
+    assert shown.finding.scores["faithful"].difference == pytest.approx(-0.45)
+    assert not {"near_copies", "unused_column_fell"} & {*codes(shown)}
+    claimed = ft.compare(file, baseline="baseline", margins={"faithful": 0.05})
+    assert claimed.finding.scores["faithful"].status == "refuted"
+
+
+def test_a_logs_other_scorer_is_shown_or_claimed(tmp_path):
+    files = []
+    for model, faithful in (("old", 0.9), ("new", 0.45)):
+        scores = {"match": {"value": "C"}, "faithful": {"value": faithful}}
+        samples = [{"id": n, "epoch": 1, "input": f"q{n}", "scores": scores} for n in range(200)]
+        log = {"version": 2, "eval": {"model": model, "task": "qa"}, "samples": samples}
+        files.append(tmp_path / f"{model}.json")
+        files[-1].write_text(json.dumps(log))
+    shown = compare(files, columns={"quality": "match"})
+    assert (shown.verdict, list(shown.finding.scores)) == ("pass", ["faithful"])
+    assert compare(files, margins={"faithful": 0.05}).verdict == "fail"
 
 
 @pytest.mark.parametrize("cell", [7, -1, "well argued", [1]])

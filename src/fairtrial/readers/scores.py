@@ -23,6 +23,11 @@ from fairtrial.readers.numbers import decimal_mark, is_fraction, read_numbers
 from fairtrial.readers.table import Table
 
 _MARKED_AS_SCORE = re.compile(r"scores?[._ ](?P<after>.+)|(?P<before>.+)[._ ]score", re.IGNORECASE)
+# Settings and amounts often lie from 0 to 1 too, and a fall in one is no loss.
+_NOT_A_SCORE = re.compile(
+    r"(^|_)(config|temperature|top_p|seed|retries|errors?|failed|timeout|cached|cost|usd|price"
+    r"|latency|duration|time|seconds)(_|$)"
+)
 
 
 def quality_as_fractions(table: Table, column: str, values: Floats, scale: float) -> Floats:
@@ -140,6 +145,8 @@ def unmarked_fractions(table: Table, free_columns: Sequence[str]) -> dict[str, F
     fractions = {}
     scratch = replace(table, notes=[])  # the user needs no note on how an unused column was read
     for column in free_columns:
+        if _NOT_A_SCORE.search(normalized(column)):
+            continue
         with suppress(InputError):
             values = clip_rounding_error(read_numbers(scratch, column, mark=None))
             if not ((values < 0) | (values > 1)).any():

@@ -211,9 +211,10 @@ def _how_to_go_on(tested: Tested, design: Design) -> str:
             f"again with the same options, planned={design.planned} among them."
         )
     return (
-        f"Run both on roughly {units + needed:,} fresh {noun} and compare those alone. To look as "
-        "they come in, give planned= (--planned N) from their first look. Adding to these "
-        f"{noun} and comparing again would raise the chance of a wrong pass."
+        f"Run both on roughly {units + needed:,} fresh {noun} and compare those alone, with "
+        "planned= (--planned N) from their first look so that you can append more. That is a new "
+        f"test with its own chance of error, so make it the last. Never add to these {noun} and "
+        "compare again."
     )
 
 

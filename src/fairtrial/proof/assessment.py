@@ -17,6 +17,7 @@ from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.proposal import Candidate, Proposal
 from fairtrial.proof import calibration, eligibility, thresholds
 from fairtrial.proof.ablation import ablate
+from fairtrial.proof.blind_spots.checks import with_blind_spots
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.coverage import check_coverage
 from fairtrial.proof.gates import GateChecks, decide
@@ -134,6 +135,7 @@ class _CandidateAssessor:
             slices=check_slices(finding.slices, proposal.terms(candidate)),
             retries=retries,
         )
+        checks = with_blind_spots(checks, proposal, candidate, finding, runs)
         ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
         anomalies = {
             kind: tuple(slots[:_ANOMALIES_SHOWN]) for kind, slots in runs.anomalies.items()

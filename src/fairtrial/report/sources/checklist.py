@@ -57,7 +57,11 @@ _REQUIREMENTS = (
     ),
     _Requirement(
         "Cost and latency are measured as needed",
-        ("latency_evidence_missing", "cost_evidence_missing"),
+        ("latency_evidence_missing", "cost_evidence_missing", "candidate_usage_unknown"),
+    ),
+    _Requirement(
+        "The runs are like production's",
+        ("carry_over", "baseline_fell_since_search", "baseline_quality_too_low"),
     ),
     _LIMITS,
     _RETRIES,

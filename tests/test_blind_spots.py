@@ -1,0 +1,211 @@
+"""Ordinary agents whose claims are true of the proof's runs, and mislead about production."""
+
+from typing import Literal
+
+import numpy as np
+import pytest
+from own_runner import CHEAPER, Case
+from pydantic import BaseModel
+from simulated import study
+
+import fairtrial as ft
+from fairtrial.core.goal import Goal
+from fairtrial.proof.methods import DEFAULT_METHOD
+
+
+class Choice(BaseModel):
+    model: Literal["large", "small"] = "large"
+
+
+class Caching(BaseModel):
+    cache: bool = False
+
+
+def run(store, agent, **options):
+    defaults = {"baseline": Choice(), "budget": ft.Budget(runs=4000), "margin": 0.1}
+    made = study(store, agent, **defaults | {"tasks": [{"n": n} for n in range(200)]} | options)
+    result = made.run()
+    assert made.verify().ok
+    return result
+
+
+def said(result):
+    return {reason.code: reason.message for reason in result.reasons}
+
+
+class Unlimited(Case):
+    limits = None
+
+
+def assessed(values, *, method=DEFAULT_METHOD, **options):
+    """`values(run, earlier)` gives (quality, cost), knowing the earlier runs of the same task."""
+    case = Unlimited(method=method, **options)
+    by_task = {}
+    for position, observation in enumerate(case.runs):
+        earlier = by_task.setdefault(observation.task, [])
+        quality, cost = values(observation, earlier)
+        metrics = {} if cost is None else {"cost_usd": cost}
+        case.runs[position] = observation.model_copy(
+            update={"quality": quality, "metrics": metrics}
+        )
+        earlier.append(case.runs[position])
+    return case.assess()
+
+
+def price(run):
+    return 0.004 if run.condition == "candidate" else 0.01
+
+
+def test_a_cache_that_only_repetitions_hit_is_no_saving(tmp_path):
+    answers = {}
+
+    def agent(config, task):
+        ft.charge(cost_usd=0.001 if config.cache else 0)
+        if not config.cache or task["n"] not in answers:
+            ft.charge(cost_usd=0.01)
+        if config.cache:
+            answers[task["n"]] = 1.0
+        return 1.0
+
+    result = run(tmp_path, agent, baseline=Caching(), repetitions=3)
+    assert (result.finding.verdict, result.verdict) == ("pass", "inconclusive")
+    assert "0.011 for the candidate and 0.01 for the baseline" in said(result)["carry_over"]
+
+
+def test_answers_copied_from_the_other_arm_prove_nothing_of_quality():
+    def values(run, earlier):
+        if earlier:
+            return earlier[0].quality, 0.0
+        is_hard = int(run.task[1:]) % 3 == 0
+        return float(run.condition == "baseline" or not is_hard), price(run)
+
+    assessment = assessed(values, tasks=200)
+    assert (assessment.finding.verdict, assessment.verdict) == ("pass", "inconclusive")
+    assert "mean quality is 0.6" in said(assessment)["carry_over"]
+
+
+def test_a_memory_of_the_same_task_is_no_gain_in_quality():
+    def values(run, earlier):
+        remembers = run.condition == "candidate" and run.repetition > 0
+        return float(remembers or int(run.task[1:]) % 2), 0.01
+
+    better = Goal(minimize=None, margin=0, alpha=0.05)
+    assessment = assessed(values, goal=better, margin=0, repetitions=3)
+    assert (assessment.finding.verdict, assessment.verdict) == ("pass", "inconclusive")
+    assert "carry_over" in said(assessment)
+
+
+def test_a_ceiling_must_hold_with_a_cold_cache():
+    under_ceiling = Goal(minimize=None, margin=0.05, alpha=0.05, ceiling=("cost_usd", 0.006))
+    assessment = assessed(lambda run, earlier: (1, 0.002 if earlier else 0.007), goal=under_ceiling)
+    assert (assessment.finding.verdict, assessment.verdict) == ("pass", "inconclusive")
+
+
+def test_a_saving_that_survives_a_shared_cache_passes_with_its_true_figures():
+    assessment = assessed(lambda run, earlier: (1, price(run) + (0 if earlier else 0.003)))
+    assert assessment.verdict == "pass"
+    assert "0.007 for the candidate and 0.013 for" in said(assessment)["first_runs_differ"]
+
+
+def test_a_released_verdict_keeps_its_own_rules():
+    def values(run, earlier):
+        return 1, 0.0 if earlier else price(run)
+
+    assert "carry_over" not in said(assessed(values, method="betting/1", tasks=200))
+
+
+@pytest.mark.parametrize(("repetitions", "proofs"), [(1, 50), (3, 20)])
+def test_noise_withholds_no_pass_as_carry_over(repetitions, proofs):
+    rng = np.random.default_rng(0)
+
+    def values(run, earlier):
+        accuracy = 0.9 if run.condition == "candidate" else 0.7
+        return float(rng.random() < accuracy), price(run) * rng.lognormal(-0.5, 0.7)
+
+    assessments = [
+        assessed(values, goal=CHEAPER, repetitions=repetitions, resamples=200)
+        for _ in range(proofs)
+    ]
+    assert sum(assessment.verdict == "pass" for assessment in assessments) >= proofs / 2
+    assert not any("carry_over" in said(assessment) for assessment in assessments)
+    assert sum("first_runs_differ" in said(assessment) for assessment in assessments) <= 1
+
+
+def test_an_escalation_of_unknown_cost_is_not_counted_as_a_cheap_run(tmp_path):
+    def agent(config, task):
+        if config.model == "large":
+            return ft.Outcome(quality=1, cost_usd=0.01)
+        return ft.Outcome(quality=1, cost_usd=None if task["n"] % 3 == 0 else 0.001)
+
+    result = run(tmp_path, agent)
+    assert (result.finding.verdict, result.verdict) == ("pass", "inconclusive")
+    assert "against 0 of the baseline's" in said(result)["candidate_usage_unknown"]
+
+
+def test_costs_that_both_arms_lose_alike_still_pass():
+    rng = np.random.default_rng(0)
+    assessment = assessed(
+        lambda run, _: (1, None if rng.random() < 0.05 else price(run)), tasks=200
+    )
+    assert assessment.verdict == "pass"
+    assert assessment.finding.metric.unmeasured.candidate > 6
+
+
+@pytest.mark.parametrize(("harmed", "verdict"), [({"large"}, "inconclusive"), (set(), "pass")])
+def test_an_outage_that_the_agent_hides_is_no_win_over_the_baseline(tmp_path, harmed, verdict):
+    def agent(config, task):
+        ft.charge(cost_usd=0.01 if config.model == "large" else 0.001)
+        if task["n"] >= 100 and (config.model in harmed or not harmed):
+            return float(task["n"] % 4 == 0)
+        return float(task["n"] % 10 > 0)
+
+    tasks = [{"n": n} for n in range(200)]
+    result = run(tmp_path, agent, tasks=tasks[:100], held_out=tasks[100:])
+    assert (result.finding.verdict, result.verdict) == ("pass", verdict)
+    assert ("baseline_fell_since_search" in said(result)) == bool(harmed)
+
+
+def test_a_saving_that_comes_from_crashes_says_so(tmp_path):
+    def agent(config, task):
+        is_hard = task["n"] % 2 == 0
+        ft.charge(cost_usd=0)
+        if config.model == "small" and is_hard:
+            raise ValueError("The context is too long.")
+        ft.charge(cost_usd=0.01 if config.model == "large" else 0.011)
+        return float(not is_hard)
+
+    result = run(tmp_path, agent)
+    assert result.verdict == "pass"
+    message = said(result)["candidate_runs_failed"]
+    assert "ValueError" in message
+    assert "0.011 against 0.01" in message
+
+
+def test_a_saving_that_comes_from_a_limit_says_so(tmp_path):
+    def agent(config, task):
+        try:
+            for _ in range(10):
+                with ft.iteration():
+                    ft.charge(cost_usd=0.001 if config.model == "large" else 0.002)
+        except ft.LimitReached:
+            pass
+        return 1.0
+
+    result = run(tmp_path, agent, limits=ft.Limits(max_iterations=2))
+    assert result.verdict == "pass"
+    assert "max_iterations" in said(result)["limits_shaped_runs"]
+
+
+def test_a_faster_candidate_that_costs_more_says_so(tmp_path):
+    def agent(config, task):
+        latency, cost = (900, 0.01) if config.model == "large" else (500, 0.08)
+        return ft.Outcome(quality=1, latency_ms=latency, cost_usd=cost)
+
+    result = run(tmp_path, agent, minimize="latency_ms")
+    assert result.verdict == "pass"
+    assert "cost_usd rose from 0.01 to 0.08" in said(result)["unclaimed_metric_rose"]
+
+
+def test_a_plain_saving_has_none_of_these_reasons():
+    assessment = assessed(lambda run, _: (1, price(run)))
+    assert said(assessment).keys() == {"quality_proven", "metric_proven", "bound_not_enforced"}

@@ -2,7 +2,7 @@
 
     uv run python benchmarks/guarantees.py [TRIALS]
 
-Many proofs are played side by side. The tests check that each ends as it does under betting/1.
+Many proofs are played side by side. The tests check that each ends as it does under the method.
 """
 
 import sys
@@ -20,7 +20,11 @@ SIZES = (20, 100, 250, 500)
 
 
 class Runs(NamedTuple):
-    """Arrays of tasks by trials, for the baseline (old) and the candidate (new). NaN is missing."""
+    """Arrays of tasks by trials, for the baseline (old) and the candidate (new). NaN is missing.
+
+    `scores` has the baseline's and the candidate's values of each further score that is claimed.
+    There NaN is a run that did not report it.
+    """
 
     old: np.ndarray
     new: np.ndarray
@@ -28,10 +32,12 @@ class Runs(NamedTuple):
     new_cost: np.ndarray
     old_bound: float
     new_bound: float
+    scores: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def terms(self):
+        margins = {f"score {number}": MARGIN for number in range(len(self.scores))}
         return Terms(
-            goal=Goal(minimize="cost_usd", margin=MARGIN, alpha=ALPHA),
+            goal=Goal(minimize="cost_usd", margin=MARGIN, alpha=ALPHA, margins=margins),
             baseline_bound=self.old_bound,
             candidate_bound=self.new_bound,
             planned=len(self.old),
@@ -42,7 +48,12 @@ def play(runs, planned=None):
     """Each trial's verdict, and the tasks it took."""
     tasks = len(runs.old)
     no_old, no_new = np.isnan(runs.old), np.isnan(runs.new)
-    settled = ~(no_old | no_new)
+    complete = ~(no_old | no_new)
+    settled = complete.copy()
+    for old, new in runs.scores:
+        settled &= ~np.isnan(old + new)
+    scores = [(runs.old, runs.new), *runs.scores]
+    alpha_to_refute = ALPHA / (len(scores) + 1)
 
     def reached(values, low, high, alpha):
         path = Bettor(low, high, alpha, planned or tasks).play(values, settled)
@@ -50,18 +61,20 @@ def play(runs, planned=None):
 
     old_bound, new_bound = runs.old_bound, runs.new_bound
     old_cost, new_cost = np.minimum(runs.old_cost, old_bound), np.minimum(runs.new_cost, new_bound)
-    gain = np.where(no_new, 0, runs.new) - np.where(no_old, 1, runs.old) + MARGIN
     saving = np.where(no_old, 0, old_cost) - np.where(no_new, new_bound, new_cost)
     uncapped = np.where(no_old, 0, runs.old_cost) - np.where(no_new, new_bound, runs.new_cost)
-    known = np.where(settled, runs.old_cost - runs.new_cost, 0)
-    passed = reached(gain, MARGIN - 1, MARGIN + 1, ALPHA)
-    passed &= reached(saving, -new_bound, old_bound, ALPHA)
+    known = np.where(complete, runs.old_cost - runs.new_cost, 0)
+    passed = reached(saving, -new_bound, old_bound, ALPHA)
     passed &= (uncapped.cumsum(axis=0) > 0) & (known.cumsum(axis=0) > 0)
 
-    loss = np.where(no_old, 0, runs.old) - np.where(no_new, 1, runs.new) - MARGIN
     extra = np.where(no_new, 0, new_cost) - np.where(no_old, old_bound, old_cost)
-    failed = reached(loss, -1 - MARGIN, 1 - MARGIN, ALPHA / 2)
-    failed |= reached(extra, -old_bound, new_bound, ALPHA / 2)
+    failed = reached(extra, -old_bound, new_bound, alpha_to_refute)
+
+    for old, new in scores:
+        gain = np.nan_to_num(new, nan=0) - np.nan_to_num(old, nan=1) + MARGIN
+        loss = np.nan_to_num(old, nan=0) - np.nan_to_num(new, nan=1) - MARGIN
+        passed &= reached(gain, MARGIN - 1, MARGIN + 1, ALPHA)
+        failed |= reached(loss, -1 - MARGIN, 1 - MARGIN, alpha_to_refute)
 
     decided = passed | failed
     last = np.where(decided.any(axis=0), decided.argmax(axis=0), tasks - 1)
@@ -173,6 +186,43 @@ def worse(rng, shape):
     return disagreeing(rng, shape, 0.3, 0.05)
 
 
+def with_scores(quality, *further):
+    """The runs of `quality`, with the quality of each of `further` as a further score."""
+    return quality._replace(scores=tuple((runs.old, runs.new) for runs in further))
+
+
+def sure_win(rng, shape):
+    return disagreeing(rng, shape, 0, 1)
+
+
+def one_score_at_the_margin(rng, shape):
+    """The worst case for a pass: every other claim is proven at once."""
+    sure = sure_win(rng, shape)
+    return with_scores(sure, sure, sure, wins_and_losses(rng, shape))
+
+
+def one_score_rarely_lost(rng, shape):
+    sure = sure_win(rng, shape)
+    return with_scores(sure, sure, sure, rare_losses(rng, shape))
+
+
+def one_score_hides_its_losses(rng, shape):
+    sure = sure_win(rng, shape)
+    return with_scores(sure, sure, sure, losses_go_missing(rng, shape))
+
+
+def every_score_at_the_margin(rng, shape):
+    return with_scores(*(wins_and_losses(rng, shape) for _ in range(4)))
+
+
+def every_score_equal(rng, shape):
+    return with_scores(*(equal(rng, shape) for _ in range(4)))
+
+
+def one_score_worse(rng, shape):
+    return with_scores(*(equal(rng, shape) for _ in range(3)), worse(rng, shape))
+
+
 NO_PASS = {
     "At the margin, by rare total losses": rare_losses,
     "At the margin, winning 10% and losing 15%": wins_and_losses,
@@ -193,6 +243,14 @@ POWER = {
     "Better by 0.1: pass": (better, "pass"),
     "30% cheaper, skewed costs: pass": (skewed_saving, "pass"),
     "Worse by 0.25: fail": (worse, "fail"),
+}
+SEVERAL_SCORES = {
+    "One at the margin, the rest sure: false pass": (one_score_at_the_margin, "pass"),
+    "The same, by rare total losses: false pass": (one_score_rarely_lost, "pass"),
+    "The same, most of its losses unreported: false pass": (one_score_hides_its_losses, "pass"),
+    "All at the margin: false fail": (every_score_at_the_margin, "fail"),
+    "All equal, each disagreeing on 10%: pass": (every_score_equal, "pass"),
+    "One worse by 0.25: fail": (one_score_worse, "fail"),
 }
 
 
@@ -217,6 +275,10 @@ def main(trials=20_000):
         verdicts, tasks = play(case[0](rng, shape))
         return f"{np.mean(verdicts == case[1]):.0%} ({tasks.mean():.0f})"
 
+    def share(case, rng, shape):
+        runs_of, verdict = case
+        return f"{np.mean(play(runs_of(rng, shape))[0] == verdict):.1%}"
+
     def continued(case, rng, shape):
         verdicts, _ = play(case(rng, (1500, shape[1] // 4)), planned=shape[0])
         return f"{np.mean(verdicts == 'pass'):.0%}"
@@ -226,6 +288,7 @@ def main(trials=20_000):
     table("Right verdicts (mean tasks used)", POWER, power, trials)
     cases = {"Equal, disagreeing on 10%": equal, "At the margin": wins_and_losses}
     table("Passes by task 1,500, when planned for", cases, continued, trials)
+    table("Quality and three further scores", SEVERAL_SCORES, share, trials // 2)
 
 
 if __name__ == "__main__":

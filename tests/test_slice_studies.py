@@ -1,5 +1,6 @@
 """Slices in a real study: what is named, what blocks a pass, and where the proof stops."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import pytest
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 import fairtrial as ft
 from fairtrial.audit.verifying import verify
 from fairtrial.core.errors import InputError
-from fairtrial.engine.proving import freezing
+from fairtrial.engine.proving import slicing
 from fairtrial.proof.live import LiveProof
 from fairtrial.store import Store
 
@@ -35,11 +36,10 @@ def tasks_of(*, harmed, count=600):
     ]
 
 
-def study_of(store, *, harmed, **options):
+def study_of(store, *, harmed, agent=agent, **options):
     defaults = {"tasks": tasks_of(harmed=harmed), "budget": ft.Budget(usd=50), "margin": 0.1}
-    return ft.Study(
-        agent, baseline=Choice(), held_out=0.85, store=store, name="s", **defaults | options
-    )
+    defaults |= {"baseline": Choice(), "held_out": 0.85}
+    return ft.Study(agent, store=store, name="s", **defaults | options)
 
 
 def statuses(result):
@@ -92,7 +92,7 @@ def test_neither_workers_nor_an_interruption_move_the_stop(tmp_path):
 
 def test_healthy_automatic_slices_cost_nothing(tmp_path, monkeypatch):
     sliced = study_of(tmp_path / "a", harmed=False).run()
-    monkeypatch.setattr(freezing, "planned_slices", lambda *_: {})
+    monkeypatch.setattr(slicing, "slice_sizes", lambda *_: {})
     unsliced = study_of(tmp_path / "b", harmed=False).run()
     assert sliced.finding.slices
     assert sliced.finding.model_copy(update={"slices": ()}) == unsliced.finding
@@ -108,14 +108,141 @@ def test_the_pass_stands_if_the_budget_ends_first(tmp_path):
 
 @pytest.mark.parametrize(
     ("field", "words"),
-    [("lang", "Their fields are 'hard', 'language'"), ("hard", "too many to test")],
+    [("lang", "no held-out task has a value"), ("hard", "too many to test")],
 )
 def test_a_field_that_cannot_be_sliced_is_refused_at_once(tmp_path, field, words):
-    with pytest.raises(InputError, match=words):
+    with pytest.raises(InputError, match=f"{words}.* fields are 'hard', 'language'"):
         study_of(tmp_path, harmed=False, slices=[field])
+
+
+def test_a_blank_field_and_the_field_of_the_groups_are_refused(tmp_path):
+    tasks = [{"n": n, "customer": n % 90, "note": " "} for n in range(400)]
+    with pytest.raises(InputError, match="no held-out task has a value"):
+        study_of(tmp_path, harmed=False, tasks=tasks, slices="note")
+    with pytest.raises(InputError, match="slices and group_by both name 'customer'"):
+        study_of(tmp_path, harmed=False, tasks=tasks, slices="customer", group_by="customer")
 
 
 def test_evidence_without_the_values_of_a_named_field_cannot_pass():
     assessment = Case(goal=CHEAPER.model_copy(update={"slices": ("language",)})).assess()
     assert assessment.verdict == "inconclusive"
     assert "'language'" in assessment.reasons[0].message
+
+
+def test_naming_the_field_after_a_pass_withdraws_it_at_no_cost(tmp_path):
+    passed = study_of(tmp_path, harmed=True).run()
+    study = study_of(tmp_path, harmed=True, slices="language")
+    assert study.status().stale
+    result = study.run()
+    assert (result.verdict, codes(result)[0]) == ("inconclusive", "slice_harmed_earlier")
+    assert "language is Basque" in result.reasons[0].message
+    assert result.spent.usd == passed.spent.usd
+    assert study.verify().ok
+
+
+def test_naming_a_field_after_a_clean_pass_takes_a_new_proof(tmp_path):
+    first = study_of(tmp_path, harmed=False).run()
+    second = study_of(tmp_path, harmed=False, slices="language").run()
+    assert second.summary.proposal != first.summary.proposal
+    assert (second.verdict, statuses(second)["Basque"]) == ("pass", "within_margin")
+
+
+def test_harm_is_still_named_once_the_field_is_not(tmp_path):
+    """Few of the second proof's tasks are in Basque."""
+    tasks = tasks_of(harmed=True)
+    english = [{"hard": f"no {n}", "language": "English"} for n in range(1000, 2500)]
+    assert study_of(tmp_path, harmed=True, slices="language").run().verdict == "inconclusive"
+    result = study_of(tmp_path, harmed=True, tasks=tasks + english).run()
+    assert result.verdict == "pass"
+    assert "slice_harmed_earlier" in codes(result)
+
+
+def test_a_budget_that_ends_on_the_way_to_harm_gives_no_pass(tmp_path):
+    options = {"harmed": True, "slices": "language", "margin": 0.22}
+    cut = study_of(tmp_path, budget=ft.Budget(usd=1.7), **options)
+    result = cut.run()
+    assert (result.verdict, codes(result)[0]) == ("inconclusive", "slice_cut_short")
+    assert cut.verify().ok
+    finished = study_of(tmp_path, **options).run()
+    assert finished.summary.proposal == result.summary.proposal
+    assert (finished.verdict, codes(finished)[0]) == ("inconclusive", "slice_harmed")
+
+
+def test_a_proof_that_goes_on_with_added_tasks_settles_their_slices(tmp_path):
+    def stumbling(config, task):
+        if task["hard"] == "stumble":
+            return ft.Outcome(quality=float(config.model == "large"), cost_usd=0.004)
+        return agent(config, task)
+
+    search = [{"hard": f"no search {n}", "language": "English"} for n in range(40)]
+    held_out = [{"hard": f"no first {n}", "language": "English"} for n in range(25)]
+    held_out += [{"hard": "stumble", "language": "English", "n": n} for n in range(4)]
+    options = {"harmed": True, "agent": stumbling, "tasks": search, "slices": "language"}
+    first = study_of(tmp_path, held_out=held_out, margin=0.15, **options).run()
+    assert first.verdict == "inconclusive"
+    study = study_of(tmp_path, held_out=held_out + tasks_of(harmed=True), margin=0.15, **options)
+    result = study.run()
+    assert result.summary.proposal == first.summary.proposal
+    assert (result.verdict, statuses(result)["Basque"]) == ("inconclusive", "harmed")
+    assert study.verify().ok
+
+
+@dataclass
+class PlainTicket:
+    number: int
+    customer: int
+    language: str | None
+
+
+class ModelTicket(BaseModel):
+    number: int
+    customer: int
+    language: str | None
+
+
+def ticket_agent(config, task):
+    is_small = config.model == "small"
+    lost = is_small and task.language is None and task.customer % 80 < 70
+    return ft.Outcome(quality=float(not lost), cost_usd=0.004 if is_small else 0.01)
+
+
+@pytest.mark.parametrize("ticket", [PlainTicket, ModelTicket])
+def test_records_with_missing_values_in_groups_with_repetitions(tmp_path, ticket):
+    tasks = [
+        ticket(number=n, customer=n // 2, language="English" if n // 2 % 10 else None)
+        for n in range(500)
+    ]
+    options = {"group_by": "customer", "repetitions": 2, "slices": "language", "margin": 0.2}
+    study = study_of(tmp_path, harmed=True, agent=ticket_agent, tasks=tasks, **options)
+    result = study.run()
+    assert (result.verdict, statuses(result)["(none)"]) == ("inconclusive", "harmed")
+    assert sum(effect.units for effect in result.finding.slices) == result.finding.units
+    assert study.verify().ok
+
+
+class Ladder(BaseModel):
+    model: Literal["large", "medium", "small"] = "large"
+
+
+def ladder_agent(config, task):
+    if config.model == "medium":
+        return ft.Outcome(quality=1.0, cost_usd=0.007)
+    return agent(config, task)
+
+
+def test_a_shortlist_ends_at_the_last_candidate_that_harms_no_named_slice(tmp_path):
+    options = {"agent": ladder_agent, "baseline": Ladder(), "shortlist": 2, "margin": 0.15}
+    study = study_of(tmp_path, harmed=True, slices="language", **options)
+    result = study.run()
+    verdicts = [verdict for _, verdict in result.summary.assessment.diagnostics.shortlist]
+    assert (verdicts, result.candidate.model) == (["pass", "inconclusive"], "medium")
+    assert study.verify().ok
+
+
+def test_a_shortlist_gives_a_harmful_pick_no_second_chance(tmp_path):
+    options = {"agent": ladder_agent, "baseline": Ladder(), "shortlist": 2, "margin": 0.15}
+    assert study_of(tmp_path, harmed=True, **options).run().candidate.model == "small"
+    study = study_of(tmp_path, harmed=True, slices="language", **options)
+    result = study.run()
+    assert (result.verdict, codes(result)[0]) == ("inconclusive", "slice_harmed_earlier")
+    assert study.verify().ok

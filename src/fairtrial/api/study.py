@@ -203,7 +203,7 @@ class Study(Generic[ConfigT]):
             packages=names("packages", packages),
         )
         tested = self._setup.tasks.held_out or self._setup.tasks.search
-        check_named_fields([task.content for task in tested], goal.slices)
+        check_named_fields([task.content for task in tested], goal.slices, group_by=group_by)
 
     def __repr__(self) -> str:
         return f"Study(name={self.name!r})"

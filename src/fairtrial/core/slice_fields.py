@@ -9,6 +9,7 @@ showed a loss would void the allowance for the number of slices.
 """
 
 import dataclasses
+import difflib
 import hashlib
 import math
 import re
@@ -39,6 +40,7 @@ _MOST_AUTOMATIC_NUMBERS = 20  # a field with more is a quantity, and no category
 _MOST_AUTOMATIC_FIELDS = 8  # every slice takes a share of alpha from the others
 _LEAST_TASKS_PER_VALUE = 5  # on average, for a field that is not named
 _LONGEST_VALUE = 60  # characters; a longer value is free text
+_MOST_FIELDS_LISTED = 20  # in an error
 _SAMPLE = 2000  # tasks, on which most fields are ruled out before the rest are read
 
 _CREDENTIAL_NAME = re.compile(r"(^|[._-])(api_?key|token|secret|password)$", re.IGNORECASE)
@@ -109,18 +111,37 @@ def slices_in(value: SliceValue) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
 
 
-def check_named_fields(tasks: Sequence[object], named: Sequence[str]) -> None:
+def check_named_fields(
+    tasks: Sequence[object], named: Sequence[str], *, group_by: str | None = None
+) -> None:
     """Refuses a field in `slices=` by which `tasks` cannot be sliced."""
     for field in named:
         column = [_read(task, field) for task in tasks]
-        if all(value is None for value in column):
-            fields = ", ".join(map(repr, _field_names(tasks[:_SAMPLE])))
-            hint = f"Their fields are {fields:.200}" if fields else "They have no fields"
-            raise InputError(
-                f"slices names {field!r}, but no held-out task has a value in that field. {hint}. "
-                "Name a field that the tasks have, or add it to them."
-            )
-        check_named_column(field, column)
+        try:
+            if field == group_by:
+                raise InputError(
+                    f"slices and group_by both name {field!r}. A group counts as one observation, "
+                    "so no slice could ever show harm. Slice by a field that many groups share."
+                )
+            check_named_column(field, column)
+            if _distinct_texts(column) <= {NO_VALUE}:
+                raise InputError(
+                    f"slices names {field!r}, but no held-out task has a value in that field. "
+                    "Name a field that the tasks have, or add it to them."
+                )
+        except InputError as error:
+            raise InputError(f"{error} {_list_fields(tasks, field)}") from None
+
+
+def _list_fields(tasks: Sequence[object], refused: str) -> str:
+    fields = _field_names(tasks[:_SAMPLE])
+    if not fields:
+        return "The tasks have no fields."
+    nearest = difflib.get_close_matches(refused, fields, n=_MOST_FIELDS_LISTED, cutoff=0)
+    listed = ", ".join(map(repr, sorted(nearest)))
+    if len(fields) > len(nearest):
+        listed += f" and {len(fields) - len(nearest):,} more"
+    return f"The tasks' fields are {listed}."
 
 
 def check_named_column(field: str, column: Sequence[object]) -> None:

@@ -25,9 +25,8 @@ from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
 from fairtrial.proof.retries import RetryCounts, check_retries, remark_on_retries
-from fairtrial.proof.slice_reasons import SliceReasons, check_slices, with_slices
-from fairtrial.proof.slice_values import ObservedSlices
-from fairtrial.proof.slices import slice_effects
+from fairtrial.proof.slice_assessment import assess_slices
+from fairtrial.proof.slice_reasons import SliceReasons
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
 
 _ANOMALIES_SHOWN = 20  # of each kind
@@ -109,7 +108,7 @@ class _CandidateAssessor:
             check_start_times=is_first or proposal.is_timed,
         )
         units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
-        finding = self._test_claims(candidate, runs, units)
+        finding, slice_reasons = self._test_claims(candidate, runs, units)
         retries = RetryCounts()
         for unit in runs.units:
             retries.add(proposal.protocol, unit, runs.by_slot)
@@ -132,7 +131,7 @@ class _CandidateAssessor:
             complete_pairs=[count_complete_pairs(unit) for unit in units],
             mean_changes=thresholds.check_mean_changes(proposal.thresholds, ablation),
             calibration_reasons=calibration_reasons,
-            slices=check_slices(finding.slices, proposal.terms(candidate)),
+            slices=slice_reasons,
             retries=retries,
         )
         checks = with_blind_spots(checks, proposal, candidate, finding, runs)
@@ -159,18 +158,15 @@ class _CandidateAssessor:
 
     def _test_claims(
         self, candidate: Candidate, runs: ScheduledRuns, units: Sequence[UnitPairs]
-    ) -> Finding:
+    ) -> tuple[Finding, SliceReasons]:
         terms = self._proposal.terms(candidate)
         claims = claims_of(terms)
         builder = TableBuilder(claims)
         for unit in units:
             builder.add(unit)
         table = builder.build()
-        observed = ObservedSlices(self._proposal)
-        for scheduled in runs.units:
-            observed.add(scheduled, runs.by_slot)
-        slices = slice_effects(table, observed.values, terms.goal, expected=runs.protocol.slices)
-        return with_slices(self._method.judge(terms, claims, table), slices)
+        finding = self._method.judge(terms, claims, table)
+        return assess_slices(finding, self._proposal, terms, runs, table)
 
     def _checks(
         self,

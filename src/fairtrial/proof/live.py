@@ -154,7 +154,7 @@ class _LiveSlices:
             self._won_at = units
         if not claims_are_won and not goal.slices:
             return False
-        if units < self._next_look and units not in (self._won_at, protocol.planned):
+        if units < self._next_look and units != self._won_at:
             return False
         self._next_look = units + max(_UNITS_BETWEEN_LOOKS, int(units * _GROWTH_BETWEEN_LOOKS))
 
@@ -164,7 +164,7 @@ class _LiveSlices:
             return True
         if not claims_are_won:
             return False
-        if units < protocol.planned and slice_stopping.needs_more_units(tests, protocol):
+        if slice_stopping.needs_more_units(tests, protocol, units):
             return False
         if units == self._won_at:
             return True

@@ -1,15 +1,19 @@
 """The check on slices: which harm withholds a pass, and what the reader should know besides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.finding import Finding, SliceEffect
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.claims import QUALITY
+from fairtrial.proof.slices import score_margins
 
 _HARMED_SHOWN = 3
 _SMALL_SHOWN = 5
+_KEEP_THE_BASELINE = "Keep the baseline, at least for those tasks, or mend the candidate on them."
+
+# The codes of the reasons that only restate the harmed slices of their finding.
+OF_HARMED_SLICES = ("slice_harmed", "slice_harm_noted")
 
 
 class SliceReasons(NamedTuple):
@@ -30,11 +34,7 @@ def check_slices(
 
     reasons = SliceReasons(withhold_pass=[], remarks=[])
     if blocking:
-        reason = Reason.of(
-            "slice_harmed",
-            _describe_harm(blocking, terms),
-            "Keep the baseline, at least for those tasks, or mend the candidate on them.",
-        )
+        reason = Reason.of("slice_harmed", _describe_harm(blocking, terms), _KEEP_THE_BASELINE)
         reasons.withhold_pass.append(reason)
     if others:
         reason = Reason.of(
@@ -47,6 +47,33 @@ def check_slices(
     if not blocking:
         reasons.remarks.extend(_small_slices(effects, terms))
     return reasons
+
+
+def cut_short(effects: Sequence[SliceEffect], terms: Terms) -> Reason:
+    """The reason for slices of a named field that were on the way to proven harm."""
+    worst = min(effects, key=lambda effect: effect.difference or 0.0)
+    return Reason.of(
+        "slice_cut_short",
+        f"Where {worst.field} is {worst.value}, {worst.score} looks harmed: {_means(worst)} on "
+        f"{_count(worst.units, _unit_noun(terms))}. The proof ended before the held-out tasks "
+        "that could settle it.",
+        "Let the proof go on with the remaining held-out tasks.",
+    )
+
+
+def harmed_earlier(effects: Iterable[SliceEffect]) -> Reason:
+    """The reason for harm that another proof of the same candidate found."""
+    slices = {
+        (effect.field, effect.value, effect.score): (
+            f"{effect.score} where {effect.field} is {effect.value} ({_means(effect)})"
+        )
+        for effect in effects
+    }
+    return Reason.of(
+        "slice_harmed_earlier",
+        f"An earlier proof showed that this candidate harms {', and '.join(slices.values())}.",
+        _KEEP_THE_BASELINE,
+    )
 
 
 def with_slices(finding: Finding, effects: Sequence[SliceEffect]) -> Finding:
@@ -63,12 +90,12 @@ def with_slices(finding: Finding, effects: Sequence[SliceEffect]) -> Finding:
 def _describe_harm(harmed: Sequence[SliceEffect], terms: Terms) -> str:
     sentences = []
     for effect in harmed[:_HARMED_SHOWN]:
-        margin = terms.goal.margin if effect.score == QUALITY else terms.goal.margins[effect.score]
+        margin = score_margins(terms.goal)[effect.score]
         loss = f"more than {margin:g} below" if margin else "below"
         sentences.append(
             f"Where {effect.field} is {effect.value}, the candidate's mean {effect.score} is "
-            f"proven to be {loss} the baseline's: {effect.candidate:.3g} against "
-            f"{effect.baseline:.3g} on {_count(effect.units, _unit_noun(terms))}."
+            f"proven to be {loss} the baseline's: {_means(effect)} on "
+            f"{_count(effect.units, _unit_noun(terms))}."
         )
     if unshown := harmed[_HARMED_SHOWN:]:
         sentences.append(f"Harm is proven in {_count(len(unshown), 'more case')} too.")
@@ -91,9 +118,15 @@ def _small_slices(effects: Sequence[SliceEffect], terms: Terms) -> list[Reason]:
     reason = Reason.of(
         "slices_too_small",
         f"Even a severe loss could have gone unseen in these slices: {', '.join(shown)}.",
-        f"To protect a slice, give it about 30 {noun}s or more.",
+        f"To protect a slice, give it about 60 {noun}s or more.",
     )
     return [reason]
+
+
+def _means(effect: SliceEffect) -> str:
+    if effect.baseline is None or effect.candidate is None:
+        return "no pair has both results"
+    return f"{effect.baseline:.1%} -> {effect.candidate:.1%}"
 
 
 def _unit_noun(terms: Terms) -> str:

@@ -1,14 +1,15 @@
 """Keeps an early stop from hiding a harmed slice.
 
 The claims are often won on a few dozen tasks, of which a slice has three or four. So a proof whose
-claims are won goes on, to the end of its plan at most,
+claims are won goes on, as far as its tasks and its budget reach,
 
-- while a slice of a field that the goal names is not settled, and the plan could settle it;
-- while any slice looks harmed, and the plan could prove that.
+- while a slice of a field that the goal names is not settled, and the tasks left could settle it;
+- while any slice looks harmed, and the tasks left could prove that.
 
 These rules only choose when to stop, and the tests are valid at any stopping time. So the rules may
 change, and bear on cost and power alone. They must depend on nothing but the proposal and the runs
-in the protocol's order, or the worker count and interruptions would change a verdict.
+in the protocol's order, or the worker count and interruptions would change a verdict. They must
+also go on wherever `slice_assessment` would withhold the pass for want of units.
 """
 
 import math
@@ -18,10 +19,13 @@ import numpy as np
 
 from fairtrial.core.records.proposal import Protocol
 from fairtrial.proof import slice_bets
+from fairtrial.proof.slice_assessment import listed_units_left
 from fairtrial.proof.slices import SliceTest
 
 # The share of its tasks that a harmed slice is supposed to lose, beyond what the others lose.
 _SUPPOSED_HARM = 0.3
+# The proposal cannot say how many tasks were added after it. Each slice is supposed to get enough.
+_SUPPOSED_ADDED_UNITS = 100
 
 
 def is_blocked(tests: Iterable[SliceTest]) -> bool:
@@ -29,14 +33,15 @@ def is_blocked(tests: Iterable[SliceTest]) -> bool:
     return any(test.blocks_pass and test.is_harmed for test in tests)
 
 
-def needs_more_units(tests: Iterable[SliceTest], protocol: Protocol) -> bool:
-    """Whether the rest of the plan is worth paying for, for the sake of some slice."""
+def needs_more_units(tests: Iterable[SliceTest], protocol: Protocol, units_run: int) -> bool:
+    """Whether further units are worth paying for, for the sake of some slice."""
     for test in tests:
-        units_left = protocol.slices.get(test.field, {}).get(test.value, 0) - test.units
+        units_left = listed_units_left(test, protocol)
+        if units_run > len(protocol.held_out):
+            units_left = _SUPPOSED_ADDED_UNITS
         if units_left <= 0 or test.is_harmed:
             continue
-        lost_outright = float(slice_bets.harm_outcomes(np.array(-1.0), test.margin))
-        harm_is_provable = test.harm.after(lost_outright, units_left).wins_at(test.harm_alpha)
+        harm_is_provable = test.could_prove_harm(units_left)
         if harm_is_provable and _looks_harmed(test):
             return True
         if test.blocks_pass and not test.safety.wins_at(test.alpha):
@@ -48,12 +53,13 @@ def needs_more_units(tests: Iterable[SliceTest], protocol: Protocol) -> bool:
 
 def _looks_harmed(test: SliceTest) -> bool:
     """Whether the evidence of harm is more than chance would give one of so many slices."""
+    if test.is_half_proven_harmed:
+        return True
     if not test.units or test.gains.best.mean() >= -test.margin:
         return False
-    is_half_proven = test.harm.last >= -math.log(test.harm_alpha) / 2
     # The prior odds of harm are this slice's share of alpha, as if one slice were likely harmed.
     log_prior_odds = math.log(test.harm_alpha / test.alpha)
-    return is_half_proven or log_prior_odds + _log_bayes_factor(test) >= 0
+    return log_prior_odds + _log_bayes_factor(test) >= 0
 
 
 def _log_bayes_factor(test: SliceTest) -> float:

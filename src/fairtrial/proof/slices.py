@@ -14,6 +14,7 @@ change to a constant or a formula here would make intact stores fail. The wordin
 `slice_reasons`, and may change.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -94,6 +95,16 @@ class SliceTest:
         return self.harm.wins_at(self.harm_alpha)
 
     @property
+    def is_half_proven_harmed(self) -> bool:
+        """Whether the bet on harm stands halfway to a proof, on the scale of logarithms."""
+        return self.harm.last >= -math.log(self.harm_alpha) / 2
+
+    def could_prove_harm(self, units_left: int) -> bool:
+        """Whether harm would be proven if all of `units_left` were lost outright."""
+        lost_outright = float(slice_bets.harm_outcomes(np.array(-1.0), self.margin))
+        return self.harm.after(lost_outright, units_left).wins_at(self.harm_alpha)
+
+    @property
     def status(self) -> SliceStatus:
         if self.is_harmed:
             return "harmed"
@@ -116,7 +127,7 @@ def slice_effects(
     `expected` has the values of each field among all the tasks that the table could come to hold.
     Give it whenever the table may grow, so that alpha is divided alike at every look.
     """
-    return tuple(_effect(test) for test in slice_tests(table, values, goal, expected=expected))
+    return tuple(effect_of(test) for test in slice_tests(table, values, goal, expected=expected))
 
 
 def slice_tests(
@@ -133,7 +144,7 @@ def slice_tests(
     tasks_by_slice = {
         field: _tasks_by_value(values[field], (expected or {}).get(field, ())) for field in fields
     }
-    margins = {QUALITY: goal.margin, **dict(sorted(goal.margins.items()))}
+    margins = score_margins(goal)
     tests_by_field = {field: len(tasks_by_slice[field]) * len(margins) for field in fields}
     harm_alphas = _divide_alpha(goal, tests_by_field)
     task_gains = {score: _task_gains(table, score) for score in margins}
@@ -154,6 +165,11 @@ def slice_tests(
                     alpha=goal.alpha,
                     harm_alpha=harm_alphas[field],
                 )
+
+
+def score_margins(goal: Goal) -> dict[str, float]:
+    """The margin of each score that slices are tested on, with quality first."""
+    return {QUALITY: goal.margin, **dict(sorted(goal.margins.items()))}
 
 
 def _divide_alpha(goal: Goal, tests_by_field: Mapping[str, int]) -> dict[str, float]:
@@ -229,7 +245,8 @@ def _pair_means(table: PairedTable, arm: ArmRuns, score: str) -> tuple[Floats, F
     return totals.total / totals.runs, (totals.total + unknown_runs) / totals.runs, known_mean
 
 
-def _effect(test: SliceTest) -> SliceEffect:
+def effect_of(test: SliceTest) -> SliceEffect:
+    """The figures of a test, as a finding holds them."""
     gains = test.gains
     baseline = candidate = difference = None
     if weight := float(gains.weight.sum()):

@@ -25,7 +25,7 @@ def render_markdown(report: ReportData) -> str:
         lines += [*_table(("claim", "effect", ""), rows), ""]
     lines += [_bullet(fact) for fact in facts if fact.kind is not FactKind.HARM]
     if report.proof is not None and report.proof.slices:
-        slice_rows = map(slices.table_row, report.proof.slices)
+        slice_rows = map(slices.table_row, slices.in_table_order(report.proof))
         lines += ["", *_table(slices.table_header(report.proof), slice_rows)]
     return "\n".join(lines) + "\n"
 

@@ -98,7 +98,7 @@ class Protocol(Options):
     seed: int = Field(default=0, ge=0)  # keys the schedule and the bootstrap
     synthetic: bool = False
     method: str = "betting/1"  # selects the code that decides the proof
-    # The sliced fields, each with its values and how many of the planned units have each.
+    # The sliced fields, each with its values and how many units of `held_out` have each.
     slices: dict[str, dict[str, int]] = {}  # noqa: RUF012
 
     _released_fields = """

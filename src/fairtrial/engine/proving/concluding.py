@@ -20,7 +20,7 @@ from fairtrial.engine.copy_reasons import too_few_unseen
 from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.phase import Drive
-from fairtrial.engine.proving import gathering
+from fairtrial.engine.proving import gathering, slicing
 from fairtrial.engine.proving.freezing import freeze
 from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.proving.phase import ProofPhase, SharedRuns
@@ -122,6 +122,9 @@ class Prover:
         is_blocked = any(reason.code == "slice_harmed" for reason in assessment.reasons)
         if assessment.verdict == "inconclusive" and not is_blocked:
             explanation += self._obstacles(proposal, phase.observations, stop)
+        explanation += slicing.harm_found_before(
+            self._setup, self._subject, self._history, assessment
+        )
         stored = gathering.storable(evidence)
         concluded = self._conclusion(explanation, assessment, stored.address)
         if before is not None and before.evidence and _only_time_moved(before, concluded):

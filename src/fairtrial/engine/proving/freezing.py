@@ -20,9 +20,9 @@ from fairtrial.core.version import VERSION
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import too_few_unseen
 from fairtrial.engine.held_out import in_proof_order, unseen_units
+from fairtrial.engine.proving import slicing
 from fairtrial.engine.proving.gathering import search_observations
 from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
-from fairtrial.engine.proving.slicing import planned_slices
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
@@ -39,6 +39,10 @@ def freeze(
 ) -> ProofLog | Reason:
     """Record a proposal for the nomination, and return the log of its proof."""
     history = recorder.history
+    unharmed = slicing.without_harmed(setup, subject, history, nomination)
+    if isinstance(unharmed, Reason):
+        return unharmed
+    nomination = unharmed
     unseen = unseen_units(setup, recorder.store)
     sizing = ProofSizing.of(setup, unseen)
     if not sizing.has_enough_units:
@@ -133,7 +137,7 @@ def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Pro
         seed=setup.seed,
         synthetic=setup.synthetic,
         method=method,
-        slices=planned_slices(setup, units, planned),
+        slices=slicing.slice_sizes(setup, units),
     )
 
 

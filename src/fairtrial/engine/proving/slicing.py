@@ -1,27 +1,96 @@
-"""Chooses a proof's slices at the freeze, from its held-out tasks and before any has been run."""
+"""Chooses a proof's slices at the freeze, and remembers the harm that earlier proofs found.
+
+Setting or removing `slices=` asks a new question, whose proof gets only the tasks that are still
+unseen. Those may be too few to show again what the first proof showed. So harm that has been proven
+of a candidate holds, like a fail, for as long as the code, the baseline and those tasks do.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from fairtrial.core.goal import Reason
+from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.finding import SliceEffect
 from fairtrial.core.records.proposal import Unit
 from fairtrial.core.slice_fields import slices_in, slices_of_tasks
+from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.setup import Setup
+from fairtrial.proof.slice_reasons import harmed_earlier
+from fairtrial.proof.slices import score_margins
+from fairtrial.store.events import Subject
+from fairtrial.store.history import History
 
 
-def planned_slices(setup: Setup, units: Sequence[Unit], planned: int) -> dict[str, dict[str, int]]:
-    """Gives `Protocol.slices` for a proof that takes `units` in this order."""
+def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]]:
+    """Gives `Protocol.slices` for a proof that lists `units`."""
     contents = {task.id: task.content for task in setup.tasks.held_out}
     tasks = [contents[task] for unit in units for task in unit.tasks]
-    unit_of_task = [number for number, unit in enumerate(units) for _ in unit.tasks]
+    unit_of_task = [unit.id for unit in units for _ in unit.tasks]
 
-    slices = {}
+    sizes = {}
     for field, values in slices_of_tasks(tasks, setup.goal.slices, group_by=setup.group_by).items():
         memberships = {
             (name, unit)
             for value, unit in zip(values, unit_of_task, strict=True)
             for name in slices_in(value)
         }
-        planned_units = Counter(name for name, unit in memberships if unit < planned)
-        names = sorted({name for name, _ in memberships})
-        slices[field] = {name: planned_units[name] for name in names}
-    return slices
+        sizes[field] = dict(sorted(Counter(name for name, _ in memberships).items()))
+    return sizes
+
+
+def without_harmed(
+    setup: Setup, subject: Subject, history: History, nomination: Nomination
+) -> Nomination | Reason:
+    """Drops the candidates that are proven to harm a named slice. No proof lacks its pick."""
+    kept = []
+    for nominee in nomination.candidates:
+        harms = _proven_harms(setup, subject, history, nominee.id)
+        blocking = [effect for effect in harms if effect.field in setup.goal.slices]
+        if not blocking:
+            kept.append(nominee)
+        elif nominee.id == nomination.pick:
+            return harmed_earlier(blocking)
+    return replace(nomination, candidates=kept)
+
+
+def harm_found_before(
+    setup: Setup, subject: Subject, history: History, assessment: Assessment | None
+) -> list[Reason]:
+    """Names the slices that an earlier proof showed to be harmed, and this one does not."""
+    if assessment is None or assessment.finding is None:
+        return []
+    shown = {_name(effect) for effect in assessment.finding.slices if effect.status == "harmed"}
+    harms = _proven_harms(setup, subject, history, assessment.candidate)
+    unshown = [effect for effect in harms if _name(effect) not in shown]
+    return [harmed_earlier(unshown)] if unshown else []
+
+
+def _proven_harms(
+    setup: Setup, subject: Subject, history: History, candidate: str
+) -> Iterator[SliceEffect]:
+    """The slices in which the candidate is proven to lose more than today's margins allow."""
+    held_out = {task.id for task in setup.tasks.held_out}
+    margins = score_margins(setup.goal)
+    for log in history.proofs.values():
+        assessment = log.concluded.assessment if log.concluded else None
+        if assessment is None or assessment.finding is None or assessment.candidate != candidate:
+            continue
+        if _arms(log.frozen.subject) != _arms(subject):
+            continue
+        if not all(held_out.issuperset(drawn.tasks) for drawn in log.drawn):
+            continue  # its tasks have been corrected or withdrawn
+        margins_then = score_margins(log.frozen.proposal.goal)
+        for effect in assessment.finding.slices:
+            if effect.status != "harmed" or effect.score not in margins:
+                continue
+            if margins[effect.score] <= margins_then[effect.score]:
+                yield effect
+
+
+def _arms(subject: Subject) -> tuple[object, ...]:
+    return subject.system, subject.baseline, subject.limits
+
+
+def _name(effect: SliceEffect) -> tuple[str, str, str]:
+    return effect.field, effect.value, effect.score

@@ -52,7 +52,7 @@ def _slices(report: ReportData) -> PageSection | None:
     if report.proof is None or not report.proof.slices:
         return None
     rows = []
-    for effect in report.proof.slices:
+    for effect in slices.in_table_order(report.proof):
         *figures, finding = slices.table_row(effect)
         last = PageCell(finding, "failure" if effect.status == "harmed" else "plain")
         rows.append([*map(PageCell, figures), last])

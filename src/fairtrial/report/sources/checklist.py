@@ -36,6 +36,11 @@ _RETRIES = _Requirement(
     ("candidate_needs_retries",),
     met_codes=("runs_retried", "production_retries_declared"),
 )
+_SLICES = _Requirement(
+    "The slices of named fields",
+    ("slice_harmed", "slice_cut_short"),
+    met_codes=("slices_too_small",),
+)
 _REQUIREMENTS = (
     _Requirement(
         "The evidence is whole and in date",
@@ -68,6 +73,7 @@ _REQUIREMENTS = (
     _Requirement("Quality", ("held_out_quality_ineligible",), met_codes=("quality_proven",)),
     _SCORES,
     _METRICS,
+    _SLICES,
 )
 
 # Only strict thresholds require a calibration, so it is listed only when it falls short.
@@ -95,6 +101,8 @@ def checklist(assessment: Assessment, proposal: Proposal) -> Checklist:
         if requirement is _SCORES and not proposal.goal.margins:
             continue
         if requirement is _RETRIES and not reasons:
+            continue
+        if requirement is _SLICES and not proposal.goal.slices:
             continue
         if requirement is _LIMITS and not has_limits and not reasons:
             continue

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.records.finding import Effect, Finding, MetricEffect, ScoreEffect
 from fairtrial.proof.reasons import OF_CLAIMS
+from fairtrial.proof.slice_reasons import OF_HARMED_SLICES
 from fairtrial.report.model import (
     QUALITY,
     ClaimResult,
@@ -15,7 +16,12 @@ from fairtrial.report.model import (
     ReportedReason,
 )
 
-_NEVER_OBSTACLES = ("strict_threshold_loosened", "runs_retried", "production_retries_declared")
+_NEVER_OBSTACLES = (
+    "slices_too_small",
+    "strict_threshold_loosened",
+    "runs_retried",
+    "production_retries_declared",
+)
 
 
 def proof_result(
@@ -88,6 +94,8 @@ def _role(reason: Reason, verdict: Verdict | None, finding: Finding | None) -> R
     # A breached threshold shares its code with a refuted claim, but is not among the finding's.
     if finding is not None and reason in finding.reasons and reason.code.endswith(OF_CLAIMS):
         return "claim"
+    if reason.code in OF_HARMED_SLICES:
+        return "claim"  # every view names those slices under the headline
     if verdict == "pass" or reason.code in _NEVER_OBSTACLES:
         return "caveat"
     return "obstacle"

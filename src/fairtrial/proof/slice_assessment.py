@@ -1,0 +1,44 @@
+"""The part of an assessment that is about slices. `verify` derives it again, so it is FROZEN."""
+
+from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.proposal import Proposal, Protocol
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.pairing import ScheduledRuns
+from fairtrial.proof.slice_reasons import SliceReasons, check_slices, cut_short, with_slices
+from fairtrial.proof.slice_values import ObservedSlices
+from fairtrial.proof.slices import SliceTest, effect_of, slice_tests
+from fairtrial.proof.table import PairedTable
+
+
+def assess_slices(
+    finding: Finding, proposal: Proposal, terms: Terms, runs: ScheduledRuns, table: PairedTable
+) -> tuple[Finding, SliceReasons]:
+    """Adds the effects on slices to a method's finding on `table`, and gives the reasons."""
+    protocol = proposal.protocol
+    observed = ObservedSlices(proposal)
+    for unit in runs.units:
+        observed.add(unit, runs.by_slot)
+    tests = list(slice_tests(table, observed.values, terms.goal, expected=protocol.slices))
+    effects = [effect_of(test) for test in tests]
+
+    reasons = check_slices(effects, terms)
+    if finding.verdict == "pass" and not reasons.withhold_pass:
+        unfinished = [effect_of(test) for test in tests if _was_cut_short(test, protocol)]
+        if unfinished:
+            reasons.withhold_pass.append(cut_short(unfinished, terms))
+    return with_slices(finding, effects), reasons
+
+
+def listed_units_left(test: SliceTest, protocol: Protocol) -> int:
+    """How many of the slice's units the protocol lists that have not been run."""
+    return max(protocol.slices.get(test.field, {}).get(test.value, 0) - test.units, 0)
+
+
+def _was_cut_short(test: SliceTest, protocol: Protocol) -> bool:
+    """Whether the proof ended, as when its budget does, on the way to harm in a named field.
+
+    A pass is final, so it would keep the remaining tasks from ever being run.
+    """
+    if not test.blocks_pass or not test.is_half_proven_harmed:
+        return False
+    return test.could_prove_harm(listed_units_left(test, protocol))

@@ -90,12 +90,18 @@ def test_neither_workers_nor_an_interruption_move_the_stop(tmp_path):
     assert expected.stopped_early
 
 
-def test_healthy_automatic_slices_cost_nothing(tmp_path, monkeypatch):
-    sliced = study_of(tmp_path / "a", harmed=False).run()
+def test_healthy_automatic_slices_cost_nothing_at_the_default_margin(tmp_path, monkeypatch):
+    sliced = study_of(tmp_path / "a", harmed=False, margin=0.05).run()
     monkeypatch.setattr(slicing, "slice_sizes", lambda *_: {})
-    unsliced = study_of(tmp_path / "b", harmed=False).run()
+    unsliced = study_of(tmp_path / "b", harmed=False, margin=0.05).run()
     assert sliced.finding.slices
     assert sliced.finding.model_copy(update={"slices": ()}) == unsliced.finding
+
+
+def test_a_proof_that_is_won_at_once_goes_on_a_little_to_meet_its_slices(tmp_path):
+    finding = study_of(tmp_path, harmed=False, margin=0.3).run().finding
+    assert min(effect.units for effect in finding.slices) >= 6 or finding.units >= 50
+    assert finding.units < 60
 
 
 def test_the_pass_stands_if_the_budget_ends_first(tmp_path):

@@ -4,7 +4,8 @@ The claims are often won on a few dozen tasks, of which a slice has three or fou
 claims are won goes on, as far as its tasks and its budget reach,
 
 - while a slice of a field that the goal names is not settled, and the tasks left could settle it;
-- while any slice looks harmed, and the tasks left could prove that.
+- while any slice looks harmed, or a short proof has hardly met it, if the tasks left could prove
+  harm in it.
 
 These rules only choose when to stop, and the tests are valid at any stopping time. So the rules may
 change, and bear on cost and power alone. They must depend on nothing but the proposal and the runs
@@ -22,6 +23,11 @@ from fairtrial.proof import slice_bets
 from fairtrial.proof.slice_assessment import listed_units_left
 from fairtrial.proof.slices import SliceTest
 
+# A slice that loses 40% of its tasks shows a loss in six of them 95% of the time. A wide margin
+# can be proven before a slice has had that many. The wait for them ends at about the fewest units
+# on which the default margin can be proven, since nobody has asked to pay for these slices.
+_FEWEST_UNITS = 6
+_LONGEST_WAIT = 50
 # The share of its tasks that a harmed slice is supposed to lose, beyond what the others lose.
 _SUPPOSED_HARM = 0.3
 # The proposal cannot say how many tasks were added after it. Each slice is supposed to get enough.
@@ -42,7 +48,8 @@ def needs_more_units(tests: Iterable[SliceTest], protocol: Protocol, units_run: 
         if units_left <= 0 or test.is_harmed:
             continue
         harm_is_provable = test.could_prove_harm(units_left)
-        if harm_is_provable and _looks_harmed(test):
+        is_hardly_met = test.units < _FEWEST_UNITS and units_run < _LONGEST_WAIT
+        if harm_is_provable and (is_hardly_met or _looks_harmed(test)):
             return True
         if test.blocks_pass and not test.safety.wins_at(test.alpha):
             tied = float(slice_bets.safety_outcomes(np.array(0.0), test.margin))

@@ -59,11 +59,13 @@ def describe(study):
     """Where a study stands, as JSON, without wording and without measured times."""
     summary = study.status()
     finding, assessment = summary.finding, summary.assessment
+    of_others = [verdict.reason() for verdict in getattr(summary, "earlier", ())]
     return {
         "stage": summary.stage,
         "stale": summary.stale,
         "verdict": summary.verdict,
-        "reasons": [reason.code for reason in summary.reasons],
+        # Those on other studies' verdicts are not in this study's record; see test_earlier.py.
+        "reasons": [reason.code for reason in summary.reasons if reason not in of_others],
         "decisions": summary.decisions,
         "tried": summary.tried,
         "best": summary.best,

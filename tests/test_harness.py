@@ -199,6 +199,15 @@ def test_frequent_nans_stop_a_study_until_the_judge_is_mended(tmp_path, world, o
     assert broken.verify().ok
 
 
+def test_a_judge_that_gave_only_nan_at_first_is_asked_again(tmp_path, world):
+    world.hook = crashing(1)
+    broken = made(tmp_path, agent, score=by_further_score, margins={"faithful": 0.1})
+    with pytest.raises(ft.InputError, match="margins names the score 'faithful'"):
+        broken.run()
+    world.__init__()
+    assert broken.run().verdict == "pass"
+
+
 def test_nans_in_a_score_that_is_not_claimed_stop_nothing(tmp_path, world):
     world.hook = crashing(0.9)
     assert made(tmp_path, agent, score=by_further_score).run().verdict == "pass"

@@ -1,5 +1,6 @@
 """What a study hands back, with configs as the user's own objects."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -7,12 +8,15 @@ from pydantic import BaseModel
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.records.earlier import EarlierVerdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.html.page import render_fragment
 from fairtrial.report.sources.study import summary_report
+from fairtrial.rollout.track_record import CandidateInQuestion, track_record
+from fairtrial.store import existing_store
 
 ConfigT = TypeVar("ConfigT", bound=BaseModel)
 
@@ -64,8 +68,26 @@ class Result(Generic[ConfigT]):
     finding: Finding | None
     summary: Summary = field(repr=False)
 
+    @property
+    def earlier(self) -> list[EarlierVerdict]:
+        """The candidate's other verdicts and rollbacks in the store, oldest first."""
+        return list(self.summary.earlier)
+
     def _repr_html_(self) -> str:
         return self.summary._repr_html_()
+
+
+def with_track_record(setup: Setup, state: StudySummary) -> StudySummary:
+    """The summary, with the other verdicts on its candidate or else on search's pick."""
+    config = state.candidate or state.best
+    if config is None or config == state.baseline:
+        return state
+    evidence = state.assessment.evidence if state.assessment else None
+    candidate = CandidateInQuestion(state.baseline, config, state.proposal, evidence)
+    with existing_store(setup.store) as store:
+        record = track_record(store, candidate, now=time.time())
+    reasons = (*state.reasons, *record.reasons())
+    return state.model_copy(update={"earlier": record.verdicts, "reasons": reasons})
 
 
 def summary_of(state: StudySummary) -> Summary:
@@ -83,7 +105,7 @@ def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
             scores=estimate.scores,
         )
 
-    summary = summary_of(state)
+    summary = summary_of(with_track_record(setup, state))
     assert summary.best is not None and summary.decisions is not None
     baseline, *leaders = map(point, summary.standings)
     return Found(
@@ -98,7 +120,7 @@ def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
 
 
 def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
-    summary = summary_of(state)
+    summary = summary_of(with_track_record(setup, state))
     assert summary.verdict is not None
     return Result(
         verdict=summary.verdict,

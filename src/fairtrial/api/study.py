@@ -14,7 +14,16 @@ from typing import Any, Generic, Literal, Self
 
 from fairtrial.api import options
 from fairtrial.api.goal_options import with_scores_and_slices
-from fairtrial.api.results import ConfigT, Found, Result, Summary, found_of, result_of, summary_of
+from fairtrial.api.results import (
+    ConfigT,
+    Found,
+    Result,
+    Summary,
+    found_of,
+    result_of,
+    summary_of,
+    with_track_record,
+)
 from fairtrial.audit.explaining import Explanation, explain
 from fairtrial.audit.exporting import export
 from fairtrial.audit.pinning import Pinned, pin
@@ -358,8 +367,8 @@ class Study(Generic[ConfigT]):
         """After an adoption, the record may be about the old baseline or the new."""
         summary = summarize(self._setup, history, subject_of(self._setup, history.restarts))
         if summary.stale and (current := _after_adoptions(self._setup, store)) is not self._setup:
-            return summarize(current, history, subject_of(current, history.restarts))
-        return summary
+            summary = summarize(current, history, subject_of(current, history.restarts))
+        return with_track_record(self._setup, summary)
 
     @contextmanager
     def _engine(self, watch: Watcher | None, *, searches: bool) -> Iterator[Engine]:

@@ -7,6 +7,7 @@ from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.earlier import EarlierVerdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine import reasons
@@ -43,6 +44,7 @@ class StudySummary(Record):
     proposal: str | None = None
     finding: Finding | None = None
     assessment: Assessment | None = None
+    earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
 
 
 def summarize(setup: Setup, history: History, subject: events.Subject) -> StudySummary:

@@ -10,20 +10,21 @@ from fairtrial.report.words import printable
 
 # What GitHub would read as formatting, a mention, an issue, mathematics or a bare link.
 _MARKUP = re.compile(r"[\\`*_\[\]<|#&~@$]|:(?=//)|(?<=www)\.")
+_ABOVE_THE_CLAIMS = {FactKind.HARM, FactKind.EARLIER}
 
 
 def render_markdown(report: ReportData) -> str:
     lines = [f"### {_escape(overview.headline(report))}", ""]
     facts = overview.document_facts(report)
-    if harms := [fact for fact in facts if fact.kind is FactKind.HARM]:
-        lines += [*map(_bullet, harms), ""]
+    if warnings := [fact for fact in facts if fact.kind in _ABOVE_THE_CLAIMS]:
+        lines += [*map(_bullet, warnings), ""]
     if report.claims:
         rows = [
             (claims.title(claim), claims.caption(claim), claims.status(claim))
             for claim in report.claims
         ]
         lines += [*_table(("claim", "effect", ""), rows), ""]
-    lines += [_bullet(fact) for fact in facts if fact.kind is not FactKind.HARM]
+    lines += [_bullet(fact) for fact in facts if fact.kind not in _ABOVE_THE_CLAIMS]
     if report.proof is not None and report.proof.slices:
         slice_rows = map(slices.table_row, slices.in_table_order(report.proof))
         lines += ["", *_table(slices.table_header(report.proof), slice_rows)]

@@ -32,8 +32,9 @@ QUALITY = "quality"
 # within a guardrail.
 ClaimType = Literal["quality", "score", "lower", "ceiling", "guardrail"]
 
-# A reason restates how a claim stands, qualifies a pass, or explains why there is no pass.
-ReasonRole = Literal["claim", "caveat", "obstacle"]
+# A reason restates how a claim stands, qualifies a pass, explains why there is no pass, or tells
+# of another verdict.
+ReasonRole = Literal["claim", "caveat", "obstacle", "earlier"]
 
 # "front" is the Pareto front of quality against the metric, and "pick" is the chosen candidate.
 ContenderRole = Literal["other", "front", "baseline", "pick"]

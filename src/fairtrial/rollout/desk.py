@@ -23,6 +23,7 @@ from fairtrial.rollout.decisions import Decision, Release, Signed
 from fairtrial.rollout.log import RolloutLog, canary_id
 from fairtrial.rollout.machine import CanaryState
 from fairtrial.rollout.status import Status, status_of
+from fairtrial.rollout.track_record import CandidateInQuestion, track_record
 from fairtrial.store import Store, StoredLook, StoredResult, existing_store
 
 
@@ -59,15 +60,17 @@ class Desk:
         return assessment
 
     def review(self) -> tuple[Release, Assessment]:
-        """Assesses the submitted evidence again, and returns its release. It must pass."""
-        proposal, evidence = self._submission()
-        assessment = assess(proposal, evidence, now=self._clock())
-        if assessment.verdict != "pass":
-            raise InputError(
-                f"The verdict is {assessment.verdict}, so the baseline stays. "
-                f"{assessment.reasons[0]}"
-            )
-        return Release.of(self.study, proposal, evidence, assessment), assessment
+        """Assesses the submitted evidence again, and returns its release. It must pass.
+
+        The assessment's reasons end with the candidate's other verdicts and rollbacks in the store.
+        """
+        release, assessment = self._passed_submission()
+        candidate = CandidateInQuestion(
+            release.baseline.config, release.candidate.config, release.proposal, release.evidence
+        )
+        with existing_store(self._place) as store:
+            earlier = track_record(store, candidate, now=self._clock()).reasons()
+        return release, assessment.model_copy(update={"reasons": (*assessment.reasons, *earlier)})
 
     def approve(
         self,
@@ -104,7 +107,7 @@ class Desk:
     def start(self, *, trust: keys.Trust) -> Status:
         """Starts the canary, if the evidence still passes and a trusted key has said yes."""
         trusted = keys.trusted(trust)
-        release, _ = self.review()
+        release, _ = self._passed_submission()
         with self._writing() as log:
             refusal = _try_to_start(log, release, trusted, now=self._clock())
         # Raising inside the transaction would also undo a due move that it has recorded.
@@ -172,6 +175,16 @@ class Desk:
             lost_control = Reason.of("runtime_changed", "The adoption of its control was undone.")
             log.roll_back(now, lost_control)
         return status_of(self.study, canary)
+
+    def _passed_submission(self) -> tuple[Release, Assessment]:
+        proposal, evidence = self._submission()
+        assessment = assess(proposal, evidence, now=self._clock())
+        if assessment.verdict != "pass":
+            raise InputError(
+                f"The verdict is {assessment.verdict}, so the baseline stays. "
+                f"{assessment.reasons[0]}"
+            )
+        return Release.of(self.study, proposal, evidence, assessment), assessment
 
     def _submission(self) -> tuple[Proposal, Evidence]:
         with self._writing() as log:

@@ -191,8 +191,12 @@ class Store:
 
     def studies(self) -> list[str]:
         """Returns the names of the studies that have a journal here, sorted."""
+        return [name for name in self.journals() if not name.endswith(ROLLOUT)]
+
+    def journals(self) -> list[str]:
+        """Returns the names of all the journals, those of rollouts included, sorted."""
         rows = self._execute("SELECT study FROM fairtrial_journal WHERE number = 1")
-        return sorted(name for (name,) in rows if not name.endswith(ROLLOUT))
+        return sorted(name for (name,) in rows)
 
     def seal(self, study: str, head: str, file: Path) -> None:
         """Copies a SQLite store to one new file, with a note of where the study's journal ends.

@@ -171,7 +171,7 @@ class Prover:
         )
 
     def _verdicts_set_aside(self, assessment: Assessment | None) -> list[Reason]:
-        """The final verdicts on the same code that no longer stand, or that this one replaces."""
+        """The final verdicts on the same code and other candidates that no longer stand."""
         notes = []
         for log in self._history.proofs.values():
             if log.concluded is None or not log.final:
@@ -180,8 +180,9 @@ class Prover:
                 continue
             if assessment is not None and assessment.proposal == log.frozen.course:
                 continue
-            is_replaced = assessment is not None and assessment.candidate == log.frozen.pick
-            if is_replaced or not self._standing.stands(log):
+            if assessment is not None and assessment.candidate == log.frozen.pick:
+                continue  # it is shown with the candidate's track record, which is not stored
+            if not self._standing.stands(log):
                 notes.append(reasons.earlier_verdict(log.concluded.verdict))
         return notes
 

@@ -23,6 +23,10 @@ _CAUSE_AND_REMEDY = {
 }
 
 
+class _ScoreNeverReported(BrokenHarness, InputError):
+    """Its name may be wrong. Or its judge gave only NaN, so the runs must not be reused."""
+
+
 class Pilot:
     """The baseline's runs on the first few tasks, with which every search begins."""
 
@@ -92,7 +96,7 @@ class Pilot:
                 remedy += ", or name one of those in margins"
             if any(score in run.metrics for run in completed):
                 found += f". They report {score!r} under metrics, for which lower is better"
-            raise InputError(
+            raise _ScoreNeverReported(
                 f"margins names the score {score!r}, but the baseline's first {len(completed)} "
                 f"runs report {found}. {remedy}."
             )

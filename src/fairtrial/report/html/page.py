@@ -19,6 +19,7 @@ _SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:
 _ABOVE_THE_CLAIMS = {
     FactKind.HARM,
     FactKind.STALE,
+    FactKind.EARLIER,
     FactKind.CHANGE,
     FactKind.BASELINE,
     FactKind.CANDIDATE,

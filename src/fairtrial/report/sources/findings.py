@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fairtrial.core.goal import Reason, Verdict
+from fairtrial.core.records.earlier import EARLIER_UNREADABLE, EARLIER_VERDICT
 from fairtrial.core.records.finding import Effect, Finding, MetricEffect, ScoreEffect
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.proof.slice_reasons import OF_HARMED_SLICES
@@ -91,6 +92,8 @@ def _is_grouped(finding: Finding) -> bool:
 
 
 def _role(reason: Reason, verdict: Verdict | None, finding: Finding | None) -> ReasonRole:
+    if reason.code in (EARLIER_VERDICT, EARLIER_UNREADABLE):
+        return "earlier"
     # A breached threshold shares its code with a refuted claim, but is not among the finding's.
     if finding is not None and reason in finding.reasons and reason.code.endswith(OF_CLAIMS):
         return "claim"

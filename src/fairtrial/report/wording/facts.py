@@ -10,6 +10,7 @@ class FactKind(StrEnum):
 
     STALE = "Stale"
     HARM = "Harm"
+    EARLIER = "Earlier"
     CHANGE = "Change"
     BASELINE = "Baseline"
     CANDIDATE = "Candidate"

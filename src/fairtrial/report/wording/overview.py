@@ -57,6 +57,9 @@ def _warnings(report: ReportData) -> Iterator[Fact]:
         yield from slices.harm_facts(report.proof)
     if report.stale:
         yield Fact(FactKind.STALE, "The study has changed since this was recorded.")
+    for reported in report.reasons:
+        if reported.role == "earlier":
+            yield Fact(FactKind.EARLIER, reported.reason.message)
 
 
 def _changes(report: ReportData) -> Iterator[Fact]:

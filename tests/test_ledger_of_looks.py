@@ -1,5 +1,6 @@
 """Seen tasks stay spent whatever columns they gain or lose, and copies count once in a proof."""
 
+import hashlib
 import random
 import sqlite3
 from contextlib import closing
@@ -70,6 +71,19 @@ def test_an_edited_task_is_known_by_its_old_id_alone(edited):
     old_ids = {task_id(row(n)) for n in range(200)}
     found = index_of(edited, range(150, 350)).held_out_formerly(old_ids)
     assert found == {task_id(edited(n)) for n in range(150, 200)}
+
+
+def test_the_stored_form_of_a_fingerprint_stays_as_it_is():
+    def task(n):
+        return {"id": n + 0.5, "q": f" Which  CLAUSE is {n}?", "meta": {"tags": ["A", None, 1]}}
+
+    texts = {"id": "7.5", "q": "which clause is 7", "meta.tags": '["a","","1"]'}
+    assert index_of(task).fingerprint(task_id(task(7)))._asdict() == {
+        "hashes": {name: hashlib.sha256(texts[name].encode()).hexdigest()[:16] for name in texts},
+        "identifying": ["q"],
+        "essential": ["q"],
+        "is_prose": True,
+    }
 
 
 SAME = {

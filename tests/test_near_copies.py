@@ -25,6 +25,7 @@ class Row:
 COPIES = {
     "ids": lambda n, k: {"id": 5 * n + k, "q": question(n)},
     "short questions": lambda n, k: {"questionId": f"{n}-{k}", "q": f"q{n}"},
+    "named tests": lambda n, k: {"test_name": f"lease_{n}_{k}", "q": question(n)},
     "records": lambda n, k: Row(5 * n + k, question(n)),
     "categories": lambda n, k: {"q": question(n), "category": "abcde"[k]},
     "timestamps": lambda n, k: {"q": question(n), "when": f"2025-03-0{k + 1}T10:00:00Z"},
@@ -57,6 +58,8 @@ DIFFERENT = {
     "ids and kinds of task": lambda n: {"id": n, "task": f"kind-{n % 12}"},
     "ids and notes": lambda n: {"id": n, "note": f"added in week {n % 40}"},
     "ids, a template and numbers": lambda n: {"id": n, "prompt": PASSAGE, "level": n % 40},
+    "written cases": lambda n: {"case": f"A tenant owes {n} in rent", "q": question(n // 5)},
+    "lists of examples": lambda n: {"examples": [n], "q": question(n // 5)},
     "seeds": lambda n: {"seed": n, "category": "abc"[n % 3]},
     "ids and templates": lambda n: {"task_id": n, "instruction": question(n % 3)},
     "translations": lambda n: {"source": f"sentence {n}", "target": "Satz"},
@@ -93,3 +96,10 @@ def test_the_sets_are_exactly_the_planted_ones_in_any_order_and_disguise(data):
     sets = [[n for n, task in enumerate(planted) if task == original] for original in set(planted)]
     found = near_copies([disguised(*task) for task in planted])
     assert sorted(found) == sorted(copies for copies in sets if len(copies) > 1)
+
+
+def test_deeply_nested_and_empty_tasks_are_compared_like_any_other():
+    deep = "text"
+    for _ in range(200):
+        deep = [deep]
+    assert near_copies([deep, [deep], deep, {}, None, {}]) == [[0, 2], [3, 5]]

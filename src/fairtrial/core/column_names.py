@@ -29,11 +29,14 @@ _SUBJECT = _vocabulary("""
     doc document passage context article page file path url image audio video table db database
     repo language lang locale persona
 """)
-_ID = _vocabulary("id uid uuid guid qid pk idx index row key ref no nr unnamed")
+_ID = _vocabulary("id uid uuid guid qid pk idx index row key ref no nr serial slug unnamed")
+# Nouns that number the rows by themselves, as in `case` or `test_name`.
+_NUMBERED = _vocabulary("case test sample example record entry instance")
 # What an id may be the id of, if it only numbers the rows.
 _ROW = _WORDING | _vocabulary("""
     sample example item record entry line test case instance eval dataset trace span run log
     ticket session conversation original external unique source old new number num
+    name thread chat submission annotation import export faq qa exam quiz
 """)
 _LABEL = _vocabulary("""
     answer label target expected gold golden ideal truth correct solution reference rubric
@@ -86,7 +89,9 @@ def _numbers_rows(words: list[str]) -> bool:
     """Whether a name is like `id`, `question_id` or `case_number`, and not like `store_id`."""
     if not words or not all(word in _ID or word in _ROW for word in words):
         return False
-    return words[-1] in _ID or (len(words) > 1 and words[-1] in ("number", "num"))
+    if words[-1] in _ID or words[-1] in _NUMBERED:
+        return True
+    return len(words) > 1 and words[-1] in ("number", "num", "name")
 
 
 def _words(name: str) -> list[str]:

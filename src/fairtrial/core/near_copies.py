@@ -23,6 +23,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from fairtrial.core.address import canonical
 from fairtrial.core.column_names import MINOR_ROLES, ColumnRole, role_of
 from fairtrial.core.tasks import TAG, as_json
 
@@ -138,7 +139,13 @@ def _role(name: str, values: Set[str]) -> ColumnRole:
     role = role_of(name)
     if role == "unknown" and all(_TIMESTAMP.fullmatch(value) for value in values if value):
         return "note"
+    if role == "id" and any(map(_is_description, values)):
+        return "unknown"  # a `case` that is written out, or a list of `examples`
     return role
+
+
+def _is_description(value: str) -> bool:
+    return value.startswith("[") or value.count(" ") + 1 >= _SENTENCE_WORDS
 
 
 def _is_sentence(value: str) -> bool:
@@ -216,7 +223,8 @@ def _flatten(value: Any, path: str, columns: TaskColumns) -> None:
         for name, item in value.items():
             _flatten(item, f"{path}.{name}" if path else name, columns)
     else:
-        columns[path] = _normalized(value)
+        text = _normalized(value)
+        columns[path] = text if isinstance(text, str) else canonical(text)
 
 
 def _plain(value: Any) -> Any:
@@ -230,14 +238,14 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _normalized(value: Any) -> str:
+def _normalized(value: Any) -> Any:
+    """A JSON value with normalized text in place of each string, number and constant."""
     if isinstance(value, str):
         return _normalized_text(value)
     if isinstance(value, list):
-        return json.dumps([_normalized(_plain(item)) for item in value])
+        return [_normalized(_plain(item)) for item in value]
     if isinstance(value, dict):
-        items = {name: _normalized(_plain(item)) for name, item in value.items()}
-        return json.dumps(items, sort_keys=True)
+        return {name: _normalized(_plain(item)) for name, item in value.items()}
     return "" if value is None else str(value).lower()
 
 

@@ -27,6 +27,8 @@ def too_few_unseen(setup: Setup, store: Store, sizing: ProofSizing) -> Reason:
         )
     if _across_units(setup.task_index.copies):
         message += " Near-copies count once, and not at all if one of them is a search task."
+        if not edited:
+            remedy = "Keep the near-copies together with group_by=, or add different tasks."
     return Reason(code=reason.code, message=message, remedy=remedy)
 
 

@@ -142,6 +142,33 @@ def test_an_escalation_of_unknown_cost_is_not_counted_as_a_cheap_run(tmp_path):
     assert "against 0 of the baseline's" in said(result)["candidate_usage_unknown"]
 
 
+def test_a_few_hangs_outweigh_many_quick_runs():
+    faster = Goal(minimize="latency_ms", margin=0.05, alpha=0.05)
+    case = Unlimited(method=DEFAULT_METHOD, goal=faster, tasks=200)
+    assert case.assess().verdict == "pass"
+    for position, run in enumerate(case.runs):
+        if run.condition == "candidate" and run.task in ("t10", "t110"):
+            hang = {"status": "crashed", "quality": 0, "metrics": {}, "ended": run.began + 60}
+            case.runs[position] = run.model_copy(update=hang)
+    assessment = case.assess()
+    assert (assessment.finding.verdict, assessment.verdict) == ("pass", "inconclusive")
+    assert "is 1,194, and the claim allows 1,000" in said(assessment)["uncapped_mean_not_lower"]
+
+
+def test_the_baseline_keeps_its_private_attributes_in_the_proof(tmp_path):
+    class Primed(Choice):
+        _examples: int = 0
+
+    def agent(config, task):
+        cost = 0.01 if config.model == "large" else 0.001
+        return ft.Outcome(quality=0.9 + config._examples / 100, cost_usd=cost)
+
+    baseline = Primed()
+    baseline._examples = 2
+    quality = run(tmp_path, agent, baseline=baseline).finding.quality
+    assert (quality.baseline, quality.candidate) == pytest.approx((0.92, 0.9))
+
+
 def test_costs_that_both_arms_lose_alike_still_pass():
     rng = np.random.default_rng(0)
     assessment = assessed(

@@ -98,7 +98,7 @@ class Study(Generic[ConfigT]):
         workers: Runs at a time. It changes no decision.
         executor: "threads", "processes", a Dask client, or a Dask scheduler's address.
         timeout: The seconds after which a try of the agent or the scorer is ended, as a crash.
-            On threads, only an async one can be.
+            On threads only an async one can be, but a sync agent's late answer is a crash too.
         resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
         proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
         store: A folder, by default beside the study's file, or a database URL.

@@ -36,6 +36,7 @@ from fairtrial.core.text import unsecret
 from fairtrial.execution.outages import Outages, reached_limit
 from fairtrial.execution.run_builder import AgentPart, Answer, RunBuilder
 from fairtrial.execution.run_builder import Job as Job
+from fairtrial.execution.streams import for_scorer, read_to_end
 from fairtrial.execution.tries import failed_steps, lost_tries
 from fairtrial.metering.context import Attempt, AttemptRole, Frame, inside
 from fairtrial.metering.meter import Meter, Totals
@@ -45,6 +46,9 @@ from fairtrial.steps.codec import Unstorable
 
 # An agent is ended this long after `max_seconds`, so that its meter can first deny it a call.
 _GRACE_SECONDS = 1.0
+# An agent may round its total, so that it is a little below the sum of its charges.
+_LEAST_SHARE_OF_CHARGES = 0.9
+_ROUNDING_USD = 0.00005
 
 
 @dataclass
@@ -181,7 +185,8 @@ class Runner:
 
         # Each attempt gets copies, so that one which edits them cannot change what others get.
         def call_agent() -> Any:
-            return self.agent(copy.deepcopy(job.config), copy.deepcopy(job.task.content))
+            value = self.agent(copy.deepcopy(job.config), copy.deepcopy(job.task.content))
+            return read_to_end(value)
 
         began = time.time()
         agent = self.attempt(result, "agent", call_agent)
@@ -197,9 +202,16 @@ class Runner:
         output = agent.value
         if isinstance(agent.value, Outcome):
             output = agent.value.output
+            if COST in self.claimed:
+                _check_covers_charges(agent.value, builder.agent)
             result.spend += builder.add_reported(agent.value)
             # At once, in case the scorer takes the worker process down.
             self.spend_tracker.raise_reservation(job.key, result.spend, force=True)
+        overtime = Overtime(self.timeout)
+        if builder.agent.seconds > self.timeout and self.outages.cause(overtime) is None:
+            # A thread cannot be ended, and reused steps return at once, but production would not
+            # have waited for this answer.
+            return builder.build("crashed", error=overtime, quality=0.0)
         if self.score is not None:
             return self._score(result, builder, output)
         remedy = "Give the study a score= function, or return"
@@ -218,7 +230,7 @@ class Runner:
                     self.step_cache.keep(result.answer.to_json())
 
         def call_scorer() -> Any:
-            return score(copy.deepcopy(job.task.content), output)
+            return score(copy.deepcopy(job.task.content), for_scorer(output))
 
         self.listener.scoring_begins(lambda: self._answer(job, builder.agent, output))
         try:
@@ -340,6 +352,21 @@ def _check_agreement(scorer_outcome: Outcome, agent_metrics: dict[str, float]) -
                 f"{agent_metrics[name]:g}. An Outcome's metrics are the agent's: leave {name} out, "
                 "and report a judge's own bill with ft.charge inside the scorer."
             )
+
+
+def _check_covers_charges(outcome: Outcome, agent: AgentPart) -> None:
+    """Refuses a total that is below the agent's own charges, which it would silently replace."""
+    total = outcome.reported().get(COST)
+    charged = agent.metrics.get(COST)
+    # A total may well undercut the list price of metered calls, by a discount.
+    if total is None or charged is None or agent.cost_bases != ("user_reported",):
+        return
+    if total < _LEAST_SHARE_OF_CHARGES * charged - _ROUNDING_USD:
+        raise InputError(
+            f"The agent returned an Outcome with cost_usd={total:g}, but it had charged "
+            f"{charged:g} in that run. An Outcome's cost is the run's total, and is not added to "
+            "the charges: report every cost with ft.charge, and leave cost_usd out."
+        )
 
 
 def _check_not_negative(metrics: dict[str, float], claimed: Sequence[str]) -> None:

@@ -43,9 +43,11 @@ def scheduled_units(
     for condition in proposal.protocol.conditions:
         arm = proposal.arm(candidate, condition)
         run_scope = frozen.run_scope(candidate, condition)
+        # A stored config has no private attributes, and production's own object may.
+        is_baseline = arm.id == setup.space.baseline_id
         arms[condition] = _LoadedArm(
             config_id=arm.id,
-            config=setup.space.load(arm.config),
+            config=setup.space.baseline if is_baseline else setup.space.load(arm.config),
             limits=arm.loaded_limits(),
             run_scope=run_scope,
             step_scope=Scope(frozen.course, run_scope + arm.id, sharing),

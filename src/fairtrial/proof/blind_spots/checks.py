@@ -8,7 +8,7 @@ from fairtrial.core.records.proposal import Candidate, Proposal
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.blind_spots.carry_over import check_carry_over
 from fairtrial.proof.blind_spots.side_effects import side_effects
-from fairtrial.proof.blind_spots.unknown_usage import check_unknown_usage
+from fairtrial.proof.blind_spots.unknown_usage import check_timed_out_runs, check_unknown_usage
 from fairtrial.proof.blind_spots.weak_baseline import check_baseline_held_up, check_baseline_scores
 from fairtrial.proof.blind_spots.weighting import large_groups_differ
 from fairtrial.proof.claims import claims_of
@@ -41,7 +41,12 @@ def with_blind_spots(
     claims = claims_of(terms)
     is_first = candidate.id == proposal.candidates[0].id
     carry_over = check_carry_over(runs, claims, alpha=terms.goal.alpha, is_first_candidate=is_first)
-    doubts = [*carry_over.doubts, *check_baseline_held_up(runs), *check_finding(terms, finding)]
+    doubts = [
+        *carry_over.doubts,
+        *check_baseline_held_up(runs),
+        *check_finding(terms, finding),
+        *check_timed_out_runs(claims, runs),
+    ]
     remarks = [*carry_over.remarks, *side_effects(terms.goal, runs)]
     if terms.grouped:
         builder = TableBuilder(claims)

@@ -7,10 +7,16 @@ model or a hang, and the known runs say nothing of its size.
 """
 
 import math
+from statistics import fmean
 
 from fairtrial.core.goal import Reason
+from fairtrial.core.outcome import LATENCY
+from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.finding import ByArm, Finding
 from fairtrial.core.records.terms import Terms
+from fairtrial.proof.claims import Claim
+from fairtrial.proof.pairing import ScheduledRuns
+from fairtrial.proof.reasons import KEEP_BASELINE
 
 _LEVEL = 0.02  # six gaps against none reach it
 
@@ -45,3 +51,34 @@ def _chance_of_so_many(gaps: ByArm) -> float:
         math.exp(log_total - math.lgamma(count + 1) - math.lgamma(gaps.total - count + 1))
         for count in range(gaps.baseline + 1)
     )
+
+
+def check_timed_out_runs(claims: list[Claim], runs: ScheduledRuns) -> list[Reason]:
+    """Checks claims on latency with each run that has none counted at the time that it took.
+
+    A run that was ended at its time limit records no latency. Too few of them for the sign test
+    can still outweigh all the candidate's other runs.
+    """
+    pairs = [
+        (baseline, candidate)
+        for baseline, candidate in runs.held_out_pairs()
+        if baseline is not None and candidate is not None
+        if baseline.score is not None and candidate.score is not None
+    ]
+    if all(LATENCY in candidate.metrics for _, candidate in pairs):
+        return []
+    baseline_ms = fmean(_milliseconds(baseline) for baseline, _ in pairs)
+    candidate_ms = fmean(_milliseconds(candidate) for _, candidate in pairs)
+    for claim in claims:
+        allowed = claim.baseline_bound if claim.kind == "ceiling" else claim.factor * baseline_ms
+        if claim.column == LATENCY and not claim.is_score and candidate_ms > allowed:
+            message = (
+                f"With the runs that timed out counted at the time that they took, the candidate's "
+                f"mean {LATENCY} is {candidate_ms:,.0f}, and the claim allows {allowed:,.0f}."
+            )
+            return [Reason.of("uncapped_mean_not_lower", message, KEEP_BASELINE)]
+    return []
+
+
+def _milliseconds(run: Observation) -> float:
+    return run.metrics.get(LATENCY, 1000 * (run.ended - run.began))

@@ -17,8 +17,12 @@ from fairtrial.engine.recorded import looks
 from fairtrial.engine.recorded.copies import copies_reason, find_copies
 from fairtrial.engine.recorded.fields import slice_values, task_fields
 from fairtrial.engine.recorded.pair import RecordedPair, all_tasks
+from fairtrial.engine.recorded.repetitions import check_repetitions
 from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.engine.recorded.testing import Design, Tested, judge
+from fairtrial.proof.blind_spots.checks import check_finding
+from fairtrial.proof.blind_spots.weighting import large_groups_differ
+from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.slice_reasons import check_slices, with_slices
 from fairtrial.proof.slices import slice_effects
@@ -55,6 +59,9 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
     unpaired = pair.unpaired_tasks()
     remarks = {"unpaired tasks": _unpaired_remarks(unpaired)}
     remarks["unused columns"] = _fallen_columns(pair, design.goal.margin)
+    if checked.verdict == "pass":
+        claims = claims_of(checked.tested.terms)
+        remarks["weighting"] = large_groups_differ(claims, checked.tested.table)
     if design.planned is not None:
         remarks["planned"] = looks.planned_remarks(checked.tested, waiting)
 
@@ -101,7 +108,11 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
 def _test_and_check(pair: RecordedPair, unit_names: list[str], design: Design) -> _CheckedTest:
     tested = judge(pair, unit_names, design)
     verdict_of_claims = tested.finding.verdict
-    doubts = {"sample": tested.doubts}
+    doubts = {
+        "sample": tested.doubts,
+        "blind spots": check_finding(tested.terms, tested.finding),
+        "repetitions": check_repetitions(tested),
+    }
     if design.planned is not None:
         if tested.verdict == "pass":
             doubts["later runs"] = looks.check_later_runs(pair, unit_names, design)

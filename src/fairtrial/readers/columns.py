@@ -13,6 +13,7 @@ from fairtrial.readers.table import Table
 LABEL_ROLES = ("system", "task", "repetition", "output", "group")  # the others hold numbers
 
 _WORDS_FOR_TIME = "latency duration time elapsed runtime response_time total_time wall_time"
+_CURRENCY_SIGNS = {"usd": "$", "eur": "€", "gbp": "£", "jpy": "¥"}
 _TIME_UNITS = ("ms", "s", "sec", "seconds")
 # Each role has tiers of names, best first. A tier is one string, with spaces between its names.
 _NAME_TIERS = {
@@ -145,12 +146,18 @@ def check_same_measure(
     """
     names_differ = normalized(first_column) != normalized(column)
     one_has_both = first_column in table.columns or column in first_table.columns
-    currencies = set(re.findall("[$€£¥]", first_column + column))
+    currencies = _currencies(first_column) | _currencies(column)
     if (names_differ and one_has_both) or len(currencies) > 1:
         raise InputError(
             f"The {role} would be {first_column!r} in {first_table.path} and {column!r} in "
             f"{table.path}. Give both the same measure, and name it with --column {role}=NAME."
         )
+
+
+def _currencies(column: str) -> set[str]:
+    """Returns the signs of the currencies that a column's name has, as a sign or as a code."""
+    words = normalized(column).split("_")
+    return {sign for code, sign in _CURRENCY_SIGNS.items() if code in words or sign in column}
 
 
 def _guess_column(table: Table, role: str, free_columns: list[str]) -> str | None:

@@ -39,9 +39,20 @@ def quality_as_fractions(table: Table, column: str, values: Floats, scale: float
     unscaled = _unscaled_cells(table, column)
     # The scale applies to every file, and one of them may hold fractions already.
     if scale > 2 and unscaled.any() and not (clip_rounding_error(values[unscaled]) > 1).any():
+        _check_not_lowest_grades(table, column, values[unscaled], scale)
         table.notes.append(f"No value of {column!r} is above 1, so they were read as fractions.")
         return clip_rounding_error(values)
     return clip_rounding_error(np.where(unscaled, values / scale, values))
+
+
+def _check_not_lowest_grades(table: Table, column: str, values: Floats, scale: float) -> None:
+    """Refuses values up to 1 that may be grades: a broken system gets 1 out of 5 throughout."""
+    known = values[~np.isnan(values)]
+    if scale < 100 and known.any() and not (known % 0.5).any():
+        raise InputError(
+            f"{table.path}: no value of {column!r} is above 1, so a 1 could be full marks, or 1 "
+            f"out of {scale:g}. Write them as percentages, such as 100% or {100 / scale:.3g}%."
+        )
 
 
 def claimed_columns(table: Table, claimed: Sequence[str]) -> dict[str, str]:

@@ -48,10 +48,13 @@ def type_names(error: BaseException) -> tuple[str, ...]:
 
 
 def recorded_types(error: BaseException) -> tuple[str, ...]:
-    """What a run records of its error: its names, then those of a timeout that caused it."""
+    """What a run records of its error: its names, then those of a timeout that caused it.
+
+    Every timeout is recorded as a `TimeoutError` too, so that `fail_on` can name them all.
+    """
     names = type_names(error)
     if (timeout := timeout_behind(error)) is not None:
-        names += type_names(timeout)
+        names += (*type_names(timeout), type_name(TimeoutError))
     return tuple(dict.fromkeys(names))
 
 

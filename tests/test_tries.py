@@ -365,6 +365,12 @@ def test_trouble_in_one_arm_rarely_passes(trouble):
 
 
 @pytest.mark.slow
+def test_lost_tries_that_undo_the_saving_rarely_pass_where_production_retries():
+    as_dear = flaky_agent(retries=(0, 0.2), lost_usd=0.02)  # $0.005, and a quarter of a lost try
+    assert outcomes(30, as_dear, production_retries=True)["pass"] <= 4
+
+
+@pytest.mark.slow
 def test_equal_outages_rarely_withhold_a_pass():
     assert outcomes(30, flaky_agent(retries=(0.2, 0.2)))["pass"] >= 26
 
@@ -406,7 +412,7 @@ def test_resuming_after_the_scorers_outage_does_not_run_the_agent_again(tmp_path
         return output == {"answer": ("yes", task["n"])}
 
     DOWN.get().update(range(SEARCH_TASKS, 999, 4 if outage == "on some tasks" else 1))
-    made = flaky_study(tmp_path, act, score=score, retries=2, limits=ft.Limits(max_cost_usd=1))
+    made = flaky_study(tmp_path, act, score=score, retries=2, limits=ft.Limits(max_cost_usd=0.006))
     if outage == "on some tasks":
         assert made.run().verdict == "inconclusive"
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 import openai
 import pytest
-from fake_model import SMALL_CALL, ask
+from fake_model import KEY, SMALL_CALL, ask
 from flaky_studies import SEARCH_TASKS, TRIES, flaky_agent, flaky_study, outcomes
 from simulated import Config, decided, one_run, price, study, tasks
 from test_executors import executor, far, note, searched  # noqa: F401
@@ -376,6 +376,17 @@ def test_equal_outages_rarely_withhold_a_pass():
 
 
 # The scorer's outages
+
+
+@pytest.mark.parametrize("metered", [True, False])
+def test_a_judges_timeout_is_an_outage_of_the_scorer_alone(tmp_path, server, metered):
+    client = slow_at_first(server)
+    if not metered:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, timeout=0.7, max_retries=0)
+    run, _ = one_run(
+        tmp_path, lambda c, t: count("agent"), score=lambda t, o: bool(ask(client, "chat", "small"))
+    )
+    assert (run.quality, run.retries, run.output, len(server.requests)) == (1, 0, "1", 2)
 
 
 def noted_agent(config, task):

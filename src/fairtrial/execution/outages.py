@@ -3,7 +3,8 @@
 An outage is `Retry`, an exception in `retry_on`, or an SDK's error for a service that is busy or
 cannot be reached. A timeout is none, although the SDKs derive theirs from a connection error: a
 config that is too slow for its agent's timeout is too slow in production too, and trying again
-until it is quick would hide that. Only `retry_on` makes a timeout an outage.
+until it is quick would hide that. Only `retry_on` makes an agent's timeout an outage. A judge's or
+an expert's model call that times out says nothing of the config, and is one.
 """
 
 import threading
@@ -12,6 +13,7 @@ from collections.abc import Iterable
 
 from fairtrial.core.errors import LimitReached, Retry
 from fairtrial.core.timeouts import causes, names_timeout, timeout_behind
+from fairtrial.metering.context import AttemptRole
 
 _SDKS = ("openai", "anthropic", "litellm")
 # By name, so that no SDK has to be imported to recognise its errors.
@@ -74,7 +76,9 @@ class Outages:
         self._retries_timeouts = TimeoutError in self._outage_types
         self._resume_at = 0.0
 
-    def cause(self, error: BaseException | None) -> BaseException | None:
+    def cause(
+        self, error: BaseException | None, role: AttemptRole = "agent"
+    ) -> BaseException | None:
         """The outage that `error` is, or was raised from; None for a crash."""
         # A library may take a denial for a broken connection, and raise its own error from it.
         if error is None or reached_limit(error):
@@ -83,7 +87,7 @@ class Outages:
         for cause in causes(error):
             if isinstance(cause, self._outage_types):
                 return cause
-            if timeout is None and _is_sdk_outage(cause):
+            if _is_sdk_outage(cause) and (timeout is None or role != "agent"):
                 return cause
         return timeout if self._retries_timeouts else None
 

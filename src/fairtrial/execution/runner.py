@@ -296,7 +296,8 @@ class Runner:
             raise attempt.fault
         if attempt.outage is not None:  # whatever the agent made of it
             return AttemptResult(value, error=attempt.outage, outage=attempt.outage, frame=frame)
-        return AttemptResult(value, error=error, outage=self.outages.cause(error), frame=frame)
+        outage = self.outages.cause(error, role)
+        return AttemptResult(value, error=error, outage=outage, frame=frame)
 
     def _new_attempt(self, result: JobResult, role: AttemptRole) -> Attempt:
         job = result.job
@@ -316,7 +317,7 @@ class Runner:
             step_cache=self.step_cache,
             study_counts_dollars=budget_in_dollars or (is_agent and COST in self.claimed),
             budget=reserve,
-            find_outage=self.outages.cause,
+            find_outage=lambda error: self.outages.cause(error, role),
         )
 
 

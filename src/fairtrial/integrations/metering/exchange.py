@@ -9,8 +9,8 @@ In a study, a reply is one of four things:
                     again, and the config is not blamed.
     a dead key      No credit or no access. Every later run would fail too, so the study stops.
 
-A request that times out has no reply. The SDK gets the HTTP library's error, and the agent does
-with it what it does in production.
+An agent's request that times out has no reply. The SDK gets the HTTP library's error, and the
+agent does with it what it does in production.
 
 Taking an outage or a dead key for a refusal would score a good config as bad. Taking a refusal for
 an outage would hide a failure that production will see.

@@ -61,8 +61,9 @@ class _ModelCall(NamedTuple):
             yield
         except BaseException as error:
             self.exchange.settle_unanswered(error)
-            is_broken = isinstance(error, self.connection_error) and timeout_behind(error) is None
-            if self.is_in_study and is_broken:
+            # An agent meets its timeouts as it does in production.
+            is_its_own = frame.attempt.role == "agent" and timeout_behind(error) is not None
+            if self.is_in_study and isinstance(error, self.connection_error) and not is_its_own:
                 self.exchange.raise_outage(f"{type(error).__name__}: {error}")
             raise
 

@@ -104,6 +104,19 @@ def test_a_proof_that_is_won_at_once_goes_on_a_little_to_meet_its_slices(tmp_pat
     assert finding.units < 60
 
 
+def test_a_slice_that_lost_in_search_is_run_until_it_is_cleared(tmp_path):
+    """Basque is so rare among the held-out tasks that the claims are won before it is met."""
+    search = tasks_of(harmed=True, count=100)
+    held_out = [{"hard": f"no {n}.", "language": "English"} for n in range(480)]
+    held_out += [{"hard": f"no {n}..", "language": "Basque"} for n in range(20)]
+    study = study_of(tmp_path, harmed=True, tasks=search, held_out=held_out, margin=0.15)
+    basque, _ = study.run().finding.slices
+    proposal, _ = study.evidence()
+    assert proposal.candidates[0].suspect_slices == (("language", "Basque"),)
+    assert 9 <= basque.units < 20
+    assert study.verify().ok
+
+
 def test_the_pass_stands_if_the_budget_ends_first(tmp_path):
     budget = ft.Budget(usd=2.5)
     result = study_of(tmp_path, harmed=False, slices="language", budget=budget).run()

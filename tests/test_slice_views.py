@@ -91,7 +91,7 @@ def test_harm_is_named_once_right_under_the_headline_of_a_pass(passed, view):
     lines = shown(summary_report(passed.status()), view)
     assert lines[0].startswith("PASS")
     assert re.match(rf"Harm:? Where language is {re.escape(MARKUP)}, quality is proven", lines[1])
-    assert "name language in slices=" in lines[1]
+    assert 'slices=["language"]' in lines[1]
     assert sum("Where language is" in line for line in lines) == 1
 
 

@@ -46,7 +46,7 @@ class LiveProof:
         self._claims = claims_of(terms)
         self._test = method_named(proposal.protocol.method).start(terms, self._claims)
         self._untested = TableBuilder(self._claims)
-        self._slices = _LiveSlices(proposal, terms) if proposal.sliced_fields else None
+        self._slices = _LiveSlices(proposal, candidate) if proposal.sliced_fields else None
         self._retries = None if production_retries else _LiveRetries(proposal, terms)
         self._complete_units = 0
         self._complete_pairs = 0
@@ -135,7 +135,9 @@ class _LiveRetries:
 class _LiveSlices:
     """Says when a proof that has not failed may stop, as far as its slices are concerned."""
 
-    def __init__(self, proposal: Proposal, terms: Terms) -> None:
+    def __init__(self, proposal: Proposal, candidate: Candidate) -> None:
+        terms = proposal.terms(candidate)
+        self._candidate = candidate
         self._protocol = proposal.protocol
         self._terms = terms
         self._claims = claims_of(terms)
@@ -164,7 +166,7 @@ class _LiveSlices:
             return True
         if not claims_are_won:
             return False
-        if slice_stopping.needs_more_units(tests, protocol, units):
+        if slice_stopping.needs_more_units(tests, protocol, self._candidate, units):
             return False
         if units == self._won_at:
             return True

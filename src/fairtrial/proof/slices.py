@@ -108,7 +108,8 @@ class SliceTest:
     def status(self) -> SliceStatus:
         if self.is_harmed:
             return "harmed"
-        if self.safety.wins_at(self.alpha):
+        # A peak would be valid too, but could stand beside a mean that has fallen since.
+        if self.safety.last >= -math.log(self.alpha):
             return "within_margin"
         if slice_bets.could_show_severe_loss(self.units, margin=self.margin, alpha=self.harm_alpha):
             return "open"

@@ -74,6 +74,8 @@ class Candidate(Arm):
     enforced: tuple[bool, bool] = (False, False)  # whether limits hold the goal's metric to them
     forecasts: tuple[Forecast, ...] = Field(default=(), max_length=2 * MOST_TASKS)
     cost_basis: tuple[Basis, ...] = ()  # of the runs that the forecasts come from
+    # The field and value of each slice that it seemed to harm in search. They only delay a stop.
+    suspect_slices: tuple[tuple[str, str], ...] = ()
 
     _released_fields = "config limits bounds enforced forecasts cost_basis"
 

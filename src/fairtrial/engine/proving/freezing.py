@@ -161,6 +161,7 @@ def _candidate(
             *forecast(COST, _changes_by_task(search_runs, COST), contents, held_out),
         ),
         cost_basis=bases(search_runs),
+        suspect_slices=slicing.suspect_slices(setup.goal, protocol, contents, search_runs),
     )
 
 

@@ -5,18 +5,24 @@ unseen. Those may be too few to show again what the first proof showed. So harm 
 of a candidate holds, like a fail, for as long as the code, the baseline and those tasks do.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from fairtrial.core.goal import Reason
+import numpy as np
+
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.finding import SliceEffect
-from fairtrial.core.records.proposal import Unit
-from fairtrial.core.slice_fields import slices_in, slices_of_tasks
+from fairtrial.core.records.proposal import Protocol, Unit
+from fairtrial.core.slice_fields import SliceReader, slices_in, slices_of_tasks
 from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.setup import Setup
+from fairtrial.proof.claims import QUALITY
 from fairtrial.proof.slice_reasons import harmed_earlier
+from fairtrial.proof.slice_stopping import stands_out
 from fairtrial.proof.slices import score_margins
 from fairtrial.store.events import Subject
 from fairtrial.store.history import History
@@ -37,6 +43,41 @@ def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]
         }
         sizes[field] = dict(sorted(Counter(name for name, _ in memberships).items()))
     return sizes
+
+
+def suspect_slices(
+    goal: Goal, protocol: Protocol, tasks: Mapping[str, object], paired_runs: Sequence[Observation]
+) -> tuple[tuple[str, str], ...]:
+    """The slices that look harmed in search runs, which alternate, the baseline's first.
+
+    These runs prove nothing, since search chose the candidate by them. But they are paid for, and
+    tell the proof where to look before it stops.
+    """
+    reader = SliceReader(list(protocol.slices))
+    slice_count = sum(map(len, protocol.slices.values()))
+    suspects = set()
+    for score, margin in score_margins(goal).items():
+        gains_by_task = _gains_by_task(paired_runs, score)
+        gains = np.array([fmean(task_gains) for task_gains in gains_by_task.values()])
+        members = defaultdict(list)
+        for number, task in enumerate(gains_by_task):
+            for field, value in reader.values_of(tasks.get(task)).items():
+                for name in slices_in(value):
+                    members[field, name].append(number)
+        for (field, name), numbers in members.items():
+            inside, outside = gains[numbers], np.delete(gains, numbers)
+            if stands_out(inside, outside, margin=margin, prior_odds=1 / slice_count):
+                suspects.add((field, name))
+    return tuple(sorted(suspects))
+
+
+def _gains_by_task(paired_runs: Sequence[Observation], score: str) -> dict[str, list[float]]:
+    gains = defaultdict(list)
+    for pair in zip(paired_runs[::2], paired_runs[1::2], strict=True):
+        before, after = (run.quality if score == QUALITY else run.scores.get(score) for run in pair)
+        if before is not None and after is not None:
+            gains[pair[0].task].append(after - before)
+    return gains
 
 
 def without_harmed(

@@ -58,7 +58,9 @@ def _slices(report: ReportData) -> PageSection | None:
         rows.append([*map(PageCell, figures), last])
     caption = (
         "Harm is a loss beyond the margin, proven with allowance for the number of slices. "
-        "A pass is about the mean over all tasks, and proves nothing of one slice."
+        "A pass is about the mean over all tasks, and proves nothing of one slice. "
+        "A slice that is not settled is proven neither harmed nor within the margin, and one that "
+        "is too small could hide even a severe loss."
     )
     return PageSection("Slices", [caption, PageTable(slices.table_header(report.proof), rows)])
 

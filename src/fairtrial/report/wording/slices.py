@@ -32,7 +32,7 @@ def harm_facts(proof: ProofResult) -> Iterator[Fact]:
         if effect.blocks_pass:
             text += " That blocks a pass."
         else:
-            text += f" To make that block a pass, name {effect.field} in slices= or --slice."
+            text += f' To make that block a pass, set slices=["{effect.field}"] (compare: --slice).'
         yield Fact(FactKind.HARM, text)
     if others := harmed[_HARMS_IN_FULL:]:
         yield Fact(FactKind.HARM, f"Also proven harmed: {', '.join(map(_name, others))}.")
@@ -58,7 +58,7 @@ def in_table_order(proof: ProofResult) -> list[SliceEffect]:
 
 def table_header(proof: ProofResult) -> list[str]:
     units = f"{proof.unit_noun.capitalize()}s"
-    return ["Slice", units, "Baseline -> candidate", "Change in points (interval)", "Finding"]
+    return ["Slice", units, "Baseline and candidate", "Change in points (interval)", "Finding"]
 
 
 def table_row(effect: SliceEffect) -> Sequence[str]:
@@ -78,7 +78,7 @@ def _by_field_and_score(proof: ProofResult) -> dict[tuple[str, str], list[SliceE
 
 def _worst_first(effect: SliceEffect) -> float:
     """A key that sorts the greatest loss first, and a slice without results last."""
-    return math.inf if effect.difference is None else effect.difference
+    return math.inf if effect.difference is None else round(effect.difference, 3)
 
 
 def _name(effect: SliceEffect) -> str:

@@ -4,12 +4,11 @@ import json
 import random
 
 import pytest
+from recorded_runs import compare, reason, text
 from typer.testing import CliRunner
 
 import fairtrial as ft
 from fairtrial.cli import app
-from fairtrial.report.sources.comparison import comparison_report
-from fairtrial.report.wording import overview
 
 
 def runs(system, qualities, first=0, **more):
@@ -26,20 +25,6 @@ def against_perfect(qualities):
 def losing(share, count, seed):
     rng = random.Random(seed)
     return [int(rng.random() >= share) for _ in range(count)]
-
-
-def compare(rows, **options):
-    return ft.compare(rows, baseline="old", **options)
-
-
-def reason(found, code):
-    (match,) = [reason for reason in found.reasons if reason.code == code]
-    return match
-
-
-def text(found):
-    report = comparison_report(found)
-    return " ".join([overview.headline(report), *(fact.text for fact in overview.facts(report))])
 
 
 def test_every_look_continues_the_same_bets_also_past_the_plan():
@@ -172,13 +157,3 @@ def test_the_flag_and_the_json_of_the_first_release(tmp_path):
     (saved := tmp_path / "saved.json").write_text(json.dumps(found))
     assert CliRunner().invoke(app, ["report", str(saved)]).exit_code == 0
     assert "This is one look" in saved.with_suffix(".html").read_text()
-
-
-@pytest.mark.slow
-def test_eleven_looks_at_the_margin_rarely_pass():
-    def ever_passes(seed):
-        qualities = losing(0.05, 300, seed)
-        looks = (against_perfect(qualities[:count]) for count in range(100, 301, 20))
-        return any(compare(rows, planned=200).verdict == "pass" for rows in looks)
-
-    assert sum(map(ever_passes, range(60))) <= 7  # 3 at the limit

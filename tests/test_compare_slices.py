@@ -152,6 +152,12 @@ def test_a_fail_and_a_harmed_slice_that_rest_on_copies_are_withheld_too():
     assert statuses(found)["topic", "tax"] == "too_small"
 
 
+@pytest.mark.parametrize(("tasks", "copies"), [(100, 20), (150, 15), (1200, 100)])
+def test_many_copies_of_few_questions_are_found(tasks, copies):
+    found = compare(two_systems(tasks, lambda n: {**asked(copies)(n), "uuid": f"u{n}"}))
+    assert (found.verdict, codes(found)[0]) == ("inconclusive", "near_copies")
+
+
 def test_a_pass_that_holds_with_the_copies_joined_stands_and_reports_them():
     found = compare(two_systems(400, asked(2)))
     assert found.verdict == "pass" and reason(found, "near_copies").remedy in text(found)

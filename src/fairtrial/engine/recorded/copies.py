@@ -53,11 +53,10 @@ def find_copies(pair: RecordedPair, fields: dict[str, LabelColumn]) -> NearCopie
 
     has_question = np.any([_is_whole(columns[name]) for name in questions], axis=0)
     positions = np.flatnonzero(has_question).tolist()
-    # The id stands for whatever else tells the tasks apart, should the columns be too few to.
-    contents = [
-        {**{name: values[position] for name, values in columns.items()}, "row_id": position}
-        for position in positions
-    ]
+    # A study keeps an id where many tasks share their text, since its agent may look the id up.
+    # Here that would let the most copies go unseen, and to join too many only withholds a verdict.
+    names = [name for name in columns if name in questions or role_of(name) != "id"]
+    contents = [{name: columns[name][position] for name in names} for position in positions]
     unit_names = list(pair.unit_names)
     sets = []
     for found in near_copies(contents):

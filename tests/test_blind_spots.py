@@ -233,6 +233,29 @@ def test_a_faster_candidate_that_costs_more_says_so(tmp_path):
     assert "cost_usd rose from 0.01 to 0.08" in said(result)["unclaimed_metric_rose"]
 
 
+@pytest.mark.parametrize(("cost", "is_named"), [(0.004, True), (0.008, False)])
+def test_a_saving_that_needs_free_retries_says_so(cost, is_named):
+    case = Unlimited(method=DEFAULT_METHOD, tasks=200)
+    for position, run in enumerate(case.runs):
+        if run.condition == "candidate" and int(run.task[1:]) % 2:
+            case.runs[position] = run.model_copy(
+                update={"retries": 4, "metrics": {"cost_usd": cost}}
+            )
+    assert ("retries_look_free" in said(case.assess())) == is_named
+
+
+def test_a_score_that_skips_the_candidates_empty_answers_says_so():
+    case = Unlimited(method=DEFAULT_METHOD)
+    for position, run in enumerate(case.runs):
+        if run.condition == "baseline" or int(run.task[1:]) % 4:
+            case.runs[position] = run.model_copy(update={"scores": {"faithful": 1.0}})
+    assessment = case.assess()
+    assert assessment.verdict == "pass"
+    assert (
+        "20 of the candidate's runs have no faithful" in said(assessment)["unclaimed_score_unknown"]
+    )
+
+
 def test_a_plain_saving_has_none_of_these_reasons():
     assessment = assessed(lambda run, _: (1, price(run)))
     assert said(assessment).keys() == {"quality_proven", "metric_proven", "bound_not_enforced"}

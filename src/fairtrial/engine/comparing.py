@@ -21,6 +21,7 @@ from fairtrial.engine.recorded.repetitions import check_repetitions
 from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.engine.recorded.testing import Design, Tested, judge
 from fairtrial.proof.blind_spots.checks import check_finding
+from fairtrial.proof.blind_spots.unknown_usage import unclaimed_score_gaps
 from fairtrial.proof.blind_spots.weighting import large_groups_differ
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
@@ -61,6 +62,7 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
     remarks["unused columns"] = _fallen_columns(pair, design.goal.margin)
     if checked.verdict == "pass":
         claims = claims_of(checked.tested.terms)
+        remarks["score gaps"] = unclaimed_score_gaps(checked.tested.finding)
         remarks["weighting"] = large_groups_differ(claims, checked.tested.table)
     if design.planned is not None:
         remarks["planned"] = looks.planned_remarks(checked.tested, waiting)

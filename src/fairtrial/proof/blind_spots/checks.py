@@ -8,7 +8,11 @@ from fairtrial.core.records.proposal import Candidate, Proposal
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.blind_spots.carry_over import check_carry_over
 from fairtrial.proof.blind_spots.side_effects import side_effects
-from fairtrial.proof.blind_spots.unknown_usage import check_timed_out_runs, check_unknown_usage
+from fairtrial.proof.blind_spots.unknown_usage import (
+    check_timed_out_runs,
+    check_unknown_usage,
+    unclaimed_score_gaps,
+)
 from fairtrial.proof.blind_spots.weak_baseline import check_baseline_held_up, check_baseline_scores
 from fairtrial.proof.blind_spots.weighting import large_groups_differ
 from fairtrial.proof.claims import claims_of
@@ -47,7 +51,7 @@ def with_blind_spots(
         *check_finding(terms, finding),
         *check_timed_out_runs(claims, runs),
     ]
-    remarks = [*carry_over.remarks, *side_effects(terms.goal, runs)]
+    remarks = [*carry_over.remarks, *side_effects(terms.goal, runs), *unclaimed_score_gaps(finding)]
     if terms.grouped:
         builder = TableBuilder(claims)
         for unit in runs.units:

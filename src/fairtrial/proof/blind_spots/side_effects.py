@@ -17,6 +17,7 @@ from fairtrial.proof.pairing import ScheduledRuns
 
 _CLEAR_ERRORS = 2
 _NOTABLE_RISE = 0.1  # of the baseline's mean
+_RETRIED_COST_FACTOR = 1.5  # a run whose lost tries were counted costs about twice, or more
 _LEAST_RISE = {COST: 0.0, LATENCY: 50.0}  # a user does not notice less
 
 _Pair = tuple[Observation, Observation]
@@ -33,6 +34,7 @@ def side_effects(goal: Goal, runs: ScheduledRuns) -> list[Reason]:
                     units.append(number)
     return [
         *_failed_runs(goal, pairs),
+        *_free_retries(goal, pairs),
         *_limits_that_bound(pairs),
         *_unclaimed_rises(goal, pairs, units),
     ]
@@ -66,6 +68,32 @@ def _failed_runs(goal: Goal, pairs: Sequence[_Pair]) -> Iterator[Reason]:
             )
     remedy = "If an error is worse than a wrong answer, give a wrong answer a quality above 0."
     yield Reason.of("candidate_runs_failed", message, remedy)
+
+
+def _free_retries(goal: Goal, pairs: Sequence[_Pair]) -> Iterator[Reason]:
+    """A try that raises returns no `Outcome`, so a cost that is only reported there is lost.
+
+    A refused request really is free, and the record cannot tell the two apart.
+    """
+    if goal.minimize != COST:
+        return
+    costs = _values(pairs, COST)
+    known = ~np.isnan(costs).any(axis=1)
+    costs = costs[known]
+    retries = np.array([[run.retries for run in pair] for pair in pairs]).reshape(-1, 2)[known]
+    was_retried = retries[:, 1] > 0
+    if was_retried.all() or not was_retried.any():
+        return
+    if costs[was_retried, 1].mean() > _RETRIED_COST_FACTOR * costs[~was_retried, 1].mean():
+        return
+    baseline, candidate = (costs * (1 + retries)).mean(axis=0)
+    if candidate >= baseline:
+        yield Reason.of(
+            "retries_look_free",
+            f"The candidate's retried runs cost little more than its others. If each lost try was "
+            f"paid for, its mean {COST} is {candidate:.3g} against {baseline:.3g}, with no saving.",
+            "Report each cost with ft.charge as it arises: a try that raises returns no Outcome.",
+        )
 
 
 def _limits_that_bound(pairs: Sequence[_Pair]) -> Iterator[Reason]:

@@ -41,6 +41,25 @@ def check_unknown_usage(terms: Terms, finding: Finding) -> list[Reason]:
     return reasons
 
 
+def unclaimed_score_gaps(finding: Finding) -> list[Reason]:
+    """Names each unclaimed score whose mean leaves out many of the candidate's runs.
+
+    A judge often gives no score to an empty answer, so the mean that is shown may hide the worst.
+    """
+    reasons = []
+    for name, score in finding.scores.items():
+        gaps = score.unmeasured
+        if score.margin is None and _chance_of_so_many(gaps) <= _LEVEL:
+            message = (
+                f"{gaps.candidate:,} of the candidate's runs have no {name}, against "
+                f"{gaps.baseline:,} of the baseline's. Its mean leaves them out, and they may be "
+                "the worst."
+            )
+            remedy = f"Report {name} for every run, with 0 for an answer that cannot be judged."
+            reasons.append(Reason.of("unclaimed_score_unknown", message, remedy))
+    return reasons
+
+
 def _chance_of_so_many(gaps: ByArm) -> float:
     """The one-sided sign test: each gap is as likely to be the baseline's as the candidate's."""
     if gaps.candidate <= gaps.baseline:

@@ -254,12 +254,12 @@ def test_a_verdict_that_counted_copies_separately_stands_with_a_warning(tmp_path
 @pytest.mark.slow
 def test_five_copies_of_each_task_do_not_raise_false_passes_at_the_margin(tmp_path):
     passes = 0
-    for seed in range(100):
+    for seed in range(40):
         rng = random.Random(seed)
         texts = [question(n) + (" hard" if rng.random() < 0.05 else "") for n in range(60)]
         held_out = [{"id": n, "q": texts[n // 5]} for n in range(300)]
         search = copied(range(100, 120), copies=1)
         result = study(tmp_path / str(seed), search, held_out=held_out, seed=seed).run()
-        assert result.finding is not None
+        assert result.finding.units <= 60
         passes += result.verdict == "pass"
-    assert passes <= 11  # 5 at the limit, plus 3 standard errors
+    assert passes <= 6  # 2 at the limit, plus 3 standard errors

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.tasks import Task
+from fairtrial.core.text import stored_text
 from fairtrial.engine import reasons
 from fairtrial.engine.held_out import seen_before_an_edit
 from fairtrial.engine.setup import Setup
@@ -44,7 +45,7 @@ def near_copies(setup: Setup, proof: ProofLog | None) -> Reason | None:
     message = (
         f"{sum(map(len, sets)):,} tasks are near-copies, and would be {len(sets):,} without the "
         f"repeats. For example, {len(example):,} differ only in {difference:.80} from "
-        f"{example[0].content!r:.100}. "
+        f"{stored_text(repr(example[0].content))!s:.100}. "
     )
     remedy = (
         "Set group_by= to a field that the copies share, such as the question, so that they stay "

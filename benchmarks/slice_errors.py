@@ -163,7 +163,7 @@ def main(trials: int) -> None:
 
     print("\n| slices | `slices=` | it is named | pass | pass, and none named | tasks run |")
     print("|---|---|---|---|---|---|")
-    for count, size in ((10, 30), (20, 30), (20, 60)):
+    for count, size in ((20, 30), (20, 60)):
         for named in (False, True):
             slices = [collapsed(size), *[healthy(size)] * (count - 1)]
             found = rates(slices, named=named, trials=trials)

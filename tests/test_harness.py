@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
@@ -161,6 +162,37 @@ def test_a_candidates_crashes_from_before_the_fault_get_no_second_chance(tmp_pat
     finding = broken.run().finding
     assert len(own) == 2 and held_out_run(world).isdisjoint(own)
     assert finding.quality.difference < 0 and not finding.missing.total
+
+
+@ft.step
+def call_model(config, task):
+    return in_the_world(config, task)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stepped", [False, True])
+def test_resuming_again_and_again_does_not_wear_a_candidates_timeouts_away(
+    tmp_path, world, stepped
+):
+    luck = random.Random(0)
+
+    def hook(config, task):
+        if held_out(config, task) and luck.random() < (0.85 if config == Config() else 0.3):
+            raise TimeoutError
+
+    def act(config, task):
+        return call_model(config, task) if stepped else in_the_world(config, task)
+
+    world.hook = hook
+    flaky = made(tmp_path, act, held_out=tasks(1080)[1000:], margin=0.1, tasks=tasks(20))
+    for _ in range(60):
+        with suppress(ft.StudyError):
+            result = flaky.run()
+            if result.verdict != "inconclusive" or not result.finding.missing.total:
+                break
+    assert result.verdict != "pass"
+    assert result.finding.quality.candidate < 0.7  # it is 0.8 without the timeouts
+    assert flaky.verify().ok
 
 
 @ft.step

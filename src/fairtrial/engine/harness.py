@@ -146,9 +146,13 @@ class HarnessCheck:
         Those are the runs, of any config, that failed in a way in which the baseline has. A search
         goes back to the first of them. A proof keeps a candidate's failures from before the fault
         began, since another try at those would be a second chance.
+
+        Some of a candidate's failures during the fault may be its own as well, and stop after stop
+        would wear them all away. So from a proof's second stop on, all the candidate's runs since
+        the fault began are made anew, those that worked too. That costs more, and favours nobody.
         """
-        results = recorder.history.log(phase).results
-        runs = recorded_runs(recorder.store, results.items())
+        log = recorder.history.log(phase)
+        runs = recorded_runs(recorder.store, log.results.items())
         failures = {failed.failure for failed in self._failed_runs if failed.of_baseline}
         since = self._onset(failures) if self._stage == "proof" else 0
         spoilt = {
@@ -162,6 +166,12 @@ class HarnessCheck:
         for run in spoilt.values():
             if run.status == "completed" or type_name(NoScore) in run.error_types:
                 recorder.store.forget(step.key for step in run.scorer_steps)
+        if self._stage == "proof" and log.rewinds:
+            for position, key in enumerate(asked[since:], since):
+                run = runs.get(key)
+                if run and run.config != self._baseline and run.status != "missing":
+                    spoilt[position] = run
+                    recorder.store.forget(step.key for step in run.steps)
         recorder.forget(spoilt.values())
         if self._stage == "search":
             # A pilot in which no run completed is taken back whole, whatever stopped its runs.

@@ -31,6 +31,7 @@ class PhaseLog:
     results: dict[str, str] = field(default_factory=dict)  # a run's key to its result's address
     executed: set[str] = field(default_factory=set)  # the keys of those that were not reused
     once_missing: set[str] = field(default_factory=set)
+    rewinds: int = 0  # how often runs have been taken back
     spent: Amount = field(default_factory=Amount)  # reservations included
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
@@ -214,6 +215,7 @@ class History:
 
     def _rewound(self, event: events.Rewound) -> None:
         log = self.log(event.course)
+        log.rewinds += 1
         log.once_missing.update(event.keys)
         for key in (*event.keys, *event.untold):
             del log.results[key]

@@ -125,3 +125,33 @@ def test_a_margin_too_narrow_for_the_tasks_is_refused_with_one_that_would_do(tmp
     with pytest.raises(ft.InputError, match=r"margin 0\.01 on faithful.*'faithful': 0\.03"):
         study(tmp_path, margins={"faithful": 0.01}).run()
     assert study(tmp_path, margins={"faithful": 0.03}).plan().refusal is None
+
+
+class Retrieval(BaseModel):
+    model: Literal["large", "medium", "small"] = "large"
+    passages: Literal[8, 4, 2, 1] = 8
+    style: Literal["terse", "plain", "formal"] = "terse"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_a_wider_space_the_pick_has_shown_its_score_on_enough_tasks(tmp_path, seed):
+    def agent(config, task):
+        faithful = ft.draw("faithful") < {8: 0.9, 4: 0.9, 2: 0.75, 1: 0.6}[config.passages]
+        return ft.Outcome(
+            quality=float(ft.draw("quality") < 0.9),
+            cost_usd=COSTS[config.model] * config.passages,
+            scores={"faithful": float(faithful)},
+        )
+
+    found = ft.Study(
+        agent,
+        baseline=Retrieval(),
+        tasks=range(300),
+        margins=FAITHFUL,
+        budget=ft.Budget(runs=800),
+        seed=seed,
+        store=tmp_path,
+    ).search()
+    (pick,) = [leader for leader in found.leaders if leader.config == found.best]
+    assert pick.config.passages >= 4
+    assert pick.tasks >= 25

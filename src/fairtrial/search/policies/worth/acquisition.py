@@ -134,8 +134,14 @@ def _information_value(
     removed = leader_variance * tasks[leader] / (start[leader] + tasks[leader])
     value[leader] = (improvement * np.minimum(removed / variance, 1)).max()
 
+    # Similar configs may have settled a config's quality, but only its own runs settle its scores.
+    # For the leader, its whole worth depends on them.
+    share_removed = (tasks / (start + tasks))[:tried]
+    at_stake = improvement[:tried].copy()
+    at_stake[leader] = valuation.worth[leader]
+    value[:tried] += at_stake * valuation.score_doubt[:tried] * share_removed
+
     if snapshot.observations.problem.goal.minimize:
-        share_removed = (tasks / (start + tasks))[:tried]
         value[:tried] += _second_chance(snapshot, start[:tried], min_improvement) * share_removed
 
     # Even an unchallenged leader must show that it is worth the held-out tasks, and what a run of

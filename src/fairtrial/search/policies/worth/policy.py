@@ -45,6 +45,7 @@ _MIN_REFERENCE_WORTH = 0.05  # stands in for the leader's worth there, if that i
 _MAX_EMPTY_ROUNDS = 6  # in a row, with nothing pending, after which search ends
 _MAX_UNPROMOTED = 1000  # entrants in a row while no candidate moves up a rung; likewise
 _MIN_PICK_WORTH = 0.002
+_TASKS_FOR_SCORES = 25  # that a pick should have run, when further scores are claimed
 _FEW_TASKS_PENALTY = 1.0  # over the root of a config's tasks: the share of worth lost in the pick
 
 
@@ -186,7 +187,10 @@ class WorthPolicy:
         baseline = self._observations.baseline
         if not baseline.tasks_done:
             return [baseline.tally.estimate(baseline.entrant, tasks=0)]
-        return self._snapshot(outlook, include_waiting=False).standings()
+        standings = self._snapshot(outlook, include_waiting=False).standings()
+        if self._observations.problem.goal.margins:
+            standings[1:] = sorted(standings[1:], key=lambda rival: not _has_known_scores(rival))
+        return standings
 
     def best(self, outlook: Outlook) -> Estimate | None:
         eligible = [
@@ -194,6 +198,8 @@ class WorthPolicy:
             for estimate in self.standings(outlook)[1:]
             if estimate.tasks >= self._pilot_tasks and estimate.worth >= _MIN_PICK_WORTH
         ]
+        if self._observations.problem.goal.margins:
+            eligible = list(filter(_has_known_scores, eligible)) or eligible
         return max(eligible, key=_pick_score, default=None)
 
     def _snapshot(self, outlook: Outlook, *, include_waiting: bool) -> Snapshot:
@@ -275,6 +281,11 @@ class WorthPolicy:
             dollars = self._dollars / self._problem.repetitions
             return dollars / baseline_bill + RUN_OVERHEAD * tasks
         return tasks
+
+
+def _has_known_scores(estimate: Estimate) -> bool:
+    """Whether a config is worth picking on enough tasks, since a few easy ones can hide a loss."""
+    return estimate.tasks >= _TASKS_FOR_SCORES and estimate.worth >= _MIN_PICK_WORTH
 
 
 def _pick_score(estimate: Estimate) -> float:

@@ -64,6 +64,7 @@ class Valuation:
     leader: int  # the baseline's index, 0, while no candidate has been tried
     expected_improvement: Floats
     variance_from_leader: Floats  # of its difference in quality from the leader
+    score_doubt: Floats  # the chance that more runs show it to lose a claimed score
 
 
 def value_configs(
@@ -114,6 +115,7 @@ def value_configs(
         leader=leader,
         expected_improvement=improvement,
         variance_from_leader=variance_from_leader,
+        score_doubt=1 - sound_chance,
     )
 
 

@@ -4,12 +4,13 @@ from typing import Literal
 
 import numpy as np
 import pytest
-from own_runner import CHEAPER, Case
+from own_runner import CHEAPER, NOW, Case
 from pydantic import BaseModel
 from simulated import study
 
 import fairtrial as ft
 from fairtrial.core.goal import Goal
+from fairtrial.evidence import Evidence, assess
 from fairtrial.proof.methods import DEFAULT_METHOD
 
 
@@ -105,6 +106,32 @@ def test_a_saving_that_survives_a_shared_cache_passes_with_its_true_figures():
     assessment = assessed(lambda run, earlier: (1, price(run) + (0 if earlier else 0.003)))
     assert assessment.verdict == "pass"
     assert "0.007 for the candidate and 0.013 for" in said(assessment)["first_runs_differ"]
+
+
+def test_a_later_candidate_of_a_shortlist_finds_every_cache_warm():
+    cases = [Unlimited(method=DEFAULT_METHOD, candidates=2, which=which) for which in (0, 1)]
+    for which, case in enumerate(cases):
+        for position, run in enumerate(case.runs):
+            is_cold = position % 2 == 0 and (which == 0 or run.condition == "baseline")
+            metrics = {"cost_usd": price(run) + 0.003 * is_cold}
+            case.runs[position] = run.model_copy(update={"metrics": metrics})
+    proposal = cases[0].proposal
+    evidence = Evidence.sealed(proposal, [case.part() for case in cases], now=NOW)
+    shortlist = assess(proposal, evidence, now=NOW).diagnostics.shortlist
+    assert [verdict for _, verdict in shortlist] == ["pass", "inconclusive"]
+
+
+def test_a_cache_with_no_true_saving_rarely_passes():
+    rng = np.random.default_rng(0)
+
+    def values(run, earlier):
+        is_hit = run.condition == "candidate" and run.repetition > 0
+        return 1, 0.0 if is_hit else 0.004 * rng.lognormal(0, 0.3)
+
+    assessments = [assessed(values, repetitions=2, resamples=200) for _ in range(40)]
+    assert sum(assessment.finding.verdict == "pass" for assessment in assessments) >= 36
+    # Two are expected at an alpha of 5%, and six is three standard errors more.
+    assert sum(assessment.verdict == "pass" for assessment in assessments) <= 6
 
 
 def test_a_released_verdict_keeps_its_own_rules():

@@ -102,6 +102,13 @@ def test_a_loss_in_the_large_groups_is_named():
     assert "0.75 against 1" in reasons["large_groups_worse"]
 
 
+@pytest.mark.parametrize(("column", "is_noted"), [("temperature", True), ("repetition", False)])
+def test_rows_that_are_only_presumed_to_be_repetitions_get_a_note(column, is_noted):
+    results = rows(lambda system, task: [{"score": 1, column: value} for value in (0, 1)])
+    notes = ft.compare(results, baseline="old").notes
+    assert sum("averaged as repetitions" in note for note in notes) == is_noted
+
+
 def test_costs_in_two_currencies_are_refused(tmp_path):
     (tmp_path / "old.csv").write_text("id,score,cost_usd\n1,1,0.01")
     (tmp_path / "new.csv").write_text("id,score,cost_eur\n1,1,0.0092")

@@ -16,6 +16,11 @@ from fairtrial.readers.scores import quality_as_fractions
 from fairtrial.readers.systems import LabelColumn, SystemRuns, file_label
 from fairtrial.readers.table import Table
 
+_AVERAGED = (
+    "A task's several rows were averaged as repetitions. If they differ in a setting, give each "
+    "setting its own system. If they are the calls of one run, add them up first."
+)
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -56,8 +61,11 @@ def runs_by_system(
             unmarked={name: column[selection] for name, column in unmarked.items()},
             fields={name: column[selection] for name, column in fields.items()},
         )
-        if repetitions is not None:
-            tasks = runs.labels["task"]
+        tasks = runs.labels["task"]
+        if repetitions is None:
+            if _AVERAGED not in table.notes and len(set(tasks)) < len(tasks):
+                table.notes.append(_AVERAGED)
+        else:
             _check_tasks_repeat(table, roles, tasks, repetitions[selection])
             _check_runs_distinct(table, roles["repetition"], rows, tasks, repetitions[selection])
         yield runs

@@ -168,8 +168,10 @@ class HarnessCheck:
                 recorder.store.forget(step.key for step in run.scorer_steps)
         if self._stage == "proof" and log.rewinds:
             for position, key in enumerate(asked[since:], since):
-                run = runs.get(key)
-                if run and run.config != self._baseline and run.status != "missing":
+                if key not in runs:
+                    continue
+                run = runs[key]
+                if run.config != self._baseline and run.status != "missing":
                     spoilt[position] = run
                     recorder.store.forget(step.key for step in run.steps)
         recorder.forget(spoilt.values())

@@ -167,11 +167,13 @@ def test_naming_a_field_after_a_clean_pass_takes_a_new_proof(tmp_path):
 
 
 def test_harm_is_still_named_once_the_field_is_not(tmp_path):
-    """Few of the second proof's tasks are in Basque."""
-    tasks = tasks_of(harmed=True)
-    english = [{"hard": f"no {n}", "language": "English"} for n in range(1000, 2500)]
-    assert study_of(tmp_path, harmed=True, slices="language").run().verdict == "inconclusive"
-    result = study_of(tmp_path, harmed=True, tasks=tasks + english).run()
+    """The first proof spends so many of the Basque tasks that the second could not show it."""
+    english = [{"hard": f"no {n}", "language": "English"} for n in range(400)]
+    basque = [{"hard": f"yes {n}", "language": "Basque"} for n in range(12)]
+    options = {"harmed": True, "tasks": english[:40], "margin": 0.15}
+    first = study_of(tmp_path, held_out=basque + english[40:100], slices="language", **options)
+    assert codes(first.run())[0] == "slice_harmed"
+    result = study_of(tmp_path, held_out=basque + english[40:], **options).run()
     assert result.verdict == "pass"
     assert "slice_harmed_earlier" in codes(result)
 

@@ -106,7 +106,7 @@ def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
 
     options = {"tasks": range(120), "held_out": range(1000, 1500), "budget": ft.Budget(usd=1e6)}
     made = study(tmp_path, act, baseline=table.model()(), **options)
-    order = np.array([task.content for task in made._setup.search_order()])
+    order = np.array([task.content for task in made._setup.search_order])
     (pick,), search = replay(table, False, 0, (1e6,), order=order)
     found = made.search()
     assert (found.decisions, dict(found.best)) == (search.state.decisions, pick)

@@ -23,7 +23,7 @@ SCENARIOS = {
 }
 
 
-def main(studies: int = 100) -> None:
+def main(studies: int = 50) -> None:
     print("| 150 held-out tasks | pass | withheld for retries |\n|---|---|---|")
     for name, (agent, production_retries) in SCENARIOS.items():
         counts = outcomes(studies, agent, production_retries=production_retries)

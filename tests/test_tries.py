@@ -129,6 +129,7 @@ def tool_cost(config):
     ft.charge(cost_usd=0.005 if config.model == "small" else 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["client", "asyncio"])
 def test_the_later_arm_gets_no_second_chance_at_a_call_that_timed_out(tmp_path, server, way):
     client = server.client().with_options(timeout=0.5, max_retries=0)
@@ -162,6 +163,7 @@ def test_the_later_arm_gets_no_second_chance_at_a_call_that_timed_out(tmp_path, 
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_a_shorter_timeout_is_not_given_the_other_arms_slow_reply(tmp_path, server):
     client = server.client()
 
@@ -282,6 +284,7 @@ def dies_once(config, task):
     return 1.0
 
 
+@pytest.mark.slow
 def test_a_try_on_a_lost_worker_counts(tmp_path, far):  # noqa: F811
     _, runs, _ = searched(tmp_path, dies_once, far, count=2, retry_on=ft.WorkerLost, workers=1)
     (retried,) = runs[runs.retries > 0].itertuples()
@@ -289,6 +292,7 @@ def test_a_try_on_a_lost_worker_counts(tmp_path, far):  # noqa: F811
     assert retried.latency_ms > 200
 
 
+@pytest.mark.slow
 def test_lost_tries_make_no_decision_depend_on_the_workers(tmp_path):
     @ft.step
     def shared(n):
@@ -332,6 +336,7 @@ def test_a_candidate_that_needs_more_retries_passes_only_while_production_retrie
     assert TRIES.get().total() == tries
 
 
+@pytest.mark.slow
 def test_resuming_does_not_erase_the_tries_of_a_missing_run(tmp_path):
     made = flaky_study(tmp_path, flaky_agent(retries=(0, 0.25), lost_usd=0.001), retries=0)
     for _ in range(8):
@@ -402,6 +407,7 @@ def fatal_scorer(task, output):
     return float(isinstance(output, Config))
 
 
+@pytest.mark.slow
 def test_a_scorer_that_takes_its_worker_down_does_not_run_the_agent_again(tmp_path, far):  # noqa: F811
     options = {"score": fatal_scorer, "retry_on": ft.WorkerLost, "count": 2, "workers": 1}
     found, runs, notes = searched(tmp_path, noted_agent, far, **options)

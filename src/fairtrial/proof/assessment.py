@@ -24,7 +24,12 @@ from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
-from fairtrial.proof.retries import RetryCounts, check_retries, remark_on_retries
+from fairtrial.proof.retries import (
+    RetryCounts,
+    check_retried_saving,
+    check_retries,
+    remark_on_retries,
+)
 from fairtrial.proof.slice_assessment import assess_slices
 from fairtrial.proof.slice_reasons import SliceReasons
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
@@ -133,6 +138,7 @@ class _CandidateAssessor:
             calibration_reasons=calibration_reasons,
             slices=slice_reasons,
             retries=retries,
+            retried_saving=check_retried_saving(retries, proposal.goal, finding.metric, units),
         )
         checks = with_blind_spots(checks, proposal, candidate, finding, runs)
         ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
@@ -179,6 +185,7 @@ class _CandidateAssessor:
         calibration_reasons: list[Reason],
         slices: SliceReasons,
         retries: RetryCounts,
+        retried_saving: list[Reason],
     ) -> GateChecks:
         """Gathers the checks in the order of their reasons. `complete_pairs` is by unit."""
         proposal = self._proposal
@@ -196,6 +203,7 @@ class _CandidateAssessor:
             **self._shared_checks,
             "slices": slices.withhold_pass,
             "retries": check_retries(retries, proposal.goal, production_retries=declared),
+            "retried saving": retried_saving,
             "capability": eligibility.check_capability_report(
                 proposal, candidate, part.capability, self._now
             ),

@@ -9,16 +9,19 @@ The test needs five units at the least, and a proof can be won on sixty. So a pr
 way goes on, while it has units, until the test has had the chance to tell.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import sqrt
+from statistics import fmean, stdev
 
-from scipy.special import bdtr
+from scipy.special import bdtr, stdtrit
 
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.evidence import Observation
-from fairtrial.core.records.finding import ByArm
+from fairtrial.core.records.finding import ByArm, MetricEffect
 from fairtrial.core.records.proposal import Protocol, Slot, Unit
 from fairtrial.proof.pairing import pairs_on_task
+from fairtrial.proof.table_builder import UnitPairs
 
 NEEDS_RETRIES = "candidate_needs_retries"
 DECLARED = "production_retries_declared"
@@ -68,6 +71,41 @@ def check_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) 
         "study again. Otherwise each of those tries is a failed request: keep the baseline."
     )
     return [Reason.of(NEEDS_RETRIES, _describe_excess(counts), remedy)]
+
+
+def check_retried_saving(
+    counts: RetryCounts, goal: Goal, metric: MetricEffect | None, units: Sequence[UnitPairs]
+) -> list[Reason]:
+    """Checks that a saving survives the cost of the candidate's retries, where a cap hid some.
+
+    The cap comes from search, which may have met no outage. The bets then see little of what lost
+    tries cost, so the uncapped saving must also be significant by a one-sided t-test.
+    """
+    if metric is None or metric.kind != "lower":
+        return []
+    if not metric.excesses.candidate or counts.p_value > goal.alpha:
+        return []
+    savings = [saving for unit in units if (saving := _saving(unit, metric.name)) is not None]
+    if len(savings) > 1:
+        standard_error = stdev(savings) / sqrt(len(savings))
+        if fmean(savings) > stdtrit(len(savings) - 1, 1 - goal.alpha) * standard_error:
+            return []
+    message = (
+        f"With all that its retries used, the candidate's mean {metric.name} is not significantly "
+        "below the baseline's."
+    )
+    return [Reason.of("uncapped_mean_not_lower", message, "Keep the baseline.")]
+
+
+def _saving(unit: UnitPairs, metric: str) -> float | None:
+    """The baseline's mean less the candidate's, over a unit's pairs that have both values."""
+    savings = [
+        baseline.metrics[metric] - candidate.metrics[metric]
+        for pairs in unit
+        for baseline, candidate in pairs
+        if baseline and candidate and metric in baseline.metrics and metric in candidate.metrics
+    ]
+    return fmean(savings) if savings else None
 
 
 def remark_on_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) -> list[Reason]:

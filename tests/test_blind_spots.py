@@ -283,6 +283,19 @@ def test_a_score_that_skips_the_candidates_empty_answers_says_so():
     )
 
 
+@pytest.mark.parametrize("reaches_model", [False, True])
+def test_a_config_that_never_changes_an_answer_says_so(tmp_path, reaches_model):
+    def agent(config, task):
+        ft.charge(cost_usd=0.01 if config.model == "large" else 0.001)
+        model = config.model if reaches_model else "large"
+        return f"The {model} model's answer to {task['n']}."
+
+    tasks = [{"n": n} for n in range(100)]
+    result = run(tmp_path, agent, score=lambda task, output: 1, tasks=tasks)
+    assert result.verdict == "pass"
+    assert ("outputs_identical" in said(result)) != reaches_model
+
+
 def test_a_plain_saving_has_none_of_these_reasons():
     assessment = assessed(lambda run, _: (1, price(run)))
     assert said(assessment).keys() == {"quality_proven", "metric_proven", "bound_not_enforced"}

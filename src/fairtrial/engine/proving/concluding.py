@@ -24,12 +24,14 @@ from fairtrial.engine.proving import gathering, slicing
 from fairtrial.engine.proving.freezing import freeze
 from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.proving.phase import ProofPhase, SharedRuns
+from fairtrial.engine.proving.same_outputs import remark_on_same_outputs
 from fairtrial.engine.proving.standing import StandingProofs
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof import retries
 from fairtrial.proof.assessment import assess
+from fairtrial.proof.blind_spots.checks import is_checked
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog, recorded_runs
 
@@ -125,6 +127,8 @@ class Prover:
         explanation += slicing.harm_found_before(
             self._setup, self._subject, self._history, assessment
         )
+        if assessment.verdict == "pass" and is_checked(proposal):
+            explanation += remark_on_same_outputs(store, log, assessment.candidate)
         stored = gathering.storable(evidence)
         concluded = self._conclusion(explanation, assessment, stored.address)
         if before is not None and before.evidence and _only_time_moved(before, concluded):

@@ -24,6 +24,11 @@ from fairtrial.proof.table_builder import TableBuilder
 _METHOD_WITHOUT_CHECKS = "betting/1"
 
 
+def is_checked(proposal: Proposal) -> bool:
+    """Whether the proposal's method is one whose passes are checked for blind spots."""
+    return proposal.protocol.method != _METHOD_WITHOUT_CHECKS
+
+
 def check_finding(terms: Terms, finding: Finding) -> list[Reason]:
     """The checks that need no schedule, and so suit recorded results too."""
     if finding.verdict != "pass":
@@ -39,7 +44,7 @@ def with_blind_spots(
     runs: ScheduledRuns,
 ) -> GateChecks:
     """`checks`, with all those of this package for one candidate of a proof."""
-    if finding.verdict != "pass" or proposal.protocol.method == _METHOD_WITHOUT_CHECKS:
+    if finding.verdict != "pass" or not is_checked(proposal):
         return checks
     terms = proposal.terms(candidate)
     claims = claims_of(terms)

@@ -35,7 +35,6 @@ from fairtrial.steps.entry import StepEntry
 
 _CREDENTIAL_NAME = re.compile("key|token|secret|sig|auth|password", re.IGNORECASE)
 _HEADERS_IN_KEY = ("anthropic-beta", "anthropic-version", "openai-beta")  # they change the reply
-_AZURE_DEPLOYMENT = re.compile("/deployments/([^/]+)/")
 _NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 # Providers and gateways disagree on status codes, so an error's text is read too.
@@ -75,7 +74,7 @@ class Exchange:
         self._api = api
         self._prices = prices
         self._url = f"{url.scheme}://{url.netloc.decode()}{url.path}"
-        self._model = _model_name(body, url.path)
+        self._model = wire.requested_model(url.path, body)
         self._max_tokens = wire.max_tokens(request.content, body)
         self.endpoint = [self._url, *sorted(_options_in_key(request))]
         self.content: bytes = request.content
@@ -212,7 +211,7 @@ class Exchange:
         may_write_cache = b'"cache_control"' in self.content
         cost = self._prices.max_cost(self._url, self._model, tokens, caching=may_write_cache)
         usage = _usage(tokens=tokens.input + tokens.output, cost=cost)
-        if tokens.output == 0 and self._api != "embeddings":  # the request does not cap its output
+        if tokens.output == 0 and "embeddings" not in self._api:  # its output has no cap
             usage[OPEN_ENDED] = 1.0
         return usage
 
@@ -225,13 +224,6 @@ class Exchange:
         if cost is None:
             return _usage(total_tokens, None), "unknown"
         return _usage(total_tokens, cost), "calculated"
-
-
-def _model_name(body: dict[str, Any], path: str) -> str:
-    if body.get("model"):
-        return str(body["model"])
-    deployment = _AZURE_DEPLOYMENT.search(path)
-    return deployment[1] if deployment else ""
 
 
 def _options_in_key(request: Any) -> list[list[str]]:

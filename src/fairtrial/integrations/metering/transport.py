@@ -36,7 +36,6 @@ from fairtrial.steps.entry import StepEntry
 
 _SDK_BASE_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
-_MODEL_REQUEST_FIELDS = {"model", "messages", "input", "prompt"}
 _NO_TIMEOUT = 1e9  # seconds; it is stored as JSON, which has no infinity
 
 
@@ -92,7 +91,7 @@ class _BaseTransport:
                 body = json.loads(request.content)
             except (ValueError, self._http.RequestNotRead):
                 return None
-            if isinstance(body, dict) and body.keys() & _MODEL_REQUEST_FIELDS:
+            if wire.is_model_request(body, api):
                 exchange = Exchange(request, api, body, self.prices)
                 return _ModelCall(
                     frame=frame,

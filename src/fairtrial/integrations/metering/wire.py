@@ -1,22 +1,36 @@
 """What the model APIs' requests and replies say about usage.
 
-It covers OpenAI's chat completions, responses and embeddings, Anthropic's messages, and the many
-servers that imitate them. Those differ in small ways, so nothing here assumes that a field exists
-or has the documented type. Usage that cannot be read is None, never 0.
+It covers OpenAI's chat completions, responses and embeddings, Anthropic's messages, the Gemini API,
+and the many servers that imitate them. Those differ in small ways, so nothing here assumes that a
+field exists or has the documented type. Usage that cannot be read is None, never 0.
 """
 
 import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from fairtrial.integrations.metering.prices import Tokens
 
-Api = Literal["completions", "responses", "messages", "embeddings"]
+Api = Literal["completions", "responses", "messages", "embeddings", "gemini", "gemini_embeddings"]
 
 _APIS: tuple[Api, ...] = ("completions", "responses", "messages", "embeddings")
-_BILLED_PATHS = re.compile(r"/(images|audio|videos|batches|realtime)(/|$)")
+# Gemini's paths end in "/models/MODEL:METHOD".
+_GEMINI_METHODS: dict[str, Api] = {
+    "generateContent": "gemini",
+    "streamGenerateContent": "gemini",
+    "embedContent": "gemini_embeddings",
+    "batchEmbedContents": "gemini_embeddings",
+}
+_MODEL_IN_PATH = re.compile(r"/deployments/([^/]+)/|/([^/]+):\w+$")  # Azure's, and Gemini's
+_REQUEST_FIELDS = {"model", "messages", "input", "prompt"}
+
+_BILLED_PATHS = re.compile(
+    r"/(images|audio|videos|batches|realtime)(/|$)"
+    r"|/v1beta/(interactions|cachedContents)$"
+    r"|/(v1beta|publishers/[^/]+)/models/[^/]+:(?!countTokens|computeTokens)\w+$"
+)
 _FREE_PATHS = re.compile(
     r"/(count_tokens|input_tokens|moderations|files|uploads|conversations)(/|$)"
 )
@@ -26,13 +40,16 @@ _BASE64_ATTACHMENT = re.compile(rb'(?:"|base64,)([A-Za-z0-9+/]{5000,})')
 _ATTACHMENT_TOKENS = 5000
 _CHAT_TEMPLATE_TOKENS = 64
 _TOOL_PROMPT_TOKENS = 800
-_OUTPUT_CAP_FIELDS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
+_OUTPUT_CAP_FIELDS = ("max_output_tokens", "max_completion_tokens", "max_tokens", "maxOutputTokens")
+_CHOICE_COUNT_FIELDS = ("n", "candidateCount", "candidate_count")
 
 _EVENT_SEPARATOR = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _FINAL_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _ERROR_EVENTS = ("error", "response.failed")
 # An event that has none of these holds only a few more characters of text, and is not parsed.
-_WORTH_PARSING = re.compile(rb'"response\.|"usage": ?\{|"error"|_stop"|reason": ?"')
+_WORTH_PARSING = re.compile(
+    rb'"response\.|"usage": ?\{|"error"|_stop"|[rR]eason": ?"|"usageMetadata"'
+)
 
 
 def api_of(path: str) -> Api | None:
@@ -41,7 +58,22 @@ def api_of(path: str) -> Api | None:
     for api in _APIS:
         if api == last_segment:
             return api
-    return None
+    return _GEMINI_METHODS.get(last_segment.rpartition(":")[2]) if ":" in last_segment else None
+
+
+def is_model_request(body: object, api: Api) -> TypeGuard[dict[str, Any]]:
+    """Whether a body is a model's request. A tool's service may have a path like /messages too."""
+    if not isinstance(body, dict):
+        return False
+    return api not in _APIS or not _REQUEST_FIELDS.isdisjoint(body)
+
+
+def requested_model(path: str, body: Mapping[str, Any]) -> str:
+    """The model that a request names, in its body or else in its path."""
+    if body.get("model"):
+        return str(body["model"]).removeprefix("models/")
+    found = _MODEL_IN_PATH.search(path)
+    return (found[1] or found[2]) if found else ""
 
 
 def may_be_billed(path: str, *, under_sdk: bool) -> bool:
@@ -63,12 +95,9 @@ def max_tokens(content: bytes, body: Mapping[str, Any]) -> Tokens:
     if body.get("tools"):
         input_tokens += _TOOL_PROMPT_TOKENS
 
-    output_cap = 0
-    for name in _OUTPUT_CAP_FIELDS:
-        if body.get(name):
-            output_cap = _count(body, name)
-            break
-    choices = max(_count(body, "n"), 1)
+    options = body.get("generationConfig") or body.get("generation_config") or body
+    output_cap = next(filter(None, (_count(options, name) for name in _OUTPUT_CAP_FIELDS)), 0)
+    choices = max(1, *(_count(options, name) for name in _CHOICE_COUNT_FIELDS))
     return Tokens(input=input_tokens, output=output_cap * choices)
 
 
@@ -104,8 +133,7 @@ class ReplyReader:
             if self._unread.strip():  # the last event lacks its separator
                 return self.feed(b"\n\n")
             return b""
-        reply = _parse_object(self._unread)
-        if reply is not None:
+        for reply in _parse_objects(self._unread):
             self.finished = True
             self.error = reply.get("error")
             self._read_reply(reply)
@@ -115,6 +143,12 @@ class ReplyReader:
     def tokens(self) -> Tokens | None:
         """The tokens used, or None if the reply is not whole or does not say."""
         usage = self._usage
+        if self.finished and "promptTokenCount" in usage:
+            return Tokens(
+                input=_count(usage, "promptTokenCount") + _count(usage, "toolUsePromptTokenCount"),
+                output=_count(usage, "candidatesTokenCount") + _count(usage, "thoughtsTokenCount"),
+                cache_read=_count(usage, "cachedContentTokenCount"),
+            )
         if not self.finished or not {"input_tokens", "prompt_tokens"} & usage.keys():
             return None
         input_tokens = _count(usage, "input_tokens") or _count(usage, "prompt_tokens")
@@ -167,7 +201,7 @@ class ReplyReader:
             self.finished = True
         if self.id is not None and not _WORTH_PARSING.search(data):
             return False
-        event = _parse_object(data)
+        event = next(iter(_parse_objects(data)), None)
         if event is None:
             return False
 
@@ -176,8 +210,12 @@ class ReplyReader:
         reply = nested if isinstance(nested, dict) else event
         self._read_reply(reply)
         choices = _choices(event)
-        has_finish_reason = any(choice.get("finish_reason") for choice in choices)
-        if has_finish_reason or event.get("type") in _FINAL_EVENTS:
+        has_finish_reason = any(
+            choice.get("finish_reason") or choice.get("finishReason") for choice in choices
+        )
+        feedback = event.get("promptFeedback")  # all that Gemini sends for a prompt that it blocks
+        is_blocked = isinstance(feedback, dict) and "blockReason" in feedback
+        if has_finish_reason or is_blocked or event.get("type") in _FINAL_EVENTS:
             self.finished = True
         if event.get("error") or event.get("type") in _ERROR_EVENTS:
             self.error = event.get("error") or reply.get("error") or event
@@ -188,15 +226,17 @@ class ReplyReader:
         for choice in _choices(reply):
             if choice.get("error") or choice.get("finish_reason") == "error":
                 self.error = choice.get("error") or "the provider failed midway"
-        if not self.id and isinstance(reply.get("id"), str):
-            self.id = reply["id"]
-        usage = reply.get("usage")
+        reply_id = reply.get("id") or reply.get("responseId")
+        if not self.id and isinstance(reply_id, str):
+            self.id = reply_id
+        usage = reply.get("usage") or reply.get("usageMetadata")
         if isinstance(usage, dict):  # a stream may give it in parts
             self._usage |= {name: value for name, value in usage.items() if value is not None}
 
 
 def _choices(reply: dict[str, Any]) -> list[dict[str, Any]]:
-    return [choice for choice in reply.get("choices") or () if isinstance(choice, dict)]
+    choices = reply.get("choices") or reply.get("candidates") or ()
+    return [choice for choice in choices if isinstance(choice, dict)]
 
 
 def _count(fields: object, name: str) -> int:
@@ -209,9 +249,11 @@ def _count(fields: object, name: str) -> int:
     return 0
 
 
-def _parse_object(data: bytes) -> dict[str, Any] | None:
+def _parse_objects(data: bytes) -> list[dict[str, Any]]:
+    """The JSON object in `data`, or the list of them that Gemini streams without `alt=sse`."""
     try:
         value = json.loads(data)
     except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+        return []
+    values = value if isinstance(value, list) else [value]
+    return [value for value in values if isinstance(value, dict)]

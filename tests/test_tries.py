@@ -358,13 +358,30 @@ def test_equal_outages_pass_under_limits_and_are_shown(tmp_path):
     assert f"{retries.baseline} for the baseline and {retries.candidate} for the" in str(result)
 
 
+@pytest.mark.parametrize(("held_out", "verdict"), [(80, "inconclusive"), (300, "pass")])
+def test_a_few_retries_of_the_candidate_alone_count_as_failures(tmp_path, held_out, verdict):
+    def agent(config, task):
+        TRIES.get()[config.model, task["n"]] += 1
+        is_first_try = TRIES.get()[config.model, task["n"]] == 1
+        if config.model == "small" and task["n"] in (40, 60, 80) and is_first_try:
+            raise ft.Retry("overloaded", after=0)
+        return ft.Outcome(quality=1.0, cost_usd=0.005 if config.model == "small" else 0.01)
+
+    TRIES.get().clear()
+    made = flaky_study(tmp_path, agent, held_out=held_out)
+    result = made.run()
+    assert result.finding.verdict == "pass" and result.finding.retries.candidate > 0
+    assert result.verdict == verdict and made.verify().ok
+    assert ("candidate_needs_retries" in codes(result)) == (verdict != "pass")
+
+
 def test_production_retries_takes_only_a_bool(tmp_path):
     with pytest.raises(ft.InputError, match="True or False"):
         study(tmp_path, tasks=tasks(9), production_retries="no")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trouble", [{"timeouts": 0.05}, {"retries": (0, 0.08)}])
+@pytest.mark.parametrize("trouble", [{"timeouts": 0.05}, {"retries": (0, 0.05)}])
 def test_trouble_in_one_arm_rarely_passes(trouble):
     assert outcomes(30, flaky_agent(**trouble))["pass"] <= 4  # 1.5 at alpha, plus 2 standard errors
 

@@ -25,7 +25,9 @@ from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
 from fairtrial.proof.retries import (
+    ObservedUnit,
     RetryCounts,
+    check_first_tries,
     check_retried_saving,
     check_retries,
     remark_on_retries,
@@ -138,7 +140,7 @@ class _CandidateAssessor:
             calibration_reasons=calibration_reasons,
             slices=slice_reasons,
             retries=retries,
-            retried_saving=check_retried_saving(retries, proposal.goal, finding.metric, units),
+            retry_doubts=self._retry_doubts(candidate, finding, retries, units),
         )
         checks = with_blind_spots(checks, proposal, candidate, finding, runs)
         ruling = decide(finding.verdict, checks, finding_reasons=finding.reasons)
@@ -174,6 +176,20 @@ class _CandidateAssessor:
         finding = self._method.judge(terms, claims, table)
         return assess_slices(finding, self._proposal, terms, runs, table)
 
+    def _retry_doubts(
+        self,
+        candidate: Candidate,
+        finding: Finding,
+        retries: RetryCounts,
+        units: Sequence[ObservedUnit],
+    ) -> list[Reason]:
+        goal, declared = self._proposal.goal, self._evidence.production_retries
+        doubts = check_retries(retries, goal, production_retries=declared)
+        if finding.verdict == "pass" and not declared:
+            terms = self._proposal.terms(candidate)
+            doubts += check_first_tries(retries, self._method, terms, units)
+        return doubts + check_retried_saving(retries, goal, finding.metric, units)
+
     def _checks(
         self,
         candidate: Candidate,
@@ -185,7 +201,7 @@ class _CandidateAssessor:
         calibration_reasons: list[Reason],
         slices: SliceReasons,
         retries: RetryCounts,
-        retried_saving: list[Reason],
+        retry_doubts: list[Reason],
     ) -> GateChecks:
         """Gathers the checks in the order of their reasons. `complete_pairs` is by unit."""
         proposal = self._proposal
@@ -202,8 +218,7 @@ class _CandidateAssessor:
         withhold_pass = {
             **self._shared_checks,
             "slices": slices.withhold_pass,
-            "retries": check_retries(retries, proposal.goal, production_retries=declared),
-            "retried saving": retried_saving,
+            "retries": retry_doubts,
             "capability": eligibility.check_capability_report(
                 proposal, candidate, part.capability, self._now
             ),

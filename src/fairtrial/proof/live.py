@@ -18,7 +18,7 @@ from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
-from fairtrial.proof.retries import RetryCounts, needs_more_units
+from fairtrial.proof.retries import ObservedUnit, RetryCounts, check_first_tries, needs_more_units
 from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_tests
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
@@ -109,16 +109,19 @@ class _LiveRetries:
         self._protocol = proposal.protocol
         self._terms = terms
         self._counts = RetryCounts()
-        self._units: list[UnitPairs] = []
+        self._units: list[ObservedUnit] = []
         self._went_on = False
 
-    def add(self, unit: Unit, runs: Mapping[Slot, Observation], pairs: UnitPairs) -> None:
+    def add(self, unit: Unit, runs: Mapping[Slot, Observation], pairs: ObservedUnit) -> None:
         self._counts.add(self._protocol, unit, runs)
         self._units.append(pairs)
 
     def verdict_once_won(self) -> Verdict:
         """The verdict on the claims, or "inconclusive" if the proof is to go on."""
-        if needs_more_units(self._counts, self._terms.goal):
+        method = method_named(self._protocol.method)
+        if needs_more_units(self._counts, self._terms.goal) or check_first_tries(
+            self._counts, method, self._terms, self._units
+        ):
             self._went_on = True
             return "inconclusive"
         if not self._went_on:
@@ -128,7 +131,6 @@ class _LiveRetries:
         builder = TableBuilder(claims)
         for pairs in self._units:
             builder.add(pairs)
-        method = method_named(self._protocol.method)
         return method.judge(self._terms, claims, builder.build()).verdict
 
 

@@ -7,6 +7,10 @@ of retries is as likely to lean either way. It withholds a good pass with chance
 
 The test needs five units at the least, and a proof can be won on sixty. So a proof that is under
 way goes on, while it has units, until the test has had the chance to tell.
+
+A few retries can be too few for that test, and yet be a loss as large as the margin. So when only
+the candidate was retried, the claims must also be proven with each retried run taken as a crash.
+That is the method's own test of what production would see, and it has the method's guarantee.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,13 +24,22 @@ from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.finding import ByArm, MetricEffect
 from fairtrial.core.records.proposal import Protocol, Slot, Unit
-from fairtrial.proof.pairing import pairs_on_task
-from fairtrial.proof.table_builder import UnitPairs
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.claims import claims_of
+from fairtrial.proof.methods.seam import Method
+from fairtrial.proof.pairing import ObservedPair, pairs_on_task
+from fairtrial.proof.table_builder import TableBuilder, UnitPairs
 
 NEEDS_RETRIES = "candidate_needs_retries"
 DECLARED = "production_retries_declared"
 RETRIED = "runs_retried"
 _BEYOND_DOUBT = 0.001  # a p-value that further units are unlikely to undo
+_REMEDY = (
+    "If production retries such errors too, say so with production_retries=True and run the "
+    "study again. Otherwise each of those tries is a failed request: keep the baseline."
+)
+
+ObservedUnit = Sequence[Sequence[ObservedPair]]
 
 
 @dataclass
@@ -66,11 +79,33 @@ def check_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) 
     """Gives the reason that withholds a pass, if there is one."""
     if production_retries or counts.p_value > goal.alpha:
         return []
-    remedy = (
-        "If production retries such errors too, say so with production_retries=True and run the "
-        "study again. Otherwise each of those tries is a failed request: keep the baseline."
+    return [Reason.of(NEEDS_RETRIES, _describe_excess(counts), _REMEDY)]
+
+
+def check_first_tries(
+    counts: RetryCounts, method: Method, terms: Terms, units: Sequence[ObservedUnit]
+) -> list[Reason]:
+    """Checks that won claims do not rest on a few retries that the candidate alone needed."""
+    if counts.baseline or not counts.candidate or counts.p_value <= terms.goal.alpha:
+        return []
+    claims = claims_of(terms)
+    builder = TableBuilder(claims)
+    for unit in units:
+        builder.add([[(baseline, _on_first_try(run)) for baseline, run in task] for task in unit])
+    if method.judge(terms, claims, builder.build()).verdict == "pass":
+        return []
+    message = (
+        f"Only the candidate needed retries, on {counts.candidate_needed_more:,} of "
+        f"{counts.units:,} tasks or groups. With those runs counted as failures, its claims are "
+        "not proven."
     )
-    return [Reason.of(NEEDS_RETRIES, _describe_excess(counts), remedy)]
+    return [Reason.of(NEEDS_RETRIES, message, _REMEDY)]
+
+
+def _on_first_try(run: Observation | None) -> Observation | None:
+    if run is None or not run.retries:
+        return run
+    return run.model_copy(update={"status": "crashed"})
 
 
 def check_retried_saving(

@@ -42,8 +42,9 @@ from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, plan
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.engine.replay.commands import declare_harmless, recheck
 from fairtrial.engine.setup import Setup, checked_limits
-from fairtrial.engine.subject import subject_of
+from fairtrial.engine.subject import CodeAddresses
 from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.execution.pools.choosing import checked_executor
 from fairtrial.readers import read_tasks
@@ -100,6 +101,8 @@ class Study(Generic[ConfigT]):
         timeout: The seconds after which a try of the agent or the scorer is ended, as a crash.
             On threads only an async one can be, but a sync agent's late answer is a crash too.
         resume: "auto" reuses stored work, "require" executes no step, and "forbid" reuses nothing.
+        replay: Set it to False if the agent's own code must not run on recorded runs, to check
+            that it still behaves as they show.
         proof_shares_steps: Set it to False if the agent puts timeouts on steps, or races them.
         store: A folder, by default beside the study's file, or a database URL.
         thresholds: What a pass needs besides the goal's claims.
@@ -146,6 +149,7 @@ class Study(Generic[ConfigT]):
         executor: Any = "threads",
         timeout: float | None = None,
         resume: Resume = "auto",
+        replay: bool = True,
         proof_shares_steps: bool = True,
         store: str | os.PathLike[str] = ".fairtrial",
         thresholds: Thresholds | Literal["default", "strict"] = "default",
@@ -200,6 +204,7 @@ class Study(Generic[ConfigT]):
             executor=checked_executor(executor),
             timeout=math.inf if timeout is None else number("timeout", timeout, low=1e-3),
             resume=options.checked_resume(resume),
+            replay=options.checked_flag("replay", replay),
             proof_shares_steps=bool(proof_shares_steps),
             store=options.checked_store(store, folder),
             thresholds=thresholds,
@@ -230,6 +235,7 @@ class Study(Generic[ConfigT]):
         store: str | os.PathLike[str] | None = None,
         budget: Budget | None = None,
         resume: Resume | None = None,
+        replay: bool | None = None,
     ) -> Self:
         """The same study with these options changed."""
         changes: dict[str, Any] = {}
@@ -243,6 +249,8 @@ class Study(Generic[ConfigT]):
             changes["budget"] = options.checked_budget(budget)
         if resume:
             changes["resume"] = options.checked_resume(resume)
+        if replay is not None:
+            changes["replay"] = options.checked_flag("replay", replay)
         study = copy.copy(self)
         study._setup = dataclasses.replace(self._setup, **changes)
         return study
@@ -253,22 +261,45 @@ class Study(Generic[ConfigT]):
             return plan(_after_adoptions(self._setup, store), store, history)
 
     def status(self) -> Summary:
-        """Where the study stands, even while another command runs it."""
+        """Where the study stands, even while another command runs it. Calls no agent."""
         with self._reading() as (store, history):
             return summary_of(self._summary(store, history))
+
+    def recheck(self, *, everything: bool = False) -> Summary:
+        """`status`, after replaying a few recorded runs, or all of them. Pays for nothing."""
+        if not store_exists(self._setup.store):
+            return self.status()
+        with Store(self._setup.store) as store:
+            history, code = recheck(self._setup, store, everything=everything)
+            return summary_of(self._summary(store, history, code))
+
+    def declare_harmless(self, *, reviewer: str, reason: str) -> Summary:
+        """Record that the last edit changes no result, and carry the earlier runs over it.
+
+        It is for an edit that replay cannot judge, and is refused if a replay shows a change.
+        """
+        with existing_store(self._setup.store) as store:
+            history, code = declare_harmless(self._setup, store, reviewer, reason)
+            return summary_of(self._summary(store, history, code))
 
     def report(self, file: str | os.PathLike[str] | None = None) -> Path:
         """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
 
         By default it is a page beside the store.
         """
+        return self._report(file, replay=True)
+
+    def _report(self, file: str | os.PathLike[str] | None, *, replay: bool) -> Path:
         beside = (database_file(self._setup.store) or self._folder / ".fairtrial" / "store").parent
         path = Path(file) if file else beside / f"{self._file_name}.html"
         if path.suffix.lower() == ".csv":
             return files.write_runs(self._rows(), path)
         with existing_store(self._setup.store) as store:
-            history = History.read(Journal(store, self.name))
-            summary = self._summary(store, history)
+            if replay:
+                history, code = recheck(self._setup, store)
+            else:
+                history, code = History.read(Journal(store, self.name)), None
+            summary = self._summary(store, history, code)
             report = study_report(self._setup, store, history, summary, self.desk().status())
         return files.write_report(report, path)
 
@@ -363,11 +394,14 @@ class Study(Generic[ConfigT]):
         with self._reading() as (store, history):
             return [*run_rows(self._setup, store, history)] if store else []
 
-    def _summary(self, store: Store | None, history: History) -> StudySummary:
+    def _summary(
+        self, store: Store | None, history: History, code: CodeAddresses | None = None
+    ) -> StudySummary:
         """After an adoption, the record may be about the old baseline or the new."""
-        summary = summarize(self._setup, history, subject_of(self._setup, history.restarts))
+        code = code or CodeAddresses.of(self._setup, history.restarts)
+        summary = summarize(self._setup, history, code)
         if summary.stale and (current := _after_adoptions(self._setup, store)) is not self._setup:
-            summary = summarize(current, history, subject_of(current, history.restarts))
+            summary = summarize(current, history, code)
         return with_track_record(self._setup, summary)
 
     @contextmanager

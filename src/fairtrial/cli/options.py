@@ -30,6 +30,10 @@ ResumeOption = Annotated[
         metavar="POLICY", help="auto reuses, require executes no step, forbid reuses none."
     ),
 ]
+ReplayOption = Annotated[
+    bool | None,
+    typer.Option("--replay/--no-replay", help="Check the code against its recorded runs first."),
+]
 
 KeyOption = Annotated[
     Path | None, typer.Option(envvar="FAIRTRIAL_KEY", help="An OpenSSH Ed25519 private key.")

@@ -42,14 +42,16 @@ def show_comparison(
         output.point_to_report(comparison.report(report_file))
 
 
-def report(output: CommandOutput, target: str, *, store: str | None, file: Path | None) -> None:
+def report(
+    output: CommandOutput, target: str, *, store: str | None, file: Path | None, replay: bool | None
+) -> None:
     """Writes the report of a study, or of a comparison that was saved as JSON."""
     if target.lower().endswith(".json"):
         written = _saved_comparison(target).report(file or Path(target).with_suffix(".html"))
     else:
         from fairtrial.cli.loading import load_study  # a comparison should not wait for SciPy
 
-        written = load_study(target, store=store).report(file)
+        written = load_study(target, store=store, replay=replay).report(file)
     output.point_to_report(written)
 
 

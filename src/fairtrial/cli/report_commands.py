@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.options import DEFAULT_STUDY, JsonOption, StoreOption
+from fairtrial.cli.options import DEFAULT_STUDY, JsonOption, ReplayOption, StoreOption
 
 app = typer.Typer()
 
@@ -77,13 +77,14 @@ def report(
         typer.Option("--out", "-o", help="A page (.html), summary (.md) or runs (.csv)."),
     ] = None,
     store: StoreOption = None,
+    replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Write one offline page that you can send to your team."""
     import fairtrial.cli.report_actions as actions
 
     with actions.command_output(json) as output:
-        actions.report(output, study, store=store, file=out)
+        actions.report(output, study, store=store, file=out, replay=replay)
 
 
 def _columns_by_role(assignments: list[str]) -> dict[str, str]:

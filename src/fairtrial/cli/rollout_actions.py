@@ -63,7 +63,9 @@ class SigningOptions:
         return key
 
 
-def open_desk(target: str, store: str | None, *, submit: bool = False) -> Desk:
+def open_desk(
+    target: str, store: str | None, *, submit: bool = False, replay: bool | None = None
+) -> Desk:
     """The desk of the study that `target` names. `submit` puts its latest pass up for approval.
 
     With a store, a study's name is enough. None of its code is loaded then, and what is up for
@@ -76,11 +78,14 @@ def open_desk(target: str, store: str | None, *, submit: bool = False) -> Desk:
 
     from fairtrial.cli.loading import load_study  # a stop by name should not wait for SciPy
 
-    study = load_study(target, store=store)
+    study = load_study(target, store=store, replay=replay)
     if submit:
-        summary = study.status()
+        summary = study.recheck(everything=True)
         if summary.stale:
-            raise InputError(f"{study.name} has changed since its verdict. Run it again first.")
+            message = f"{study.name} has changed since its verdict. Run it again first."
+            if summary.replay and summary.replay.outcome == "changed":
+                message += f" In a replay, {summary.replay.difference}."
+            raise InputError(message)
         if summary.verdict != "pass":
             raise InputError(f"{study.name} has no pass to approve. `fairtrial status` says why.")
         study.desk().submit(*study.evidence())

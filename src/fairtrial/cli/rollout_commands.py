@@ -10,6 +10,7 @@ from fairtrial.cli.options import (
     JsonOption,
     KeyOption,
     ReferenceOption,
+    ReplayOption,
     ReviewerOption,
     StoreOption,
     StudyOrNameArgument,
@@ -35,13 +36,14 @@ def approve(
         bool, typer.Option("--make-key", help="Make the key if it is not there.")
     ] = False,
     store: StoreOption = None,
+    replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Show a change that passed, and record a signed yes or no."""
     import fairtrial.cli.rollout_actions as actions
 
     with actions.command_output(json) as output:
-        desk = actions.open_desk(study, store, submit=True)
+        desk = actions.open_desk(study, store, submit=True, replay=replay)
         signing = actions.SigningOptions(
             key=key, make_key=make_key, reviewer=reviewer, reference=reference
         )

@@ -87,6 +87,10 @@ def status(output: CommandOutput, study: Study[Any]) -> None:
     _show_summary(output, summary, canary)
 
 
+def harmless(output: CommandOutput, study: Study[Any], *, reviewer: str, reason: str) -> None:
+    _show_summary(output, study.declare_harmless(reviewer=reviewer, reason=reason))
+
+
 def explain(
     output: CommandOutput, study: Study[Any], *, config: str | None, task: int, repetition: int
 ) -> None:
@@ -143,7 +147,7 @@ def _show_result(output: CommandOutput, study: Study[Any], result: Result[Any]) 
     _show_summary(output, result.summary)
     output.exit_status = VERDICT_STATUS[result.verdict]
     try:
-        output.point_to_report(study.report())
+        output.point_to_report(study._report(None, replay=False))  # the command has just checked
     except InputError as error:  # the verdict stands without a report
         output.stderr.print(Text(printable(str(error))))
 

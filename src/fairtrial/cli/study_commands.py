@@ -9,6 +9,7 @@ from fairtrial.cli.options import (
     DEFAULT_STUDY,
     ExecutorOption,
     JsonOption,
+    ReplayOption,
     ResumeOption,
     StoreOption,
     StudyArgument,
@@ -64,6 +65,7 @@ def run(
     store: StoreOption = None,
     executor: ExecutorOption = None,
     resume: ResumeOption = None,
+    replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Search for a better config, then prove it. Run it again to resume."""
@@ -71,7 +73,7 @@ def run(
 
     with actions.command_output(json) as output:
         loaded = actions.load_study(
-            study, workers=workers, store=store, executor=executor, resume=resume
+            study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
         actions.run(output, loaded)
 
@@ -83,6 +85,7 @@ def search(
     store: StoreOption = None,
     executor: ExecutorOption = None,
     resume: ResumeOption = None,
+    replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Search only, and leave the held-out tasks unseen."""
@@ -90,7 +93,7 @@ def search(
 
     with actions.command_output(json) as output:
         loaded = actions.load_study(
-            study, workers=workers, store=store, executor=executor, resume=resume
+            study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
         actions.search(output, loaded)
 
@@ -102,6 +105,7 @@ def prove(
     store: StoreOption = None,
     executor: ExecutorOption = None,
     resume: ResumeOption = None,
+    replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Prove the pick of a finished search on held-out tasks."""
@@ -109,7 +113,7 @@ def prove(
 
     with actions.command_output(json) as output:
         loaded = actions.load_study(
-            study, workers=workers, store=store, executor=executor, resume=resume
+            study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
         actions.prove(output, loaded)
 
@@ -126,6 +130,24 @@ def status(
 
     with actions.command_output(json) as output:
         actions.status(output, actions.load_study(study, workers=workers, store=store))
+
+
+@app.command()
+def harmless(
+    study: StudyArgument = DEFAULT_STUDY,
+    *,
+    reviewer: Annotated[str, typer.Option(help="Who says so.")],
+    reason: Annotated[str, typer.Option(help="Why the edit changes no result.")],
+    store: StoreOption = None,
+    replay: ReplayOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Declare an edit harmless that replay cannot judge, and keep the earlier runs."""
+    import fairtrial.cli.study_actions as actions
+
+    with actions.command_output(json) as output:
+        loaded = actions.load_study(study, store=store, replay=replay)
+        actions.harmless(output, loaded, reviewer=reviewer, reason=reason)
 
 
 @app.command()

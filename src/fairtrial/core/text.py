@@ -44,6 +44,12 @@ def stored_text(value: object) -> str | None:
     return _KEY_SHAPES.sub("[secret]", text)
 
 
+def masked(text: str) -> str:
+    """`text` at its full length, valid and without anything that is known or shaped as a secret."""
+    text = without_environment_secrets(unsecret(text))
+    return _KEY_SHAPES.sub("[secret]", text.encode(errors="backslashreplace").decode())
+
+
 def error_text(error: BaseException) -> str:
     """An error and the line that raised it, without credentials."""
     text = traceback.format_exception_only(error)[-1].strip().removeprefix("fairtrial.core.errors.")

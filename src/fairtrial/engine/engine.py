@@ -13,9 +13,10 @@ from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.concluding import Prover
 from fairtrial.engine.proving.nomination import Nomination, nomination_from_search
 from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.replay.deciding import ReplayChecker, is_news
 from fairtrial.engine.searching.searcher import Searcher
 from fairtrial.engine.setup import Setup
-from fairtrial.engine.subject import subject_of
+from fairtrial.engine.subject import CodeAddresses, current_subject
 from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.engine.workers import Workers
 from fairtrial.store import Store, events
@@ -34,7 +35,13 @@ class Engine:
             self._recorder.record(events.Restarted())
         history = self._recorder.history
         self._workers = Workers(setup, store, history.total.usd)
-        self._subject = subject_of(setup, history.restarts)
+        self._code = CodeAddresses.of(setup, history.restarts)
+        replayed = ReplayChecker(setup, store, history, self._code).check()
+        if is_news(history, replayed):
+            self._recorder.record(replayed)
+            if replayed.check.replayed:
+                self._recorder.commit()  # the finding stands even if the command is then refused
+        self._subject = current_subject(setup, history, self._code)
         self._searcher = Searcher(
             setup, self._subject, self._recorder, self._workers.runner, self._drive
         )
@@ -76,4 +83,4 @@ class Engine:
         return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()
 
     def _summary(self) -> StudySummary:
-        return summarize(self._setup, self._recorder.history, self._subject)
+        return summarize(self._setup, self._recorder.history, self._code)

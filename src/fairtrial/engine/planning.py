@@ -15,7 +15,7 @@ from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
-from fairtrial.engine.subject import subject_of
+from fairtrial.engine.subject import current_subject
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.power import Power
 from fairtrial.proof.scenario import Scenario
@@ -63,7 +63,7 @@ class Plan(Record):
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     """The study's prospects, from whatever runs the store already holds."""
-    subject, budget = subject_of(setup, history.restarts), setup.budget
+    subject, budget = current_subject(setup, history), setup.budget
     pick = _current_pick(history, subject)
     baseline_runs = _stored_runs(setup, store, subject, setup.space.baseline_id)
     pick_runs = _stored_runs(setup, store, subject, pick.id) if pick else {}

@@ -52,6 +52,7 @@ class Setup(Settings):
     executor: Any
     timeout: float
     resume: Resume
+    replay: bool
     proof_shares_steps: bool
     store: str | Path
     thresholds: Thresholds

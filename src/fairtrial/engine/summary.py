@@ -9,10 +9,13 @@ from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.earlier import EarlierVerdict
 from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import near_copies
+from fairtrial.engine.replay.reasons import last_check, replay_reasons
 from fairtrial.engine.setup import Setup
+from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
 from fairtrial.proof.eligibility import expired
 from fairtrial.store import events
 from fairtrial.store.history import History, ProofLog, SearchLog
@@ -45,13 +48,15 @@ class StudySummary(Record):
     finding: Finding | None = None
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
+    replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
 
 
-def summarize(setup: Setup, history: History, subject: events.Subject) -> StudySummary:
-    """The summary of `history`, which is stale if it is not about `subject`.
+def summarize(setup: Setup, history: History, code: CodeAddresses) -> StudySummary:
+    """The summary of `history`, which is stale if it is not about the study with this `code`.
 
     Each stage that the study has reached adds its fields to those of the stage before.
     """
+    subject = current_subject(setup, history, code)
     search, proof, concluded = history.search, history.proof, history.concluded
     if search and concluded and concluded.subject.question != search.begun.subject.question:
         search = None  # the study concluded without one
@@ -64,6 +69,7 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> StudyS
         reuse=history.reuse,
         budget=setup.budget,
         stale=_is_stale(setup, subject, search, proof, concluded),
+        replay=last_check(history, code.system),
     )
     if search is not None:
         summary = _with_search(summary, search)
@@ -71,7 +77,11 @@ def summarize(setup: Setup, history: History, subject: events.Subject) -> StudyS
         summary = _with_proof(summary, proof)
     if concluded is not None:
         summary = _with_verdict(summary, setup, proof, concluded)
-    return summary
+    settled = summary.verdict in ("pass", "fail") and not summary.stale
+    notes = replay_reasons(
+        history, code.system, enabled=setup.replay, timed=claims_time(setup), settled=settled
+    )
+    return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
 
 
 def _is_stale(

@@ -14,13 +14,14 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from fairtrial.core.errors import StudyError
 from fairtrial.identity import Identity
-from fairtrial.metering.context import Attempt
+from fairtrial.metering.context import Attempt, AttemptRole
 from fairtrial.steps.entry import StepEntry
 from fairtrial.steps.implementations import Implementations
+from fairtrial.steps.keying import KeyedCall
 from fairtrial.store import Store, StoredResult
 
 Resume = Literal["auto", "require", "forbid"]
@@ -31,6 +32,10 @@ _ENTRY_OVERHEAD_BYTES = 2000  # an estimate for all of an entry but its value
 
 class StepCache:
     """Finds, shares and collects step entries. Safe to share between threads."""
+
+    # A subclass that replays a recorded run sets these, and defines `recorded` and `does_not_fit`.
+    replays = False  # no step may be executed
+    takes_recorded_time = False  # an async step that is reused takes as long as it once did
 
     def __init__(
         self, store: Store | None, resume: Resume, identify: Callable[..., Identity]
@@ -108,6 +113,14 @@ class StepCache:
         """Under resume='require', fail a run that pays for something outside every step."""
         if self.resume == "require":
             attempt.fail(self.missed("work that is in no step"))
+
+    def recorded(self, call: KeyedCall, role: AttemptRole) -> StepEntry:
+        """In a replay, the entry that answers `call`. If there is none, it ends the run."""
+        raise NotImplementedError
+
+    def does_not_fit(self, entry: StepEntry, mismatch: object) -> NoReturn:
+        """End a replay that cannot use `entry`. With no `mismatch`, a limit denies it."""
+        raise NotImplementedError
 
     def missed(self, what: str) -> StudyError:
         """The error for something that resume='require' needs and the store lacks."""

@@ -103,7 +103,7 @@ class StepCall:
         if self._value is _NO_VALUE:
             with self._executing():
                 self._value = await self._step.function(*self._args, **self._kwargs)
-        elif self._keyed.shared_by_both_arms:
+        elif self._keyed.shared_by_both_arms or self._cache.takes_recorded_time:
             await self._take_as_long_as_execution()
         return self._return_or_raise()
 
@@ -130,6 +130,12 @@ class StepCall:
 
         After None, either `_value` is set or the step has to be executed.
         """
+        if self._cache.replays:
+            entry = self._cache.recorded(self._keyed, self._attempt.role)
+            mismatch = self._reuse(entry)
+            if self._value is _NO_VALUE:
+                self._cache.does_not_fit(entry, mismatch)
+            return None
         if self._cache.resume == "forbid":
             return None
         while True:
@@ -312,6 +318,7 @@ class StepCall:
                 occurrences=list(frame.occurrences),
                 draws_address=self._draws_address() if frame.depends_on_draws else None,
                 timeout=self._timeout,
+                request=self._keyed.request_text(),
             )
             self._cache.put(entry, self._keyed.identity.parts)
             if self._holds_claim:

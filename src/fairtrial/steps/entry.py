@@ -21,6 +21,7 @@ class StepEntry(NamedTuple):
     occurrences: list[Occurrence]  # of the steps inside it; a run may use each only once
     draws_address: str | None  # of the keyed draws that it depends on, if it drew
     timeout: float | None = None  # of the client, if it is a model call
+    request: str | None = None  # its arguments for people to read; the first release kept none
 
     @property
     def failed(self) -> bool:
@@ -38,6 +39,7 @@ class StepEntry(NamedTuple):
             "taken": self.occurrences,
             "luck": self.draws_address,
             "timeout": self.timeout,
+            "request": self.request,
             "kind": "step",
         }
 
@@ -54,4 +56,5 @@ class StepEntry(NamedTuple):
             occurrences=[(digest, count) for digest, count in value["taken"]],
             draws_address=value["luck"],
             timeout=value.get("timeout"),
+            request=value.get("request"),
         )

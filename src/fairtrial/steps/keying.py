@@ -30,6 +30,7 @@ from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.steps.declaration import StepDeclaration
 from fairtrial.steps.implementations import Implementations
 from fairtrial.steps.keys import PLATFORM_PART, Origin, fingerprint
+from fairtrial.steps.request_text import request_text
 
 # A step may call only steps of its own rank or below. Otherwise its result would depend on
 # randomness that its key does not hold.
@@ -86,6 +87,10 @@ class KeyedCall:
     def argument_digests(self) -> dict[str, str]:
         """A short digest of each argument, by name."""
         return {name: address_of_text("argument", text)[:16] for name, text in self._texts.items()}
+
+    def request_text(self) -> str:
+        """The arguments, for people to read."""
+        return request_text(self._texts, self._arguments)
 
     def check_arguments_unchanged(self) -> None:
         """Refuse a step that has changed an argument, since its reuse would not."""

@@ -15,6 +15,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.proposal import Candidate, Condition, Proposal
+from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate, Outlook, Problem, Round
 
 # Why runs stopped being started: nothing was left to ask, the logical ledger was full, or real
@@ -82,6 +83,19 @@ class Restarted(Record):
     """From here on, no earlier run counts as this study's."""
 
     kind: Literal["restarted"] = "restarted"
+
+
+class Replayed(Record):
+    """A check of the code against recorded runs, and the system address that it goes on under."""
+
+    kind: Literal["replayed"] = "replayed"
+    code: str  # the system address that the code's identity gives
+    conditions: str  # the address of what that covers besides the code
+    declarations: str  # the address of the versions, files and packages that the code declares
+    system: str
+    check: ReplayCheck
+    step_edits: tuple[tuple[str, str], ...] = ()  # declared harmless: steps' code, before and after
+    only_dates_or_ids: bool = False  # whether nothing else differed
 
 
 class PolicySet(Record):
@@ -240,6 +254,7 @@ class Concluded(Record):
 StudyEvent = Annotated[
     SearchBegun
     | Restarted
+    | Replayed
     | PolicySet
     | RoundDecided
     | Worked

@@ -116,6 +116,7 @@ class History:
     seconds: float = 0.0
     reuse: events.Reuse = field(default_factory=events.Reuse)
     restarts: int = 0
+    replays: list[events.Replayed] = field(default_factory=list)
     _reserved: dict[str, Decimal] = field(default_factory=dict)  # by the key of each open run
 
     @classmethod
@@ -132,6 +133,22 @@ class History:
 
     def log(self, course: str) -> PhaseLog:
         return self.searches.get(course) or self.proofs[course]
+
+    def system_of(self, code: str) -> str:
+        """The system address that replay has left to the code whose own address is `code`."""
+        for event in reversed(self.replays):
+            if event.code == code:
+                return event.system
+        return code
+
+    def is_carried_over(self, code: str) -> bool:
+        """Whether that address is one that the code took over from other code."""
+        system = self.system_of(code)
+        return any(
+            (event.code, event.system) == (code, system)
+            and event.check.outcome in ("harmless", "declared")
+            for event in self.replays
+        )
 
     def apply(self, event: events.StudyEvent) -> None:
         match event:
@@ -154,6 +171,8 @@ class History:
                 self.total += cost
             case events.Restarted():
                 self.restarts += 1
+            case events.Replayed():
+                self.replays.append(event)
             case events.Rewound():
                 self._rewound(event)
             case events.SearchStopped():

@@ -1,0 +1,373 @@
+"""Replays one recorded run: the agent and the scorer really run, and every step is a recording.
+
+The invariant is that a replay pays for nothing and stores nothing. No step and no model call is
+executed: each is answered from the entries that the recorded run used, and one that has no entry
+ends the replay. Work outside every step cannot be answered, so a run that paid for any is not
+replayed at all, and one that starts to pay is ended at once.
+
+The result is a set of mismatches, each under the name of the *aspect* of the run that it is about:
+one recorded request, the sequence of calls, or one field of the result.
+"""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from decimal import Decimal
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple, NoReturn
+
+from fairtrial.core.budget import exact
+from fairtrial.core.limits import Limits
+from fairtrial.core.outcome import COST, LATENCY, Run
+from fairtrial.core.trace import Boundary, CallRecord, StepRecord, Usage
+from fairtrial.engine.replay.recordings import Recording
+from fairtrial.engine.setup import Setup
+from fairtrial.execution.outages import Outages
+from fairtrial.execution.runner import Job, JobResult, Runner
+from fairtrial.metering.context import Attempt, AttemptRole
+from fairtrial.metering.meter import Meter, SettledCall
+from fairtrial.steps.cache import StepCache
+from fairtrial.steps.entry import StepEntry
+from fairtrial.steps.implementations import Implementations
+from fairtrial.steps.keying import KeyedCall
+from fairtrial.store import Store
+
+CALLS = "the calls"  # the aspect of a call that is added, left out or edited
+_PAID = (COST, "model_calls", "tokens")
+_ENDED_FROM_OUTSIDE = frozenset({"Overtime", "WorkerLost"})
+_ROUNDING_USD = Decimal("1e-9")
+_GRACE_SECONDS = 1.0
+
+StepEdit = tuple[str, str]  # the addresses of a step's code, before and after an edit
+
+
+class Mismatch(NamedTuple):
+    """How one aspect differs. `recorded` is None if the store lacks the text of a request."""
+
+    label: str
+    recorded: str | None
+    replayed: str
+    is_request: bool = False
+
+
+@dataclass
+class Replay:
+    """How a replay differs from its recording."""
+
+    mismatches: dict[str, Mismatch] = field(default_factory=dict)  # by aspect
+    finished: bool = False  # it reached a result, so all that has no mismatch is the same
+    paid: bool = False  # it began to pay outside every step, and must not be repeated
+    obstacle: str | None = None  # why it shows nothing
+
+
+class Script(NamedTuple):
+    """A recording that can be replayed for nothing, with the entries of its outermost steps."""
+
+    recording: Recording
+    entries: dict[AttemptRole, list[StepEntry]]
+    scored: bool  # False if the scorer pays outside steps, so that only the agent is replayed
+
+
+class _ReplayEnded(BaseException):
+    """Not an `Exception`, or the agent might catch it, and retry or fall back on a paid service."""
+
+
+class Player:
+    """Replays recordings of one study, in the calling process."""
+
+    def __init__(self, setup: Setup, store: Store, step_edits: Collection[StepEdit] | None) -> None:
+        """`step_edits` are the edits to steps that count as harmless. None accepts any."""
+        self.step_edits_met: set[StepEdit] = set()
+        self._setup = setup
+        self._store = store
+        self._step_edits = step_edits
+        self._implementations = Implementations(setup.code.identity)
+        self._scorer_pays = False
+
+    def script(self, recording: Recording) -> Script | str:
+        """What a replay of the recording needs, or why it cannot be replayed."""
+        run = recording.run
+        if not run.steps:
+            return "the agent makes no metered call and has no step"
+        if not _ENDED_FROM_OUTSIDE.isdisjoint(run.error_types):
+            return "a run was ended before it finished"
+        if run.retries:
+            return "a run was tried again after an outage"
+        agent_entries = self._entries(run.steps)
+        if agent_entries is None:
+            return "a step or a model call failed, or is not in the store"
+        if _pays_outside_steps(run, agent_entries):
+            return "the agent charges for work outside its steps"
+        scorer_entries = self._entries(run.scorer_steps)
+        scorer_usd = run.bill - _cost(run.steps) - _cost(run.scorer_steps)
+        scored = scorer_entries is not None and scorer_usd <= _ROUNDING_USD
+        entries: dict[AttemptRole, list[StepEntry]]
+        entries = {"agent": agent_entries, "scorer": scorer_entries or []}
+        return Script(recording, entries, scored and not self._scorer_pays)
+
+    def play(self, script: Script, *, lenient: bool, paced: bool, priced: bool) -> Replay:
+        """Replay once.
+
+        Args:
+            script: What to replay.
+            lenient: Answer a request that differs with the nearest recorded one's reply.
+            paced: Have async steps take as long as they did, for an agent that races them.
+            priced: Compare the cost of calls too, which moves with their price.
+        """
+        setup = self._setup
+        run, config, task = script.recording
+        steps = _RecordedSteps(script, self._implementations, self._accepts, lenient, paced)
+        runner = _ReplayRunner(
+            setup.agent,
+            setup.score if script.scored or setup.score is None else _no_score,
+            setup.stream,
+            Outages(setup.retry_on, retries=0),
+            setup.goal.metrics,
+            steps,
+            seconds_allowed=setup.timeout,
+        )
+        limits = Limits(**run.limits) if run.limits else None
+        job = Job(run.key, run.config, config, task, run.repetition, limits)
+        result = _within(2 * setup.timeout + _GRACE_SECONDS, lambda: runner(job))
+        replay = steps.replay
+        if steps.scorer_charged and not replay.mismatches:
+            # A scorer's charge leaves no record unless it is in dollars, so it may be an old one.
+            self._scorer_pays = True
+            replay.obstacle = "the scorer charges for work outside its steps"
+        elif steps.ended:
+            pass
+        elif result is None:
+            steps.ended = True  # which ends the abandoned thread at its next step
+            replay.mismatches["the status"] = Mismatch("the status", run.status, "out of time")
+        elif result.run is None:
+            if not isinstance(result.fault, Exception):
+                raise result.fault or KeyboardInterrupt
+            replay.mismatches["the status"] = Mismatch("the status", run.status, str(result.fault))
+        elif result.run.status == "missing":
+            replay.obstacle = "the agent's own code met an outage"
+        else:
+            replay.finished = True
+            replay.paid = result.spend > _ROUNDING_USD and result.run.bill > run.bill
+            steps.note_unused()
+            compared = _result_mismatches(run, result.run, script.scored, priced or replay.paid)
+            replay.mismatches |= compared
+        return replay
+
+    def _accepts(self, edit: StepEdit) -> bool:
+        if self._step_edits is None or edit in self._step_edits:
+            self.step_edits_met.add(edit)
+            return True
+        return False
+
+    def _entries(self, steps: Collection[StepRecord]) -> list[StepEntry] | None:
+        outermost = [step for step in steps if step.depth == 0]
+        if any(step.state not in ("ran", "reused") for step in outermost):
+            return None
+        stored = self._store.find(step.key for step in outermost)
+        if any(step.key not in stored for step in outermost):
+            return None
+        return [StepEntry.from_json(stored[step.key][1]) for step in outermost]
+
+
+class _RecordedSteps(StepCache):
+    """Answers a replay's steps from one run's entries, and notes where they do not fit."""
+
+    replays = True
+
+    def __init__(
+        self,
+        script: Script,
+        implementations: Implementations,
+        accepts: Callable[[StepEdit], bool],
+        lenient: bool,
+        paced: bool,
+    ) -> None:
+        super().__init__(None, "auto", implementations.of)
+        self.implementations = implementations
+        self.takes_recorded_time = paced
+        self.ended = False
+        self.scorer_charged = False
+        self._entries = script.entries
+        self._unused = {role: list(entries) for role, entries in script.entries.items()}
+        if not script.scored:
+            self._unused["scorer"] = []
+        self._accepts = accepts
+        self._lenient = lenient
+        self.replay = Replay()
+
+    def recorded(self, call: KeyedCall, role: AttemptRole) -> StepEntry:
+        with self._lock:
+            if self.ended:
+                raise _ReplayEnded
+            return self._answer(call, role)
+
+    def does_not_fit(self, entry: StepEntry, mismatch: object) -> NoReturn:
+        if mismatch is None:  # a limit denies it, as may happen by a new price or by the clock
+            self.replay.obstacle = "a limit denied a recorded call"
+            self._end()
+        self._end_at(f"the result of {_called(entry.origin.name)} no longer fits: {mismatch}")
+
+    def pays(self, role: AttemptRole, usage: Usage) -> NoReturn:
+        """End a replay that has begun to pay outside every step."""
+        self.replay.paid = True
+        if role == "scorer" and not usage.get(COST):
+            self.scorer_charged = True
+            self._end()
+        self._end_at(f"the {role} charges for work outside its steps")
+
+    def note_unused(self) -> None:
+        # A pure step may be left out by an agent that keeps its result in memory.
+        left_out = Counter(
+            entry.origin.name
+            for entries in self._unused.values()
+            for entry in entries
+            if entry.origin.seed == "external" or entry.calls
+        )
+        if left_out:
+            calls = ", ".join(map(_called, left_out))
+            self._note_calls(f"it leaves out {calls} that the recorded run made")
+
+    def _answer(self, call: KeyedCall, role: AttemptRole) -> StepEntry:
+        origin = call.origin
+        unused = self._unused[role]
+        namesakes = [entry for entry in unused if entry.origin.name == origin.name]
+        if not namesakes:
+            for entry in self._entries[role]:
+                if entry.key == origin.key and entry.origin.seed != "external":
+                    return entry  # the recorded run kept this result in memory
+            self._end_at(f"it makes {_called(origin.name)} that the recorded run did not make")
+        same_code = [entry for entry in namesakes if self._is_same_code(entry, call)]
+        if not same_code:
+            self._end_at(f"the code of the step {origin.name} differs")
+
+        equal = [entry for entry in same_code if entry.origin.arguments == origin.arguments]
+        if equal:
+            # Identical calls are told apart by their occurrence.
+            entry = max(equal, key=lambda entry: entry.origin.randomness == origin.randomness)
+        else:
+            request = call.request_text()
+            entry = max(same_code, key=lambda entry: _likeness(entry.request or "", request))
+            label = f"the request of {_called(origin.name)}"
+            self.replay.mismatches[entry.key] = Mismatch(label, entry.request, request, True)
+            if not self._lenient:
+                self._end()
+        unused.remove(entry)
+        return entry
+
+    def _is_same_code(self, entry: StepEntry, call: KeyedCall) -> bool:
+        edit = (entry.origin.implementation, call.origin.implementation)
+        return edit[0] == edit[1] or self._accepts(edit)
+
+    def _note_calls(self, difference: str) -> None:
+        self.replay.mismatches.setdefault(CALLS, Mismatch(CALLS, "", difference))
+
+    def _end_at(self, difference: str) -> NoReturn:
+        self._note_calls(difference)
+        self._end()
+
+    def _end(self) -> NoReturn:
+        self.ended = True
+        raise _ReplayEnded
+
+
+class _FreeMeter(Meter):
+    """Refuses paid work. No step executes in a replay, so all that reaches it is outside them."""
+
+    def __init__(self, limits: Limits | None, refuse: Callable[[Usage], NoReturn]) -> None:
+        super().__init__(limits)
+        self._refuse = refuse
+
+    def reserve(self, boundary: Boundary, wanted: Usage) -> CallRecord:
+        if boundary == "model":
+            self._refuse(wanted)
+        return super().reserve(boundary, wanted)
+
+    def charge(self, usage: Usage, usage_id: str | None = None) -> tuple[SettledCall, str | None]:
+        if any(usage.get(metric) for metric in _PAID):
+            self._refuse(usage)
+        return super().charge(usage, usage_id)
+
+
+@dataclass(frozen=True)
+class _ReplayRunner(Runner):
+    """Its `timeout` is unset, since the time that steps once took is no part of a replay's."""
+
+    seconds_allowed: float = math.inf
+
+    def time_limit(self, job: Job, role: AttemptRole) -> float:
+        return self.seconds_allowed
+
+    def _new_attempt(self, result: JobResult, role: AttemptRole) -> Attempt:
+        steps = self.step_cache
+        assert isinstance(steps, _RecordedSteps)
+        attempt = super()._new_attempt(result, role)
+        attempt.meter = _FreeMeter(attempt.meter.limits, lambda usage: steps.pays(role, usage))
+        return attempt
+
+
+def _within(seconds: float, work: Callable[[], JobResult]) -> JobResult | None:
+    """The result of `work` on a thread of its own, as in a study, or None if it takes too long."""
+    results: list[JobResult] = []
+    thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
+    thread.start()
+    thread.join(seconds if math.isfinite(seconds) else None)
+    return results[0] if results else None
+
+
+def _no_score(task: Any, output: Any) -> float:
+    return 0.0
+
+
+def _called(step_name: str) -> str:
+    return "a model call" if step_name == "model call" else f"a call of the step {step_name}"
+
+
+def _likeness(first: str, second: str) -> float:
+    return SequenceMatcher(None, first.split(), second.split()).quick_ratio()
+
+
+def _cost(steps: Collection[StepRecord]) -> Decimal:
+    return sum((exact(step.cost_usd) for step in steps if step.depth == 0), Decimal(0))
+
+
+def _pays_outside_steps(run: Run, entries: list[StepEntry]) -> bool:
+    calls = [call for entry in entries for call in entry.calls]
+    in_steps = {metric: sum(call.usage.get(metric, 0) for call in calls) for metric in _PAID}
+    in_steps[COST] = float(_cost(run.steps))  # an entry may have had another price
+    if any(run.metrics.get(metric, 0) > in_steps[metric] + 1e-9 for metric in _PAID):
+        return True
+    # A call whose usage is unknown is in no metric, but it is in the trace.
+    traced = sum(record.boundary == "model" and record.phase == "after" for record in run.trace)
+    return traced > sum(call.boundary == "model" for call in calls)
+
+
+def _result_mismatches(
+    recorded: Run, replayed: Run, scored: bool, priced: bool
+) -> dict[str, Mismatch]:
+    before = _result_fields(recorded, scored=scored, priced=priced)
+    after = _result_fields(replayed, scored=scored, priced=priced)
+    return {
+        aspect: Mismatch(aspect, before.get(aspect, "none"), after.get(aspect, "none"))
+        for aspect in before | after
+        if before.get(aspect) != after.get(aspect)
+    }
+
+
+def _result_fields(run: Run, *, scored: bool, priced: bool) -> dict[str, str]:
+    """What a replay must reproduce. An error counts by its class, since its text has a line."""
+    fields: dict[str, str | None] = {"the output": run.output}
+    if scored:
+        numbers = {"the quality": run.quality}
+        numbers |= {f"the score {name}": score for name, score in run.scores.items()}
+        for name, amount in run.metrics.items():
+            if name != LATENCY and (priced or name not in _PAID):
+                numbers[metric_aspect(name)] = amount
+        fields["the status"] = " ".join([run.status, *run.error_types[:1]])
+        fields |= {name: f"{value:.9g}" for name, value in numbers.items() if value is not None}
+    return {name: text for name, text in fields.items() if text is not None}
+
+
+def metric_aspect(metric: str) -> str:
+    return f"the metric {metric}"

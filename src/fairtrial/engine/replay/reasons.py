@@ -1,0 +1,118 @@
+"""What a result says of the replay check."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from fairtrial.core.goal import Reason
+from fairtrial.core.records.replay import ReplayCheck
+from fairtrial.store.history import History
+
+NOTES = (
+    "behaviour_changed",
+    "edit_not_replayable",
+    "edit_harmless",
+    "edit_declared_harmless",
+    "latency_not_carried_over",
+    "runs_vary",
+    "replay_incomplete",
+    "replay_off",
+)
+
+_MAKE_REPEATABLE = (
+    "Take a date or an id from the task, or leave it out, and draw random numbers with ft.draw; or "
+    "compute it inside an @ft.step."
+)
+
+
+def last_check(history: History, code: str) -> ReplayCheck | None:
+    """The latest check of this code that replayed something, or that decided on an edit."""
+    for event in reversed(history.replays):
+        if event.code == code and event.check.outcome not in ("skipped", "off"):
+            return event.check
+    return None
+
+
+def replay_reasons(
+    history: History, code: str, *, enabled: bool, timed: bool, settled: bool
+) -> list[Reason]:
+    """The notes for the code whose own address is `code`. It is `settled` by a final verdict."""
+    reasons = []
+    check = last_check(history, code)
+    if check is not None and not (settled and check.outcome == "edited"):
+        reasons += _of_check(history, check)
+    carried = list(carried_over(history, code))
+    reasons += carried
+    if carried and timed:
+        reasons.append(
+            Reason.of(
+                "latency_not_carried_over",
+                "Replay cannot measure time, so no proof about latency is carried over an edit.",
+            )
+        )
+    if not enabled:
+        reasons.append(
+            Reason.of(
+                "replay_off",
+                "The replay check is off, so an edit that the code's identity does not show, "
+                "such as to a prompt in a file, would not have been noticed.",
+            )
+        )
+    return reasons
+
+
+def carried_over(history: History, code: str) -> Iterator[Reason]:
+    """Each edit over which runs were carried to this code, the oldest first."""
+    if not history.is_carried_over(code):
+        return
+    system = history.system_of(code)
+    checks = [event.check for event in history.replays if event.system == system]
+    replayed = [check for check in checks if check.outcome == "harmless"]
+    if replayed:
+        yield Reason.of(
+            "edit_harmless",
+            f"The code was edited, and its results were carried over: on {when(replayed[-1])} all "
+            f"{replayed[-1].replayed:,} recorded runs replayed with the same requests and results. "
+            "Code that none of them reaches was not tested.",
+        )
+    for check in checks:
+        if check.outcome == "declared":
+            yield Reason.of(
+                "edit_declared_harmless",
+                f"The code was edited, and its results were carried over: on {when(check)} "
+                f"{check.reviewer} declared the edit harmless ({check.reason}).",
+            )
+
+
+def when(check: ReplayCheck) -> str:
+    return f"{datetime.fromtimestamp(check.at, UTC):%Y-%m-%d at %H:%M} UTC"
+
+
+def _of_check(history: History, check: ReplayCheck) -> Iterator[Reason]:
+    if check.outcome == "changed":
+        yield Reason.of(
+            "behaviour_changed",
+            f"The agent or the scorer has changed: in a replay, {check.difference}. Earlier runs "
+            "no longer count, and unchanged calls and steps are reused. Undoing the edit brings "
+            "those runs back.",
+        )
+    if check.outcome == "edited":
+        yield Reason.of(
+            "edit_not_replayable",
+            "The code was edited, so earlier runs no longer count. Replay cannot tell whether the "
+            f"edit matters, because {check.difference}. If it does not, `fairtrial harmless` "
+            "brings those runs back.",
+        )
+    first_to_vary = next((event.check for event in history.replays if event.check.varies), None)
+    if check == first_to_vary:
+        yield Reason.of(
+            "runs_vary",
+            f"The agent differs on every run, even with no edit: {check.varies}. Configs cannot "
+            f"share such calls, and a run that is made again pays for them again. "
+            + _MAKE_REPEATABLE,
+        )
+    if check.unchecked:
+        yield Reason.of(
+            "replay_incomplete",
+            f"Replay cannot check {' or '.join(check.unchecked)}, which can differ with no edit. "
+            "An edit that changes only that would not be noticed.",
+        )

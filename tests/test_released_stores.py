@@ -18,7 +18,7 @@ CONCLUDED = [name for name, entry in STORED.items() if entry["status"]["verdict"
 CANARY_CLOCK = EXPECTED["canary_clock"] + 3600
 SAME_LIBRARIES = released.numeric_libraries() == EXPECTED["libraries"]
 # Notes on a study's options that the release did not give. They are no part of a verdict.
-LATER_NOTES = {"margin_ignored"}
+LATER_NOTES = {"margin_ignored", "replay_off"}
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_a_study_writes_its_reports(studies, name, tmp_path):
 
 @pytest.mark.parametrize("name", ["passed", "failed", "maximized", "strict", "in_canary"])
 def test_a_finished_study_executes_nothing(studies, name):
-    study = getattr(studies, name)
+    study = getattr(studies, name).with_options(replay=False)
     assert study.run().verdict == STORED[name]["status"]["verdict"]
     assert studies.AGENT_CALLS == studies.STEP_CALLS == []
     assert_stands_as(study, STORED[name]["status"])
@@ -101,7 +101,7 @@ def test_a_finished_study_executes_nothing(studies, name):
 
 @pytest.mark.parametrize("name", ["inconclusive_with_more_tasks", "half_proven", "half_searched"])
 def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
-    study, paid = getattr(studies, name), released.already_executed()
+    study, paid = getattr(studies, name).with_options(replay=False), released.already_executed()
     result = study.run()
     for calls, earlier in (
         (studies.AGENT_CALLS, paid["agents"]),
@@ -119,6 +119,19 @@ def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
         assert_stands_as(study, reached["status"])
         assert len(studies.AGENT_CALLS) == reached["agent_calls"]
         assert len(studies.STEP_CALLS) == reached["step_calls"]
+
+
+@pytest.mark.parametrize("name", ["passed", "half_proven"])
+def test_its_runs_replay_alike_and_no_step_is_paid_for_again(studies, name):
+    study = getattr(studies, name)
+    summary = study.recheck(everything=True)
+    assert (summary.replay.outcome, summary.stale) == ("same", False)
+    assert len(studies.AGENT_CALLS) == summary.replay.replayed > 0
+    assert studies.STEP_CALLS == []
+    assert summary.spent.usd == pytest.approx(STORED[name]["status"]["spent"]["usd"])
+    assert study.run().summary.proposal == STORED[name]["proposal"]
+    assert set(studies.STEP_CALLS).isdisjoint(released.already_executed()["steps"])
+    assert study.verify().ok
 
 
 def test_the_canary_keeps_running_and_passes(studies):

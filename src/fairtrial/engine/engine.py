@@ -37,10 +37,11 @@ class Engine:
         self._workers = Workers(setup, store, history.total.usd)
         self._code = CodeAddresses.of(setup, history.restarts)
         replayed = ReplayChecker(setup, store, history, self._code).check()
-        if is_news(history, replayed):
-            self._recorder.record(replayed)
-            if replayed.check.replayed:
-                self._recorder.commit()  # the finding stands even if the command is then refused
+        # A check that found nothing only says which code makes the runs, so it waits for some.
+        self._unrecorded_check = replayed if is_news(history, replayed) else None
+        if replayed.check.outcome not in ("skipped", "off"):
+            self._record_check()
+            self._recorder.commit()  # the finding stands even if the command is then refused
         self._subject = current_subject(setup, history, self._code)
         self._searcher = Searcher(
             setup, self._subject, self._recorder, self._workers.runner, self._drive
@@ -80,7 +81,13 @@ class Engine:
         return self._summary()
 
     def _drive(self, phase: Phase) -> events.Stop:
+        self._record_check()
         return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()
+
+    def _record_check(self) -> None:
+        if self._unrecorded_check is not None:
+            self._recorder.record(self._unrecorded_check)
+            self._unrecorded_check = None
 
     def _summary(self) -> StudySummary:
         return summarize(self._setup, self._recorder.history, self._code)

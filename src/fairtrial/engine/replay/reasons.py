@@ -36,7 +36,7 @@ def replay_reasons(
     history: History, code: str, *, enabled: bool, timed: bool, settled: bool
 ) -> list[Reason]:
     """The notes for the code whose own address is `code`. It is `settled` by a final verdict."""
-    reasons = []
+    reasons: list[Reason] = []
     check = last_check(history, code)
     if check is not None and not (settled and check.outcome == "edited"):
         reasons += _of_check(history, check)

@@ -40,7 +40,7 @@ _CONTEXT = 30  # characters
 _LONGEST_SHOWN = 120
 
 
-class Change(NamedTuple):
+class WordChange(NamedTuple):
     """The words `old` of one text became the words `new` of another, at position `start`."""
 
     old: list[str]
@@ -80,7 +80,7 @@ class TextChanges:
                 unstable.update(range(change.start, change.start + len(change.new)))
                 gaps.update((change.start, change.start + len(change.new)))
 
-        def is_unstable(change: Change) -> bool:
+        def is_unstable(change: WordChange) -> bool:
             positions = [
                 position
                 for position, word in enumerate(change.new, change.start)
@@ -120,7 +120,7 @@ def _words(text: str) -> list[str]:
     return [match[0] for match in _WORD.finditer(text)]
 
 
-def _changes(old: list[str], new: list[str]) -> Iterator[Change]:
+def _changes(old: list[str], new: list[str]) -> Iterator[WordChange]:
     # Matching is quadratic, so the ends that the texts share are cut off first.
     shortest = min(len(old), len(new))
     head = 0
@@ -134,17 +134,17 @@ def _changes(old: list[str], new: list[str]) -> Iterator[Change]:
         if kind == "equal":
             continue
         if old_end - old_start != end - start:
-            yield Change(old[old_start:old_end], new[start:end], head + start)
+            yield WordChange(old[old_start:old_end], new[start:end], head + start)
             continue
         # Word by word, since the matcher leaves spaces and other common words inside a stretch.
         for offset in range(end - start):
             if old[old_start + offset] != new[start + offset]:
-                yield Change(
+                yield WordChange(
                     [old[old_start + offset]], [new[start + offset]], head + start + offset
                 )
 
 
-def _swaps(change: Change, shape: re.Pattern[str]) -> bool:
+def _swaps(change: WordChange, shape: re.Pattern[str]) -> bool:
     """Whether the change replaces words of this shape with others of it."""
     return len(change.old) == len(change.new) and all(map(shape.fullmatch, change.old + change.new))
 

@@ -399,9 +399,9 @@ class Study(Generic[ConfigT]):
     ) -> StudySummary:
         """After an adoption, the record may be about the old baseline or the new."""
         code = code or CodeAddresses.of(self._setup, history.restarts)
-        summary = summarize(self._setup, history, code)
+        summary = summarize(self._setup, store, history, code)
         if summary.stale and (current := _after_adoptions(self._setup, store)) is not self._setup:
-            summary = summarize(current, history, code)
+            summary = summarize(current, store, history, code)
         return with_track_record(self._setup, summary)
 
     @contextmanager

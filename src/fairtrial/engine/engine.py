@@ -13,7 +13,8 @@ from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.concluding import Prover
 from fairtrial.engine.proving.nomination import Nomination, nomination_from_search
 from fairtrial.engine.recorder import Recorder
-from fairtrial.engine.replay.deciding import ReplayChecker, is_news
+from fairtrial.engine.replay.deciding import ReplayChecker
+from fairtrial.engine.replay.keeping import is_news, keep_as_latest
 from fairtrial.engine.searching.searcher import Searcher
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, current_subject
@@ -42,6 +43,7 @@ class Engine:
         if replayed.check.outcome not in ("skipped", "off"):
             self._record_check()
             self._recorder.commit()  # the finding stands even if the command is then refused
+            keep_as_latest(store, setup.name, replayed)
         self._subject = current_subject(setup, history, self._code)
         self._searcher = Searcher(
             setup, self._subject, self._recorder, self._workers.runner, self._drive
@@ -90,4 +92,4 @@ class Engine:
             self._unrecorded_check = None
 
     def _summary(self) -> StudySummary:
-        return summarize(self._setup, self._recorder.history, self._code)
+        return summarize(self._setup, self._recorder.store, self._recorder.history, self._code)

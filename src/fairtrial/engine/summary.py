@@ -13,11 +13,12 @@ from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import near_copies
+from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.reasons import last_check, replay_reasons
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
 from fairtrial.proof.eligibility import expired
-from fairtrial.store import events
+from fairtrial.store import Store, events
 from fairtrial.store.history import History, ProofLog, SearchLog
 
 StudyStage = Literal["new", "searching", "searched", "proving", "concluded"]
@@ -51,7 +52,9 @@ class StudySummary(Record):
     replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
 
 
-def summarize(setup: Setup, history: History, code: CodeAddresses) -> StudySummary:
+def summarize(
+    setup: Setup, store: Store | None, history: History, code: CodeAddresses
+) -> StudySummary:
     """The summary of `history`, which is stale if it is not about the study with this `code`.
 
     Each stage that the study has reached adds its fields to those of the stage before.
@@ -69,7 +72,7 @@ def summarize(setup: Setup, history: History, code: CodeAddresses) -> StudySumma
         reuse=history.reuse,
         budget=setup.budget,
         stale=_is_stale(setup, subject, search, proof, concluded),
-        replay=last_check(history, code.system),
+        replay=last_check(history, code.system, latest_check(store, setup.name, code.system).check),
     )
     if search is not None:
         summary = _with_search(summary, search)
@@ -79,7 +82,12 @@ def summarize(setup: Setup, history: History, code: CodeAddresses) -> StudySumma
         summary = _with_verdict(summary, setup, proof, concluded)
     settled = summary.verdict in ("pass", "fail") and not summary.stale
     notes = replay_reasons(
-        history, code.system, enabled=setup.replay, timed=claims_time(setup), settled=settled
+        history,
+        code.system,
+        summary.replay,
+        enabled=setup.replay,
+        timed=claims_time(setup),
+        settled=settled,
     )
     return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
 

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.text import masked
 from fairtrial.engine.recorder import Recorder
-from fairtrial.engine.replay.deciding import ReplayChecker, is_news
+from fairtrial.engine.replay.deciding import ReplayChecker
+from fairtrial.engine.replay.keeping import is_news, keep_as_latest
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses
 from fairtrial.store import Store
@@ -17,7 +18,8 @@ def recheck(
 ) -> tuple[History, CodeAddresses]:
     """The study's history after a check, and the code that was checked.
 
-    The finding is journaled, unless another command is running the study or the store is read-only.
+    The finding is journaled, unless another command is running the study or the store is read-only
+    or an export.
     """
     with ExitStack() as stack:
         try:
@@ -25,7 +27,7 @@ def recheck(
         except StoreError:
             may_write = False
         else:
-            may_write = True
+            may_write = store.sealed_head(setup.name) is None
         recorder = Recorder(store, setup.name)
         history = recorder.history
         code = CodeAddresses.of(setup, history.restarts)
@@ -36,6 +38,8 @@ def recheck(
             recorder.record(replayed)
             if may_write:
                 recorder.commit()
+        if may_write:
+            keep_as_latest(store, setup.name, replayed)
         return history, code
 
 

@@ -18,6 +18,7 @@ from itertools import count, islice
 from fairtrial.core.errors import InputError
 from fairtrial.core.records.replay import ReplayCheck, ReplayOutcome
 from fairtrial.engine.replay.judging import Judge, Judgement
+from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.player import Player, StepEdit, metric_aspect
 from fairtrial.engine.replay.recordings import Recordings
 from fairtrial.engine.setup import Setup
@@ -47,13 +48,13 @@ class ReplayChecker:
         if not recordings.count:
             return self._earlier_work() or self._event("skipped", self._current, Judgement())
 
-        events_here = self._events_under(self._current)
         judge = self._judge(self._current, self._player(self._current), priced=False)
         everything = everything or self._other_code_has_worked_here()
         if everything:
             found = judge.everything(recordings)
         else:
-            found = judge.sample(recordings, turn=sum(bool(e.check.replayed) for e in events_here))
+            turn = latest_check(self._store, self._setup.name, self._code.system).number
+            found = judge.sample(recordings, turn)
         if found.difference is None:
             outcome: ReplayOutcome = "same" if found.replayed else "skipped"
             return self._event(outcome, self._current, found, everything=everything)
@@ -223,13 +224,3 @@ class ReplayChecker:
             check=check,
             only_dates_or_ids=found.only_dates_or_ids,
         )
-
-
-def is_news(history: History, event: events.Replayed) -> bool:
-    """Whether to journal the event. One that replayed nothing and repeats the last is not."""
-    if event.check.replayed or not history.replays:
-        return True
-    last = history.replays[-1]
-    if (last.code, last.system) != (event.code, event.system):
-        return True
-    return event.check.outcome == "declared"

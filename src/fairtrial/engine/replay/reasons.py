@@ -24,20 +24,25 @@ _MAKE_REPEATABLE = (
 )
 
 
-def last_check(history: History, code: str) -> ReplayCheck | None:
+def last_check(history: History, code: str, latest: ReplayCheck | None) -> ReplayCheck | None:
     """The latest check of this code that replayed something, or that decided on an edit."""
     for event in reversed(history.replays):
         if event.code == code and event.check.outcome not in ("skipped", "off"):
-            return event.check
-    return None
+            return latest if latest and latest.at > event.check.at else event.check
+    return latest
 
 
 def replay_reasons(
-    history: History, code: str, *, enabled: bool, timed: bool, settled: bool
+    history: History,
+    code: str,
+    check: ReplayCheck | None,
+    *,
+    enabled: bool,
+    timed: bool,
+    settled: bool,
 ) -> list[Reason]:
     """The notes for the code whose own address is `code`. It is `settled` by a final verdict."""
     reasons: list[Reason] = []
-    check = last_check(history, code)
     if check is not None and not (settled and check.outcome == "edited"):
         reasons += _of_check(history, check)
     carried = list(carried_over(history, code))

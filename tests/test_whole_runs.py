@@ -31,6 +31,14 @@ async def async_agent(config, task):
     return words()
 
 
+async def ask():
+    return "".join(words())
+
+
+async def read_awaited(task, output):
+    return await output == "yes"
+
+
 @pytest.mark.parametrize(
     ("agent", "score"),
     [
@@ -38,6 +46,7 @@ async def async_agent(config, task):
         (lambda config, task: ft.Outcome(output=words()), read),
         (async_agent, read),
         (lambda config, task: words_async(), read_async),
+        (lambda config, task: ft.Outcome(output=ask()), read_awaited),
     ],
 )
 def test_a_streamed_answer_is_the_agents_cost_and_not_the_scorers(tmp_path, agent, score):

@@ -47,6 +47,8 @@ from fairtrial.engine.setup import Setup, checked_limits
 from fairtrial.engine.subject import CodeAddresses
 from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.execution.pools.choosing import checked_executor
+from fairtrial.integrations.metering.interception import HttpInterceptor
+from fairtrial.integrations.metering.prices import Price, Prices
 from fairtrial.readers import read_tasks
 from fairtrial.report import files
 from fairtrial.report.csv_table import columns
@@ -84,6 +86,8 @@ class Study(Generic[ConfigT]):
         group_by: A field whose equal values keep tasks on one side, and make them one unit.
         repetitions: Runs of each config on each task.
         alpha: The greatest chance of a wrong pass.
+        metered: Meter, limit and reuse every model call that a run makes, with no client wrapped.
+        prices: By a model's name, for those that have no listed price or cost you another.
         limits: Caps on each run of a candidate, or a function of its config that gives them.
         baseline_limits: The caps that the baseline has in production.
         retry_on: Exceptions that mean an outage, besides `Retry` and the common SDKs' own.
@@ -136,6 +140,8 @@ class Study(Generic[ConfigT]):
         group_by: str | None = None,
         repetitions: int = 1,
         alpha: float = 0.05,
+        metered: bool = False,
+        prices: Mapping[str, Price] | None = None,
         limits: Limits | Callable[[ConfigT], Limits | None] | None = None,
         baseline_limits: Limits | None = None,
         retry_on: options.ErrorClasses | None = None,
@@ -190,6 +196,7 @@ class Study(Generic[ConfigT]):
             goal=goal,
             unused_margin=options.unused_margin(goal, margin),
             budget=options.checked_budget(budget),
+            interceptor=HttpInterceptor(options.checked_flag("metered", metered), Prices(prices)),
             limits=limits,
             baseline_limits=checked_limits("baseline_limits", baseline_limits),
             repetitions=whole("repetitions", repetitions, low=1),

@@ -50,6 +50,7 @@ def sample_steps(setup: Setup, tasks: Iterable[Task]) -> StepSample:
         outages=Outages(setup.retry_on, setup.retries),
         claimed=(),
         step_cache=StepCache(None, "forbid", identify),
+        interceptor=setup.interceptor,
     )
     calls: dict[str, SampledCall] = {}
     spent_usd = 0.0

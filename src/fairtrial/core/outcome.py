@@ -172,6 +172,8 @@ class Run(Record):
     scores: dict[str, float] = {}  # noqa: RUF012 (the further scores that are known)
     retries: int = 0  # tries of the agent before its last, whose usage is in `metrics`
     to_resume: LostTries | None = None  # all its tries, if an outage of the agent left it missing
+    unmetered: tuple[str, ...] = ()  # "agent" or "scorer", if it made a call of unreported cost
+    warnings: tuple[str, ...] = ()  # about model calls that it does not show
 
     @property
     def bill(self) -> Decimal:

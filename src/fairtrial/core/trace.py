@@ -29,6 +29,14 @@ class CallRecord(NamedTuple):
     reused: bool = False
 
 
+class UnmeteredCall(NamedTuple):
+    """A model call that went around the meter."""
+
+    endpoint: str  # the host and the path
+    line: str  # the file and line that made it
+    answered: bool = True  # False if its caller stopped waiting for it
+
+
 class StepRecord(NamedTuple):
     """One call of a step. `own_usd` leaves out the cost of the steps inside it."""
 

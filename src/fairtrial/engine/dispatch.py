@@ -149,6 +149,7 @@ class Dispatcher:
                 return None
             queue.popleft()
             self._expected -= pending.expected
+            self._workers.warn_of(pending.run)
             phase.watchdog.see(pending.job, pending.run, fresh=pending.executed)
             phase.tell(pending.job, pending.run)
             if not phase.decided:

@@ -20,6 +20,7 @@ from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import Task, TaskSet
 from fairtrial.execution.code import Code, Settings
 from fairtrial.execution.outages import type_name
+from fairtrial.metering.context import Interceptor
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
 
@@ -63,6 +64,7 @@ class Setup(Settings):
     versions: dict[str, str]
     files: tuple[Path, ...]
     packages: tuple[str, ...]
+    interceptor: Interceptor
 
     @property
     def stream(self) -> Stream:

@@ -55,6 +55,8 @@ class CodeAddresses:
         }
         if math.isfinite(setup.timeout):
             content["timeout"] = setup.timeout
+        if setup.interceptor.address is not None:
+            content["metering"] = setup.interceptor.address
         declared = sorted(
             (label, value)
             for identity in identities

@@ -2,10 +2,12 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 
+from fairtrial.core.outcome import Run
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools import Pool
@@ -23,6 +25,7 @@ class Workers:
     def __init__(self, setup: Setup, store: Store, spent_usd: Decimal) -> None:
         self._setup = setup
         self._pool: Pool | None = None
+        self._warned: set[str] = set()
         # Read before any run, since a run may change what the agent's code refers to.
         self._code_addresses: list[str] = []
         if setup.executor != "threads":
@@ -36,6 +39,7 @@ class Workers:
             StepCache(store, setup.resume, setup.code.identity),
             SpendTracker(spent_usd),
             setup.timeout,
+            interceptor=setup.interceptor,
         )
 
     @property
@@ -58,6 +62,13 @@ class Workers:
             setup = self._setup
             self._pool = open_pool(setup.executor, setup.workers, self.runner, self._worker_spec)
         return self._pool
+
+    def warn_of(self, run: Run) -> None:
+        """Give each of a run's warnings, unless this command has given it already."""
+        for message in run.warnings:
+            if message not in self._warned:
+                self._warned.add(message)
+                warnings.warn(message, stacklevel=1)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -87,7 +98,9 @@ class Workers:
             return
         step_cache = self.runner.step_cache
         parts = step_cache.implementations.of(self._setup.agent).parts
-        if not any(label.startswith("declaration of") for label in parts):
+        if not self._setup.interceptor.metered and not any(
+            label.startswith("declaration of") for label in parts
+        ):
             raise step_cache.missed("a run that the study needs")
 
     def _worker_spec(self) -> WorkerSpec:
@@ -100,4 +113,5 @@ class Workers:
             retry_on=setup.retry_on,
             retries=setup.retries,
             resume=setup.resume,
+            interceptor=setup.interceptor,
         )

@@ -26,8 +26,9 @@ from fairtrial.core.outcome import (
 from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
 from fairtrial.core.text import error_text, stored_text
-from fairtrial.core.trace import Basis, CallRecord, StepRecord
+from fairtrial.core.trace import Basis, CallRecord, StepRecord, UnmeteredCall
 from fairtrial.execution.outages import recorded_types
+from fairtrial.execution.unmetered import charged_metrics, unaccounted_call
 from fairtrial.metering.context import Frame, Scope
 from fairtrial.metering.meter import Meter
 
@@ -45,12 +46,19 @@ class AgentPart(Record):
     trace: tuple[CallRecord, ...]
     steps: tuple[StepRecord, ...]
     lost: LostTries
+    unmetered: UnmeteredCall | None = None  # a call whose cost it has not reported
+    self_reported: tuple[str, ...] = ()  # the metrics that it charged or returned
 
     @classmethod
     def of(cls, last_try: Frame, lost: LostTries, began: float) -> Self:
         meter = last_try.attempt.meter
+        unmetered = unaccounted_call(last_try)
+        charged = charged_metrics(last_try)
+        unknown = set(meter.unknown)
+        if unmetered is not None:
+            unknown |= {COST, "tokens"} - charged
         # If one call's usage is unknown, the sum of the others is not the run's.
-        known = {name: total for name, total in meter.used.items() if name not in meter.unknown}
+        known = {name: total for name, total in meter.used.items() if name not in unknown}
         return cls.model_construct(
             began=began,
             seconds=last_try.attempt.seconds,
@@ -62,6 +70,8 @@ class AgentPart(Record):
             trace=tuple(meter.trace),
             steps=tuple(last_try.steps),
             lost=lost,
+            unmetered=unmetered,
+            self_reported=tuple(sorted(charged)),
         )
 
 
@@ -100,9 +110,10 @@ class RunBuilder:
     """One job's run in the making. Set `scorer` to the root frame of the scorer's last try."""
 
     def __init__(self, job: Job, agent: AgentPart) -> None:
-        self._job = job
+        self.job = job
         self.agent = agent
         self.scorer: Frame | None = None
+        self.warnings: list[str] = []
 
     def add_reported(self, outcome: Outcome) -> Decimal:
         """Take an outcome's scores; and its metrics, which are totals, in place of the meter's.
@@ -120,6 +131,8 @@ class RunBuilder:
             "cost": agent.cost + further_spend,
             "cost_bases": cost_bases,
             "metrics": agent.metrics | reported,
+            "unmetered": None if COST in reported else agent.unmetered,
+            "self_reported": tuple(sorted({*agent.self_reported, *reported})),
             # The scorer comes last, and so has the last word.
             "scores": known_scores({**agent.scores, **outcome.scores}),
         }
@@ -137,7 +150,7 @@ class RunBuilder:
         to_resume: LostTries | None = None,
     ) -> Run:
         """The run. If every try of the agent met an outage, `to_resume` is their sum."""
-        job = self._job
+        job = self.job
         agent = self.agent
         of_last_try = dict(agent.metrics)
         of_last_try.setdefault(LATENCY, round(1000 * agent.seconds, 3))
@@ -150,9 +163,12 @@ class RunBuilder:
 
         charged = agent.cost + exact(agent.lost.usage.get(COST, 0.0))
         scorer_steps = []
+        unmetered = ["agent"] if agent.unmetered else []
         if self.scorer is not None:
             charged += self.scorer.attempt.meter.used.get(COST, 0)
             scorer_steps = self.scorer.steps
+            if unaccounted_call(self.scorer):
+                unmetered.append("scorer")
         trace = self._trace()
         return Run(
             key=job.key,
@@ -177,14 +193,16 @@ class RunBuilder:
             scorer_steps=tuple(scorer_steps),
             retries=agent.lost.count,
             to_resume=to_resume,
+            unmetered=tuple(unmetered),
+            warnings=tuple(self.warnings),
         )
 
     def _trace(self) -> tuple[CallRecord, ...]:
         """The last try's calls. Under limits, further records make them add up to the metrics."""
         agent = self.agent
-        if not self._job.limits:
+        if not self.job.limits:
             return agent.trace
-        meter = Meter.restored(self._job.limits, agent.metered, agent.trace)
+        meter = Meter.restored(self.job.limits, agent.metered, agent.trace)
         meter.trace_reported(_traced(agent.metrics))
         # Each lost try was held to the limits by a meter of its own.
         meter.trace_usage(_traced(agent.lost.usage))

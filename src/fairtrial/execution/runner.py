@@ -33,12 +33,13 @@ from fairtrial.core.errors import FairtrialError, InputError, NoScore, Overtime,
 from fairtrial.core.loop import wait_for
 from fairtrial.core.outcome import COST, Outcome, Run, RunStatus
 from fairtrial.core.text import unsecret
+from fairtrial.execution import unmetered
 from fairtrial.execution.outages import Outages, reached_limit
 from fairtrial.execution.run_builder import AgentPart, Answer, RunBuilder
 from fairtrial.execution.run_builder import Job as Job
 from fairtrial.execution.streams import for_scorer, read_to_end
 from fairtrial.execution.tries import failed_steps, lost_tries
-from fairtrial.metering.context import Attempt, AttemptRole, Frame, inside
+from fairtrial.metering.context import Attempt, AttemptRole, Frame, Interceptor, inside
 from fairtrial.metering.meter import Meter, Totals
 from fairtrial.metering.spend import SpendTracker
 from fairtrial.steps.cache import StepCache
@@ -107,6 +108,7 @@ class Runner:
     spend_tracker: SpendTracker = field(default_factory=lambda: SpendTracker(Decimal(0)))
     timeout: float = math.inf  # seconds, for one attempt of the agent or the scorer
     listener: AttemptListener = field(default_factory=AttemptListener)
+    interceptor: Interceptor | None = None
 
     def __call__(self, job: Job) -> JobResult:
         """Execute the job. Never raises, since the caller must learn what was spent."""
@@ -249,6 +251,7 @@ class Runner:
 
     def _finish(self, builder: RunBuilder, outcome: Outcome, output: Any) -> Run:
         _check_not_negative(builder.agent.metrics, self.claimed)
+        self._review_unmetered(builder)
         if outcome.quality is not None and math.isnan(outcome.quality):
             who = "agent" if self.score is None else "scorer"
             error = NoScore(f"The {who} gave NaN as the quality")
@@ -256,6 +259,23 @@ class Runner:
         return builder.build(
             "completed", quality=outcome.quality, output=output, feedback=outcome.feedback
         )
+
+    def _review_unmetered(self, builder: RunBuilder) -> None:
+        """Stop or warn if the run may have used a model in a way that it does not show."""
+        if self.interceptor is None:
+            return
+        metered = self.interceptor.metered
+        agent = builder.agent
+        call = agent.unmetered
+        if call is None:
+            builder.warnings += unmetered.reply_cache_warnings(agent.metrics, self.interceptor)
+        elif call.answered:  # after a timeout there was no usage to report
+            limits = builder.job.limits
+            needed = [*self.claimed, *(limits.caps if limits else ())]
+            unmetered.check_not_needed(call, needed, agent.self_reported, metered=metered)
+            builder.warnings.append(unmetered.unmetered_warning("agent", call, metered=metered))
+        if builder.scorer is not None and (call := unmetered.unaccounted_call(builder.scorer)):
+            builder.warnings.append(unmetered.unmetered_warning("scorer", call, metered=metered))
 
     def _answer(self, job: Job, agent: AgentPart, output: Any) -> Answer | None:
         """The agent's work in a form to store, unless its output has none or holds a credential."""
@@ -318,6 +338,7 @@ class Runner:
             study_counts_dollars=budget_in_dollars or (is_agent and COST in self.claimed),
             budget=reserve,
             find_outage=lambda error: self.outages.cause(error, role),
+            interceptor=self.interceptor,
         )
 
 

@@ -7,6 +7,7 @@ Renaming one here, `Mark` and `_Marker` included, would make users pay for their
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar, cast, overload
 
 from fairtrial.core.errors import InputError, LimitReached
@@ -15,6 +16,7 @@ from fairtrial.core.timeouts import timeout_behind
 from fairtrial.core.trace import Basis, Boundary, Usage
 from fairtrial.metering.context import Frame, current
 from fairtrial.metering.reservation import CallReservation, check_may_pay
+from fairtrial.metering.unmetered import counted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -95,6 +97,9 @@ class Mark:
         self._frame = frame
         self._calls_before = len(frame.calls)
         self._reservation = CallReservation(frame, self._boundary, wanted)
+        if self._boundary == "model":
+            self._body = ExitStack()
+            self._counted = self._body.enter_context(counted())
         return self
 
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
@@ -111,6 +116,11 @@ class Mark:
         for call in self._frame.calls[self._calls_before :]:
             if call.boundary == "charge":
                 known.update(call.usage)
+        if self._boundary == "model":
+            self._body.close()
+            if COST in report.usage and not self._counted.saw_request:
+                for frame in self._frame.stack():  # it reports a call that was made before it
+                    frame.unmetered = None
         reservation.settle(
             {self._counter: 1.0} | report.usage,
             basis=report.basis,

@@ -31,7 +31,7 @@ from typing import Literal, NamedTuple, NoReturn, Protocol
 
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, Retry
-from fairtrial.core.trace import StepRecord
+from fairtrial.core.trace import StepRecord, UnmeteredCall
 from fairtrial.metering.meter import Meter, SettledCall
 
 _LONGEST_CALL_SECONDS = 600  # bounds the wait for a request whose event loop has stopped
@@ -96,6 +96,24 @@ class OutageTest(Protocol):
         """The outage that `error` is, or was raised from. None for a crash."""
 
 
+class Interceptor(Protocol):
+    """Sees the model calls of clients that are not wrapped. It is pickled for worker processes."""
+
+    @property
+    def metered(self) -> bool:
+        """Whether it meters those calls. Otherwise it notes them as unmetered."""
+
+    @property
+    def address(self) -> str | None:
+        """Of the options that change what a run costs; None if the user has set none."""
+
+    def install(self) -> None:
+        """Begin to see this process's calls. Calling it again does nothing."""
+
+    def reply_caches(self) -> dict[str, str]:
+        """The frameworks whose own reply cache is on, each with the code that turns it off."""
+
+
 @dataclass
 class Attempt:
     """One execution of an agent, a scorer or an expert. Its threads and tasks share this.
@@ -113,6 +131,7 @@ class Attempt:
     study_counts_dollars: bool = False  # whether its goal or its budget is in dollars
     budget: BudgetReserver | None = None
     find_outage: OutageTest | None = None
+    interceptor: Interceptor | None = None
     failures_to_retry: frozenset[str] = (
         frozenset()
     )  # keys of steps whose stored error is not reused
@@ -120,6 +139,7 @@ class Attempt:
     # What happens while it runs.
     fault: FairtrialError | None = None  # the first error that must stop the study
     outage: Retry | None = None
+    stray_call: UnmeteredCall | None = None  # from a thread that may have worked for any run
     requests_lost: int = 0  # metered requests that were sent, and met an outage
     pending_requests: list[threading.Event] = field(default_factory=list)  # set as each ends
     occurrences: dict[str, set[int]] = field(default_factory=dict)  # the counts used, by digest
@@ -171,6 +191,7 @@ class Frame:
         self.stored: list[StoredWork] = []  # the outermost steps that are stored
         self.depends_on_draws = False  # on the run's keyed draws, beyond what its key holds
         self.limit_reached = False  # inside it, so that its result is not one to store
+        self.unmetered: UnmeteredCall | None = None  # the first inside it
         self.skipped_seconds = 0.0  # the time that reused steps saved it
         self._running_steps = 0
         self._step_clock = 0.0
@@ -187,6 +208,12 @@ class Frame:
         """Keep the steps under way from being stored: under other limits they would differ."""
         for frame in self.stack():
             frame.limit_reached = True
+
+    def note_unmetered(self, call: UnmeteredCall) -> None:
+        """Note a call around the meter, here and in the steps around this one."""
+        for frame in self.stack():
+            if frame.unmetered is None or not frame.unmetered.answered:
+                frame.unmetered = call
 
     def read_step_clock(self, *, starting: int = 0, ending: int = 0) -> float:
         """Read the clock that times the steps directly inside, as some of them start or end.
@@ -210,6 +237,8 @@ _study_attempts: dict[int, Attempt] = {}  # those under way in this process, by 
 @contextmanager
 def inside(attempt: Attempt) -> Iterator[Frame]:
     """Make `attempt` the run that this thread or task, and its child tasks, charge to."""
+    if attempt.interceptor is not None:
+        attempt.interceptor.install()
     frame = Frame(attempt)
     token = FRAME.set(frame)
     if attempt.step_cache is not None:
@@ -227,12 +256,17 @@ def inside(attempt: Attempt) -> Iterator[Frame]:
         FRAME.reset(token)
 
 
+def attempts_under_way() -> list[Attempt]:
+    """The attempts of all the studies that this process is running."""
+    return list(_study_attempts.values())
+
+
 def current() -> Frame | None:
     """The caller's frame, or None outside a study. Work that no run could pay for is refused."""
     frame = FRAME.get()
     if frame is not None and not frame.attempt.ended:
         return frame
-    under_way = list(_study_attempts.values())
+    under_way = attempts_under_way()
     if not under_way:
         return None
     error = InputError(

@@ -200,6 +200,9 @@ class StepCall:
         self._parent.skipped_seconds += self._seconds_saved
         self._parent.stored.append(StoredWork(entry.key, entry.calls, entry.seconds))
         self._add_to_parent(entry.calls, entry.steps, entry.occurrences)
+        if entry.unmetered is not None:
+            line = f"{entry.unmetered.line}, in a stored result of the step {self._step.name}"
+            self._parent.note_unmetered(entry.unmetered._replace(line=line))
         if depends_on_draws:
             for frame in self._parent.stack():
                 frame.depends_on_draws = True
@@ -319,6 +322,7 @@ class StepCall:
                 draws_address=self._draws_address() if frame.depends_on_draws else None,
                 timeout=self._timeout,
                 request=self._keyed.request_text(),
+                unmetered=frame.unmetered,
             )
             self._cache.put(entry, self._keyed.identity.parts)
             if self._holds_claim:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
-from fairtrial.core.trace import StepRecord
+from fairtrial.core.trace import StepRecord, UnmeteredCall
 from fairtrial.metering.context import Occurrence
 from fairtrial.metering.meter import SettledCall
 from fairtrial.steps.keys import Origin
@@ -22,6 +22,7 @@ class StepEntry(NamedTuple):
     draws_address: str | None  # of the keyed draws that it depends on, if it drew
     timeout: float | None = None  # of the client, if it is a model call
     request: str | None = None  # its arguments for people to read; the first release kept none
+    unmetered: UnmeteredCall | None = None  # a call inside it that `calls` lacks
 
     @property
     def failed(self) -> bool:
@@ -40,11 +41,13 @@ class StepEntry(NamedTuple):
             "luck": self.draws_address,
             "timeout": self.timeout,
             "request": self.request,
+            "unmetered": self.unmetered,
             "kind": "step",
         }
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
+        unmetered = value.get("unmetered")
         return cls(
             key=value["key"],
             origin=Origin(**value["origin"]),
@@ -57,4 +60,5 @@ class StepEntry(NamedTuple):
             draws_address=value["luck"],
             timeout=value.get("timeout"),
             request=value.get("request"),
+            unmetered=UnmeteredCall(*unmetered) if unmetered else None,
         )

@@ -70,6 +70,10 @@ class KeyedCall:
         self._texts = {name: self._encode(name, value) for name, value in self._arguments.items()}
         if self.identity.ambient:
             self._texts |= implementations.ambient_texts(self.identity)
+        interceptor = parent.attempt.interceptor
+        if interceptor and interceptor.address and seed == "external" and not step.is_model_call:
+            # A result is stored with the cost of the calls inside it, which these options decide.
+            self._texts["metered= and prices="] = interceptor.address
         digest = address_of_text("arguments", "\n".join(map("=".join, self._texts.items())))
 
         platform = fingerprint() if PLATFORM_PART in self.identity.parts else None

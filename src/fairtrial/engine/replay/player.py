@@ -95,6 +95,8 @@ class Player:
             return "a run was ended before it finished"
         if run.retries:
             return "a run was tried again after an outage"
+        if "agent" in run.unmetered:
+            return "the agent calls a model around the meter"
         agent_entries = self._entries(run.steps)
         if agent_entries is None:
             return "a step or a model call failed, or is not in the store"
@@ -103,6 +105,7 @@ class Player:
         scorer_entries = self._entries(run.scorer_steps)
         scorer_usd = run.bill - _cost(run.steps) - _cost(run.scorer_steps)
         scored = scorer_entries is not None and scorer_usd <= _ROUNDING_USD
+        scored = scored and "scorer" not in run.unmetered
         entries: dict[AttemptRole, list[StepEntry]]
         entries = {"agent": agent_entries, "scorer": scorer_entries or []}
         return Script(recording, entries, scored and not self._scorer_pays)
@@ -126,6 +129,7 @@ class Player:
             Outages(setup.retry_on, retries=0),
             setup.goal.metrics,
             steps,
+            interceptor=setup.interceptor,
             seconds_allowed=setup.timeout,
         )
         limits = Limits(**run.limits) if run.limits else None

@@ -73,14 +73,15 @@ class Pilot:
             raise InputError(
                 f"The study {verb} {metric!r}, but the baseline's first {len(completed)} runs "
                 f"report only {', '.join(reported)}. Call ft.charge({argument}) in the agent, or "
-                "use ft.metered on a server that reports usage, or minimize one of those."
+                "set metered=True with a server that reports usage, or minimize one of those."
+                f"{_cache_hint(completed, metric)}"
             )
         has_cost = COST in reported or any(run.charged_usd for run in completed)
         if self._in_dollars and not has_cost:
             raise InputError(
                 f"The budget is in dollars, but the baseline's first {len(completed)} runs report "
                 "no cost, so it could not be kept. Call ft.charge(cost_usd=...) in the agent, or "
-                "give the budget as ft.Budget(runs=...)."
+                f"give the budget as ft.Budget(runs=...).{_cache_hint(completed, COST)}"
             )
 
     def _check_scores_reported(self, completed: list[Run]) -> None:
@@ -100,3 +101,15 @@ class Pilot:
                 f"margins names the score {score!r}, but the baseline's first {len(completed)} "
                 f"runs report {found}. {remedy}."
             )
+
+
+def _cache_hint(runs: list[Run], metric: str) -> str:
+    """Why runs that should have called a model may lack `metric`; empty if there is no sign."""
+    if metric not in _ARGUMENTS_OF_CHARGE or any("model_calls" in run.metrics for run in runs):
+        return ""
+    if runs[0].warnings:
+        return f" {runs[0].warnings[0]}"
+    return (
+        " If the agent should have called a model, the likely cause is a framework's own reply "
+        "cache, such as DSPy's, LiteLLM's or LangChain's: turn it off."
+    )

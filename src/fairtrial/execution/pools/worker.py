@@ -196,6 +196,7 @@ def main() -> None:
         claimed=spec.claimed,
         step_cache=_StepCacheProxy(study, spec.resume, spec.code.identity),
         spend_tracker=_SpendTrackerProxy(study),
+        interceptor=spec.interceptor,
         listener=_AttemptReporter(study, outages),
     )
     study.send(WorkerReady())

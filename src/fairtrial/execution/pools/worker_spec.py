@@ -21,6 +21,7 @@ from fairtrial.core.draws import Stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.version import VERSION
 from fairtrial.execution.code import Code, import_file, imported_files
+from fairtrial.metering.context import Interceptor
 from fairtrial.steps.cache import Resume
 
 _RUNTIME = f"fairtrial {VERSION} on Python {sys.version_info.major}.{sys.version_info.minor}"
@@ -37,6 +38,7 @@ class WorkerSpec:
     retry_on: tuple[type[BaseException], ...]
     retries: int
     resume: Resume
+    interceptor: Interceptor
 
     def packed(self) -> bytes:
         """This, with all that a new process needs in order to load it."""

@@ -15,10 +15,11 @@ through here too, and each is a call of its own.
 
 import asyncio
 import json
+import re
 import sys
 import threading
 from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple, Self, cast
 
@@ -26,16 +27,20 @@ from fairtrial.core.errors import FairtrialError, InputError, LimitReached, Retr
 from fairtrial.core.outcome import COST
 from fairtrial.core.timeouts import timeout_behind
 from fairtrial.integrations.metering import wire
+from fairtrial.integrations.metering.endpoints import is_model_call
 from fairtrial.integrations.metering.exchange import Exchange, RequestRefused, StoredReply
 from fairtrial.integrations.metering.prices import Prices
 from fairtrial.integrations.metering.relay import AsyncRelay, SyncRelay, as_byte_stream
 from fairtrial.metering.context import FRAME, Frame, current
 from fairtrial.metering.reservation import CallReservation
+from fairtrial.metering.unmetered import counted
 from fairtrial.steps.decorator import model_step
 from fairtrial.steps.entry import StepEntry
 
 _SDK_BASE_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+_SDK_HEADERS = ("openai-beta", "anthropic-version", "x-goog-api-client")
+_SDK_USER_AGENT = re.compile("(Async)?(Azure)?(OpenAI|Anthropic)|Agents/|litellm/")
 _NO_TIMEOUT = 1e9  # seconds; it is stored as JSON, which has no infinity
 
 
@@ -57,7 +62,8 @@ class _ModelCall(NamedTuple):
         """Reserve the call's usage in `frame`, and settle it if the block gets no reply."""
         self.exchange.reserve(frame)
         try:
-            yield
+            with counted():
+                yield
         except BaseException as error:
             self.exchange.settle_unanswered(error)
             # An agent meets its timeouts as it does in production.
@@ -81,7 +87,8 @@ class _BaseTransport:
         path = request.url.path
         api = wire.api_of(path)
         may_be_billed = api is not None or wire.may_be_billed(path, under_sdk=self._under_sdk)
-        if request.method != "POST" or not may_be_billed:
+        is_billed = looks_billed(self._http, request)
+        if request.method != "POST" or not (may_be_billed or is_billed):
             return None
         frame = current()
         if frame is None:
@@ -90,9 +97,9 @@ class _BaseTransport:
             try:
                 body = json.loads(request.content)
             except (ValueError, self._http.RequestNotRead):
-                return None
+                body = None
             if wire.is_model_request(body, api):
-                exchange = Exchange(request, api, body, self.prices)
+                exchange = Exchange(request, api, body, self._prices_in(frame))
                 return _ModelCall(
                     frame=frame,
                     exchange=exchange,
@@ -100,10 +107,23 @@ class _BaseTransport:
                     request=self._outgoing(request, exchange),
                     connection_error=self._http.RequestError,
                 )
-            if not self._under_sdk:  # a tool's service may have a path such as /messages too
+            if not (self._under_sdk or is_billed):  # a tool may have a path such as /messages too
                 return None
         _count_unreadable_call(frame, path)
         return None
+
+    def _passing_on(self, request: Any) -> AbstractContextManager[object]:
+        """Surrounds a request that is no step. If it is billed, `_model_call` has counted it."""
+        return counted() if looks_billed(self._http, request) else nullcontext()
+
+    def _prices_in(self, frame: Frame) -> Prices:
+        """The client's own prices, and the study's for other models."""
+        of_study: Prices | None = getattr(frame.attempt.interceptor, "prices", None)
+        if of_study is None or not of_study.given:
+            return self.prices
+        if not self.prices.given:
+            return of_study
+        return Prices(of_study.given | self.prices.given)
 
     def _outgoing(self, request: Any, exchange: Exchange) -> Any:
         return self._http.Request(
@@ -132,7 +152,8 @@ class Transport(_BaseTransport):
         with _as_sdk_errors():
             call = self._model_call(request)
             if call is None:
-                return self._relayed(self.inner.send(request, stream=True), exchange=None)
+                with self._passing_on(request):
+                    return self._relayed(self.inner.send(request, stream=True), exchange=None)
             if call.is_in_study:
                 try:
                     reply = _send_as_step(call.exchange.endpoint, request.content, call)
@@ -162,7 +183,8 @@ class AsyncTransport(_BaseTransport):
         with _as_sdk_errors():
             call = self._model_call(request)
             if call is None:
-                return self._relayed(await self.inner.send(request, stream=True), exchange=None)
+                with self._passing_on(request):
+                    return self._relayed(await self.inner.send(request, stream=True), exchange=None)
             if call.is_in_study:
                 step = _send_as_async_step(call.exchange.endpoint, request.content, call)
                 try:
@@ -186,6 +208,21 @@ class AsyncTransport(_BaseTransport):
     def _relayed(self, response: Any, exchange: Exchange | None) -> Any:
         relay = as_byte_stream(AsyncRelay, self._http.AsyncByteStream)
         return self._response_with_body(response, relay(response, exchange))
+
+
+def looks_billed(http: Any, request: Any) -> bool:
+    """Whether a request of the library `http` is a model call, whatever client it comes from."""
+    if request.method != "POST":
+        return False
+    try:
+        body = request.content
+    except http.RequestNotRead:  # an upload
+        body = b""
+    headers = request.headers
+    from_sdk = _SDK_USER_AGENT.match(headers.get("user-agent", "")) is not None
+    from_sdk = from_sdk or any(name in headers for name in _SDK_HEADERS)
+    url = request.url
+    return is_model_call(url.netloc.decode(), url.path, from_sdk=from_sdk, body=body)
 
 
 def _reprice(entry: StepEntry, endpoint: list[Any], request: bytes, means: _ModelCall) -> StepEntry:
@@ -241,8 +278,8 @@ def _count_unreadable_call(frame: Frame, path: str) -> None:
     if frame.attempt.counts_dollars:
         frame.attempt.fail(
             InputError(
-                f"The cost of {path} cannot be read from its reply. Make that call "
-                "with a client that is not metered, inside `with ft.model_call(...)`."
+                f"The cost of {path} cannot be read from its reply. Make that call inside "
+                "`with ft.model_call(...)`, with a client that ft.metered has not wrapped."
             )
         )
     reservation = CallReservation(frame, "model", {"model_calls": 1})

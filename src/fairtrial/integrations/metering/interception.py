@@ -1,0 +1,75 @@
+"""Sees the model calls of clients that nobody has wrapped.
+
+The HTTP libraries are patched in their classes, so that it does not matter when a client was made,
+and as they are imported, so that none has to be loaded or even installed. The patches stay for the
+life of the process. They act only on a model call that a run makes:
+
+- With `metered=True`, it goes through the same `transport` as a wrapped client's call.
+- Without, it is sent as it is, and noted as unmetered.
+
+`sockets` notes the calls of every other library, and `threads` ties a run's threads to the run.
+"""
+
+import sys
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+
+import wrapt
+
+from fairtrial.core.address import address
+from fairtrial.integrations.metering import patch_httpx, sockets, threads
+from fairtrial.integrations.metering.prices import Prices
+
+_PATCHES = {
+    "httpx": patch_httpx.patch,
+    "httpx2": patch_httpx.patch,
+}
+
+_install_lock = threading.Lock()
+_installed = False
+
+
+@dataclass(frozen=True)
+class HttpInterceptor:
+    """The options `metered` and `prices`, as the `Interceptor` of a study or a rollout."""
+
+    metered: bool
+    prices: Prices
+
+    @cached_property
+    def address(self) -> str | None:
+        if not self.metered and not self.prices.given:
+            return None
+        given = {
+            model: {kind: usd for kind, usd in vars(price).items() if usd is not None}
+            for model, price in self.prices.given.items()
+        }
+        return address("metering", [self.metered, given])
+
+    def install(self) -> None:
+        global _installed
+        with _install_lock:
+            if _installed:
+                return
+            threads.patch()
+            sockets.patch()
+            for module, patch in _PATCHES.items():
+                wrapt.register_post_import_hook(patch, module)
+            _installed = True
+
+    def reply_caches(self) -> dict[str, str]:
+        caches = {}
+        dspy_cache = _global("dspy", "cache")
+        if any(getattr(dspy_cache, f"enable_{kind}_cache", False) for kind in ("disk", "memory")):
+            caches["DSPy"] = "dspy.LM(..., cache=False)"
+        if _global("litellm", "cache") is not None:
+            caches["LiteLLM"] = "litellm.cache = None"
+        if _global("langchain_core.globals", "_llm_cache") is not None:
+            caches["LangChain"] = "set_llm_cache(None)"
+        return caches
+
+
+def _global(module: str, name: str) -> object:
+    """A variable of a module, or None if the user's code has not imported the module."""
+    return getattr(sys.modules.get(module), name, None)

@@ -69,6 +69,16 @@ class Result(Generic[ConfigT]):
     summary: Summary = field(repr=False)
 
     @property
+    def loss_bound(self) -> float | None:
+        """The most mean quality that the candidate loses, with chance 1 - alpha."""
+        return self.summary.loss_bound
+
+    @property
+    def safe_share(self) -> float:
+        """The share of traffic that the candidate can serve within the margin. A pass has 1."""
+        return self.summary.safe_share
+
+    @property
     def earlier(self) -> list[EarlierVerdict]:
         """The candidate's other verdicts and rollbacks in the store, oldest first."""
         return list(self.summary.earlier)

@@ -12,6 +12,7 @@ import numpy as np
 from fairtrial.core.arrays import Floats
 from fairtrial.core.goal import LOSSES_SHOWN, Loss, Reason, Verdict
 from fairtrial.core.records.comparison import Match
+from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.options import FLOOR
 from fairtrial.engine.recorded import looks
 from fairtrial.engine.recorded.copies import copies_reason, find_copies
@@ -24,7 +25,7 @@ from fairtrial.proof.blind_spots.checks import check_finding
 from fairtrial.proof.blind_spots.unknown_usage import unclaimed_score_gaps
 from fairtrial.proof.blind_spots.weighting import large_groups_differ
 from fairtrial.proof.claims import claims_of
-from fairtrial.proof.gates import GateChecks, decide
+from fairtrial.proof.gates import GateChecks, decide, with_checked_share
 from fairtrial.proof.slice_reasons import check_slices, with_slices
 from fairtrial.proof.slices import slice_effects
 
@@ -83,9 +84,13 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
     doubts["slices"], remarks["slices"] = check_slices(
         slices, checked.tested.terms, option=_SLICE_OPTION
     )
+    checks = GateChecks(withhold_pass=doubts, remarks=remarks)
+    if independent is not checked:
+        finding = _no_better_than(finding, independent)
+    finding = with_checked_share(finding, checks)
     ruling = decide(
         verdict_of_claims,
-        GateChecks(withhold_pass=doubts, remarks=remarks),
+        checks,
         finding_reasons=finding.reasons,
         refutation_first=False,
     )
@@ -101,6 +106,8 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
         waiting=len(waiting),
         candidate=candidate.summary,
         finding=finding,
+        loss_bound=finding.loss_bound,
+        safe_share=1.0 if ruling.verdict == "pass" else finding.safe_share,
         worse=int((changes < 0).sum()),
         better=int((changes > 0).sum()),
         losses=_largest_losses(pair, changes, baseline_quality, candidate_quality),
@@ -116,12 +123,27 @@ def _test_and_check(pair: RecordedPair, unit_names: list[str], design: Design) -
         "repetitions": check_repetitions(tested),
     }
     if design.planned is not None:
-        if tested.verdict == "pass":
-            doubts["later runs"] = looks.check_later_runs(pair, unit_names, design)
+        if share := tested.earned_share:
+            doubts["later runs"] = looks.check_later_runs(pair, unit_names, design, share)
         doubts["order"] = looks.check_order(pair, unit_names, tested, design)
         if doubts["order"]:
             verdict_of_claims = "inconclusive"  # a sorted file voids a fail as much as a pass
     return _CheckedTest(tested, verdict_of_claims, doubts)
+
+
+def _no_better_than(finding: Finding, independent: _CheckedTest) -> Finding:
+    """Limits the bound and the share to those of the test in which copies count once."""
+    other = with_checked_share(
+        independent.tested.finding, GateChecks(withhold_pass=independent.doubts)
+    )
+    if finding.loss_bound is None or other.loss_bound is None:
+        return finding
+    return finding.model_copy(
+        update={
+            "loss_bound": max(finding.loss_bound, other.loss_bound),
+            "safe_share": min(finding.safe_share, other.safe_share),
+        }
+    )
 
 
 def _largest_losses(

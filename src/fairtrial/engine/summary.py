@@ -47,6 +47,8 @@ class StudySummary(Record):
     decisions: str | None = None
     proposal: str | None = None
     finding: Finding | None = None
+    loss_bound: float | None = None  # the most quality that the candidate loses: see `Finding`
+    safe_share: float = 0.0  # of traffic, that it can serve within the margin
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
     replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
@@ -156,12 +158,18 @@ def _with_verdict(
     verdict = concluded.verdict
     explanation = list(concluded.reasons)
     candidate = summary.candidate
+    finding = concluded.finding
+    share = finding.safe_share if finding else 0.0
     if concluded.assessment is not None and proof is not None:
         proposal, now = proof.frozen.proposal, time.time()
         candidate = proposal.candidate(concluded.assessment.candidate).config
         if verdict == "pass" and now > proposal.expires_at:
             verdict = "inconclusive"
             explanation = [expired(proposal, now)]
+        elif share and now > proposal.expires_at:
+            explanation.insert(0, expired(proposal, now))
+        if now > proposal.expires_at:
+            share = 0.0
         if any(limit not in (None, getattr(proposal.canary, name)) for name, limit in setup.canary):
             explanation.append(reasons.canary_frozen())
     if setup.unused_margin is not None:
@@ -173,6 +181,8 @@ def _with_verdict(
     return summary.model_copy(
         update={
             "stage": "concluded",
+            "loss_bound": finding.loss_bound if finding else None,
+            "safe_share": 1.0 if verdict == "pass" else share,
             "verdict": verdict,
             "reasons": tuple(explanation),
             "candidate": candidate,

@@ -20,7 +20,7 @@ from fairtrial.proof.ablation import ablate
 from fairtrial.proof.blind_spots.checks import with_blind_spots
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.coverage import check_coverage
-from fairtrial.proof.gates import GateChecks, decide
+from fairtrial.proof.gates import GateChecks, decide, with_checked_share
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
@@ -151,7 +151,7 @@ class _CandidateAssessor:
             verdict=ruling.verdict,
             reasons=(*ruling.reasons, *thresholds.loosened_figures(proposal.thresholds)),
             candidate=candidate.id,
-            finding=finding,
+            finding=with_checked_share(finding, checks),
             diagnostics=Diagnostics(
                 ablation=ablation,
                 calibration=recomputed.accuracy,
@@ -185,9 +185,9 @@ class _CandidateAssessor:
     ) -> list[Reason]:
         goal, declared = self._proposal.goal, self._evidence.production_retries
         doubts = check_retries(retries, goal, production_retries=declared)
-        if finding.verdict == "pass" and not declared:
+        if finding.earned_share and not declared:
             terms = self._proposal.terms(candidate)
-            doubts += check_first_tries(retries, self._method, terms, units)
+            doubts += check_first_tries(retries, self._method, terms, units, finding.earned_share)
         return doubts + check_retried_saving(retries, goal, finding.metric, units)
 
     def _checks(

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.records.evidence import Observation
+from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.coverage import check_coverage
@@ -71,6 +72,13 @@ def decide(
     if tested == "fail" and refutation_first:
         return Ruling(verdict, (*breaches, *finding_reasons, *doubts, *remarks))
     return Ruling(verdict, (*breaches, *doubts, *remarks, *finding_reasons))
+
+
+def with_checked_share(finding: Finding, checks: GateChecks) -> Finding:
+    """The finding, without its safe share if any check would keep it from a pass."""
+    if decide("pass", checks).verdict == "pass":
+        return finding
+    return finding.model_copy(update={"safe_share": 0.0})
 
 
 def unfit_for_proof(proposal: Proposal, search_runs: Sequence[Observation]) -> list[Reason]:

@@ -83,16 +83,20 @@ def check_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) 
 
 
 def check_first_tries(
-    counts: RetryCounts, method: Method, terms: Terms, units: Sequence[ObservedUnit]
+    counts: RetryCounts,
+    method: Method,
+    terms: Terms,
+    units: Sequence[ObservedUnit],
+    share: float = 1.0,
 ) -> list[Reason]:
-    """Checks that won claims do not rest on a few retries that the candidate alone needed."""
+    """Checks that a `share` of traffic does not rest on a few retries of the candidate alone."""
     if counts.baseline or not counts.candidate or counts.p_value <= terms.goal.alpha:
         return []
     claims = claims_of(terms)
     builder = TableBuilder(claims)
     for unit in units:
         builder.add([[(baseline, _on_first_try(run)) for baseline, run in task] for task in unit])
-    if method.judge(terms, claims, builder.build()).verdict == "pass":
+    if method.judge(terms, claims, builder.build()).earned_share >= share:
         return []
     message = (
         f"Only the candidate needed retries, on {counts.candidate_needed_more:,} of "

@@ -22,7 +22,7 @@ def assess_slices(
     effects = [effect_of(test) for test in tests]
 
     reasons = check_slices(effects, terms)
-    if finding.verdict == "pass" and not reasons.withhold_pass:
+    if finding.earned_share and not reasons.withhold_pass:
         unfinished = [effect_of(test) for test in tests if _was_cut_short(test, protocol)]
         if unfinished:
             reasons.withhold_pass.append(cut_short(unfinished, terms))

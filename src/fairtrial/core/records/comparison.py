@@ -33,6 +33,8 @@ class Match(Record):
     better: int
     losses: tuple[Loss, ...]  # the largest
     waiting: int = 0  # tasks at the end of the file that were left for a later look
+    loss_bound: float | None = None  # the most quality that the candidate loses: see `Finding`
+    safe_share: float = 0.0  # of traffic, that it can serve within the margin
 
 
 class ComparisonRecord(Match):

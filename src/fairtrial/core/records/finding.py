@@ -88,6 +88,11 @@ class Finding(Record):
 
     `units_needed` estimates the further units that would turn `inconclusive` into `pass`. It is
     None when the verdict is final, or the results so far point away from a pass.
+
+    `loss_bound` is the least margin that the test proves for quality: the candidate loses at most
+    that much, with chance 1 - alpha. `safe_share` is the share of traffic that the candidate can
+    serve within the goal's margin: 1 on a pass, and 0 if none is earned or a check withholds it.
+    The method betting/1 gives neither.
     """
 
     verdict: Verdict
@@ -103,6 +108,13 @@ class Finding(Record):
     scores: dict[str, ScoreEffect] = {}  # noqa: RUF012 (every further score, claimed or not)
     slices: tuple[SliceEffect, ...] = ()
     retries: ByArm = ByArm()
+    loss_bound: float | None = None
+    safe_share: float = 0.0
+
+    @property
+    def earned_share(self) -> float:
+        """The share of traffic that the test earned, which is 1 for any method's pass."""
+        return 1.0 if self.verdict == "pass" else self.safe_share
 
     @property
     def metrics(self) -> list[MetricEffect]:

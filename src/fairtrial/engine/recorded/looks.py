@@ -88,8 +88,10 @@ def _without_unfinished_group(group_of_task: list[str]) -> int:
     return len(units)
 
 
-def check_later_runs(pair: RecordedPair, unit_names: list[str], design: Design) -> list[Reason]:
-    """Checks that a pass holds without the runs that may have joined a unit after a look."""
+def check_later_runs(
+    pair: RecordedPair, unit_names: list[str], design: Design, share: float
+) -> list[Reason]:
+    """Checks that a `share` holds without the runs that may have joined a unit after a look."""
     is_first_member = in_first_stretch(units_in_given_order(unit_names))
     apart = [pair.tasks[position] for position in np.flatnonzero(~is_first_member)[:1]]
     apart += pair.baseline.tasks_with_later_runs() + pair.candidate.tasks_with_later_runs()
@@ -103,7 +105,7 @@ def check_later_runs(pair: RecordedPair, unit_names: list[str], design: Design) 
         [pair.tasks[position] for position in kept],
         first_stretch_only=True,
     )
-    if judge(first_runs, [unit_names[position] for position in kept], design).verdict == "pass":
+    if judge(first_runs, [unit_names[position] for position in kept], design).earned_share >= share:
         return []
     reason = Reason.of(
         "runs_added_later",
@@ -119,18 +121,25 @@ def check_later_runs(pair: RecordedPair, unit_names: list[str], design: Design) 
 def check_order(
     pair: RecordedPair, unit_names: list[str], tested: Tested, design: Design
 ) -> list[Reason]:
-    """Checks that a pass or a fail does not rest on how the file was sorted."""
-    if tested.finding.verdict == "inconclusive":
+    """Checks that a pass, a fail or a safe share does not rest on how the file was sorted."""
+    finding = tested.finding
+    if finding.verdict == "inconclusive" and not finding.safe_share:
         return []
     if not any(_depends_on_order(values) for values in _series(tested)):
         return []
-    in_keyed_order = judge(pair, unit_names, replace(design, planned=None))
-    if in_keyed_order.finding.verdict == tested.finding.verdict:
+    in_keyed_order = judge(pair, unit_names, replace(design, planned=None)).finding
+    if finding.verdict == "inconclusive":
+        outcome = "earn as large a share of traffic"
+        holds = in_keyed_order.earned_share >= finding.earned_share
+    else:
+        outcome = finding.verdict
+        holds = in_keyed_order.verdict == finding.verdict
+    if holds:
         return []
     reason = Reason.of(
         "file_order_not_random",
         "The results drift or cluster along the file, as if it were sorted by result or by topic, "
-        f"and in a random order the same runs do not {tested.finding.verdict}.",
+        f"and in a random order the same runs do not {outcome}.",
         "With planned, shuffle the tasks once before they are run, and never sort the file. If "
         "they were shuffled, append more.",
     )

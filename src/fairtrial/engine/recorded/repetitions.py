@@ -26,7 +26,7 @@ _COMPLETE_SHARE = 0.05  # of the tasks, from which the baseline's number of runs
 
 
 def check_repetitions(tested: Tested) -> list[Reason]:
-    if tested.verdict != "pass":
+    if not tested.earned_share:
         return []
     return [*_check_reruns(tested), *_check_dropped_runs(tested)]
 
@@ -98,6 +98,7 @@ def _with_missing_runs(arm: ArmRuns, tasks: Ints) -> ArmRuns:
 
 
 def _passes(tested: Tested, candidate: ArmRuns) -> bool:
+    """Whether these runs of the candidate earn as much traffic as those that were tested."""
     table = PairedTable(
         baseline=tested.table.baseline,
         candidate=candidate,
@@ -105,4 +106,5 @@ def _passes(tested: Tested, candidate: ArmRuns) -> bool:
         unit_of_task=tested.table.unit_of_task,
         exact_sums=False,
     )
-    return default_method().judge(tested.terms, claims_of(tested.terms), table).verdict == "pass"
+    finding = default_method().judge(tested.terms, claims_of(tested.terms), table)
+    return finding.earned_share >= tested.earned_share

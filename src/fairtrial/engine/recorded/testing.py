@@ -56,6 +56,11 @@ class Tested(NamedTuple):
         checks = GateChecks(withhold_pass={"sample": self.doubts})
         return decide(self.finding.verdict, checks).verdict
 
+    @property
+    def earned_share(self) -> float:
+        """The share of traffic that the test earned, unless its sample is in doubt."""
+        return 0.0 if self.doubts else self.finding.earned_share
+
 
 class _MetricBounds(NamedTuple):
     """Each arm's bound on one run, the units that were spent on it, and any reason to doubt it."""
@@ -140,9 +145,9 @@ def _check_size(table: PairedTable) -> list[Reason]:
 
 def _check_overall_means(finding: Finding, goal: Goal) -> list[Reason]:
     """Checks that all the units bear out a pass, which the bets may have reached on the first."""
-    if finding.verdict != "pass":
+    if not finding.earned_share:
         return []
-    claimed = [("quality", finding.quality, goal.margin)]
+    claimed = [("quality", finding.quality, goal.margin / finding.earned_share)]
     claimed += [(name, finding.scores[name], margin) for name, margin in goal.margins.items()]
     reasons = []
     for name, effect, margin in claimed:

@@ -31,7 +31,7 @@ def is_checked(proposal: Proposal) -> bool:
 
 def check_finding(terms: Terms, finding: Finding) -> list[Reason]:
     """The checks that need no schedule, and so suit recorded results too."""
-    if finding.verdict != "pass":
+    if not finding.earned_share:
         return []
     return [*check_baseline_scores(terms.goal, finding), *check_unknown_usage(terms, finding)]
 
@@ -44,7 +44,7 @@ def with_blind_spots(
     runs: ScheduledRuns,
 ) -> GateChecks:
     """`checks`, with all those of this package for one candidate of a proof."""
-    if finding.verdict != "pass" or not is_checked(proposal):
+    if not finding.earned_share or not is_checked(proposal):
         return checks
     terms = proposal.terms(candidate)
     claims = claims_of(terms)

@@ -7,10 +7,12 @@ from dataclasses import replace
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.claims import Claim
+from fairtrial.proof.claims import QUALITY, Claim
+from fairtrial.proof.methods.betting_1.gains import unit_values
 from fairtrial.proof.methods.betting_1.method import Betting1
 from fairtrial.proof.methods.betting_1.referee import Referee
 from fairtrial.proof.methods.betting_2.caps import is_provable, with_refutable_cap
+from fairtrial.proof.methods.betting_2.loss_bound import loss_bound, safe_share
 from fairtrial.proof.methods.betting_2.reasons import guardrails_like_scores, unprovable
 from fairtrial.proof.reasons import OUTLOOK_CODES
 from fairtrial.proof.table import PairedTable
@@ -31,7 +33,25 @@ class Betting2(Betting1):
             others = [reason for reason in reasons if reason.code not in OUTLOOK_CODES]
             reasons = [*obstacles, *others]
             units_needed = None
-        return finding.model_copy(update={"reasons": tuple(reasons), "units_needed": units_needed})
+        bound = loss_bound(terms, finding, table)
+        share = float(finding.verdict == "pass")
+        if finding.verdict == "inconclusive" and bound > terms.goal.margin:
+            referee = self.start(terms, claims)
+            referee.bet_on(unit_values(referee.claims, table), stop_at_decision=False)
+            if all(
+                referee.bets_on(claim).status == "proven" and referee.holds_uncapped(claim)
+                for claim in referee.claims
+                if claim.name != QUALITY
+            ):
+                share = safe_share(terms.goal.margin, bound)
+        return finding.model_copy(
+            update={
+                "reasons": tuple(reasons),
+                "units_needed": units_needed,
+                "loss_bound": bound,
+                "safe_share": share,
+            }
+        )
 
     def start(self, terms: Terms, claims: Sequence[Claim]) -> Referee:
         tested = []

@@ -42,6 +42,7 @@ from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, plan
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.engine.released_keys import with_key_rules
 from fairtrial.engine.replay.commands import declare_harmless, recheck
 from fairtrial.engine.setup import Setup, checked_limits
 from fairtrial.engine.subject import CodeAddresses
@@ -265,7 +266,7 @@ class Study(Generic[ConfigT]):
     def plan(self) -> Plan:
         """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
         with self._reading() as (store, history):
-            return plan(_after_adoptions(self._setup, store), store, history)
+            return plan(_after_adoptions(with_key_rules(self._setup, store), store), store, history)
 
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it. Calls no agent."""
@@ -277,7 +278,8 @@ class Study(Generic[ConfigT]):
         if not store_exists(self._setup.store):
             return self.status()
         with Store(self._setup.store) as store:
-            history, code = recheck(self._setup, store, everything=everything)
+            setup = with_key_rules(self._setup, store)
+            history, code = recheck(setup, store, everything=everything)
             return summary_of(self._summary(store, history, code))
 
     def declare_harmless(self, *, reviewer: str, reason: str) -> Summary:
@@ -286,7 +288,8 @@ class Study(Generic[ConfigT]):
         It is for an edit that replay cannot judge, and is refused if a replay shows a change.
         """
         with existing_store(self._setup.store) as store:
-            history, code = declare_harmless(self._setup, store, reviewer, reason)
+            setup = with_key_rules(self._setup, store)
+            history, code = declare_harmless(setup, store, reviewer, reason)
             return summary_of(self._summary(store, history, code))
 
     def report(self, file: str | os.PathLike[str] | None = None) -> Path:
@@ -303,7 +306,7 @@ class Study(Generic[ConfigT]):
             return files.write_runs(self._rows(), path)
         with existing_store(self._setup.store) as store:
             if replay:
-                history, code = recheck(self._setup, store)
+                history, code = recheck(with_key_rules(self._setup, store), store)
             else:
                 history, code = History.read(Journal(store, self.name)), None
             summary = self._summary(store, history, code)
@@ -405,9 +408,10 @@ class Study(Generic[ConfigT]):
         self, store: Store | None, history: History, code: CodeAddresses | None = None
     ) -> StudySummary:
         """After an adoption, the record may be about the old baseline or the new."""
-        code = code or CodeAddresses.of(self._setup, history.restarts)
-        summary = summarize(self._setup, store, history, code)
-        if summary.stale and (current := _after_adoptions(self._setup, store)) is not self._setup:
+        setup = with_key_rules(self._setup, store)
+        code = code or CodeAddresses.of(setup, history.restarts)
+        summary = summarize(setup, store, history, code)
+        if summary.stale and (current := _after_adoptions(setup, store)) is not setup:
             summary = summarize(current, store, history, code)
         return with_track_record(self._setup, summary)
 
@@ -415,7 +419,7 @@ class Study(Generic[ConfigT]):
     def _engine(self, watch: Watcher | None, *, searches: bool) -> Iterator[Engine]:
         restart = searches and self._setup.resume == "forbid"
         with Store(self._setup.store) as store, store.hold(self.name):
-            setup = _after_adoptions(self._setup, store)
+            setup = _after_adoptions(with_key_rules(self._setup, store, remember=True), store)
             with Engine(setup, store, watch, restart=restart).running() as engine:
                 yield engine
 

@@ -1,5 +1,6 @@
 """Runs the baseline on a few tasks with nothing reused, and records the steps that it calls."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -36,6 +37,9 @@ class StepSample(NamedTuple):
 
 
 def sample_steps(setup: Setup, tasks: Iterable[Task]) -> StepSample:
+    # A pin is about a step's own code, and holds whatever version the study declares.
+    rules = dataclasses.replace(setup.key_rules, steps_follow_study=False)
+    setup = dataclasses.replace(setup, key_rules=rules)
     implementations: dict[str, tuple[object, bool]] = {}  # by the address that each ran under
 
     def identify(function: object, local: bool) -> Identity:

@@ -12,6 +12,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
+from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
@@ -59,6 +60,7 @@ class Plan(Record):
     refusal: str | None  # why `run` would not start
     unused_margin: float | None = None  # one that was given beside `maximize`
     near_copies: Reason | None = None
+    outside_identity: tuple[OutsideIdentity, ...] = ()
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
@@ -110,6 +112,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         power=method.forecast(setup.goal, planned, scenario, setup.stream),
         unused_margin=setup.unused_margin,
         near_copies=near_copies(setup, proof),
+        outside_identity=outside_identity(setup.code),
         workers=setup.workers,
         lookahead=setup.lookahead,
         strict=setup.thresholds.strict,

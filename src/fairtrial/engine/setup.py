@@ -18,7 +18,7 @@ from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.space import Space
 from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import Task, TaskSet
-from fairtrial.execution.code import Code, Settings
+from fairtrial.execution.code import DEFAULT_KEY_RULES, Code, KeyRules, Settings
 from fairtrial.execution.outages import type_name
 from fairtrial.metering.context import Interceptor
 from fairtrial.search.experts.seam import Expert
@@ -65,6 +65,7 @@ class Setup(Settings):
     files: tuple[Path, ...]
     packages: tuple[str, ...]
     interceptor: Interceptor
+    key_rules: KeyRules = DEFAULT_KEY_RULES  # no option; see `released_keys`
 
     @property
     def stream(self) -> Stream:
@@ -93,7 +94,15 @@ class Setup(Settings):
     @property
     def code(self) -> Code:
         version = canonical(self.versions) if self.versions else None
-        return Code(self.agent, self.score, self.space.model, version, self.files, self.packages)
+        return Code(
+            self.agent,
+            self.score,
+            self.space.model,
+            version,
+            self.files,
+            self.packages,
+            self.key_rules,
+        )
 
     def require_budget(self) -> Budget:
         if self.budget is None:

@@ -46,7 +46,7 @@ class CodeAddresses:
         """`restarts` counts the times that the study has set its earlier runs aside."""
         identities = setup.code.identities()
         depends_on_platform = any(PLATFORM_PART in identity.parts for identity in identities)
-        config_methods = identify_methods(setup.space.model)
+        config_methods = identify_methods(setup.space.model, setup.key_rules.dialect)
         content: dict[str, Any] = {
             "code": [identity.address for identity in (*identities, config_methods)],
             "platform": fingerprint() if depends_on_platform else None,

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,12 +12,26 @@ from pydantic import BaseModel
 
 from fairtrial.core.budget import Budget
 from fairtrial.identity import Identity, identify
+from fairtrial.identity.declared import declared_parts
+from fairtrial.identity.dialect import PORTABLE, Dialect
+from fairtrial.identity.objects import innermost
 
 imported_files: dict[str, str] = {}  # by module, so that workers can import them alike
 
 
 class Settings:
     """The base of a study's options, which are no part of any code's identity."""
+
+
+@dataclass(frozen=True)
+class KeyRules:
+    """How keys are made. Only work that the first release stored needs other than the defaults."""
+
+    dialect: Dialect = PORTABLE
+    steps_follow_study: bool = True  # whether the study's version and files reach external steps
+
+
+DEFAULT_KEY_RULES = KeyRules()
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,13 @@ class Code(Settings):
     version: str | None
     files: tuple[Path, ...]
     packages: tuple[str, ...]
+    key_rules: KeyRules = DEFAULT_KEY_RULES
+
+    @cached_property
+    def declared_for_steps(self) -> dict[str, str]:
+        """The study's version and files, as parts of the identity of an external step."""
+        parts = declared_parts(innermost(self.agent), self.version, self.files, packages=())
+        return {f"{label} of the study": value for label, value in parts.items()}
 
     def identity(
         self,
@@ -41,7 +63,7 @@ class Code(Settings):
     ) -> Identity:
         """The identity of any of the study's functions: the agent, the scorer or a step."""
         peers = [peer for peer in (self.agent, self.score) if peer not in (None, function)]
-        return identify(
+        identity = identify(
             function,
             version=version,
             files=files,
@@ -50,7 +72,11 @@ class Code(Settings):
             peers=peers,
             local=local,
             skip=lambda value: isinstance(value, Settings | Budget),
+            dialect=self.key_rules.dialect,
         )
+        if self.key_rules.steps_follow_study:
+            return replace(identity, study_parts=lambda: self.declared_for_steps)
+        return identity
 
     def identities(self) -> list[Identity]:
         """The agent's, and the scorer's if there is one."""

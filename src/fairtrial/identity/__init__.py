@@ -8,7 +8,7 @@ an identity has to meet two demands:
   the project's folder, the hash seed and the counters that an agent keeps make no difference.
 
 Where the two conflict, the first wins. What cannot be looked into, such as a database connection,
-is listed in `Identity.opaque`.
+is listed in `Identity.gaps`.
 
 `identify` works in two passes, and never calls the function:
 
@@ -18,7 +18,7 @@ is listed in `Identity.opaque`.
    becomes a *part*, with a label such as "function retrieve" and a digest. `references` lists the
    names that a function reads, `source` digests its body, `classes` selects what counts in a
    class, and `values` digests a constant. `ownership` says where the user's code ends: a library
-   counts by name alone.
+   counts by name alone. `dialect` keeps the version of Python out of all this.
 
 The address of the identity is the hash of its parts, and comparing parts tells the user which
 edit made a result stale.

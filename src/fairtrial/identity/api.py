@@ -1,7 +1,7 @@
 """The entry points: the identity of a function, and that of the methods of a config class."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from fairtrial.core.address import address
 from fairtrial.identity.bindings import Bindings
 from fairtrial.identity.classes import behaviour
 from fairtrial.identity.declared import declared_parts
+from fairtrial.identity.dialect import PORTABLE, Dialect
+from fairtrial.identity.gaps import Gap
 from fairtrial.identity.objects import innermost
 from fairtrial.identity.ownership import Ownership
 from fairtrial.identity.space import annotated_space, space_classes
@@ -19,26 +21,41 @@ from fairtrial.identity.walk import DependencyWalk
 
 @dataclass(frozen=True)
 class Identity:
-    """What decides a function's behaviour. Two identities compare by `parts` and `opaque`.
+    """What decides a function's behaviour. Two identities compare by `parts` and `gaps`.
 
     Attributes:
         parts: A short digest, or a declared version, for each label.
-        opaque: The things that the code refers to whose content is not covered.
+        gaps: The things that the code refers to whose content is not covered.
         classes: The user's classes that the code reaches.
         ambient: The context variables and thread-locals that it reads, which a caller may set.
         bindings: A quick check that this identity is still current.
+        dialect: The one in which the code is described.
+        study_parts: Gives what the study declares of the outside world. It may read large files,
+            so it is called only for a step that asks that world.
     """
 
     parts: dict[str, str]
-    opaque: tuple[str, ...] = ()
+    gaps: frozenset[Gap] = frozenset()
     classes: tuple[type, ...] = field(default=(), compare=False, repr=False)
     ambient: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     bindings: Bindings = field(default_factory=Bindings, compare=False, repr=False)
+    dialect: Dialect = field(default=PORTABLE, compare=False, repr=False)
+    study_parts: Callable[[], dict[str, str]] = field(default=dict, compare=False, repr=False)
 
     @cached_property
     def address(self) -> str:
         """The hash of the parts, and of nothing else."""
         return address("implementation", self.parts)
+
+    @property
+    def opaque(self) -> tuple[str, ...]:
+        """The labels of the gaps."""
+        return tuple(sorted({gap.label for gap in self.gaps}))
+
+    @cached_property
+    def external(self) -> "Identity":
+        """This identity as that of a step which asks the outside world."""
+        return replace(self, parts=self.parts | self.study_parts(), study_parts=dict)
 
 
 def identify(
@@ -51,6 +68,7 @@ def identify(
     space: type | None = None,
     peers: Iterable[object] = (),
     local: bool = False,
+    dialect: Dialect = PORTABLE,
 ) -> Identity:
     """The identity of `fn`, of the user's code and constants it reaches, and of what is declared.
 
@@ -67,9 +85,10 @@ def identify(
         peers: Functions that run beside `fn`, and may keep their counters in the same object.
         local: Whether `fn`'s own object or closure may have been made for one run. If so, what
             `fn` writes there counts, unless the peers reach it too.
+        dialect: The version of Python whose way of describing code is followed.
     """
     entry = innermost(fn)
-    ownership = Ownership(entry, skip)
+    ownership = Ownership(entry, skip, dialect)
     declared = declared_parts(entry, version, files, packages)
 
     state = MutableState(ownership, [fn])
@@ -83,16 +102,16 @@ def identify(
 
     walk = DependencyWalk(ownership, state, space_classes(space or annotated_space(entry)))
     walk.run(fn)
-    return _identity(walk, declared)
+    return _identity(walk, declared, dialect)
 
 
-def identify_methods(cls: type) -> Identity:
+def identify_methods(cls: type, dialect: Dialect = PORTABLE) -> Identity:
     """The identity of the methods of a config class, and of the models and Enums inside it.
 
     Fields, bounds, defaults, options and validators are left out: they decide which configs
     exist, and each config is in the key of its own runs.
     """
-    ownership = Ownership(cls, skip=None)
+    ownership = Ownership(cls, skip=None, dialect=dialect)
     space = space_classes(cls)
     members_by_class: dict[type, dict[str, Any]] = {}
     for space_class in sorted(space, key=lambda space_class: space_class.__qualname__):
@@ -103,16 +122,17 @@ def identify_methods(cls: type) -> Identity:
     methods = [member for members in members_by_class.values() for member in members.values()]
     walk = DependencyWalk(ownership, MutableState(ownership, methods), space)
     walk.run(list(members_by_class))
-    return _identity(walk, declared={})
+    return _identity(walk, declared={}, dialect=dialect)
 
 
-def _identity(walk: DependencyWalk, declared: Mapping[str, str]) -> Identity:
+def _identity(walk: DependencyWalk, declared: Mapping[str, str], dialect: Dialect) -> Identity:
     for label, value in declared.items():
         walk.declare(label, value)
     return Identity(
         parts=dict(sorted(walk.parts.items())),
-        opaque=tuple(sorted(walk.values.opaque)),
+        gaps=frozenset(walk.values.gaps),
         classes=tuple(visited for visited in walk.definitions if isinstance(visited, type)),
         ambient=tuple(walk.values.ambient),
         bindings=walk.values.bindings,
+        dialect=dialect,
     )

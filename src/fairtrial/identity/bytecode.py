@@ -10,6 +10,7 @@ import bisect
 import dis
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ _ALIASES = {
     "LOAD_FAST_BORROW": "LOAD_FAST",
     "LOAD_SMALL_INT": "LOAD_CONST",
 }
+if sys.version_info >= (3, 15):  # where it also loads None, True and the like
+    _ALIASES["LOAD_COMMON_CONSTANT"] = "LOAD_CONST"
 _FUSED = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("LOAD_FAST", "LOAD_FAST"),

@@ -52,6 +52,10 @@ class AccessPath(NamedTuple):
 AbstractValue = frozenset[AccessPath]
 
 
+class _Iterator(frozenset[AccessPath]):
+    """An iterator, represented by the items that it yields."""
+
+
 class CallSite(NamedTuple):
     callee: AbstractValue
     args: list[AbstractValue]
@@ -83,12 +87,16 @@ _NO_RESULT = ("POP_", "JUMP", "END_FOR", "DELETE_")
 
 
 @functools.lru_cache(maxsize=4096)
-def effects_of(code: CodeType) -> Effects:
-    """The effects of `code` and of the code nested in it."""
+def effects_of(code: CodeType, *, as_released: bool = False) -> Effects:
+    """The effects of `code` and of the code nested in it.
+
+    Python 3.13 asks twice for a comprehension's iterator. The first release took that for a
+    second loop and so missed writes, which `as_released` repeats for the sake of its keys.
+    """
     variables = {name: frozenset({AccessPath("parameter", name)}) for name in parameters(code)}
     variables |= {name: frozenset({AccessPath("cell", name)}) for name in code.co_freevars}
     effects = Effects()
-    _Interpreter(code, variables, effects).run()
+    _Interpreter(code, variables, effects, as_released).run()
     return effects
 
 
@@ -103,8 +111,13 @@ class _Interpreter:
     """Makes one pass over one scope, and adds what it finds to `effects`."""
 
     def __init__(
-        self, code: CodeType, variables: dict[str, AbstractValue], effects: Effects
+        self,
+        code: CodeType,
+        variables: dict[str, AbstractValue],
+        effects: Effects,
+        as_released: bool,
     ) -> None:
+        self._as_released = as_released
         self._code = code
         self._variables = variables
         self._effects = effects
@@ -138,7 +151,7 @@ class _Interpreter:
             variables = {name: self._variables.get(name, _UNKNOWN) for name in inner.co_freevars}
             arguments = self._nested_arguments.get(inner, ())
             variables |= zip(parameters(inner), arguments, strict=False)
-            _Interpreter(inner, variables, self._effects).run()
+            _Interpreter(inner, variables, self._effects, self._as_released).run()
 
     def _branch(self, jump: dis.Instruction) -> _Branch:
         growth = dis.stack_effect(jump.opcode, jump.arg, jump=True)
@@ -213,12 +226,16 @@ class _Interpreter:
                 self._effects.updates |= target
                 self._stack.append(_UNKNOWN)
 
-            # An iterator is represented by the items that it yields.
+            # Loops
             case "GET_ITER":
-                self._stack.append(_access(self._pop(), "item", ANY))
+                iterable = self._pop()
+                if self._as_released or not isinstance(iterable, _Iterator):
+                    iterable = _Iterator(_access(iterable, "item", ANY))
+                slots = 1 + dis.stack_effect(instruction.opcode, instruction.arg)  # 2 since 3.15
+                self._stack += [iterable] * slots
             case "FOR_ITER":
-                items = self._pop()
-                self._stack += [items, items]
+                iterator = self._pop()
+                self._stack += [iterator, frozenset(iterator)]
             case "UNPACK_SEQUENCE":
                 items = _access(self._pop(), "item", ANY)
                 self._stack += [items] * op.arg

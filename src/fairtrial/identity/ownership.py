@@ -20,6 +20,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from fairtrial.identity.dialect import PORTABLE, Dialect
 from fairtrial.identity.objects import MISSING, definition_of, is_a
 
 _FAIRTRIAL_FOLDER = Path(__file__).resolve().parents[1]
@@ -34,9 +35,15 @@ _FAIRTRIAL = "fairtrial"
 
 
 class Ownership:
-    """Decides which code is the user's, and which objects are skipped, for one entry point."""
+    """Decides which code is the user's, and which objects are skipped, for one entry point.
 
-    def __init__(self, entry: object, skip: Callable[[object], bool] | None) -> None:
+    It also carries the `dialect` in which the rest is described.
+    """
+
+    def __init__(
+        self, entry: object, skip: Callable[[object], bool] | None, dialect: Dialect = PORTABLE
+    ) -> None:
+        self.dialect = dialect
         self._skip = skip
         self._user_owners = {_USER}
         entry_owner = _owner(definition_of(entry))

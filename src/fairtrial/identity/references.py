@@ -11,11 +11,14 @@ from types import CodeType
 from typing import Literal, NamedTuple
 
 from fairtrial.identity.bytecode import BytecodeOp, nested_code, operations
+from fairtrial.identity.dialect import PORTABLE, Dialect
 
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _CELL_LOADS = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
 _LOADS = _GLOBAL_LOADS | _CELL_LOADS | {"LOAD_FAST"}
 _STORES = frozenset({"STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL"})
+_LOAD_SUPER = BytecodeOp("LOAD_GLOBAL", "super")
+_LOAD_CLASS = BytecodeOp("LOAD_DEREF", "__class__")
 
 
 class Reference(NamedTuple):
@@ -48,9 +51,9 @@ class _ImportedName(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def references(code: CodeType) -> tuple[Reference, ...]:
+def references(code: CodeType, dialect: Dialect = PORTABLE) -> tuple[Reference, ...]:
     """Every dotted name that `code` or the code nested in it may read, sorted."""
-    scopes = _scopes(code, frozenset(code.co_freevars))
+    scopes = _scopes(code, frozenset(code.co_freevars), dialect)
     read: set[Reference] = set()
     imports: dict[str, set[Reference]] = {}
     for scope in scopes:
@@ -72,11 +75,29 @@ def references(code: CodeType) -> tuple[Reference, ...]:
     return tuple(sorted(read))
 
 
-def _scopes(code: CodeType, cells: frozenset[str]) -> list[_CodeScope]:
-    scopes = [_CodeScope(operations(code), cells)]
+def _scopes(code: CodeType, cells: frozenset[str], dialect: Dialect) -> list[_CodeScope]:
+    ops = operations(code)
+    if not dialect.is_native:
+        ops = _with_super_as_in(dialect, ops)
+    scopes = [_CodeScope(ops, cells)]
     for inner in nested_code(code):
-        scopes += _scopes(inner, cells & frozenset(inner.co_freevars))
+        scopes += _scopes(inner, cells & frozenset(inner.co_freevars), dialect)
     return scopes
+
+
+def _with_super_as_in(dialect: Dialect, ops: list[BytecodeOp]) -> list[BytecodeOp]:
+    """`ops`, in which `super().name` reads `__class__` only if it does in that dialect."""
+    translated = []
+    for index, op in enumerate(ops):
+        if op == _LOAD_CLASS and ops[index - 1] == _LOAD_SUPER:
+            is_implicit = ops[index + 2].name == "LOAD_SUPER_ATTR"
+            if is_implicit and not dialect.super_reads_class:
+                continue
+        translated.append(op)
+        is_called = op == _LOAD_SUPER and ops[index + 1] == ("CALL", 0)
+        if is_called and ops[index + 2].name == "LOAD_ATTR" and dialect.super_reads_class:
+            translated.append(_LOAD_CLASS)
+    return translated
 
 
 def _imported_names(ops: list[BytecodeOp]) -> list[_ImportedName]:

@@ -91,7 +91,7 @@ def _functions(text: str, flags: int) -> dict[str, list[_SourceFunction]]:
 def _index_functions(tree: ast.Module) -> dict[tuple[str, int], _FunctionNode]:
     """The functions in `tree`, by the name and the first line that their code objects will have.
 
-    Several lambdas may share a line, so part is moved to a line of its own.
+    Several lambdas may share a line, so each is moved to a line of its own.
     """
     nodes: dict[tuple[str, int], _FunctionNode] = {}
     for node in ast.walk(tree):
@@ -138,6 +138,8 @@ def _fields(node: ast.AST) -> dict[str, object]:
         if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
             value = _statements(value, in_class=isinstance(node, ast.ClassDef))
         # Leaving out what is empty also leaves out the fields that newer versions add.
+        if name == "is_lazy" and not value:  # of an import, since 3.15
+            continue
         if name not in _IGNORED_FIELDS and value is not None and value != []:
             fields[name] = value
     return fields
@@ -158,7 +160,7 @@ def _statements(body: list[ast.stmt], *, in_class: bool = False) -> list[ast.stm
 
 
 def _f_string_pieces(node: ast.JoinedStr) -> list[object]:
-    """The parts of an f-string, whose text part version of Python splits differently."""
+    """The parts of an f-string, whose text each version of Python splits differently."""
     pieces: list[object] = [""]
     for part in node.values:
         if isinstance(part, ast.Constant):

@@ -136,7 +136,7 @@ class MutableState:
                 if type(target) not in SCALARS and target is not MISSING
             ]
 
-        effects = effects_of(fn.__code__)
+        effects = effects_of(fn.__code__, as_released=self._ownership.dialect.is_native)
         self._follow_calls(effects, resolve)
         self._note_keys_read(effects, resolve)
         self._note_writes(fn, effects, resolve)

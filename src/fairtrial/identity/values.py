@@ -7,7 +7,7 @@ inside the project.
 Three kinds of value are not covered in full. Mutable state (see `state`) is replaced by a marker.
 An object of a library that is not understood counts by its class, its settings and any code of
 the user's that it holds. An object that raises when it is inspected counts by its class's name.
-Each is reported in `opaque`, so that the user can declare a version for it.
+Each is reported in `gaps`, so that the user can declare a version for it.
 """
 
 import functools
@@ -28,6 +28,7 @@ from fairtrial.identity.bindings import Bindings
 from fairtrial.identity.bulk import MAX_ORDERED, marshalled, sha256
 from fairtrial.identity.bytecode import walk_code
 from fairtrial.identity.foreign import NAMESPACES, known_content, record_fields, settings
+from fairtrial.identity.gaps import Gap
 from fairtrial.identity.objects import (
     MISSING,
     SCALARS,
@@ -69,14 +70,14 @@ class ValueEncoder:
     """Turns the descriptions of one identity's parts into tokens.
 
     Attributes:
-        opaque: The labels of what could not be covered.
+        gaps: What could not be covered.
         ambient: The context variables and thread-locals that were met.
         bindings: The variables and small containers that were read.
     """
 
     def __init__(self, ownership: Ownership, state: MutableState, code: CodeEncoder) -> None:
         self.scrubber = Scrubber()
-        self.opaque: set[str] = set()
+        self.gaps: set[Gap] = set()
         self.ambient: list[Any] = []
         self.bindings = Bindings()
         self._ownership = ownership
@@ -110,7 +111,7 @@ class ValueEncoder:
         if self._ownership.skips(value):
             return ["skipped"]
         if id(value) in self._state.mutated:
-            self.opaque.add(self._label)
+            self.gaps.add(Gap(self._label, "state"))
             return STATE
         if self._should_watch(value):
             self.bindings.watch_content(value)
@@ -135,7 +136,7 @@ class ValueEncoder:
         if typing.get_origin(value) is not None:
             return self._type_hint(value)
 
-        tokens = [self.token(cls)]
+        tokens = [self._ownership.dialect.class_token(value) or self.token(cls)]
         is_users = self._ownership.owns(cls)
         if is_a(value, dict):
             tokens.append(self._dict(value))
@@ -156,7 +157,7 @@ class ValueEncoder:
         written = self._state.slots.get(id(holder))
         if not written:
             return items
-        self.opaque.update(f"{self._label}: {name}" for name in written)
+        self.gaps.update(Gap(f"{self._label}: {name}", "state") for name in written)
         if len(items) <= MAX_ORDERED:  # the holder cannot be watched as a whole
             for name in items.keys() - written:
                 self.bindings.watch_name(holder, name)
@@ -182,7 +183,7 @@ class ValueEncoder:
         try:
             return self._code.code_token(value) or ["value", address("value", self.content(value))]
         except Exception:  # an object may do anything when it is looked at
-            self.opaque.add(self._label)
+            self.gaps.add(Gap.of_object(self._label, value))
             return ["opaque", type(value).__name__]
         finally:
             self._depth -= 1
@@ -271,7 +272,7 @@ class ValueEncoder:
             return stored
 
         # A library's base class keeps its own state here: take what the user's methods name.
-        self.opaque.add(self._label)
+        self.gaps.add(Gap.of_object(self._label, instance))
         names = _names_in_methods(user_bases)
         named = {name: item for name, item in stored.items() if name in names}
         return named | settings(instance)
@@ -285,7 +286,7 @@ class ValueEncoder:
 
         function_name = _function_name(value)
         if function_name is None:
-            self.opaque.add(self._label)
+            self.gaps.add(Gap.of_object(self._label, value))
         counted: dict[str, object] = {}
         if not is_a(value, threading.local) and not is_fairtrial(type(value)):
             for name, item in attributes(value).items():

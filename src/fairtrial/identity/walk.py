@@ -27,6 +27,7 @@ from fairtrial.identity.bytecode import walk_code
 from fairtrial.identity.classes import behaviour, declaration, field_defaults
 from fairtrial.identity.declared import declared_parts, part_digest
 from fairtrial.identity.foreign import NAMESPACES
+from fairtrial.identity.gaps import Gap
 from fairtrial.identity.objects import (
     MISSING,
     SCALARS,
@@ -107,6 +108,8 @@ class DependencyWalk:
 
     def code_token(self, value: Any) -> list[object] | None:
         """The token of a module, a class, a function or a wrapper; None for any other value."""
+        if spelling := self._ownership.dialect.spelling(value):
+            return list(spelling.token)
         if is_a(value, ModuleType):
             return self._module_token(value)
         if is_a(value, type):
@@ -248,7 +251,7 @@ class DependencyWalk:
 
         body = body_of(fn.__code__)
         dependencies = []
-        for reference in references(fn.__code__):
+        for reference in references(fn.__code__, self._ownership.dialect):
             if reference.name in body.annotation_names:
                 continue
             target = self._describe_reference(fn, reference)
@@ -285,15 +288,20 @@ class DependencyWalk:
 
         value = variable.value
         if self._state.writes(variable.holder, variable.name) or id(value) in self._state.mutated:
-            self.values.opaque.add(f"variable {name}")
+            self.values.gaps.add(Gap(f"variable {name}", "state"))
             return STATE
         for link in chain:
             self.values.bindings.watch_name(link.holder, link.name)
         if value is MISSING or self._ownership.skips(value):
             return None
-        if is_a(value, ModuleType | FunctionType | type) or _is_wrapper(value):
+        if self._is_definition(value):
             return value
         return self._part((id(variable.holder), variable.name), f"constant {name}", lambda: value)
+
+    def _is_definition(self, value: object) -> bool:
+        if spelling := self._ownership.dialect.spelling(value):
+            return spelling.is_definition
+        return is_a(value, ModuleType | FunctionType | type) or _is_wrapper(value)
 
     def _root_variable(self, fn: FunctionType, reference: Reference) -> _Variable | None:
         """The variable at which a dotted name starts; None for an import that is not followed."""
@@ -305,7 +313,7 @@ class DependencyWalk:
             return _Variable(cell, "cell_contents", cell_value(cell))
         module = self._ownership.imported(fn, name, reference.names, reference.level)
         if module is MISSING:
-            self.values.opaque.add(f"module {name}")
+            self.values.gaps.add(Gap(f"module {name}", "import"))
         if module is MISSING or module is None:  # the statement itself is in the body's digest
             return None
         return _Variable(None, name, module)

@@ -27,6 +27,7 @@ from fairtrial.core.added_fields import added_fields
 from fairtrial.core.address import canonical
 from fairtrial.core.text import stored_text
 from fairtrial.identity import Identity, identify_methods
+from fairtrial.identity.dialect import PORTABLE
 from fairtrial.identity.foreign import settings
 from fairtrial.steps.codec import ArgumentEncoder, Encoder, Unstorable, decode
 from fairtrial.steps.entry import StepEntry
@@ -45,6 +46,7 @@ class Implementations:
 
     def __init__(self, identify: Callable[..., Identity]) -> None:
         self._identify = identify
+        self._dialect = PORTABLE  # that of the steps, which are identified before their arguments
         self._identities: dict[tuple[int, int], _KeptIdentity] = {}
         self._method_addresses: dict[type, str] = {}
         self._failures: dict[str, Exception] = {}  # by step key, oldest first
@@ -70,6 +72,7 @@ class Implementations:
             code = MethodType(code, owner)
             local = True
         identity = self._identify(code, local=local)
+        self._dialect = identity.dialect
         self._identities[ids] = _KeptIdentity(identity, code)
         return identity
 
@@ -116,7 +119,7 @@ class Implementations:
 
     def _name_argument_class(self, cls: type) -> object:
         if cls not in self._method_addresses:
-            self._method_addresses[cls] = identify_methods(cls).address
+            self._method_addresses[cls] = identify_methods(cls, self._dialect).address
             self._seen_classes[cls.__qualname__] = cls
         return [cls.__name__, self._method_addresses[cls]]
 

@@ -15,6 +15,9 @@ The occurrence counts a run's identical calls. An agent that asks a model the sa
 times wants five samples, so those calls get five keys, and another config's five calls find them.
 The config is in no key: that is what lets configs share work.
 
+The code of an EXTERNAL step includes the study's `version=` and `files=`, which say that the world
+has changed. The other steps depend on their arguments alone, and are kept.
+
 Scope applies to a proof's runs. The candidate was picked for doing well on the samples of the
 search, so a proof keys external steps by its proposal and samples them afresh. Its two arms share
 those where that is fair to both, and otherwise the arm joins the key; see `Scope.shares`.
@@ -110,8 +113,10 @@ class KeyedCall:
         self._parent.attempt.fail(InputError(f"The step {self._step.name} {problem}"))
 
     def _identify(self, owner: object) -> Identity:
+        step = self._step
         try:
-            return self._implementations.of(self._step.wrapper, owner, local=self._step.made_in_run)
+            identity = self._implementations.of(step.wrapper, owner, local=step.made_in_run)
+            return identity.external if step.seed is SeedSource.EXTERNAL else identity
         except FairtrialError as error:
             self._parent.attempt.fail(error)
 

@@ -13,10 +13,22 @@ from fairtrial.report.words import counted, dollars
 
 _VAST_SPACE = 10**9  # configs
 _USUAL_POWER = 0.8
+_MOST_NAMES = 5
+_OUTSIDE_IDENTITY = {
+    "object": "what these library objects hold",
+    "state": "the starting value of what runs write to",
+    "import": "modules that cannot be imported",
+}
 
 
 def plan_view(plan: Plan) -> Text:
-    rows = [*_space_and_tasks(plan), *_budget(plan), *_chance(plan), *_warnings(plan)]
+    rows = [
+        *_space_and_tasks(plan),
+        *_budget(plan),
+        *_chance(plan),
+        *_identity(plan),
+        *_warnings(plan),
+    ]
     return screen(f"Plan for {plan.study}: {_aim(plan.goal)}.", rows)
 
 
@@ -119,6 +131,26 @@ def _chance(plan: Plan) -> Iterator[LabelledText]:
             remedies.append(f"margin={power.margin_for_80:g}")
         if remedies:
             yield "Chance", f"80% would take {', or '.join(remedies)}."
+
+
+def _identity(plan: Plan) -> Iterator[LabelledText]:
+    for kind, what in _OUTSIDE_IDENTITY.items():
+        found = [item for item in plan.outside_identity if item.kind == kind]
+        if not found:
+            continue
+        types_by_name: dict[str, list[str]] = {}
+        for item in found:
+            types = types_by_name.setdefault(item.name, [])
+            if item.type:
+                types.append(item.type.rpartition(".")[2])
+        names = [
+            f"{name} ({', '.join(types)})" if types else name
+            for name, types in types_by_name.items()
+        ]
+        listed = ", ".join(names[:_MOST_NAMES])
+        if len(names) > _MOST_NAMES:
+            listed += f" and {len(names) - _MOST_NAMES} more"
+        yield "Code", f"Not part of the code's identity: {what}: {listed}. {found[0].remedy}"
 
 
 def _warnings(plan: Plan) -> Iterator[LabelledText]:

@@ -68,7 +68,7 @@ def _remedy(metered: bool) -> str:
     by_hand = "report the call's cost with ft.charge or ft.model_call"
     if metered:
         return (
-            "metered=True does not reach that call. Make it with an SDK, httpx, aiohttp or "
-            f"requests, on a thread that the run starts, or {by_hand}."
+            "metered=True does not reach that call. Make it with an SDK, httpx, aiohttp, "
+            f"requests or urllib, on a thread that the run starts, or {by_hand}."
         )
     return f"Give the study metered=True, wrap the client in ft.metered, or {by_hand}."

@@ -7,7 +7,8 @@ life of the process. They act only on a model call that a run makes:
 - With `metered=True`, it goes through the same `transport` as a wrapped client's call.
 - Without, it is sent as it is, and noted as unmetered.
 
-`sockets` notes the calls of every other library, and `threads` ties a run's threads to the run.
+`patches.sockets` notes the calls of every other library, and `patches.threads`
+ties a run's threads to the run.
 """
 
 import sys
@@ -18,12 +19,23 @@ from functools import cached_property
 import wrapt
 
 from fairtrial.core.address import address
-from fairtrial.integrations.metering import patch_httpx, sockets, threads
+from fairtrial.integrations.metering.patches import (
+    aiohttp_sessions,
+    blocking_clients,
+    dspy_transport,
+    httpx_clients,
+    sockets,
+    threads,
+)
 from fairtrial.integrations.metering.prices import Prices
 
 _PATCHES = {
-    "httpx": patch_httpx.patch,
-    "httpx2": patch_httpx.patch,
+    "httpx": httpx_clients.patch,
+    "httpx2": httpx_clients.patch,
+    "aiohttp": aiohttp_sessions.patch,
+    "requests": blocking_clients.patch_requests,
+    "urllib.request": blocking_clients.patch_urllib,
+    dspy_transport.MODULE: dspy_transport.patch,
 }
 
 _install_lock = threading.Lock()

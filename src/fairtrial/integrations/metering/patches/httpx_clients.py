@@ -56,12 +56,13 @@ class InterceptingTransport:
     def handle_request(self, request: Any) -> Any:
         if not looks_billed(self._http, request) or request_is_counted():
             return self._transport.handle_request(request)
-        if _is_metered():
+        if is_metered():
             request.read()
             return Transport(self._http, self, _NO_PRICES, under_sdk=True).handle_request(request)
-        with _noting_timeout(request):
+        with noting_timeout(request):
             response = self._transport.handle_request(request)
-        return _noted(request, response)
+        note_reply(request, response.status_code)
+        return response
 
     def send(self, request: Any, *, stream: bool = False) -> Any:
         """Send a request for the metering transport, as a client would."""
@@ -85,13 +86,14 @@ class AsyncInterceptingTransport:
     async def handle_async_request(self, request: Any) -> Any:
         if not looks_billed(self._http, request) or request_is_counted():
             return await self._transport.handle_async_request(request)
-        if _is_metered():
+        if is_metered():
             await request.aread()
             metering = AsyncTransport(self._http, self, _NO_PRICES, under_sdk=True)
             return await metering.handle_async_request(request)
-        with _noting_timeout(request):
+        with noting_timeout(request):
             response = await self._transport.handle_async_request(request)
-        return _noted(request, response)
+        note_reply(request, response.status_code)
+        return response
 
     async def send(self, request: Any, *, stream: bool = False) -> Any:
         response = await self._transport.handle_async_request(request)
@@ -104,7 +106,8 @@ class AsyncInterceptingTransport:
         return response
 
 
-def _is_metered() -> bool:
+def is_metered() -> bool:
+    """Whether the caller is in a run that meters clients which are not wrapped."""
     frame = FRAME.get()
     if frame is None or frame.attempt.ended or frame.attempt.interceptor is None:
         return False
@@ -112,7 +115,7 @@ def _is_metered() -> bool:
 
 
 @contextmanager
-def _noting_timeout(request: Any) -> Iterator[None]:
+def noting_timeout(request: Any) -> Iterator[None]:
     """Surrounds the sending of an unmetered call. One that is given up on may still be billed."""
     try:
         with counted():  # here, and so not again at the socket
@@ -124,10 +127,10 @@ def _noting_timeout(request: Any) -> Iterator[None]:
         raise
 
 
-def _noted(request: Any, response: Any) -> Any:
-    if response.is_success:  # providers do not bill for errors
+def note_reply(request: Any, status: int) -> None:
+    """Note an unmetered call that got a reply. Providers do not bill for errors."""
+    if 200 <= status < 300:
         note_unmetered(_endpoint(request))
-    return response
 
 
 def _endpoint(request: Any) -> str:

@@ -1,0 +1,1 @@
+"""What `interception` installs: one module for each library that it patches."""

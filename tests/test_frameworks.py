@@ -1,0 +1,75 @@
+"""The manual's table of frameworks: each real library, against a provider with its own ledger.
+
+The agents are in `frameworks/`. Those of heavy frameworks run in an environment of their own, whose
+Python is named by FAIRTRIAL_TEST_FRAMEWORKS; `.ci/run` makes it from `.ci/frameworks.txt`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ledger_provider import PRICES, LedgerProvider
+
+import fairtrial as ft
+
+pytestmark = pytest.mark.slow
+
+FOLDER = Path(__file__).parent / "frameworks"
+IN_THIS_ENVIRONMENT = ("openai", "anthropic", "pydantic_ai")
+HEAVY = ("langgraph", "agents_sdk", "litellm", "dspy", "google_genai")
+
+
+def run_study(agent, provider, folder):
+    python = sys.executable
+    if agent not in IN_THIS_ENVIRONMENT:
+        python = os.environ.get("FAIRTRIAL_TEST_FRAMEWORKS")
+        if not python:
+            pytest.skip("needs a Python with .ci/frameworks.txt, in FAIRTRIAL_TEST_FRAMEWORKS")
+    # Nothing is inherited, so no real key, base URL or proxy can reach the frameworks.
+    environment = {
+        "HOME": str(folder),
+        "PYTHONPATH": str(Path(ft.__file__).parents[1]),
+        "OMP_NUM_THREADS": "1",
+        "OPENAI_BASE_URL": f"{provider.url}/v1",
+        "ANTHROPIC_BASE_URL": provider.url,
+        "ANTHROPIC_API_BASE": provider.url,
+        "GOOGLE_GEMINI_BASE_URL": provider.url,
+        "OPENAI_API_KEY": "placeholder",
+        "ANTHROPIC_API_KEY": "placeholder",
+        "GEMINI_API_KEY": "placeholder",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "LANGSMITH_TRACING": "false",
+        "OTEL_SDK_DISABLED": "true",
+        "HF_HUB_OFFLINE": "1",
+        "DO_NOT_TRACK": "1",
+    }
+    command = [
+        python,
+        FOLDER / "run_study.py",
+        f"with_{agent}",
+        folder / "store",
+        json.dumps(PRICES),
+    ]
+    ended = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr[-3000:]
+    return json.loads(ended.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("agent", IN_THIS_ENVIRONMENT + HEAVY)
+def test_spend_equals_the_providers_ledger(tmp_path, agent):
+    assert "fairtrial" not in (FOLDER / f"with_{agent}.py").read_text()
+    with LedgerProvider() as provider:
+        study = run_study(agent, provider, tmp_path)
+    runs, ledger = study["runs"], provider.ledger
+    assert {(run["quality"], run["error"], *run["warnings"]) for run in runs} == {(1, None)}
+    assert study["spent"] == pytest.approx(float(sum(bill.usd for bill in ledger)), rel=1e-9)
+    # Runs that share a call each show its cost, so theirs can add up to more, but never to less.
+    assert sum(run["metrics"]["cost_usd"] for run in runs) >= study["spent"] * (1 - 1e-9)
+    assert len({bill.model for bill in ledger}) == 2 and provider.rate_limited
+    assert {bill.streamed for bill in ledger} == {True, False}
+    assert any(bill.called_tool for bill in ledger)

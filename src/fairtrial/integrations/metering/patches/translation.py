@@ -163,7 +163,7 @@ class _AsyncBody(httpx2.AsyncByteStream):
         self._chunks = chunks
         self._close = close
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return self._chunks
 
     async def aclose(self) -> None:

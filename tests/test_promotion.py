@@ -36,7 +36,8 @@ def test_an_agent_that_is_right_80_percent_of_the_time_is_promoted(tmp_path):
     assert len(proposal.candidates[0].forecasts) == 2 * len(proposal.protocol.held_out)
     cost = again.diagnostics.calibration["cost_usd"]
     assert cost.tasks == result.finding.units and cost.error < 0.006 and cost.coverage > 0.6
-    assert None not in proposal.canary.to_json().values() and made.verify().ok
+    unset = [name for name, limit in proposal.canary.to_json().items() if limit is None]
+    assert unset == ["min_quality"] and made.verify().ok
 
 
 def test_a_real_study_passes_strict(tmp_path):
@@ -132,13 +133,14 @@ def test_with_one_good_config_added_most_studies_pass():
 
 
 @pytest.mark.parametrize("reported", [{}, {"errors": 0}])
-def test_a_guardrail_at_zero_passes_and_an_unreported_one_does_not(tmp_path, reported):
+def test_a_guardrail_at_zero_is_not_proven_whether_reported_or_not(tmp_path, reported):
     def act(config, task):
         ft.charge(metrics={"errors": 0} if config.model == "large" else reported)
         return agent(config, task)
 
     result = study(tmp_path, act, experts=MEDIUM, guardrails={"errors": 0.1}).run()
-    assert result.verdict == ("pass" if reported else "inconclusive")
+    assert result.verdict == "inconclusive"
+    assert "claim_unprovable" in [reason.code for reason in result.reasons]
 
 
 def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):

@@ -18,8 +18,6 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean, stdev
 
-from scipy.special import bdtr, stdtrit
-
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.finding import ByArm, MetricEffect
@@ -72,7 +70,7 @@ class RetryCounts:
         differing = self.baseline_needed_more + self.candidate_needed_more
         if not self.candidate_needed_more:
             return 1.0
-        return float(bdtr(self.baseline_needed_more, differing, 0.5))
+        return _binomial_cdf(self.baseline_needed_more, differing, 0.5)
 
 
 def check_retries(counts: RetryCounts, goal: Goal, *, production_retries: bool) -> list[Reason]:
@@ -126,6 +124,8 @@ def check_retried_saving(
         return []
     savings = [saving for unit in units if (saving := _saving(unit, metric.name)) is not None]
     if len(savings) > 1:
+        from scipy.special import stdtrit  # slow to import, and few proofs come this far
+
         standard_error = stdev(savings) / sqrt(len(savings))
         if fmean(savings) > stdtrit(len(savings) - 1, 1 - goal.alpha) * standard_error:
             return []
@@ -171,7 +171,13 @@ def needs_more_units(counts: RetryCounts, goal: Goal) -> bool:
     if counts.baseline or not counts.candidate:
         return False
     # Only the candidate was retried. Go on until that is significant, or rarer than the margin.
-    return bool(bdtr(counts.candidate_needed_more, counts.units, goal.margin) > goal.alpha)
+    return _binomial_cdf(counts.candidate_needed_more, counts.units, goal.margin) > goal.alpha
+
+
+def _binomial_cdf(successes: int, trials: int, chance: float) -> float:
+    from scipy.special import bdtr  # slow to import, and most proofs have no retries
+
+    return float(bdtr(successes, trials, chance))
 
 
 def _describe_excess(counts: RetryCounts) -> str:

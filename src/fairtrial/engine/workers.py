@@ -36,7 +36,7 @@ class Workers:
             setup.stream,
             Outages(setup.retry_on, setup.retries),
             setup.goal.metrics,
-            StepCache(store, setup.resume, setup.code.identity),
+            StepCache(store, setup.resume, setup.code.identity, keeps_requests=setup.replay),
             SpendTracker(spent_usd),
             setup.timeout,
             interceptor=setup.interceptor,

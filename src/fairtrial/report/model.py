@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fairtrial.core.goal import Goal, Loss, Reason, Verdict
     from fairtrial.core.records.evidence import Accuracy
     from fairtrial.core.records.finding import ClaimStatus, SliceEffect
+    from fairtrial.core.records.replay import ReplayCheck
     from fairtrial.engine.summary import StudyStage
     from fairtrial.report.changes import FieldChange
     from fairtrial.rollout import Status
@@ -175,6 +176,7 @@ class StudySubject:
     experts: Mapping[str, Contribution]
     reuse: Reuse
     leaders: Sequence[LeaderAtSpend] = ()
+    replay: ReplayCheck | None = None  # the last check of the code against its recorded runs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import DAY
 from fairtrial.core.records.proposal import Proposal
+from fairtrial.engine.replay.reasons import carried_over_to_proof
 from fairtrial.proof.assessment import assess
 from fairtrial.rollout import events, keys
 from fairtrial.rollout.decisions import Decision, Release, Signed
@@ -24,7 +25,8 @@ from fairtrial.rollout.log import RolloutLog, canary_id
 from fairtrial.rollout.machine import CanaryState
 from fairtrial.rollout.status import Status, status_of
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
-from fairtrial.store import Store, StoredLook, StoredResult, existing_store
+from fairtrial.store import Journal, Store, StoredLook, StoredResult, existing_store
+from fairtrial.store.history import History
 
 
 class Desk:
@@ -70,7 +72,12 @@ class Desk:
         )
         with existing_store(self._place) as store:
             earlier = track_record(store, candidate, now=self._clock()).reasons()
-        return release, assessment.model_copy(update={"reasons": (*assessment.reasons, *earlier)})
+            edits = carried_over_to_proof(
+                History.read(Journal(store, self.study)), release.proposal
+            )
+        return release, assessment.model_copy(
+            update={"reasons": (*assessment.reasons, *edits, *earlier)}
+        )
 
     def approve(
         self,

@@ -38,8 +38,14 @@ class StepCache:
     takes_recorded_time = False  # an async step that is reused takes as long as it once did
 
     def __init__(
-        self, store: Store | None, resume: Resume, identify: Callable[..., Identity]
+        self,
+        store: Store | None,
+        resume: Resume,
+        identify: Callable[..., Identity],
+        *,
+        keeps_requests: bool = True,
     ) -> None:
+        self._keeps_requests = keeps_requests
         self.resume = resume
         self.implementations = Implementations(identify)
         self._store = store
@@ -86,6 +92,8 @@ class StepCache:
 
     def put(self, entry: StepEntry, identity_parts: dict[str, str]) -> None:
         """Add an entry. The parts of its code's identity let `explain` say what was edited."""
+        if not self._keeps_requests:
+            entry = entry._replace(request=None)
         implementation = entry.origin.implementation
         if implementation not in self._described_implementations:
             self._described_implementations.add(implementation)

@@ -51,14 +51,15 @@ class ReplayChecker:
         judge = self._judge(self._current, self._player(self._current), priced=False)
         everything = everything or self._other_code_has_worked_here()
         if everything:
-            found = judge.everything(recordings)
+            found = judge.everything()
         else:
             turn = latest_check(self._store, self._setup.name, self._code.system).number
-            found = judge.sample(recordings, turn)
-        if found.difference is None:
-            outcome: ReplayOutcome = "same" if found.replayed else "skipped"
-            return self._event(outcome, self._current, found, everything=everything)
-        return self._restored() or self._event("changed", self._unused_address(), found)
+            found = judge.sample(turn)
+        if found.difference:
+            return self._restored() or self._event("changed", self._unused_address(), found)
+        if not found.replayed:  # as when an edit, since undone, made every run crash at once
+            return self._restored() or self._event("skipped", self._current, found)
+        return self._event("same", self._current, found, everything=everything)
 
     def declare(self, reviewer: str, reason: str) -> events.Replayed:
         """Give the code the address of the code before it, unless a replay shows a change."""
@@ -78,7 +79,7 @@ class ReplayChecker:
         player = Player(self._setup, self._store, step_edits=None)
         found = Judgement()
         if self._setup.replay:
-            found = self._judge(system, player, priced=True).everything(self._recorded(system))
+            found = self._judge(system, player, priced=True).everything()
         if found.difference:
             raise InputError(
                 f"The edit is not harmless: in a replay, {found.difference}. Undo it, or run the "
@@ -96,7 +97,7 @@ class ReplayChecker:
         first_refusal = None
         for system in islice(self._earlier_systems(same_declarations=True), _MOST_EARLIER_SYSTEMS):
             judge = self._judge(system, self._player(system), priced=True)
-            found = judge.everything(self._recorded(system))
+            found = judge.everything()
             if self._vouches(found):
                 return self._event("harmless", system, found, everything=True)
             outcome: ReplayOutcome = "changed" if found.difference else "edited"
@@ -112,7 +113,7 @@ class ReplayChecker:
             if system == self._current or not self._recorded(system).count:
                 continue
             judge = self._judge(system, self._player(system), priced=False)
-            found = judge.everything(self._recorded(system))
+            found = judge.everything()
             if found.replayed and found.difference is None:
                 return self._event("restored", system, found, everything=True)
         return None
@@ -170,6 +171,7 @@ class ReplayChecker:
         events_there = self._events_under(system)
         return Judge(
             player,
+            self._recorded(system),
             priced=priced,
             unchecked={aspect for event in events_there for aspect in event.check.unchecked},
             # Once may be an edit. Twice running is an id made at each start, or a relative date.

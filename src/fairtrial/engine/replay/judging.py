@@ -7,14 +7,18 @@ the same counts. What varies is reported once, and otherwise set aside:
 - Volatile text within a request or an output is left out, and the rest is still compared.
 - A number that varies, or a varying sequence of calls, cannot be compared at all. It is listed as
   unchecked, and every result says so.
+
+An agent may also keep work in memory from one run for the next, such as an index that its first run
+builds. So before a difference counts, the runs that came before it are replayed too.
 """
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from fairtrial.core.text import masked
-from fairtrial.engine.replay.player import CALLS, Mismatch, Player, Replay, Script
+from fairtrial.engine.replay.player import CALLS, Mismatch, Player, Replay, Script, metric_aspect
 from fairtrial.engine.replay.recordings import Recording, Recordings
 from fairtrial.engine.replay.varying import TextChanges, reads_clock
 
@@ -44,6 +48,7 @@ class Judge:
     def __init__(
         self,
         player: Player,
+        recordings: Recordings,
         *,
         priced: bool,
         unchecked: Iterable[str] = (),
@@ -51,13 +56,15 @@ class Judge:
     ) -> None:
         """`unchecked` and `dates_and_ids_vary` are what earlier checks have learnt of the agent."""
         self._player = player
+        self._recordings = recordings
         self._priced = priced
+        self._matched_earlier: set[str] = set()  # the keys of runs that matched as predecessors
         self._dates_and_ids_vary = dates_and_ids_vary
         self._lenient = False  # until some request has been found to vary
         self._found = Judgement(unchecked=set(unchecked))
 
-    def sample(self, recordings: Recordings, turn: int) -> Judgement:
-        for size, arm in recordings.sample(turn):
+    def sample(self, turn: int) -> Judgement:
+        for size, arm in self._recordings.sample(turn):
             target = self._found.replayed + size
             for recording in arm:
                 self._judge(recording)
@@ -67,8 +74,8 @@ class Judge:
                     break
         return self._found
 
-    def everything(self, recordings: Recordings) -> Judgement:
-        for recording in recordings.everything():
+    def everything(self) -> Judgement:
+        for recording in self._recordings.everything():
             self._judge(recording)
             if self._found.difference:
                 break
@@ -83,14 +90,25 @@ class Judge:
         if not script.scored:
             found.obstacle = found.obstacle or "the scorer charges for work outside its steps"
 
+        if recording.run.key in self._matched_earlier:
+            found.replayed += 1
+            return
+
         replay = self._play(script)
         edits = self._edits(script, replay)
+        if edits and _may_repeat(replay) and not replay.finished:
+            self._replay_predecessors(recording)
+            replay = self._play(script)
+            edits = self._edits(script, replay)
         if not edits and not self._lenient and _has_other_request(replay):
             self._lenient = True
             replay = self._play(script)
             edits = self._edits(script, replay)
-        if edits and not replay.paid and self._matches_when_paced(script, edits):
+        if edits and _may_repeat(replay) and self._matches_when_paced(script, edits):
             edits = {}
+        if edits and _only_skips_work(replay, edits) and self._recordings.is_first(recording):
+            found.obstacle = found.obstacle or "the agent keeps the work of its first run in memory"
+            return
         if replay.obstacle and not edits:
             found.obstacle = found.obstacle or replay.obstacle
             return
@@ -103,7 +121,22 @@ class Judge:
             break
 
     def _play(self, script: Script, *, paced: bool = False) -> Replay:
-        return self._player.play(script, lenient=self._lenient, paced=paced, priced=self._priced)
+        play = partial(self._player.play, lenient=self._lenient, paced=paced, priced=self._priced)
+        replay = play(script)
+        if replay.out_of_time:  # which may be the fault of a cold start
+            replay = play(script)
+        return replay
+
+    def _replay_predecessors(self, recording: Recording) -> None:
+        for earlier in self._recordings.predecessors(recording):
+            script = self._player.script(earlier)
+            if isinstance(script, str):
+                continue
+            replay = self._play(script)
+            if not _may_repeat(replay):
+                return
+            if replay.finished and not replay.mismatches:
+                self._matched_earlier.add(earlier.run.key)
 
     def _edits(self, script: Script, replay: Replay) -> dict[str, TextChanges | None]:
         """The aspects that differ in the same way every time, with their changes if in text."""
@@ -123,7 +156,7 @@ class Judge:
                 if not changes.changes:
                     self._note_varying(aspect, mismatch, comparable=True)
                     del edits[aspect]
-        if edits and not replay.paid:
+        if edits and _may_repeat(replay):
             self._drop_unstable(script, replay, edits)
         return edits
 
@@ -148,7 +181,7 @@ class Judge:
                 if changes is None or not changes.changes:
                     self._note_varying(aspect, mismatch, comparable=changes is not None)
                     del edits[aspect]
-            if again.paid:
+            if not _may_repeat(again):
                 return
 
     def _matches_when_paced(self, script: Script, edits: Iterable[str]) -> bool:
@@ -166,6 +199,17 @@ class Judge:
 def _kind(aspect: str, mismatch: Mismatch) -> str:
     """The aspect, by a name that holds for all runs."""
     return _REQUESTS if mismatch.is_request else aspect
+
+
+def _may_repeat(replay: Replay) -> bool:
+    return not (replay.paid or replay.out_of_time)
+
+
+def _only_skips_work(replay: Replay, edits: Iterable[str]) -> bool:
+    """Whether it reached the recorded result with fewer calls."""
+    return replay.left_out_calls and all(
+        aspect == CALLS or aspect.startswith(metric_aspect("")) for aspect in edits
+    )
 
 
 def _has_other_request(replay: Replay) -> bool:

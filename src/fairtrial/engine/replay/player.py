@@ -59,6 +59,8 @@ class Replay:
     mismatches: dict[str, Mismatch] = field(default_factory=dict)  # by aspect
     finished: bool = False  # it reached a result, so all that has no mismatch is the same
     paid: bool = False  # it began to pay outside every step, and must not be repeated
+    out_of_time: bool = False
+    left_out_calls: bool = False
     obstacle: str | None = None  # why it shows nothing
 
 
@@ -93,8 +95,6 @@ class Player:
             return "the agent makes no metered call and has no step"
         if not _ENDED_FROM_OUTSIDE.isdisjoint(run.error_types):
             return "a run was ended before it finished"
-        if run.retries:
-            return "a run was tried again after an outage"
         if "agent" in run.unmetered:
             return "the agent calls a model around the meter"
         agent_entries = self._entries(run.steps)
@@ -120,7 +120,7 @@ class Player:
             priced: Compare the cost of calls too, which moves with their price.
         """
         setup = self._setup
-        run, config, task = script.recording
+        run, config, task, _ = script.recording
         steps = _RecordedSteps(script, self._implementations, self._accepts, lenient, paced)
         runner = _ReplayRunner(
             setup.agent,
@@ -134,7 +134,8 @@ class Player:
         )
         limits = Limits(**run.limits) if run.limits else None
         job = Job(run.key, run.config, config, task, run.repetition, limits)
-        result = _within(2 * setup.timeout + _GRACE_SECONDS, lambda: runner(job))
+        attempts = 1 if setup.score is None else 2
+        result = _within(attempts * setup.timeout + _GRACE_SECONDS, lambda: runner(job))
         replay = steps.replay
         if steps.scorer_charged and not replay.mismatches:
             # A scorer's charge leaves no record unless it is in dollars, so it may be an old one.
@@ -142,7 +143,8 @@ class Player:
             replay.obstacle = "the scorer charges for work outside its steps"
         elif steps.ended:
             pass
-        elif result is None:
+        elif result is None or (result.run and "Overtime" in result.run.error_types):
+            replay.out_of_time = True
             steps.ended = True  # which ends the abandoned thread at its next step
             replay.mismatches["the status"] = Mismatch("the status", run.status, "out of time")
         elif result.run is None:
@@ -230,6 +232,7 @@ class _RecordedSteps(StepCache):
             if entry.origin.seed == "external" or entry.calls
         )
         if left_out:
+            self.replay.left_out_calls = True
             calls = ", ".join(map(_called, left_out))
             self._note_calls(f"it leaves out {calls} that the recorded run made")
 
@@ -350,6 +353,8 @@ def _pays_outside_steps(run: Run, entries: list[StepEntry]) -> bool:
 def _result_mismatches(
     recorded: Run, replayed: Run, scored: bool, priced: bool
 ) -> dict[str, Mismatch]:
+    if recorded.retries:  # its metrics include those of the tries that met an outage
+        replayed = replayed.model_copy(update={"metrics": recorded.metrics})
     before = _result_fields(recorded, scored=scored, priced=priced)
     after = _result_fields(replayed, scored=scored, priced=priced)
     return {

@@ -88,6 +88,16 @@ def carried_over(history: History, code: str) -> Iterator[Reason]:
             )
 
 
+def carried_over_to_proof(history: History, proposal: str) -> list[Reason]:
+    """The edits that lie between a proof and the code that last used it, for whoever approves."""
+    proof = history.proofs.get(proposal)
+    if proof is not None:
+        for event in reversed(history.replays):
+            if event.system == proof.frozen.subject.system:
+                return list(carried_over(history, event.code))
+    return []
+
+
 def when(check: ReplayCheck) -> str:
     return f"{datetime.fromtimestamp(check.at, UTC):%Y-%m-%d at %H:%M} UTC"
 

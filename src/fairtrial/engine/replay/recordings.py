@@ -32,9 +32,10 @@ class Recording(NamedTuple):
     run: Run
     config: BaseModel
     task: Task
+    phase: int  # tells the searches and proofs apart
 
 
-@dataclass
+@dataclass(eq=False)
 class _Source:
     """The runs of one search or proof."""
 
@@ -83,6 +84,36 @@ class Recordings:
                 if by_config[config] and (is_proof, config) not in taken:
                     taken.add((is_proof, config))
                     yield size, _rotated(by_config[config], turn * size)
+
+    def predecessors(self, recording: Recording) -> list[Recording]:
+        """The earlier runs that may have left something in the agent's memory for this one.
+
+        They are the first of each phase, the first of its config, and those on its task.
+        """
+        run = recording.run
+        firsts: dict[object, Recording] = {}
+        same_task = []
+        for other in self._in_order:
+            if other.run.began >= run.began:
+                break
+            firsts.setdefault(other.phase, other)
+            if other.run.config == run.config:
+                firsts.setdefault((other.phase, run.config), other)
+            if other.run.task == run.task:
+                same_task.append(other)
+        return list({other.run.key: other for other in (*firsts.values(), *same_task)}.values())
+
+    def is_first(self, recording: Recording) -> bool:
+        """Whether it began before any other run of its config had ended, in its phase."""
+        return not any(
+            other.run.ended <= recording.run.began
+            for other in self._in_order
+            if (other.phase, other.run.config) == (recording.phase, recording.run.config)
+        )
+
+    @cached_property
+    def _in_order(self) -> list[Recording]:
+        return sorted(self.everything(), key=lambda recording: recording.run.began)
 
     @cached_property
     def _sources(self) -> list[_Source]:
@@ -135,12 +166,13 @@ class Recordings:
                 configs[config_id] = self._setup.space.load(dump)
             except Rejected:
                 continue
+        phase = self._sources.index(source)
         unread = iter(addresses)
         while batch := list(islice(unread, 200)):
             runs = map(Run.model_validate, self._store.fetch(batch).values())
             for run in sorted(runs, key=lambda run: run.began):
                 if run.status != "missing" and run.task in self._tasks and run.config in configs:
-                    yield Recording(run, configs[run.config], self._tasks[run.task])
+                    yield Recording(run, configs[run.config], self._tasks[run.task], phase)
 
 
 def _window(source: _Source, turn: int) -> list[str]:

@@ -96,6 +96,7 @@ def _subject(
         configs_tried=summary.tried,
         experts=summary.experts,
         reuse=summary.reuse,
+        replay=summary.replay,
         leaders=leaders,
     )
 

@@ -24,6 +24,7 @@ class FactKind(StrEnum):
     SPENT = "Spent"
     EXPERTS = "Experts"
     REUSED = "Reused"
+    REPLAY = "Replay"
     ROLLOUT = "Rollout"
     NEXT = "Next"
     SYSTEMS = "Systems"

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fairtrial.core.outcome import COST, LATENCY
+from fairtrial.core.records.replay import ReplayCheck
+from fairtrial.engine.replay.reasons import when
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
 from fairtrial.report.model import Contender, ProofResult, ReportData, StudySubject
@@ -84,6 +86,8 @@ class StudyWording:
         reused = describe_reuse(self.study)
         if reused:
             yield Fact(FactKind.REUSED, reused)
+        if self.study.replay is not None and self.study.replay.replayed:
+            yield Fact(FactKind.REPLAY, _describe_replay(self.study.replay))
         if self.study.in_rollout and self.report.canary:
             stage = canary_stage(self.report.canary)
             yield Fact(FactKind.ROLLOUT, stage[0].upper() + stage[1:])
@@ -161,6 +165,14 @@ class StudyWording:
         if self.study.search_cut_short:
             return ["Widen the space or the margin, or raise the budget"]
         return ["Widen the space or the margin"]
+
+
+def _describe_replay(check: ReplayCheck) -> str:
+    found = "no change of behaviour"
+    if check.outcome == "changed":
+        found = "a change of behaviour"
+    runs = words.counted(check.recorded, "recorded run")
+    return f"Last checked on {when(check)}: {found} in {check.replayed:,} of {runs}."
 
 
 def describe_reuse(study: StudySubject) -> str | None:

@@ -463,6 +463,7 @@ def test_another_date_is_an_edit_unless_it_moves_again(tmp_path, outside):
         check = study(tmp_path).search().summary.replay
         outcomes.append(check and (check.outcome, bool(check.varies)))
     assert outcomes == [None, ("changed", False), ("same", True)]
+    assert "dates and ids" in messages(study(tmp_path).recheck())["replay_incomplete"]
 
 
 def test_a_random_result_is_no_edit_but_every_result_says_it_is_unchecked(tmp_path, outside):

@@ -17,7 +17,7 @@ from itertools import count, islice
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.records.replay import ReplayCheck, ReplayOutcome
-from fairtrial.engine.replay.judging import Judge, Judgement
+from fairtrial.engine.replay.judging import DATES_AND_IDS, Judge, Judgement
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.player import Player, StepEdit, metric_aspect
 from fairtrial.engine.replay.recordings import Recordings
@@ -155,7 +155,7 @@ class ReplayChecker:
         claimed = set(map(metric_aspect, self._setup.goal.metrics))
         return all(
             aspect.startswith(metric_aspect("")) and aspect not in claimed
-            for aspect in found.unchecked
+            for aspect in found.unchecked - {DATES_AND_IDS}
         )
 
     def _other_code_has_worked_here(self) -> bool:

@@ -28,6 +28,7 @@ _LEAST_REPEATS = 2
 _REPEAT_SECONDS = 0.5
 _OUTPUT = "the output"
 _REQUESTS = "the requests"
+DATES_AND_IDS = "dates and ids"
 
 
 @dataclass
@@ -151,8 +152,10 @@ class Judge:
             edits[aspect] = changes = _text_changes(aspect, mismatch)
             if changes is not None and changes.changes:
                 changes.drop_clock_readings(run.began, run.ended)
-                if self._dates_and_ids_vary:
+                if changes.changes and self._dates_and_ids_vary:
                     changes.drop_dates_and_ids()
+                    if not changes.changes:  # it may have been edited twice, after all
+                        self._found.unchecked.add(DATES_AND_IDS)
                 if not changes.changes:
                     self._note_varying(aspect, mismatch, comparable=True)
                     del edits[aspect]

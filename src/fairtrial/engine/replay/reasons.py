@@ -44,7 +44,7 @@ def replay_reasons(
     """The notes for the code whose own address is `code`. It is `settled` by a final verdict."""
     reasons: list[Reason] = []
     if check is not None and not (settled and check.outcome == "edited"):
-        reasons += _of_check(history, check)
+        reasons += _of_check(history, code, check)
     carried = list(carried_over(history, code))
     reasons += carried
     if carried and timed:
@@ -102,7 +102,7 @@ def when(check: ReplayCheck) -> str:
     return f"{datetime.fromtimestamp(check.at, UTC):%Y-%m-%d at %H:%M} UTC"
 
 
-def _of_check(history: History, check: ReplayCheck) -> Iterator[Reason]:
+def _of_check(history: History, code: str, check: ReplayCheck) -> Iterator[Reason]:
     if check.outcome == "changed":
         yield Reason.of(
             "behaviour_changed",
@@ -117,7 +117,9 @@ def _of_check(history: History, check: ReplayCheck) -> Iterator[Reason]:
             f"edit matters, because {check.difference}. If it does not, `fairtrial harmless` "
             "brings those runs back.",
         )
-    first_to_vary = next((event.check for event in history.replays if event.check.varies), None)
+    system = history.system_of(code)
+    checks = [event.check for event in history.replays if event.system == system]
+    first_to_vary = next((other for other in checks if other.varies), None)
     if check == first_to_vary:
         yield Reason.of(
             "runs_vary",

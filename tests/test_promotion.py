@@ -140,7 +140,8 @@ def test_a_guardrail_at_zero_is_not_proven_whether_reported_or_not(tmp_path, rep
 
     result = study(tmp_path, act, experts=MEDIUM, guardrails={"errors": 0.1}).run()
     assert result.verdict == "inconclusive"
-    assert "claim_unprovable" in [reason.code for reason in result.reasons]
+    code = "claim_unprovable" if reported else "nothing_to_prove"
+    assert code in [reason.code for reason in result.reasons]
 
 
 def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):

@@ -39,7 +39,7 @@ for name, stored in released.expected()["stored"].items():
     assert not study.status().stale, name
     assert study.status().proposal == stored["proposal"], name
 checked = studies.passed.verify()
-assert checked.verdict == studies.passed.run().verdict == "pass", checked
+assert checked.verdict == studies.passed.with_options(replay=False).run().verdict == "pass", checked
 studies.half_searched.search()
 assert set(studies.AGENT_CALLS).isdisjoint(released.already_executed()["agents"])
 halfway = released.expected()["stored"]["half_searched"]["status"]
@@ -104,7 +104,7 @@ def test_a_new_field_moves_no_address_until_it_is_set(tmp_path):
 class TestUnderASecondMethod:
     @pytest.mark.parametrize("name", FINISHED)
     def test_a_verdict_stands_and_verifies(self, studies, name):
-        stored = getattr(studies, name)
+        stored = getattr(studies, name).with_options(replay=False)
         assert stored.run().verdict == stored.verify().verdict == STORED[name]["status"]["verdict"]
         assert studies.AGENT_CALLS == []
 
@@ -136,7 +136,7 @@ class TestUnderASecondMethod:
 class TestUnderASecondPolicy:
     @pytest.mark.parametrize("name", FINISHED)
     def test_a_finished_search_and_its_verdict_stand(self, studies, name):
-        stored, recorded = getattr(studies, name), STORED[name]["status"]
+        stored, recorded = getattr(studies, name).with_options(replay=False), STORED[name]["status"]
         assert stored.search().decisions == recorded["decisions"]
         assert stored.run().verdict == recorded["verdict"]
         assert studies.AGENT_CALLS == []

@@ -300,6 +300,23 @@ def test_async_agents_and_worker_processes_are_checked(tmp_path, outside, act, e
     assert "GOOD" in study(tmp_path, act, executor=executor).recheck().replay.difference
 
 
+def test_an_agent_that_gave_up_on_a_slow_call_is_replayed_at_its_pace(tmp_path, outside):
+    @ft.step
+    async def slow(small):
+        await asyncio.sleep(0.3)
+        return bill("slow", small)
+
+    async def impatient(config, task):
+        call = asyncio.ensure_future(slow(config.small))
+        done, _ = await asyncio.wait([call], timeout=0.03)
+        await call
+        return ft.Outcome(quality=1.0, output="in time" if done else "late")
+
+    options = {"tasks": range(1), "held_out": 0}
+    study(tmp_path, impatient, **options).search()
+    assert study(tmp_path, impatient, **options).recheck().replay.outcome == "same"
+
+
 @pytest.mark.parametrize("same_process", [True, False])
 def test_an_index_that_the_first_run_builds_is_no_edit(tmp_path, outside, same_process):
     build_index = functools.cache(lambda: ask("Build the index.", True))

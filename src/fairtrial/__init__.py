@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fairtrial.core.version import VERSION
+from fairtrial.reads import hooks as _hooks
 
 if TYPE_CHECKING:
     from fairtrial.api.comparing import Comparison, compare
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
     from fairtrial.steps.draws import draw, draw_seed, repetition, stream
 
 __version__ = VERSION
+
+# From here on, so that what the rest of the user's module reads as it loads is seen.
+_hooks.install()
 
 # Loaded on first use, so that a service or `--help` pays only for what it needs.
 _HOMES = {

@@ -32,12 +32,14 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.checks import names, number, versions, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
+from fairtrial.core.records.changes import Change
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
+from fairtrial.engine.doubts import doubts_about
 from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, plan
 from fairtrial.engine.progress import Watcher
@@ -119,6 +121,8 @@ class Study(Generic[ConfigT]):
             name several, as in `{"model": ..., "provider": ...}`.
         files: Data files that the agent or the scorer reads.
         packages: Packages whose version changes what the agent does.
+        unwatched: Variables and files that runs read, but that never change a result. Each is a
+            name, a path within the project, or a pattern with `*`.
     """
 
     def __init__(
@@ -167,6 +171,7 @@ class Study(Generic[ConfigT]):
         version: str | Mapping[str, str] | None = None,
         files: Iterable[str | os.PathLike[str]] = (),
         packages: Iterable[str] = (),
+        unwatched: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         file = _calling_file()
         self._folder = folder = file.parent if file else Path.cwd()
@@ -223,6 +228,8 @@ class Study(Generic[ConfigT]):
             versions=versions(version),
             files=tuple(folder / path for path in names("files", files)),
             packages=names("packages", packages),
+            unwatched=names("unwatched", unwatched),
+            file=file,
         )
         tested = self._setup.tasks.held_out or self._setup.tasks.search
         check_named_fields([task.content for task in tested], goal.slices, group_by=group_by)
@@ -368,7 +375,7 @@ class Study(Generic[ConfigT]):
 
     def desk(self) -> Desk:
         """Where this study's evidence is approved, and its canary started, stopped and adopted."""
-        return Desk(self._setup.store, study=self.name)
+        return Desk(self._setup.store, study=self.name, find_changes=self._changes_since)
 
     def verify(self) -> Verification:
         """Check the record, and derive the decisions and the verdict again. Calls no agent."""
@@ -399,6 +406,18 @@ class Study(Generic[ConfigT]):
     @property
     def _file_name(self) -> str:
         return re.sub(r"[^\w.-]+", "-", self.name)
+
+    def _changes_since(self, proposal: str) -> tuple[Change, ...]:
+        """What has changed that the runs of a proof depend on, and that replay cannot excuse."""
+        with existing_store(self._setup.store) as store:
+            history = History.read(Journal(store, self.name))
+            if proposal not in history.proofs:
+                return ()
+            doubts = doubts_about(self._setup, history, history.proofs[proposal])
+            if doubts.changes and doubts.await_replay:
+                history, _ = recheck(self._setup, store)
+                doubts = doubts_about(self._setup, history, history.proofs[proposal])
+            return doubts.changes
 
     def _rows(self) -> list[dict[str, Any]]:
         with self._reading() as (store, history):

@@ -16,6 +16,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.report.sources.approval import approval_report
 from fairtrial.report.terminal.results import canary_view, report_view
 from fairtrial.rollout import Desk, Status, make_key
+from fairtrial.rollout.desk import unsigned_changes
 from fairtrial.rollout.keys import NeedsPassphrase
 from fairtrial.store import ROLLOUT, existing_store
 
@@ -81,12 +82,14 @@ def open_desk(
     study = load_study(target, store=store, replay=replay)
     if submit:
         summary = study.recheck(everything=True)
-        if summary.stale:
+        if summary.stale and not summary.doubts:
             message = f"{study.name} has changed since its verdict. Run it again first."
             if summary.replay and summary.replay.outcome == "changed":
                 message += f" In a replay, {summary.replay.difference}."
             raise InputError(message)
-        if summary.verdict != "pass":
+        # A pass that is in doubt is shown as inconclusive, but a reviewer may sign for it.
+        assessed = summary.assessment if summary.doubts else None
+        if (assessed or summary).verdict != "pass":
             raise InputError(f"{study.name} has no pass to approve. `fairtrial status` says why.")
         study.desk().submit(*study.evidence())
     return study.desk()
@@ -100,14 +103,19 @@ def approve(
     yes: bool | None,
     scopes: list[str],
     days: float,
+    harmless: bool = False,
 ) -> None:
     release, assessment = desk.review()
-    output.show_always(report_view(approval_report(release, assessment)))
+    changes = desk.changes()
+    output.show_always(report_view(approval_report(release, assessment, changes)))
+    if changes and yes is not False and not harmless:
+        raise unsigned_changes(changes)
     if yes is None:
         yes = confirm("\nApprove it?", option="--yes or --no")
     if not scopes:
         scopes = ask("Scopes, with commas between", option="--scope").split(",")
-    signed = signing.sign(output, partial(desk.approve, release, yes=yes, scopes=scopes, days=days))
+    decide = partial(desk.approve, release, yes=yes, scopes=scopes, days=days, harmless=changes)
+    signed = signing.sign(output, decide)
     output.document = signed.to_json()
 
     if not yes:

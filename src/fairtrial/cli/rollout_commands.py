@@ -29,6 +29,9 @@ def approve(
     yes: Annotated[bool | None, typer.Option("--yes/--no", help="The decision.")] = None,
     scope: Annotated[list[str] | None, typer.Option(help="Where it may run; repeat it.")] = None,
     days: Annotated[float, typer.Option(help="How long the approval is valid.")] = 30,
+    harmless: Annotated[
+        bool, typer.Option("--harmless", help="Sign that what changed since the proof is harmless.")
+    ] = False,
     reviewer: ReviewerOption = None,
     reference: ReferenceOption = None,
     key: KeyOption = None,
@@ -47,7 +50,9 @@ def approve(
         signing = actions.SigningOptions(
             key=key, make_key=make_key, reviewer=reviewer, reference=reference
         )
-        actions.approve(output, desk, signing, yes=yes, scopes=scope or [], days=days)
+        actions.approve(
+            output, desk, signing, yes=yes, scopes=scope or [], days=days, harmless=harmless
+        )
 
 
 @canary.command()

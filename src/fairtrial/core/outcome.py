@@ -174,6 +174,7 @@ class Run(Record):
     to_resume: LostTries | None = None  # all its tries, if an outage of the agent left it missing
     unmetered: tuple[str, ...] = ()  # "agent" or "scorer", if it made a call of unreported cost
     warnings: tuple[str, ...] = ()  # about model calls that it does not show
+    reads: dict[str, str] = {}  # noqa: RUF012 (a digest of each file, variable and source it used)
 
     @property
     def bill(self) -> Decimal:

@@ -22,6 +22,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
@@ -112,6 +113,7 @@ class Dispatcher:
         journaled = self._phase.journaled
         keys = [job.key for job in jobs if job.key not in journaled]
         stored = self._recorder.store.find([*keys, *map(Answer.key_for, keys)])
+        self._drop_outdated(stored)
         for job in jobs:
             run = journaled.pop(job.key, None)
             if job.key in stored:
@@ -126,6 +128,21 @@ class Dispatcher:
                     _, value = stored[answer_key]
                     job = job._replace(answer=Answer.model_validate(value))
             self._waiting.append(_PendingJob(job, run))
+
+    def _drop_outdated(self, stored: dict[str, tuple[str, dict[str, Any]]]) -> None:
+        """Forget the runs and answers that read something else, so that new ones replace them."""
+        inputs = self._workers.runner.step_cache.inputs
+        if inputs is None:
+            return
+        outdated = [
+            key
+            for key, (_, value) in stored.items()
+            if not inputs.hold(value.get("agent", value).get("reads"))
+        ]
+        if outdated:
+            self._recorder.store.forget(outdated)
+        for key in outdated:
+            del stored[key]
 
     def _with_earlier_tries(self, job: Job) -> Job:
         """A missing run that is tried again keeps its tries, or resuming would erase them."""

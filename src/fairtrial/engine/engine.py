@@ -7,6 +7,7 @@ from typing import Self
 from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason
 from fairtrial.engine.dispatch import Dispatcher
+from fairtrial.engine.doubts import inputs_of
 from fairtrial.engine.held_out import add_missing_fingerprints
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
@@ -40,11 +41,13 @@ class Engine:
         replayed = ReplayChecker(setup, store, history, self._code).check()
         # A check that found nothing only says which code makes the runs, so it waits for some.
         self._unrecorded_check = replayed if is_news(history, replayed) else None
-        if replayed.check.outcome not in ("skipped", "off"):
+        if replayed.check.outcome not in ("skipped", "off") or replayed.unexplained:
             self._record_check()
             self._recorder.commit()  # the finding stands even if the command is then refused
             keep_as_latest(store, setup.name, replayed)
         self._subject = current_subject(setup, history, self._code)
+        inputs = inputs_of(setup, history, self._subject.system)
+        self._workers.runner.step_cache.inputs = inputs
         self._searcher = Searcher(
             setup, self._subject, self._recorder, self._workers.runner, self._drive
         )

@@ -36,6 +36,7 @@ class _Uncommitted:
     ended: list[tuple[str, float]] = field(default_factory=list)
     results: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    reads: set[tuple[str, str]] = field(default_factory=set)
     reuse: Reuse = field(default_factory=lambda: _NO_REUSE)
 
 
@@ -65,6 +66,7 @@ class JournalBatch:
     def add_reused(self, run: Run, address: str) -> None:
         """Note a run that was found in the store, under the result's `address`."""
         self._work.results.append((run.key, address))
+        self._work.reads.update(run.reads.items())
         # A run that this phase made itself, and then took back, saved nothing.
         if run.key not in self._recorder.history.log(self._phase).once_missing:
             self._work.reuse += Reuse(runs=1, saved=run.metrics | {COST: run.charged_usd})
@@ -80,6 +82,8 @@ class JournalBatch:
         work.results.append((key, stored.address))
         if run.status == "missing":
             work.missing.append(key)
+        else:
+            work.reads.update(run.reads.items())
         states = [step.state for step in (*run.steps, *run.scorer_steps)]
         if states:
             reused = states.count("reused")
@@ -116,6 +120,9 @@ class JournalBatch:
     def _commit(self, advance: Amount) -> None:
         work, raised = self._work, self._spend.raised()
         if work.started or raised or work.ended or work.results or self._advance.runs:
+            history, inputs = self._recorder.history, self._step_cache.inputs
+            reads = sorted(work.reads - history.log(self._phase).reads)
+            sources = inputs.sources(reads) if inputs else {}
             self._recorder.record(
                 Worked(
                     course=self._phase,
@@ -128,6 +135,8 @@ class JournalBatch:
                     reuse=work.reuse,
                     advance=(float(advance.usd), int(advance.runs)),
                     repaid=(float(self._advance.usd), int(self._advance.runs)),
+                    reads=tuple(reads),
+                    sources={new: sources[new] for new in sources.keys() - history.sources.keys()},
                 )
             )
             # Rounded as the journal has it, so that the repayment cancels it exactly.

@@ -11,6 +11,7 @@ from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.copy_reasons import near_copies
+from fairtrial.engine.doubts import doubts_about
 from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
@@ -74,6 +75,8 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         bill = sum((run.bill for run in baseline_runs.values()), Decimal(0)) / len(baseline_runs)
 
     proof = history.proof if history.proof and history.proof.frozen.subject == subject else None
+    if proof is not None and doubts_about(setup, history, proof).rule_out_reuse:
+        proof = None
     sizing = ProofSizing.of(setup, _usable_units(setup, store, proof))
     method = method_named(proof.frozen.proposal.protocol.method) if proof else sizing.method
     price = sizing.price(bill)

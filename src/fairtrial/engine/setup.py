@@ -66,6 +66,8 @@ class Setup(Settings):
     packages: tuple[str, ...]
     interceptor: Interceptor
     key_rules: KeyRules = DEFAULT_KEY_RULES  # no option; see `released_keys`
+    unwatched: tuple[str, ...] = ()
+    file: Path | None = None  # the one whose code made the study
 
     @property
     def stream(self) -> Stream:

@@ -7,12 +7,14 @@ from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.changes import Change
 from fairtrial.core.records.earlier import EarlierVerdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import near_copies
+from fairtrial.engine.doubts import Doubts, doubt_reason, doubts_about
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.reasons import last_check, replay_reasons
 from fairtrial.engine.setup import Setup
@@ -52,6 +54,7 @@ class StudySummary(Record):
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
     replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
+    doubts: tuple[Change, ...] = ()  # what has changed that the runs depend on; see `doubts.py`
 
 
 def summarize(
@@ -82,6 +85,8 @@ def summarize(
         summary = _with_proof(summary, proof)
     if concluded is not None:
         summary = _with_verdict(summary, setup, proof, concluded)
+    if (log := proof or search) is not None and not summary.stale:
+        summary = _with_doubts(summary, doubts_about(setup, history, log))
     settled = summary.verdict in ("pass", "fail") and not summary.stale
     notes = replay_reasons(
         history,
@@ -92,6 +97,17 @@ def summarize(
         settled=settled,
     )
     return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
+
+
+def _with_doubts(summary: StudySummary, doubts: Doubts) -> StudySummary:
+    if not doubts.changes:
+        return summary
+    fields: dict[str, Any] = {"stale": True, "reasons": (doubt_reason(doubts), *summary.reasons)}
+    if not doubts.await_replay:
+        fields["doubts"] = doubts.changes
+        if summary.verdict == "pass":
+            fields["verdict"] = "inconclusive"
+    return summary.model_copy(update=fields)
 
 
 def _is_stale(

@@ -114,4 +114,5 @@ class Workers:
             retries=setup.retries,
             resume=setup.resume,
             interceptor=setup.interceptor,
+            inputs=self.runner.step_cache.inputs,
         )

@@ -48,6 +48,7 @@ class AgentPart(Record):
     lost: LostTries
     unmetered: UnmeteredCall | None = None  # a call whose cost it has not reported
     self_reported: tuple[str, ...] = ()  # the metrics that it charged or returned
+    reads: dict[str, str] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, last_try: Frame, lost: LostTries, began: float) -> Self:
@@ -72,6 +73,7 @@ class AgentPart(Record):
             lost=lost,
             unmetered=unmetered,
             self_reported=tuple(sorted(charged)),
+            reads=last_try.reads,
         )
 
 
@@ -195,6 +197,7 @@ class RunBuilder:
             to_resume=to_resume,
             unmetered=tuple(unmetered),
             warnings=tuple(self.warnings),
+            reads=self.scorer.reads | agent.reads if self.scorer else agent.reads,
         )
 
     def _trace(self) -> tuple[CallRecord, ...]:

@@ -42,6 +42,7 @@ from fairtrial.execution.tries import failed_steps, lost_tries
 from fairtrial.metering.context import Attempt, AttemptRole, Frame, Interceptor, inside
 from fairtrial.metering.meter import Meter, Totals
 from fairtrial.metering.spend import SpendTracker
+from fairtrial.reads.recording import recording
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import Unstorable
 
@@ -300,7 +301,7 @@ class Runner:
         error: BaseException | None = None
         self.listener.attempt_began(role)
         try:
-            with inside(attempt) as frame:
+            with inside(attempt) as frame, recording(self.step_cache.inputs, frame.reads):
                 value = call()
                 if inspect.isawaitable(value):
                     value = wait_for(_within(self.time_limit(result.job, role), value))

@@ -189,6 +189,7 @@ class Frame:
         self.steps: list[StepRecord] = []
         self.occurrences: list[Occurrence] = []
         self.stored: list[StoredWork] = []  # the outermost steps that are stored
+        self.reads: dict[str, str] = {}  # filled in by `reads/recording.py`
         self.depends_on_draws = False  # on the run's keyed draws, beyond what its key holds
         self.limit_reached = False  # inside it, so that its result is not one to store
         self.unmetered: UnmeteredCall | None = None  # the first inside it

@@ -14,6 +14,7 @@ from fairtrial.core.checks import names, number
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.changes import Change, listed
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import DAY
 from fairtrial.core.records.proposal import Proposal
@@ -30,14 +31,24 @@ from fairtrial.store.history import History
 
 
 class Desk:
-    """Manages the rollout of the study named `study` in `store`. A refusal is an `InputError`."""
+    """Manages the rollout of the study named `study` in `store`. A refusal is an `InputError`.
+
+    `find_changes` gives what has changed since a proposal's proof, which only the study's code can
+    tell. Without it, the desk goes by what was last recorded.
+    """
 
     def __init__(
-        self, store: str | os.PathLike[str], *, study: str, clock: Callable[[], float] = time.time
+        self,
+        store: str | os.PathLike[str],
+        *,
+        study: str,
+        clock: Callable[[], float] = time.time,
+        find_changes: Callable[[str], tuple[Change, ...]] | None = None,
     ) -> None:
         self.study = study
         self._place = os.fspath(store)
         self._clock = clock
+        self._find_changes = find_changes
 
     def submit(self, proposal: Proposal, evidence: Evidence) -> Assessment:
         """Puts evidence up for approval, and notes in the store that its tasks have been seen."""
@@ -53,13 +64,25 @@ class Desk:
             reusable=False,
         )
         with Store(self._place) as store:
+            changes = self._find_changes(proposal.address) if self._find_changes else None
             log = RolloutLog(store, self.study)
             with log.writing():
                 if log.submitted != submission.address:
                     _record_looks(log, proposal, evidence)
                     log.journal.keep(submission)
-                    log.record(events.Submitted(result=submission.address))
+                    log.record(events.Submitted(result=submission.address, changes=changes or ()))
+                elif changes not in (None, log.changes):
+                    log.record(events.Submitted(result=submission.address, changes=changes))
         return assessment
+
+    def changes(self) -> tuple[Change, ...]:
+        """What has changed since the submitted proof, among all that its runs depend on."""
+        with self._reading() as log:
+            has_submission = log.submitted is not None
+        if has_submission and self._find_changes is not None:
+            self.submit(*self._submission())
+        with self._reading() as log:
+            return log.changes
 
     def review(self) -> tuple[Release, Assessment]:
         """Assesses the submitted evidence again, and returns its release. It must pass.
@@ -90,8 +113,16 @@ class Desk:
         scopes: Iterable[str],
         days: float = 30,
         passphrase: str | None = None,
+        harmless: Iterable[Change] = (),
     ) -> Signed:
-        """Records a signed yes or no to the `release` that was reviewed. A no stops its canary."""
+        """Records a signed yes or no to the `release` that was reviewed. A no stops its canary.
+
+        A yes is refused while there are `changes`, unless `harmless` has them all. They are then
+        part of what is signed.
+        """
+        changes = self.changes() if yes else ()
+        if not set(harmless).issuperset(changes):
+            raise unsigned_changes(changes)
         now = self._clock()
         decision = Decision(
             about="canary",
@@ -102,6 +133,7 @@ class Desk:
             scopes=tuple(dict.fromkeys(names("scopes", scopes))),
             valid_from=now,
             valid_until=now + DAY * number("days", days, low=1e-9, high=3650),
+            harmless=changes,
         )
         signed = Signed.by(key, passphrase, decision)
         with self._writing() as log:
@@ -239,6 +271,15 @@ class Desk:
             yield log
 
 
+def unsigned_changes(changes: tuple[Change, ...]) -> InputError:
+    """The refusal of a yes that does not vouch for these changes."""
+    return InputError(
+        f"The pass is in doubt, because this has changed since its proof: {listed(changes)}. Run "
+        "the study again. Or, if you know that no result would differ, sign for that with "
+        "--harmless; in Python, with harmless=desk.changes()."
+    )
+
+
 def _try_to_start(
     log: RolloutLog, release: Release, trusted: frozenset[str], *, now: float
 ) -> str | None:
@@ -260,6 +301,8 @@ def _try_to_start(
     latest = trusted_decisions[-1]
     if latest.decision.release != release:
         return "the approval is of other evidence"
+    if latest.decision.yes and not set(latest.decision.harmless).issuperset(log.changes):
+        return f"the approval does not cover the change to {listed(log.changes)}"
     objection = latest.decision.objection_to_start(now)
     if objection:
         return objection

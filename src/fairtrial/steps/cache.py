@@ -19,6 +19,7 @@ from typing import Any, Literal, NoReturn
 from fairtrial.core.errors import StudyError
 from fairtrial.identity import Identity
 from fairtrial.metering.context import Attempt, AttemptRole
+from fairtrial.reads.inputs import Inputs
 from fairtrial.steps.entry import StepEntry
 from fairtrial.steps.implementations import Implementations
 from fairtrial.steps.keying import KeyedCall
@@ -48,6 +49,7 @@ class StepCache:
         self._keeps_requests = keeps_requests
         self.resume = resume
         self.implementations = Implementations(identify)
+        self.inputs: Inputs | None = None  # without them, no read is recorded or compared
         self._store = store
         self._lock = threading.Lock()
         self._memory: OrderedDict[str, StepEntry] = OrderedDict()  # oldest first

@@ -13,9 +13,9 @@ would look better or worse for having come second. So:
   same reason, a reply is not given to a client that would not have waited for it.
 
 Some of what a result depends on is known only once the step has executed: whether it made keyed
-draws, and which occurrences of other steps it used. The entry records both. A run that the entry
-does not fit hashes the mismatch into the key and looks again, so that such variants form a chain
-behind the first key, and each is stored and reused like any other entry.
+draws, which occurrences of other steps it used, and which files and variables it read. The entry
+records these. A run that the entry does not fit hashes the mismatch into the key and looks again,
+so that such variants form a chain behind the first key, each stored and reused like any other.
 
 See `keying` for the first key, and `cache` for how workers avoid executing one step twice.
 """
@@ -39,6 +39,7 @@ from fairtrial.core.timeouts import is_timeout, timeout_behind
 from fairtrial.core.trace import StepRecord
 from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource, StoredWork
 from fairtrial.metering.meter import SettledCall
+from fairtrial.reads import recording
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.steps.declaration import RNG_PARAMETER, StepDeclaration
@@ -167,6 +168,8 @@ class StepCall:
             return self._draws_address()
         if not self._fits_timeout(entry):
             return f"timeout {self._timeout}"
+        if entry.reads and (changed := self._changed_reads(entry.reads)):
+            return changed
         if entry.failed and entry.key in attempt.failures_to_retry:
             return None
         if self._step.reprice is not None:
@@ -203,10 +206,21 @@ class StepCall:
         if entry.unmetered is not None:
             line = f"{entry.unmetered.line}, in a stored result of the step {self._step.name}"
             self._parent.note_unmetered(entry.unmetered._replace(line=line))
+        if entry.reads and (reading := recording.current()) is not None:
+            reading.add_step(entry.reads)
         if depends_on_draws:
             for frame in self._parent.stack():
                 frame.depends_on_draws = True
         return None
+
+    def _changed_reads(self, reads: dict[str, str]) -> str | None:
+        """The address of what the step would read today, if that is not what it read then."""
+        if self._cache.inputs is None or self._cache.replays:
+            return None
+        differences = self._cache.inputs.differences(reads.items())
+        if not differences:
+            return None
+        return address("reads", [(difference.key, difference.now) for difference in differences])
 
     def _fits_timeout(self, entry: StepEntry) -> bool:
         """Whether a model call would have ended the same way under this client's timeout."""
@@ -234,7 +248,10 @@ class StepCall:
                 self._attempt.fail(self._cache.missed(f"the step {step.name} on these arguments"))
             if step.seed is SeedSource.EXECUTOR:
                 self._kwargs = self._kwargs | {RNG_PARAMETER: self._generator()}
-            yield
+            # A model call depends on its request alone, which is in its key.
+            inputs = None if step.is_model_call else self._cache.inputs
+            with recording.recording(inputs, frame.reads, step.qualified_name):
+                yield
             self._keyed.check_arguments_unchanged()
             self._charge_returned_cost(frame)
             text = self._round_trip_result()
@@ -323,6 +340,7 @@ class StepCall:
                 timeout=self._timeout,
                 request=self._keyed.request_text(),
                 unmetered=frame.unmetered,
+                reads=frame.reads,
             )
             self._cache.put(entry, self._keyed.identity.parts)
             if self._holds_claim:

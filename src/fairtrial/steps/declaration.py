@@ -31,6 +31,7 @@ class StepDeclaration:
         self.function = function
         self.wrapper = function  # the decorator puts in the function that users call
         self.name: str = options["name"] or getattr(function, "__name__", type(function).__name__)
+        self.qualified_name: str = getattr(function, "__qualname__", None) or self.name
         self.seed = SeedSource(options["seed"])
         self.made_in_run = FRAME.get() is not None  # then its closure may hold the config
         self.reprice = reprice

@@ -23,6 +23,7 @@ class StepEntry(NamedTuple):
     timeout: float | None = None  # of the client, if it is a model call
     request: str | None = None  # its arguments for people to read; the first release kept none
     unmetered: UnmeteredCall | None = None  # a call inside it that `calls` lacks
+    reads: dict[str, str] | None = None  # digests of the files, variables and source that it used
 
     @property
     def failed(self) -> bool:
@@ -42,6 +43,7 @@ class StepEntry(NamedTuple):
             "timeout": self.timeout,
             "request": self.request,
             "unmetered": self.unmetered,
+            "reads": self.reads,
             "kind": "step",
         }
 
@@ -61,4 +63,5 @@ class StepEntry(NamedTuple):
             timeout=value.get("timeout"),
             request=value.get("request"),
             unmetered=UnmeteredCall(*unmetered) if unmetered else None,
+            reads=value.get("reads"),
         )

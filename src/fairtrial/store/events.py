@@ -96,6 +96,11 @@ class Replayed(Record):
     check: ReplayCheck
     step_edits: tuple[tuple[str, str], ...] = ()  # declared harmless: steps' code, before and after
     only_dates_or_ids: bool = False  # whether nothing else differed
+    # Each of these is the key of something that runs read, with its digests then and now.
+    excused: tuple[tuple[str, str, str], ...] = ()
+    unexplained: tuple[tuple[str, str, str], ...] = ()
+    reads: tuple[tuple[str, str], ...] = ()  # of the code that takes the runs over
+    sources: dict[str, dict[str, str]] = {}  # noqa: RUF012 (as in `Worked`)
 
 
 class PolicySet(Record):
@@ -120,6 +125,8 @@ class Worked(Record):
     reuse: Reuse = Reuse()
     advance: tuple[float, int] = (0, 0)  # dollars and runs, reserved for runs that are to come
     repaid: tuple[float, int] = (0, 0)  # the command's previous advance
+    reads: tuple[tuple[str, str], ...] = ()  # keys and digests that are new to the phase
+    sources: dict[str, dict[str, str]] = {}  # noqa: RUF012 (the parts of each new digest of source)
 
 
 class Consulted(Record):

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from fairtrial.core.budget import Amount, Spent, exact
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
+from fairtrial.core.records.changes import WRITTEN
 from fairtrial.core.records.proposal import Unit
 from fairtrial.core.records.search import Round
 from fairtrial.store import Journal, JournalEntry, Store, events
@@ -35,6 +36,12 @@ class PhaseLog:
     spent: Amount = field(default_factory=Amount)  # reservations included
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
+    reads: set[tuple[str, str]] = field(default_factory=set)  # of its runs: keys and digests
+
+    @property
+    def system(self) -> str:
+        """The system address of its runs."""
+        raise NotImplementedError
 
     def was_missing(self, run: Run) -> bool:
         return run.status == "missing" or run.key in self.once_missing
@@ -49,6 +56,10 @@ class SearchLog(PhaseLog):
     versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
     decided_by: list[dict[str, str]] = field(default_factory=list)  # for each round
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
+
+    @property
+    def system(self) -> str:
+        return self.begun.subject.system
 
     @property
     def policy(self) -> str | None:
@@ -71,6 +82,10 @@ class ProofLog(PhaseLog):
     frozen: events.Frozen
     drawn: list[events.Drawn] = field(default_factory=list)
     concluded: events.Concluded | None = None
+
+    @property
+    def system(self) -> str:
+        return self.frozen.subject.system
 
     @property
     def question(self) -> str:
@@ -117,6 +132,8 @@ class History:
     reuse: events.Reuse = field(default_factory=events.Reuse)
     restarts: int = 0
     replays: list[events.Replayed] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)  # the keys of what the agent itself writes
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)  # their parts, by digest
     _reserved: dict[str, Decimal] = field(default_factory=dict)  # by the key of each open run
 
     @classmethod
@@ -150,6 +167,10 @@ class History:
             for event in self.replays
         )
 
+    def logs_under(self, system: str) -> list[PhaseLog]:
+        logs = (*self.searches.values(), *self.proofs.values())
+        return [log for log in logs if log.system == system]
+
     def apply(self, event: events.StudyEvent) -> None:
         match event:
             case events.Worked():
@@ -173,6 +194,8 @@ class History:
                 self.restarts += 1
             case events.Replayed():
                 self.replays.append(event)
+                for log in self.logs_under(event.system):
+                    self._add_reads(log, event)
             case events.Rewound():
                 self._rewound(event)
             case events.SearchStopped():
@@ -213,6 +236,12 @@ class History:
         log.executed.update(key for key, _ in event.ended)
         log.results.update(event.results)
         log.once_missing.update(event.missing)
+        self._add_reads(log, event)
+
+    def _add_reads(self, log: PhaseLog, event: events.Worked | events.Replayed) -> None:
+        log.reads.update(event.reads)
+        self.written.update(key for key, digest in event.reads if digest == WRITTEN)
+        self.sources.update(event.sources)
 
     def _change_in_spend(self, event: events.Worked) -> Amount:
         """A run counts at its reservation until it ends.

@@ -7,6 +7,7 @@ proof of the same candidate would be a second chance.
 import time
 from collections.abc import Iterable
 
+from fairtrial.engine.doubts import inputs_of
 from fairtrial.engine.proving.gathering import other_looks
 from fairtrial.engine.setup import Setup
 from fairtrial.store import Store
@@ -22,11 +23,14 @@ class StandingProofs:
         self._subject = subject
         self._store = store
         self._history = history
+        self._inputs = inputs_of(setup, history, subject.system)
 
     def latest(self) -> ProofLog | None:
         """The proof of the latest search's pick, if it stands and so does that search."""
         proof, search = self._history.proof, self._history.search
         if proof is None or search is None or search.begun.subject != self._subject:
+            return None
+        if self._inputs.differences(search.reads):
             return None
         return self._choose([proof])
 
@@ -35,7 +39,7 @@ class StandingProofs:
         return self._choose(log for log in self._history.proofs.values() if log.frozen.pick == pick)
 
     def stands(self, log: ProofLog) -> bool:
-        if not log.keeps_tasks(self._held_out):
+        if not log.keeps_tasks(self._held_out) or self._inputs.differences(log.reads):
             return False
         if log.concluded is not None and log.concluded.verdict == "fail":
             return True  # a fail never expires

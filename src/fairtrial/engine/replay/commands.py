@@ -34,7 +34,8 @@ def recheck(
         if not (history.searches or history.proofs):
             return history, code
         replayed = ReplayChecker(setup, store, history, code).check(everything=everything)
-        if replayed.check.outcome not in ("skipped", "off") and is_news(history, replayed):
+        is_finding = replayed.check.outcome not in ("skipped", "off") or replayed.unexplained
+        if is_finding and is_news(history, replayed):
             recorder.record(replayed)
             if may_write:
                 recorder.commit()

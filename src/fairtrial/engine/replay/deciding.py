@@ -17,12 +17,14 @@ from itertools import count, islice
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.records.replay import ReplayCheck, ReplayOutcome
+from fairtrial.engine.doubts import differences_under, inputs_of, outside_steps
 from fairtrial.engine.replay.judging import DATES_AND_IDS, Judge, Judgement
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.player import Player, StepEdit, metric_aspect
 from fairtrial.engine.replay.recordings import Recordings
 from fairtrial.engine.setup import Setup
-from fairtrial.engine.subject import CodeAddresses, moved_system
+from fairtrial.engine.subject import CodeAddresses, claims_time, moved_system
+from fairtrial.reads.inputs import IN_STEP, WHOLE_STUDY, Difference
 from fairtrial.store import Store, events
 from fairtrial.store.history import History
 
@@ -39,6 +41,8 @@ class ReplayChecker:
         self._code = code
         self._current = history.system_of(code.system)
         self._recordings: dict[str, Recordings] = {}
+        self._players: list[Player] = []
+        self._inputs = inputs_of(setup, history, self._current)
 
     def check(self, *, everything: bool = False) -> events.Replayed:
         """Replay a sample of the runs that the study is about to use, or all of them."""
@@ -50,6 +54,8 @@ class ReplayChecker:
 
         judge = self._judge(self._current, self._player(self._current), priced=False)
         everything = everything or self._other_code_has_worked_here()
+        # A changed file or variable may bear on only a few runs, which a sample would miss.
+        everything = everything or bool(outside_steps(self._differences(self._current)))
         if everything:
             found = judge.everything()
         else:
@@ -63,9 +69,12 @@ class ReplayChecker:
 
     def declare(self, reviewer: str, reason: str) -> events.Replayed:
         """Give the code the address of the code before it, unless a replay shows a change."""
-        if self._history.is_carried_over(self._code.system):
+        is_in_doubt = bool(self._differences(self._current))
+        if self._history.is_carried_over(self._code.system) and not is_in_doubt:
             raise InputError("The earlier runs have been carried over to this code already.")
         earlier = list(self._earlier_systems(same_declarations=False))
+        if is_in_doubt:
+            earlier = [self._current]
         if not earlier:
             raise InputError(
                 f"The study {self._setup.name!r} has no runs of earlier code to carry over. A "
@@ -76,7 +85,7 @@ class ReplayChecker:
         system = earlier[0]
         if self._recorded(self._current).count:  # the edit has been run already, to no end
             system = next(filter(proven.__contains__, earlier), system)
-        player = Player(self._setup, self._store, step_edits=None)
+        player = self._new_player(step_edits=None)
         found = Judgement()
         if self._setup.replay:
             found = self._judge(system, player, priced=True).everything()
@@ -182,7 +191,43 @@ class ReplayChecker:
         edits: set[StepEdit] = set()
         for event in self._events_under(system):
             edits.update(event.step_edits)
-        return Player(self._setup, self._store, edits)
+        return self._new_player(edits)
+
+    def _new_player(self, step_edits: set[StepEdit] | None) -> Player:
+        self._players.append(Player(self._setup, self._store, step_edits, self._inputs))
+        return self._players[-1]
+
+    def _differences(self, system: str) -> list[Difference]:
+        """How today's files, variables and source differ from what the runs under `system` read."""
+        inputs = self._inputs
+        if system != self._current:
+            inputs = inputs_of(self._setup, self._history, system)
+        return differences_under(self._history, inputs, system)
+
+    def _with_reads(self, event: events.Replayed) -> events.Replayed:
+        """Add the differences that the check excuses, and those that it could not."""
+        outcome = event.check.outcome
+        differences = [] if outcome == "off" else self._differences(event.system)
+        excused = []
+        if outcome == "declared":
+            excused = differences
+        elif event.check.complete and (outcome == "harmless" or not claims_time(self._setup)):
+            # Replay cannot measure time. After a harmless edit, such a claim is a new question.
+            excused = outside_steps(differences)
+        reads: set[tuple[str, str]] = set()
+        if excused or outcome in ("harmless", "declared"):
+            # The code may now read what the runs did not, and a change to that must show too.
+            reads.update(self._inputs.fixed_reads(WHOLE_STUDY).items())
+            for player in self._players:
+                reads.update(read for read in player.reads_met if not read[0].startswith(IN_STEP))
+        return event.model_copy(
+            update={
+                "excused": tuple(excused),
+                "unexplained": tuple(sorted(set(differences).difference(excused))),
+                "reads": tuple(sorted(reads)),
+                "sources": self._inputs.sources(reads),
+            }
+        )
 
     def _events_under(self, system: str) -> list[events.Replayed]:
         return [event for event in self._history.replays if event.system == system]
@@ -218,7 +263,7 @@ class ReplayChecker:
             varies=found.varies,
             unchecked=() if is_new_start else tuple(sorted(found.unchecked)),
         )
-        return events.Replayed(
+        event = events.Replayed(
             code=self._code.system,
             conditions=self._code.conditions,
             declarations=self._code.declarations,
@@ -226,3 +271,4 @@ class ReplayChecker:
             check=check,
             only_dates_or_ids=found.only_dates_or_ids,
         )
+        return self._with_reads(event)

@@ -25,6 +25,9 @@ def is_news(history: History, event: events.Replayed) -> bool:
     last = history.replays[-1]
     if (last.code, last.system) != (event.code, event.system):
         return True
+    tried = (other.unexplained for other in history.replays)
+    if event.excused or set(event.unexplained).difference(*tried):
+        return True
     if check.outcome != "same":
         return False
     known = [other.check for other in history.replays if other.system == event.system]

@@ -28,6 +28,7 @@ from fairtrial.execution.outages import Outages
 from fairtrial.execution.runner import Job, JobResult, Runner
 from fairtrial.metering.context import Attempt, AttemptRole
 from fairtrial.metering.meter import Meter, SettledCall
+from fairtrial.reads.inputs import Inputs
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.entry import StepEntry
 from fairtrial.steps.implementations import Implementations
@@ -79,9 +80,13 @@ class _ReplayEnded(BaseException):
 class Player:
     """Replays recordings of one study, in the calling process."""
 
-    def __init__(self, setup: Setup, store: Store, step_edits: Collection[StepEdit] | None) -> None:
+    def __init__(
+        self, setup: Setup, store: Store, step_edits: Collection[StepEdit] | None, inputs: Inputs
+    ) -> None:
         """`step_edits` are the edits to steps that count as harmless. None accepts any."""
         self.step_edits_met: set[StepEdit] = set()
+        self.reads_met: set[tuple[str, str]] = set()  # keys and digests
+        self._inputs = inputs
         self._setup = setup
         self._store = store
         self._step_edits = step_edits
@@ -122,6 +127,7 @@ class Player:
         setup = self._setup
         run, config, task, _ = script.recording
         steps = _RecordedSteps(script, self._implementations, self._accepts, lenient, paced)
+        steps.inputs = self._inputs
         runner = _ReplayRunner(
             setup.agent,
             setup.score if script.scored or setup.score is None else _no_score,
@@ -155,6 +161,7 @@ class Player:
             replay.obstacle = "the agent's own code met an outage"
         else:
             replay.finished = True
+            self.reads_met.update(result.run.reads.items())
             replay.paid = result.spend > _ROUNDING_USD and result.run.bill > run.bill
             steps.note_unused()
             compared = _result_mismatches(run, result.run, script.scored, priced or replay.paid)

@@ -47,7 +47,7 @@ def replay_reasons(
         reasons += _of_check(history, code, check)
     carried = list(carried_over(history, code))
     reasons += carried
-    if carried and timed:
+    if timed and history.is_carried_over(code):
         reasons.append(
             Reason.of(
                 "latency_not_carried_over",
@@ -67,10 +67,12 @@ def replay_reasons(
 
 def carried_over(history: History, code: str) -> Iterator[Reason]:
     """Each edit over which runs were carried to this code, the oldest first."""
-    if not history.is_carried_over(code):
-        return
     system = history.system_of(code)
-    checks = [event.check for event in history.replays if event.system == system]
+    checks = [
+        event.check
+        for event in history.replays
+        if event.system == system and (event.excused or history.is_carried_over(code))
+    ]
     replayed = [check for check in checks if check.outcome == "harmless"]
     if replayed:
         yield Reason.of(

@@ -100,11 +100,22 @@ class Searcher:
         # The method is set afterwards, so that a new default method leaves a search standing.
         content = [self._subject.design, problem.addressed_content(keep_none=True), tasks]
         return events.SearchBegun(
-            course=address("search", content),
+            course=self._with_todays_inputs(address("search", content)),
             subject=self._subject,
             problem=problem.model_copy(update={"method": default_method().name}),
             tasks=tasks,
         )
+
+    def _with_todays_inputs(self, first_id: str) -> str:
+        """A search whose runs read something else is made anew, under the next id of a chain."""
+        inputs = self._runner.step_cache.inputs
+        searches = self._recorder.history.searches
+        while inputs is not None:
+            log = searches.get(self._id_under_default_policy(first_id)) or searches.get(first_id)
+            if log is None or not inputs.differences(log.reads):
+                break
+            first_id = address("search", [first_id, "inputs changed"])
+        return first_id
 
     def _stopped_search(self, begun: events.SearchBegun) -> SearchLog | None:
         """This policy's search if it has one, or else the latest; None unless it has stopped."""

@@ -48,6 +48,7 @@ from fairtrial.execution.pools.worker_spec import dumps
 from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import Job, JobResult, Runner
 from fairtrial.metering.context import AttemptRole
+from fairtrial.reads.inputs import Inputs
 from fairtrial.steps.entry import StepEntry
 
 _POLL_SECONDS = 0.05
@@ -244,6 +245,7 @@ class _RemoteWorker:
                         result.reused = reused
                         result.fault = fault
                         if run is not None:
+                            run = _in_our_environment(run, self._pool.runner.step_cache.inputs)
                             result.run = _on_our_clock(run, result.job, progress.sent_at)
                         return
                     case _:
@@ -362,6 +364,13 @@ def _answer_on_our_clock(answer: Answer, job: Job, sent_at: float) -> Answer:
     trace = tuple(record._replace(time=record.time + shift) for record in agent.trace)
     shifted = agent.model_copy(update={"began": sent_at, "trace": trace})
     return answer.model_copy(update={"agent": shifted})
+
+
+def _in_our_environment(run: Run, inputs: Inputs | None) -> Run:
+    """A run is later compared with the study's variables, which another host need not share."""
+    if inputs is None:
+        return run
+    return run.model_copy(update={"reads": inputs.with_own_variables(run.reads)})
 
 
 def _on_our_clock(run: Run, job: Job, sent_at: float) -> Run:

@@ -199,6 +199,7 @@ def main() -> None:
         interceptor=spec.interceptor,
         listener=_AttemptReporter(study, outages),
     )
+    runner.step_cache.inputs = spec.inputs
     study.send(WorkerReady())
     while True:
         study.send(_execute(runner, study.jobs.get()))

@@ -22,6 +22,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.version import VERSION
 from fairtrial.execution.code import Code, import_file, imported_files
 from fairtrial.metering.context import Interceptor
+from fairtrial.reads.inputs import Inputs
 from fairtrial.steps.cache import Resume
 
 _RUNTIME = f"fairtrial {VERSION} on Python {sys.version_info.major}.{sys.version_info.minor}"
@@ -39,6 +40,7 @@ class WorkerSpec:
     retries: int
     resume: Resume
     interceptor: Interceptor
+    inputs: Inputs | None = None
 
     def packed(self) -> bytes:
         """This, with all that a new process needs in order to load it."""

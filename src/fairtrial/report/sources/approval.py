@@ -1,6 +1,9 @@
 """The read model of a change that awaits approval."""
 
+from collections.abc import Sequence
+
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.changes import Change
 from fairtrial.report.changes import arm_changes
 from fairtrial.report.model import ApprovalSubject, ReportData
 from fairtrial.report.sources.findings import proof_result, reported_reasons
@@ -8,12 +11,14 @@ from fairtrial.rollout.bets import chance
 from fairtrial.rollout.decisions import Release
 
 
-def approval_report(release: Release, assessment: Assessment) -> ReportData:
+def approval_report(
+    release: Release, assessment: Assessment, doubts: Sequence[Change] = ()
+) -> ReportData:
     """The model of what `Desk.review` returns, which is always a pass."""
     finding = assessment.finding
     assert finding is not None
     return ReportData(
-        subject=ApprovalSubject(release=release, canary_chance=chance(release)),
+        subject=ApprovalSubject(release=release, canary_chance=chance(release), doubts=doubts),
         verdict=assessment.verdict,
         changes=arm_changes(release.baseline, release.candidate),
         # A release holds the canary's margin, which need not be the proof's.

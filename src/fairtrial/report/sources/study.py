@@ -34,6 +34,8 @@ from fairtrial.rollout import Status
 from fairtrial.store import Journal, Store, events
 from fairtrial.store.history import History, ProofLog, SearchLog, each_run, read_events
 
+_OF_CHANGES = ("tasks_changed", "inputs_changed", "inputs_unchecked")
+
 
 class _ScoredOutput(NamedTuple):
     """Quality comes first, so that `min` and `max` choose by it."""
@@ -113,7 +115,7 @@ def _proof(summary: StudySummary) -> ProofResult | None:
 def _remedies(summary: StudySummary) -> list[str]:
     if summary.stale:
         # The other reasons' advice is for the study as it was.
-        return [reason.remedy for reason in summary.reasons if reason.code == "tasks_changed"]
+        return [reason.remedy for reason in summary.reasons if reason.code in _OF_CHANGES]
     return distinct_remedies(summary.reasons)
 
 

@@ -57,6 +57,9 @@ def _warnings(report: ReportData) -> Iterator[Fact]:
         yield from slices.harm_facts(report.proof)
     if report.stale:
         yield Fact(FactKind.STALE, "The study has changed since this was recorded.")
+    if isinstance(report.subject, ApprovalSubject):
+        for change in dict.fromkeys(map(str, report.subject.doubts)):
+            yield Fact(FactKind.STALE, f"Changed since the proof: {change}.")
     for reported in report.reasons:
         if reported.role == "earlier":
             yield Fact(FactKind.EARLIER, reported.reason.message)

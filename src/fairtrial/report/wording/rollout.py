@@ -42,6 +42,11 @@ class ApprovalWording:
         return self.approval.release.study
 
     def headline(self) -> str:
+        if self.approval.doubts:
+            return (
+                f"{self.title()}: this change passed, but the pass is in doubt. A yes also signs "
+                "that what has changed since is harmless."
+            )
         return f"{self.title()}: this change passed. A yes lets its canary start."
 
     def standings(self) -> Iterable[Fact]:

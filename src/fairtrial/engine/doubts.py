@@ -1,0 +1,126 @@
+"""Sets what a study's runs read against what is there today.
+
+`reads` records and compares. This module says what a difference means for a study:
+
+- A search or a proof whose runs read something else no longer stands, so running the study makes
+  it again. A run or a step whose own reads still hold is reused.
+- Until then its verdict is doubtful, and is not shown as a pass.
+- A difference is excused by a replay of all runs, if it lies outside every step, and otherwise only
+  on someone's word. Until replay has had its try, the study is stale, as after any edit.
+"""
+
+import inspect
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from fairtrial.core.goal import Reason
+from fairtrial.core.records.changes import Change, listed
+from fairtrial.engine.setup import Setup
+from fairtrial.identity.objects import definition_of, innermost
+from fairtrial.identity.ownership import folder_of, project_of
+from fairtrial.identity.space import space_classes
+from fairtrial.reads.inputs import IN_STEP, Difference, Inputs
+from fairtrial.reads.places import owner_of
+from fairtrial.reads.program import STUDY_CODE
+from fairtrial.store.history import History, PhaseLog
+
+
+class Doubts(NamedTuple):
+    """The changes since a phase's runs."""
+
+    changes: tuple[Change, ...] = ()
+    await_replay: bool = False  # a replay could excuse them all, and has not been tried
+
+    @property
+    def rule_out_reuse(self) -> bool:
+        return bool(self.changes) and not self.await_replay
+
+
+def inputs_of(setup: Setup, history: History, system: str) -> Inputs:
+    """What the study depends on today, with what has been excused for the runs under `system`."""
+    files: list[str] = []
+    names: list[str] = []
+    for function in filter(None, (setup.agent, setup.score)):
+        definition = definition_of(innermost(function))
+        files += _files_of(definition)
+        names.append(definition.__qualname__.partition(".")[0])
+        if definition is not function or not definition.__qualname__.isidentifier():
+            names.append(STUDY_CODE)  # only the study's own call shows what it was made from
+    if setup.file is not None:
+        files.append(os.path.normpath(setup.file))
+    files += _files_of(setup.space.model)
+    config_classes = [
+        space_class.__name__
+        for space_class in space_classes(setup.space.model)
+        if any(owner_of(file) == "user" for file in _files_of(space_class))
+    ]
+    return Inputs(
+        project=os.path.normpath(project_of(folder_of(innermost(setup.agent)))),
+        files=tuple(file for file in dict.fromkeys(files) if owner_of(file) != "fairtrial"),
+        names=tuple(names),
+        config_classes=tuple(config_classes),
+        unwatched=setup.unwatched,
+        excused={
+            excused
+            for event in history.replays
+            if event.system == system
+            for excused in event.excused
+        },
+        written=history.written,
+    )
+
+
+def differences_under(history: History, inputs: Inputs, system: str) -> list[Difference]:
+    """How today differs from what any search or proof under `system` read."""
+    return inputs.differences({read for log in history.logs_under(system) for read in log.reads})
+
+
+def outside_steps(differences: Iterable[Difference]) -> list[Difference]:
+    """Those that a replay can see."""
+    return [difference for difference in differences if not difference.key.startswith(IN_STEP)]
+
+
+def doubts_about(setup: Setup, history: History, log: PhaseLog) -> Doubts:
+    if not log.reads:
+        return Doubts()
+    inputs = inputs_of(setup, history, log.system)
+    differences = inputs.differences(log.reads)
+    tried = {difference for event in history.replays for difference in event.unexplained}
+    has_steps = bool(history.reuse.steps or history.reuse.steps_run)
+    return Doubts(
+        changes=tuple(inputs.describe(difference, history.sources) for difference in differences),
+        await_replay=setup.replay
+        and has_steps
+        and outside_steps(differences) == differences
+        and not tried.issuperset(differences),
+    )
+
+
+def doubt_reason(doubts: Doubts) -> Reason:
+    changed = f"What the runs depend on has changed since they were made: {listed(doubts.changes)}."
+    if doubts.await_replay:
+        return Reason.of(
+            "inputs_unchecked",
+            changed,
+            "`fairtrial run` replays the recorded runs at no cost, and keeps them if they come out "
+            "the same.",
+        )
+    return Reason.of(
+        "inputs_changed",
+        f"{changed} Replay cannot tell whether that matters, so the result is in doubt.",
+        "`fairtrial run` makes again what the change could have touched, with a new proof on "
+        "unseen tasks. If it changes no result, say so first with `fairtrial harmless`, or sign "
+        "for it with `fairtrial approve --harmless`. Name in unwatched= whatever never matters.",
+    )
+
+
+def _files_of(definition: object) -> list[str]:
+    """The file that defines a function or a class. A notebook's cell has none."""
+    try:
+        file = inspect.getfile(definition)  # type: ignore[arg-type]
+    except (TypeError, OSError):
+        return []
+    is_source = file.endswith(".py") and Path(file).is_file() and owner_of(file) != "python"
+    return [os.path.normpath(Path(file).absolute())] if is_source else []

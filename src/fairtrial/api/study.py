@@ -32,7 +32,7 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.checks import names, number, versions, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Proposal
@@ -407,7 +407,7 @@ class Study(Generic[ConfigT]):
     def _file_name(self) -> str:
         return re.sub(r"[^\w.-]+", "-", self.name)
 
-    def _changes_since(self, proposal: str) -> tuple[Change, ...]:
+    def _changes_since(self, proposal: str) -> tuple[InputChange, ...]:
         """What has changed that the runs of a proof depend on, and that replay cannot excuse."""
         with existing_store(self._setup.store) as store:
             history = History.read(Journal(store, self.name))

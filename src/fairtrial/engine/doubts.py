@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.core.goal import Reason
-from fairtrial.core.records.changes import Change, listed
+from fairtrial.core.records.changes import InputChange, listed
 from fairtrial.engine.setup import Setup
 from fairtrial.identity.objects import definition_of, innermost
-from fairtrial.identity.ownership import folder_of, project_of
+from fairtrial.identity.ownership import Ownership, folder_of, project_of
 from fairtrial.identity.space import space_classes
 from fairtrial.reads.inputs import IN_STEP, Difference, Inputs
 from fairtrial.reads.places import owner_of
@@ -30,7 +30,7 @@ from fairtrial.store.history import History, PhaseLog
 class Doubts(NamedTuple):
     """The changes since a phase's runs."""
 
-    changes: tuple[Change, ...] = ()
+    changes: tuple[InputChange, ...] = ()
     await_replay: bool = False  # a replay could excuse them all, and has not been tried
 
     @property
@@ -51,16 +51,14 @@ def inputs_of(setup: Setup, history: History, system: str) -> Inputs:
     if setup.file is not None:
         files.append(os.path.normpath(setup.file))
     files += _files_of(setup.space.model)
-    config_classes = [
-        space_class.__name__
-        for space_class in space_classes(setup.space.model)
-        if any(owner_of(file) == "user" for file in _files_of(space_class))
-    ]
+    config_classes = filter(
+        Ownership(setup.space.model, None).owns, space_classes(setup.space.model)
+    )
     return Inputs(
         project=os.path.normpath(project_of(folder_of(innermost(setup.agent)))),
         files=tuple(file for file in dict.fromkeys(files) if owner_of(file) != "fairtrial"),
         names=tuple(names),
-        config_classes=tuple(config_classes),
+        config_classes=tuple(config_class.__name__ for config_class in config_classes),
         unwatched=setup.unwatched,
         excused={
             excused

@@ -7,7 +7,7 @@ from fairtrial.core.budget import Budget, Spent
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.earlier import EarlierVerdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.replay import ReplayCheck
@@ -54,7 +54,7 @@ class StudySummary(Record):
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
     replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
-    doubts: tuple[Change, ...] = ()  # what has changed that the runs depend on; see `doubts.py`
+    doubts: tuple[InputChange, ...] = ()  # changes to what the runs depend on
 
 
 def summarize(

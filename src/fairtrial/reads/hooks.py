@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from fairtrial.reads.places import FAIRTRIAL_FOLDER, caller_of, owner_of
 
-Access = Literal[
+Operation = Literal[
     "read",
     "update",  # a file is opened for both, and may or may not be written
     "write",
@@ -42,14 +42,14 @@ _SOURCE_READERS = ("importlib", "_frozen_importlib", "zipimport", "linecache", "
 
 
 class Listener(Protocol):
-    def notice(self, access: Access, target: Any, frame: FrameType) -> None:
+    def notice(self, access: Operation, target: Any, frame: FrameType) -> None:
         """`target` is an absolute path, a variable's name, or a command with its folder."""
 
 
 class ImportRead(NamedTuple):
     """A read that was made while a module was executed."""
 
-    access: Access
+    access: Operation
     target: Any
     lines: tuple[Line, ...]  # of the user's code on the stack, the innermost first
     by_library: bool
@@ -175,14 +175,14 @@ _HANDLERS: dict[str, Callable[[tuple[Any, ...], FrameType], None]] = {
 }
 
 
-def _notice_path(access: Access, path: object, frame: FrameType) -> None:
+def _notice_path(access: Operation, path: object, frame: FrameType) -> None:
     if not isinstance(path, str | bytes | os.PathLike):  # a file descriptor
         return
     if not str(frame.f_globals.get("__name__")).startswith(_SOURCE_READERS):
         _notice(access, os.path.abspath(os.fsdecode(path)), frame)
 
 
-def _notice(access: Access, target: Any, frame: FrameType) -> None:
+def _notice(access: Operation, target: Any, frame: FrameType) -> None:
     caller = caller_of(frame).f_code.co_filename
     if owner_of(caller) == "fairtrial" and access not in ("command", "execute"):
         if access == "read" and caller.startswith(_READERS_FOLDER):

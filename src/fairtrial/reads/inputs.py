@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 from fairtrial.core.address import address
-from fairtrial.core.records.changes import WRITTEN, Change, ChangeKind, Reads
+from fairtrial.core.records.changes import WRITTEN, ChangeKind, InputChange, Reads
 from fairtrial.reads import digests, hooks, relevance
 from fairtrial.reads.program import STUDY_CODE, Program, Slice
 from fairtrial.reads.scripts import files_of_command, is_script
@@ -130,7 +130,7 @@ class Inputs:
             for key, digest in reads.items()
         }
 
-    def describe(self, difference: Difference, sources: dict[str, dict[str, str]]) -> Change:
+    def describe(self, difference: Difference, sources: dict[str, dict[str, str]]) -> InputChange:
         """`sources` has the parts of recorded source, by its digest."""
         key, before, now = difference
         kind, _, name = bare(key).partition(":")
@@ -142,7 +142,7 @@ class Inputs:
             if old and len(labels) > 4:
                 name += f" and {len(labels) - 4:,} more"
         in_step = key.startswith(IN_STEP)
-        return Change(
+        return InputChange(
             kind=cast(ChangeKind, kind), name=name, in_step=in_step, before=before, now=now
         )
 

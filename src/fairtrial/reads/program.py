@@ -7,7 +7,8 @@ and so errs towards counting too much. A statement counts if
 - it binds a name that a counted statement uses, or acts on it, as `@BOT.tool` does on `BOT`; or
 - it acts on something that is no variable of the user's, as `litellm.drop_params = True` does.
 
-A study's options do not count, nor does what is done with the study afterwards.
+A study's options do not count, nor does what is done with the study afterwards. Nor do the
+docstring and annotations of a function that is only ever called, since nothing can read them.
 """
 
 import os
@@ -15,6 +16,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from types import ModuleType
 from typing import NamedTuple
 
 from fairtrial.core.address import address
@@ -72,7 +74,7 @@ class Program:
                 for name in self._needs(position) - reached:
                     reached.add(name)
                     pending += self._binders.get(name, ())
-        return self._digested(positions)
+        return self._digested(positions, reached)
 
     def position_of(self, lines: Sequence[Line]) -> int | None:
         """The statement on whose behalf these lines ran: the innermost that is no definition."""
@@ -166,21 +168,28 @@ class Program:
             names.add(f"all of {file}")
         return names
 
-    def _digested(self, positions: set[int]) -> Slice:
+    def _digested(self, positions: set[int], reached: set[str]) -> Slice:
         """Neither a file's name nor the order of its definitions counts."""
+        passed = {
+            name for position in positions for name in self._statements[position].statement.passes
+        }
         unordered = []
         ordered: dict[str, list[str]] = defaultdict(list)
         by_label: dict[str, list[str]] = defaultdict(list)
         for position in sorted(positions - self._local_imports):
             file, statement = self._statements[position]
-            if not statement.digest:
+            digest = statement.digest
+            if statement.digest_if_only_called and passed.isdisjoint(statement.binds):
+                is_exposed = f"all of {file}" in reached
+                digest = digest if is_exposed else statement.digest_if_only_called
+            if not digest:
                 continue
             if statement.is_definition or statement.is_import:
-                unordered.append(statement.digest)
+                unordered.append(digest)
             else:
-                ordered[file].append(statement.digest)
+                ordered[file].append(digest)
             label = f"{statement.label or 'a statement'} in {os.path.basename(file)}"
-            by_label[label].append(statement.digest)
+            by_label[label].append(digest)
         digest = address("slice", [sorted(set(unordered)), sorted(ordered.values())])
         parts = {label: address("slice", digests)[:8] for label, digests in by_label.items()}
         return Slice(digest[:_LENGTH], parts, frozenset(positions))
@@ -219,7 +228,7 @@ def _files_of(module: str, folders: Sequence[str], importer: str) -> list[str]:
 
 def _file_of_loaded(package: str) -> str | None:
     module = sys.modules.get(package)
-    if module is None:
+    if not issubclass(type(module), ModuleType):
         return None
     file = object.__getattribute__(module, "__dict__").get("__file__")  # a lazy one stays asleep
     return os.path.abspath(file) if isinstance(file, str) else None

@@ -105,7 +105,7 @@ class Reading:
         for key, digest in reads.items():
             self.reads.setdefault(key if digest == WRITTEN else prefix + key, digest)
 
-    def notice(self, access: hooks.Access, target: Any, frame: FrameType) -> None:
+    def notice(self, access: hooks.Operation, target: Any, frame: FrameType) -> None:
         if access == "variable":
             caller = caller_of(frame).f_code.co_filename
             if relevance.variable_matters(target, by_library=owner_of(caller) != "user"):

@@ -37,6 +37,8 @@ class Statement:
     uses: frozenset[str] = frozenset()  # names from outside it
     attributes: frozenset[tuple[str, str]] = frozenset()  # each with the name that it is taken from
     whole: frozenset[str] = frozenset()  # the names that it uses other than for an attribute
+    passes: frozenset[str] = frozenset()  # names and attributes that it uses other than to call
+    digest_if_only_called: str = ""  # of a function, without its docstring and annotations
     acts_on: frozenset[str] = frozenset()  # names that it calls for an effect, or assigns into
     calls: bool = False
     is_definition: bool = False
@@ -111,7 +113,7 @@ def _split_function(node: _Function, *, makes_study: bool) -> Iterator[Statement
     signature = _statement(header)
     yield replace(
         signature,
-        lines=range(node.lineno, node.lineno),
+        lines=range(0),
         binds=frozenset(parameters if makes_study else parameters | {node.name}),
         uses=signature.uses | {f"call of {node.name}"},
     )
@@ -143,6 +145,7 @@ def _split_study(node: ast.stmt, calls: list[ast.AST]) -> Iterator[Statement]:
                 digest=digest,
                 lines=lines,
                 binds=binds,
+                passes=statement.passes if digest else frozenset(),
                 acts_on=frozenset(),
             )
     whole = _statement(node)
@@ -160,6 +163,7 @@ def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[Statement]:
             lines=_lines(node),
             binds=frozenset({name}),
             uses=frozenset({alias.name}),
+            passes=frozenset({alias.name} if alias.asname else ()),
             imports=tuple(_imported_modules(single)),
             is_import=True,
         )
@@ -195,12 +199,29 @@ def _statement(node: ast.stmt) -> Statement:
         uses=frozenset(uses),
         attributes=frozenset(attributes),
         whole=frozenset(whole & uses),
+        passes=frozenset(_passed_names(nodes)),
+        digest_if_only_called=_without_descriptions(node) if isinstance(node, _Function) else "",
         acts_on=frozenset(acts_on),
         calls=any(isinstance(inner, ast.Call) for inner in nodes),
         is_definition=isinstance(node, _Definition),
         imports=tuple(module for inner in nodes for module in _imported_modules(inner)),
         methods=_without_fields(node) if isinstance(node, ast.ClassDef) else None,
     )
+
+
+def _without_descriptions(node: _Function) -> str:
+    """The digest of a function's code alone. Empty if a decorator might read more than that."""
+    if not all(map(_is_step_decorator, node.decorator_list)):
+        return ""
+    function = copy.copy(node)
+    function.returns = None
+    function.args = copy.deepcopy(node.args)
+    for argument in ast.walk(function.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    if ast.get_docstring(node) is not None:
+        function.body = node.body[1:]
+    return _digest(function)
 
 
 def _without_fields(node: ast.ClassDef) -> Statement:
@@ -232,11 +253,15 @@ def _is_call_of(node: ast.AST, name: str) -> bool:
 
 def _makes_step(function: _Function) -> bool:
     return any(
-        ast.unparse(decorator).partition("(")[0].rpartition(".")[2] == "step"
+        _is_step_decorator(decorator)
         for node in ast.walk(function)
         if isinstance(node, _Function) and node is not function
         for decorator in node.decorator_list
     )
+
+
+def _is_step_decorator(decorator: ast.expr) -> bool:
+    return ast.unparse(decorator).partition("(")[0].rpartition(".")[2] == "step"
 
 
 def _is_main_block(node: ast.stmt) -> bool:
@@ -297,6 +322,15 @@ def _free_names(node: ast.AST) -> set[str]:
             local = local.union(*map(_bound_names, targets))
             pending += [(child, local) for child in ast.iter_child_nodes(inner)]
     return names
+
+
+def _passed_names(nodes: list[ast.AST]) -> Iterator[str]:
+    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute) and id(node) not in called:
+            yield node.id if isinstance(node, ast.Name) else node.attr
+        elif isinstance(node, ast.alias) and node.asname:
+            yield node.name
 
 
 def _acted_on(node: ast.stmt) -> Iterator[str]:

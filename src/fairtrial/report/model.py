@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.goal import Goal, Loss, Reason, Verdict
-    from fairtrial.core.records.changes import Change
+    from fairtrial.core.records.changes import InputChange
     from fairtrial.core.records.evidence import Accuracy
     from fairtrial.core.records.finding import ClaimStatus, SliceEffect
     from fairtrial.core.records.replay import ReplayCheck
@@ -199,7 +199,7 @@ class ApprovalSubject:
 
     release: Release
     canary_chance: float  # that an equally good candidate passes the canary
-    doubts: Sequence[Change] = ()  # what has changed since the proof
+    doubts: Sequence[InputChange] = ()  # what has changed since the proof
 
 
 ReportSubject = StudySubject | ComparisonSubject | ApprovalSubject

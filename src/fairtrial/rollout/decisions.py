@@ -16,7 +16,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.record import Options
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import SLACK, Evidence
 from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
@@ -139,7 +139,7 @@ class Decision(Options):
     scopes: tuple[ShortText, ...] = Field(min_length=1, max_length=64)
     valid_from: float
     valid_until: float
-    harmless: tuple[Change, ...] = ()  # changes since the proof, for which the reviewer vouches
+    harmless: tuple[InputChange, ...] = ()  # since the proof; the reviewer vouches for them
 
     _released_fields = "about yes release reviewer reference scopes valid_from valid_until"
 

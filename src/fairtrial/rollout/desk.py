@@ -14,7 +14,7 @@ from fairtrial.core.checks import names, number
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.changes import Change, listed
+from fairtrial.core.records.changes import InputChange, listed
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import DAY
 from fairtrial.core.records.proposal import Proposal
@@ -43,7 +43,7 @@ class Desk:
         *,
         study: str,
         clock: Callable[[], float] = time.time,
-        find_changes: Callable[[str], tuple[Change, ...]] | None = None,
+        find_changes: Callable[[str], tuple[InputChange, ...]] | None = None,
     ) -> None:
         self.study = study
         self._place = os.fspath(store)
@@ -75,7 +75,7 @@ class Desk:
                     log.record(events.Submitted(result=submission.address, changes=changes))
         return assessment
 
-    def changes(self) -> tuple[Change, ...]:
+    def changes(self) -> tuple[InputChange, ...]:
         """What has changed since the submitted proof, among all that its runs depend on."""
         with self._reading() as log:
             has_submission = log.submitted is not None
@@ -113,7 +113,7 @@ class Desk:
         scopes: Iterable[str],
         days: float = 30,
         passphrase: str | None = None,
-        harmless: Iterable[Change] = (),
+        harmless: Iterable[InputChange] = (),
     ) -> Signed:
         """Records a signed yes or no to the `release` that was reviewed. A no stops its canary.
 
@@ -271,7 +271,7 @@ class Desk:
             yield log
 
 
-def unsigned_changes(changes: tuple[Change, ...]) -> InputError:
+def unsigned_changes(changes: tuple[InputChange, ...]) -> InputError:
     """The refusal of a yes that does not vouch for these changes."""
     return InputError(
         f"The pass is in doubt, because this has changed since its proof: {listed(changes)}. Run "

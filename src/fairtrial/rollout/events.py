@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.record import Record
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.rollout.bets import Side
 from fairtrial.rollout.decisions import Signed
 
@@ -23,7 +23,7 @@ class Submitted(Record):
 
     kind: Literal["submitted"] = "submitted"
     result: str  # the address of the proposal with its evidence
-    changes: tuple[Change, ...] = ()  # since the proof, to what its runs depend on
+    changes: tuple[InputChange, ...] = ()  # since the proof, to what its runs depend on
 
     _released_fields = "kind result"
 

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairtrial.core.errors import StoreError
 from fairtrial.core.goal import Reason
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release, Signed
 from fairtrial.rollout.machine import CanaryState
@@ -31,7 +31,7 @@ class RolloutLog:
         self.study = study
         self.journal = Journal(store, study + ROLLOUT)
         self.submitted: str | None = None  # the address of the latest submission
-        self.changes: tuple[Change, ...] = ()  # since its proof, as last seen by the study's code
+        self.changes: tuple[InputChange, ...] = ()  # since its proof, as last seen
         self.decisions: list[Signed] = []
         self.canaries: dict[str, CanaryState] = {}  # by id, oldest first
         self.latest_canary: CanaryState | None = None

@@ -17,7 +17,7 @@ _WORDING = {
 }
 
 
-class Change(Record):
+class InputChange(Record):
     """One thing that differs from what runs read. A reviewer signs these, digests included."""
 
     kind: ChangeKind
@@ -32,7 +32,7 @@ class Change(Record):
         return _WORDING[self.kind].format(self.name)
 
 
-def listed(changes: tuple[Change, ...], most: int = 5) -> str:
+def listed(changes: tuple[InputChange, ...], most: int = 5) -> str:
     """The changes as a phrase."""
     phrases = list(dict.fromkeys(map(str, changes)))
     if len(phrases) > most:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.changes import Change
+from fairtrial.core.records.changes import InputChange
 from fairtrial.report.changes import arm_changes
 from fairtrial.report.model import ApprovalSubject, ReportData
 from fairtrial.report.sources.findings import proof_result, reported_reasons
@@ -12,7 +12,7 @@ from fairtrial.rollout.decisions import Release
 
 
 def approval_report(
-    release: Release, assessment: Assessment, doubts: Sequence[Change] = ()
+    release: Release, assessment: Assessment, doubts: Sequence[InputChange] = ()
 ) -> ReportData:
     """The model of what `Desk.review` returns, which is always a pass."""
     finding = assessment.finding

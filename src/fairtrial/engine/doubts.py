@@ -11,7 +11,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,12 +60,7 @@ def inputs_of(setup: Setup, history: History, system: str) -> Inputs:
         names=tuple(names),
         config_classes=tuple(config_class.__name__ for config_class in config_classes),
         unwatched=setup.unwatched,
-        excused={
-            excused
-            for event in history.replays
-            if event.system == system
-            for excused in event.excused
-        },
+        excused=set(_excused(history, system)),
         written=history.written,
     )
 
@@ -112,6 +107,14 @@ def doubt_reason(doubts: Doubts) -> Reason:
         "unseen tasks. If it changes no result, say so first with `fairtrial harmless`, or sign "
         "for it with `fairtrial approve --harmless`. Name in unwatched= whatever never matters.",
     )
+
+
+def _excused(history: History, system: str) -> Iterator[tuple[str, str, str]]:
+    for event in history.replays:
+        if event.system == system:
+            yield from event.excused
+            if event.check.outcome == "declared":  # then undoing the edit is harmless too
+                yield from ((key, now, before) for key, before, now in event.excused)
 
 
 def _files_of(definition: object) -> list[str]:

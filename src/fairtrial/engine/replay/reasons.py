@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.replay import ReplayCheck
+from fairtrial.store.events import Replayed
 from fairtrial.store.history import History
 
 NOTES = (
@@ -71,7 +72,7 @@ def carried_over(history: History, code: str) -> Iterator[Reason]:
     checks = [
         event.check
         for event in history.replays
-        if event.system == system and (event.excused or history.is_carried_over(code))
+        if event.system == system and (history.is_carried_over(code) or _vouches_for_inputs(event))
     ]
     replayed = [check for check in checks if check.outcome == "harmless"]
     if replayed:
@@ -98,6 +99,10 @@ def carried_over_to_proof(history: History, proposal: str) -> list[Reason]:
             if event.system == proof.frozen.subject.system:
                 return list(carried_over(history, event.code))
     return []
+
+
+def _vouches_for_inputs(event: Replayed) -> bool:
+    return event.check.outcome == "declared" and bool(event.excused)
 
 
 def when(check: ReplayCheck) -> str:

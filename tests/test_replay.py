@@ -10,6 +10,7 @@ import uuid
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
+import openai
 import pytest
 from fake_model import KEY
 from hypothesis import given
@@ -267,6 +268,15 @@ def test_a_marked_call_that_is_new_is_never_made(tmp_path, outside):
     passed(tmp_path)
     outside.result = with_marked_call
     assert study(tmp_path).recheck().stale and outside.paid == []
+
+
+@pytest.mark.parametrize("has_requests", [True, False])
+def test_a_client_that_is_not_metered_sends_nothing(tmp_path, outside, server, has_requests):
+    passed(tmp_path, replay=has_requests)
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="placeholder")
+    outside.result = lambda reply: client.chat.completions.create(model="small", messages=[])
+    assert study(tmp_path).recheck().stale == has_requests
+    assert study(tmp_path, logging_agent).recheck().stale and server.requests == []
 
 
 def test_a_replay_that_hangs_is_ended_by_the_timeout(tmp_path, outside):

@@ -81,6 +81,9 @@ class StoredSteps(Protocol):
     def check_unstored_work(self, attempt: "Attempt") -> None:
         """Fail `attempt` if it may not pay for work outside every step."""
 
+    def check_unmetered_call(self, attempt: "Attempt") -> None:
+        """End `attempt` if it is a replay, which must not send a call around the meter."""
+
 
 class BudgetReserver(Protocol):
     """Reserves an attempt's spend from the study's budget."""

@@ -124,6 +124,9 @@ class StepCache:
         if self.resume == "require":
             attempt.fail(self.missed("work that is in no step"))
 
+    def check_unmetered_call(self, attempt: Attempt) -> None:
+        """Called before a model call is sent around the meter. Only a replay objects."""
+
     def recorded(self, call: KeyedCall, role: AttemptRole) -> StepEntry:
         """In a replay, the entry that answers `call`. If there is none, it ends the run."""
         raise NotImplementedError

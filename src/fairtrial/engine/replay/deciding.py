@@ -18,9 +18,10 @@ from itertools import count, islice
 from fairtrial.core.errors import InputError
 from fairtrial.core.records.replay import ReplayCheck, ReplayOutcome
 from fairtrial.engine.doubts import differences_under, inputs_of, outside_steps
+from fairtrial.engine.replay.answering import StepEdit
 from fairtrial.engine.replay.judging import DATES_AND_IDS, Judge, Judgement
 from fairtrial.engine.replay.keeping import latest_check
-from fairtrial.engine.replay.player import Player, StepEdit, metric_aspect
+from fairtrial.engine.replay.player import Player, metric_aspect
 from fairtrial.engine.replay.recordings import Recordings
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, moved_system

@@ -18,7 +18,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fairtrial.core.text import masked
-from fairtrial.engine.replay.player import CALLS, Mismatch, Player, Replay, Script, metric_aspect
+from fairtrial.engine.replay.answering import CALLS, Mismatch, Replay, Script
+from fairtrial.engine.replay.player import Player, metric_aspect
 from fairtrial.engine.replay.recordings import Recording, Recordings
 from fairtrial.engine.replay.varying import TextChanges, reads_clock
 

@@ -117,6 +117,9 @@ def is_metered() -> bool:
 @contextmanager
 def noting_timeout(request: Any) -> Iterator[None]:
     """Surrounds the sending of an unmetered call. One that is given up on may still be billed."""
+    frame = caller_frame()
+    if frame is not None and frame.attempt.step_cache is not None:
+        frame.attempt.step_cache.check_unmetered_call(frame.attempt)
     try:
         with counted():  # here, and so not again at the socket
             yield

@@ -51,6 +51,7 @@ class StudySummary(Record):
     finding: Finding | None = None
     loss_bound: float | None = None  # the most quality that the candidate loses: see `Finding`
     safe_share: float = 0.0  # of traffic, that it can serve within the margin
+    spend_needed: Spent | None = None  # roughly, for the units that a pass would still need
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
     replay: ReplayCheck | None = None  # the last check of this code against its recorded runs
@@ -199,6 +200,7 @@ def _with_verdict(
             "stage": "concluded",
             "loss_bound": finding.loss_bound if finding else None,
             "safe_share": 1.0 if verdict == "pass" else share,
+            "spend_needed": _spend_needed(proof, finding),
             "verdict": verdict,
             "reasons": tuple(explanation),
             "candidate": candidate,
@@ -206,3 +208,16 @@ def _with_verdict(
             "assessment": concluded.assessment,
         }
     )
+
+
+def _spend_needed(proof: ProofLog | None, finding: Finding | None) -> Spent | None:
+    """What the finding's `units_needed` would cost, at the price of the proof's runs so far."""
+    if proof is None or finding is None or not finding.units_needed or not finding.units:
+        return None
+    tested = proof.units[: finding.units]
+    runs_per_unit = len(list(proof.frozen.proposal.protocol.schedule(tested))) / len(tested)
+    runs = round(finding.units_needed * runs_per_unit)
+    if not proof.settled.runs:
+        return Spent(runs=runs)
+    growth = runs / proof.settled.runs
+    return Spent(usd=growth * float(proof.settled.usd), runs=runs, seconds=growth * proof.seconds)

@@ -85,6 +85,8 @@ class ProofResult:
     grouped: bool  # whether a unit is a group of tasks
     shortlist: Sequence[Verdict] = ()  # of each candidate that was tested, safest first
     slices: Sequence[SliceEffect] = ()
+    loss_bound: float | None = None  # the most quality that the candidate loses
+    safe_share: float = 0.0  # of traffic, that it can serve within the margin
 
     @property
     def unit_noun(self) -> str:
@@ -93,6 +95,14 @@ class ProofResult:
     @property
     def harmed_slices(self) -> list[SliceEffect]:
         return [effect for effect in self.slices if effect.status == "harmed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Price:
+    """What further runs are likely to cost. `usd` is 0 if runs are free, or their cost unknown."""
+
+    usd: float
+    runs: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from fairtrial.report.model import (
     ComparisonSubject,
     Contender,
     ContenderRole,
+    Price,
     ReportData,
     TaskChanges,
 )
@@ -45,15 +46,32 @@ def comparison_report(comparison: ComparisonRecord) -> ReportData:
             planned=comparison.planned,
         ),
         verdict=comparison.verdict,
-        proof=proof_result(comparison.finding, margin=comparison.goal.margin),
+        proof=proof_result(
+            comparison.finding, margin=comparison.goal.margin, safe_share=comparison.safe_share
+        ),
         reasons=reported_reasons(comparison.reasons, comparison.verdict, comparison.finding),
-        remedies=distinct_remedies(actionable),
+        remedies=distinct_remedies(actionable, more_units=_price_of_more_units(comparison)),
         standings=[baseline, candidates[0]],
         contenders=[baseline, *candidates],
         task_changes=TaskChanges(
             worse=comparison.worse, better=comparison.better, losses=comparison.losses
         ),
     )
+
+
+def _price_of_more_units(comparison: ComparisonRecord) -> Price | None:
+    """What it would cost to run both systems on the units that a pass still needs."""
+    finding = comparison.finding
+    if not finding.units_needed or not finding.units:
+        return None
+    growth = finding.units_needed / finding.units
+    if comparison.planned is None:
+        growth += 1  # a single look cannot be added to, so its own units must be replaced too
+    systems = (comparison.baseline, comparison.candidate)
+    usd = 0.0
+    if all(COST in system.metrics for system in systems):
+        usd = sum(system.metrics[COST] * system.runs for system in systems)
+    return Price(usd=growth * usd, runs=growth * sum(system.runs for system in systems))
 
 
 def _compared_metrics(comparison: ComparisonRecord) -> list[str]:

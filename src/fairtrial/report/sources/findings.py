@@ -13,10 +13,12 @@ from fairtrial.report.model import (
     QUALITY,
     ClaimResult,
     ClaimType,
+    Price,
     ProofResult,
     ReasonRole,
     ReportedReason,
 )
+from fairtrial.report.wording.bound import priced
 
 _NEVER_OBSTACLES = (
     "slices_too_small",
@@ -28,9 +30,16 @@ _NEVER_OBSTACLES = (
 
 
 def proof_result(
-    finding: Finding, *, margin: float | None, shortlist: Sequence[Verdict] = ()
+    finding: Finding,
+    *,
+    margin: float | None,
+    shortlist: Sequence[Verdict] = (),
+    safe_share: float = 0.0,
 ) -> ProofResult:
-    """The finding's claims. `margin` is the loss of quality that the goal allows, if known."""
+    """The finding's claims. `margin` is the loss of quality that the goal allows, if known.
+
+    `safe_share` is the result's own, which an expiry may have withdrawn since the finding.
+    """
     quality_threshold = None if margin is None else -margin
     claims = [_claim(finding.quality, name=QUALITY, kind="quality", threshold=quality_threshold)]
     claims += [_score_claim(name, effect) for name, effect in finding.scores.items()]
@@ -42,6 +51,8 @@ def proof_result(
         grouped=_is_grouped(finding),
         shortlist=shortlist,
         slices=finding.slices,
+        loss_bound=finding.loss_bound,
+        safe_share=safe_share,
     )
 
 
@@ -53,8 +64,15 @@ def reported_reasons(
     ]
 
 
-def distinct_remedies(reasons: Iterable[Reason]) -> list[str]:
-    return list(dict.fromkeys(reason.remedy for reason in reasons if reason.remedy))
+def distinct_remedies(reasons: Iterable[Reason], *, more_units: Price | None) -> list[str]:
+    """What the reasons advise. `more_units` is the price of those that a pass would still need."""
+    remedies = []
+    for reason in reasons:
+        if reason.code == "more_units_needed" and more_units is not None:
+            remedies.append(priced(reason.remedy, more_units))
+        elif reason.remedy:
+            remedies.append(reason.remedy)
+    return list(dict.fromkeys(remedies))
 
 
 def _score_claim(name: str, effect: ScoreEffect) -> ClaimResult:

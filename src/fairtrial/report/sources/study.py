@@ -23,6 +23,7 @@ from fairtrial.report.model import (
     Contender,
     ContenderRole,
     LeaderAtSpend,
+    Price,
     ProofResult,
     ReportData,
     StudySubject,
@@ -109,14 +110,22 @@ def _proof(summary: StudySummary) -> ProofResult | None:
     shortlist: list[Verdict] = []
     if summary.assessment:
         shortlist = [verdict for _, verdict in summary.assessment.diagnostics.shortlist]
-    return proof_result(summary.finding, margin=summary.goal.margin, shortlist=shortlist)
+    return proof_result(
+        summary.finding,
+        margin=summary.goal.margin,
+        shortlist=shortlist,
+        safe_share=summary.safe_share,
+    )
 
 
 def _remedies(summary: StudySummary) -> list[str]:
     if summary.stale:
         # The other reasons' advice is for the study as it was.
         return [reason.remedy for reason in summary.reasons if reason.code in _OF_CHANGES]
-    return distinct_remedies(summary.reasons)
+    price = None
+    if (needed := summary.spend_needed) is not None:
+        price = Price(usd=needed.usd, runs=needed.runs)
+    return distinct_remedies(summary.reasons, more_units=price)
 
 
 def _standings(summary: StudySummary) -> list[Contender]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fairtrial.core.outcome import COST
 from fairtrial.report import words
 from fairtrial.report.model import ComparisonSubject, Contender, ProofResult, ReportData
+from fairtrial.report.wording.bound import bound_facts, open_finding, share_step
 from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 
@@ -42,8 +43,12 @@ class ComparisonWording:
                 f"INCONCLUSIVE: {candidate} is not proven able to replace {baseline}, because "
                 f"{obstacle}."
             )
+        shown = open_finding(self._proof, self.comparison.goal, candidate)
         if self._tests_several:
-            return f"INCONCLUSIVE: no system is proven able to replace {baseline}."
+            headline = f"INCONCLUSIVE: no system is proven able to replace {baseline}."
+            return f"{headline} The nearest: {shown}" if shown else headline
+        if shown:
+            return f"INCONCLUSIVE: against {baseline}, {shown}"
         return (
             f"INCONCLUSIVE: {candidate} is neither proven nor refuted as able to replace "
             f"{baseline}."
@@ -55,6 +60,8 @@ class ComparisonWording:
         yield Fact(FactKind.CANDIDATE, _means(candidate))
 
     def confidence(self) -> Iterator[Fact]:
+        if self.report.verdict == self._proof.verdict:
+            yield from bound_facts(self._proof, self.comparison.goal)
         chance = f"{100 * self.comparison.goal.alpha:g}%"
         if self._tests_several:
             chance += f", across all {len(self.comparison.candidates)} systems tested"
@@ -83,7 +90,7 @@ class ComparisonWording:
         for note in self.comparison.reading_notes:
             yield Fact(FactKind.NOTE, note)
         if self.report.verdict != "pass":
-            for remedy in self.report.remedies:
+            for remedy in (*share_step(self._proof), *self.report.remedies):
                 yield Fact(FactKind.NEXT, remedy)
         else:
             for reported in self.report.reasons:

@@ -16,6 +16,7 @@ class FactKind(StrEnum):
     CANDIDATE = "Candidate"
     NEAREST = "Nearest"
     EFFECT = "Effect"
+    BOUND = "Bound"
     SLICES = "Slices"
     HOW_SURE = "How sure"
     SHORTLIST = "Shortlist"

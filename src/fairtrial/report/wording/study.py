@@ -9,6 +9,7 @@ from fairtrial.engine.replay.reasons import when
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
 from fairtrial.report.model import Contender, ProofResult, ReportData, StudySubject
+from fairtrial.report.wording.bound import bound_facts, open_finding, share_step
 from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.wording.rollout import canary_stage
@@ -43,6 +44,8 @@ class StudyWording:
                 f"{verdict.upper()}: the evidence is not eligible for a pass. The baseline stays."
             )
         if verdict == "inconclusive":
+            if shown := open_finding(proof, self.study.goal, "the candidate"):
+                return f"INCONCLUSIVE: {shown}"
             return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."
         if verdict == "fail":
             refuted = refuted_names(proof.claims)
@@ -66,6 +69,8 @@ class StudyWording:
         proof = self.report.proof
         if proof is None:
             return
+        if self.report.verdict == proof.verdict:
+            yield from bound_facts(proof, self.study.goal)
         units = words.held_out_units(proof.units, grouped=proof.grouped)
         text = f"Tested on {units} that search never saw."
         # The error rate is that of the claims' test, so it says nothing of an overruled verdict.
@@ -154,6 +159,8 @@ class StudyWording:
         if self.report.verdict == "pass":
             approve = "`fairtrial approve` shows the change for a signed yes or no."
             return [f"{approve} A pass changes nothing."]
+        if self.report.proof is not None:
+            return [*share_step(self.report.proof), *self.report.remedies]
         if self.report.verdict is not None:
             return self.report.remedies
         if self.study.stage == "new":

@@ -5,8 +5,13 @@ from itertools import islice
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
+from fairtrial.engine.replay.keeping import latest_check_key
 from fairtrial.store import ROLLOUT, Journal, Store, StoredResult, events
 from fairtrial.store.history import read_events, recorded_runs
+
+# Results that say how the ledger of looks and the study's keys are to be read. The ledger is the
+# whole store's, and these hold nothing of other studies but hashes and declared versions.
+_BOOKKEEPING = ("fingerprint", "key_rules")
 
 
 def export(store: Store, study: str, file: Path) -> None:
@@ -23,10 +28,19 @@ def export(store: Store, study: str, file: Path) -> None:
                 copy.write(results=_runs_and_steps(store, event))
             elif isinstance(event, events.Concluded) and event.evidence:
                 copy.write(results=list(store.stored([event.evidence])))
+            elif isinstance(event, events.Replayed):
+                latest = store.find([latest_check_key(study, event.code)]).values()
+                copy.write(results=[StoredResult.of(value) for _, value in latest])
         # Another command may have added entries since, whose results have not been copied.
         rows = [*islice(store.rows(study), journal.length), *store.rows(study + ROLLOUT)]
-        copy.write(rows, [], store.looks())
+        copy.write(rows, _bookkeeping(store), store.looks())
         copy.seal(study, journal.head, file)
+
+
+def _bookkeeping(store: Store) -> list[StoredResult]:
+    return [
+        result for result in store.results() if (result.value() or {}).get("kind") in _BOOKKEEPING
+    ]
 
 
 def _runs_and_steps(store: Store, event: events.Worked) -> list[StoredResult]:

@@ -38,7 +38,7 @@ def is_news(history: History, event: events.Replayed) -> bool:
 
 def latest_check(store: Store | None, study: str, code: str) -> LatestCheck:
     """The latest check that replayed runs of the code whose own address is `code`."""
-    key = _key(study, code)
+    key = latest_check_key(study, code)
     found = store.find([key]) if store else {}
     if key not in found:
         return LatestCheck(None, 0)
@@ -49,7 +49,7 @@ def latest_check(store: Store | None, study: str, code: str) -> LatestCheck:
 def keep_as_latest(store: Store, study: str, event: events.Replayed) -> None:
     if not event.check.replayed:
         return
-    key = _key(study, event.code)
+    key = latest_check_key(study, event.code)
     with store.transaction(key):
         number = latest_check(store, study, event.code).number + 1
         value = {"kind": "replay", "key": key, "check": event.check.to_json(), "number": number}
@@ -57,5 +57,6 @@ def keep_as_latest(store: Store, study: str, event: events.Replayed) -> None:
         store.write(results=[StoredResult.of(value)])
 
 
-def _key(study: str, code: str) -> str:
+def latest_check_key(study: str, code: str) -> str:
+    """Where the store keeps the latest check of this study's code."""
     return address("replay", [study, code])

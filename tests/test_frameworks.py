@@ -55,16 +55,16 @@ def run_study(agent, provider, folder):
         folder / "store",
         json.dumps(PRICES),
     ]
-    ended = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stderr[-3000:]
-    return json.loads(ended.stdout.splitlines()[-1])
+    return subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("agent", IN_THIS_ENVIRONMENT + HEAVY)
 def test_spend_equals_the_providers_ledger(tmp_path, agent):
     assert "fairtrial" not in (FOLDER / f"with_{agent}.py").read_text()
     with LedgerProvider() as provider:
-        study = run_study(agent, provider, tmp_path)
+        ended = run_study(agent, provider, tmp_path)
+    assert ended.returncode == 0, ended.stderr[-3000:]
+    study = json.loads(ended.stdout.splitlines()[-1])
     runs, ledger = study["runs"], provider.ledger
     assert {(run["quality"], run["error"], *run["warnings"]) for run in runs} == {(1, None)}
     assert study["spent"] == pytest.approx(float(sum(bill.usd for bill in ledger)), rel=1e-9)
@@ -73,3 +73,11 @@ def test_spend_equals_the_providers_ledger(tmp_path, agent):
     assert len({bill.model for bill in ledger}) == 2 and provider.rate_limited
     assert {bill.streamed for bill in ledger} == {True, False}
     assert any(bill.called_tool for bill in ledger)
+
+
+def test_each_reply_cache_that_is_on_is_named(tmp_path):
+    with LedgerProvider() as provider:
+        ended = run_study("reply_caches", provider, tmp_path)
+    error = ended.stderr.rpartition("InputError")[2]
+    for framework in ("DSPy", "LiteLLM", "LangChain"):
+        assert f"The likely cause is {framework}'s reply cache" in error

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anthropic
 import httpx
@@ -10,7 +11,9 @@ import httpx2
 import openai
 import pytest
 from fake_model import KEY, PRICES, SMALL_CALL, WAYS, ask
-from simulated import one_run, study
+from own_runner import Case
+from released import Released
+from simulated import Config, one_run, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.loop import wait_for
@@ -101,9 +104,9 @@ def test_calls_in_threads_and_other_event_loops_belong_to_their_run(tmp_path, se
         asyncio.run_coroutine_threadsafe(ask(async_client, "chat", "small"), loop).result()
         return list(pool.map(lambda _: ask(client, "chat", "small"), range(task["calls"])))[-1]
 
-    tasks = [{"calls": calls} for calls in range(1, 5)]
+    varied = [{"calls": calls} for calls in range(1, 5)]
     made = study(
-        tmp_path, act, score=said, tasks=tasks, held_out=0, experts=ONLY_BASELINE, workers=4,
+        tmp_path, act, score=said, tasks=varied, held_out=0, experts=ONLY_BASELINE, workers=4,
         budget=ft.Budget(runs=9), **METERED,
     )  # fmt: skip
     made.search()
@@ -191,3 +194,40 @@ def test_worker_processes_meter_a_client_that_is_imported_in_the_run(tmp_path, s
         return float(httpx.post(url, json=body).is_success)
 
     assert_calls(*one_run(tmp_path, act, executor="processes", **METERED), server, 1)
+
+
+def test_the_rollout_of_a_metered_study_meters_and_limits_its_turns(tmp_path, server):
+    client = plain(server)
+    options = study(tmp_path, **METERED)._setup.interceptor.options
+    made = Released(tmp_path, case=partial(Case, metering=options))
+    rollout = made.rollout()
+    user = next(user for user in range(99) if rollout.assign(user).arm == "candidate")
+    with rollout.assign(user), ThreadPoolExecutor() as pool:
+        pool.submit(ask, client, "chat", "small", stream=True).result()
+        with pytest.raises(ft.LimitReached):
+            ask(client, "chat", "large", max_tokens=1000)
+    assert ask(client, "chat", "large", max_tokens=1000) == "hello there"
+    made.close()
+    assert made.desk.status().spend_usd == pytest.approx(SMALL_CALL)
+
+
+@pytest.mark.slow
+def test_a_proof_records_the_options_and_an_edit_is_replayed_for_nothing(tmp_path, server):
+    client = plain(server)
+
+    def first(config, task):
+        return ask(client, "chat", config.model, f"Task {task['n']}")
+
+    def edited(config, task):
+        prompt = f"Task {task['n']}"
+        return ask(client, "chat", config.model, prompt)
+
+    options = {"score": said, "tasks": tasks(60), "margin": 0.3, **METERED}
+    options["experts"] = [Shortlist([Config(model="small")])]
+    made = study(tmp_path, first, **options)
+    assert made.run().verdict == "pass" and made.verify().ok
+    made.desk().submit(*made.evidence())
+    assert made.desk().review()[0].metering.prices["small"]["output"] == 4
+    calls = len(server.requests)
+    assert study(tmp_path, edited, **options).run().verdict == "pass"
+    assert len(server.requests) == calls

@@ -9,6 +9,7 @@ from fairtrial.reads import hooks as _hooks
 if TYPE_CHECKING:
     from fairtrial.api.comparing import Comparison, compare
     from fairtrial.api.results import Found, Result, Summary
+    from fairtrial.api.serving import Rollout
     from fairtrial.api.study import Study
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.draws import keyed_uniform
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from fairtrial.integrations.optuna_expert import OptunaExpert
     from fairtrial.metering.calls import charge, iteration, model_call, retrying, tool
     from fairtrial.metering.context import SeedSource
-    from fairtrial.rollout.serving import Rollout
     from fairtrial.steps.decorator import step
     from fairtrial.steps.draws import draw, draw_seed, repetition, stream
 
@@ -66,7 +66,7 @@ _HOMES = {
     "integrations.metering.client": ("metered",),
     "integrations.metering.prices": ("Price",),
     "integrations.model_expert": ("ModelExpert",),
-    "rollout.serving": ("Rollout",),
+    "api.serving": ("Rollout",),
     "metering.context": ("SeedSource",),
     "steps.draws": ("draw", "draw_seed", "repetition", "stream"),
     "steps.decorator": ("step",),

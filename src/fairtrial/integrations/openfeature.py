@@ -1,9 +1,9 @@
 """Lets an OpenFeature client read a rollout's config and report scores."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from fairtrial.core.errors import missing_extra
-from fairtrial.rollout.serving import Rollout
+from fairtrial.rollout.turn import Turn
 
 try:
     from openfeature.evaluation_context import EvaluationContext
@@ -24,6 +24,16 @@ _REASON_BY_ARM = {
 }
 
 
+class _FlagSource(Protocol):
+    """What the provider uses of `ft.Rollout`, which is in the layer above."""
+
+    study: str
+
+    def report(self, id: str, *, quality: None, scores: dict[str, float]) -> bool: ...
+
+    def _flag_turn(self, unit: str, *, for_report: bool = False) -> Turn[Any]: ...
+
+
 class Provider(AbstractProvider):
     """Serves a rollout's config as feature flags.
 
@@ -35,7 +45,7 @@ class Provider(AbstractProvider):
     has limits, and a strict canary, need `Rollout.assign`.
     """
 
-    def __init__(self, rollout: Rollout[Any]) -> None:
+    def __init__(self, rollout: _FlagSource) -> None:
         super().__init__()
         self._rollout = rollout
 

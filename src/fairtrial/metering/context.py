@@ -31,6 +31,7 @@ from typing import Literal, NamedTuple, NoReturn, Protocol
 
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, Retry
+from fairtrial.core.records.options import Metering
 from fairtrial.core.trace import StepRecord, UnmeteredCall
 from fairtrial.metering.meter import Meter, SettledCall
 
@@ -107,8 +108,12 @@ class Interceptor(Protocol):
         """Whether it meters those calls. Otherwise it notes them as unmetered."""
 
     @property
+    def options(self) -> Metering | None:
+        """The options that change what a run costs; None if the user has set none."""
+
+    @property
     def address(self) -> str | None:
-        """Of the options that change what a run costs; None if the user has set none."""
+        """The address of `options`."""
 
     def install(self) -> None:
         """Begin to see this process's calls. Calling it again does nothing."""

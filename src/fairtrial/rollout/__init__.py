@@ -1,6 +1,6 @@
 """Takes a config from a pass to production: a signed approval, a bounded canary, and adoption.
 
-People act through `Desk`, and services through `serving.Rollout`. The two never talk to each
+People act through `Desk`, and services through `ft.Rollout`. The two never talk to each
 other. Both append to the rollout's journal, and both compute its state from that (`log.py`).
 """
 

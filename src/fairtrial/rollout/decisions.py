@@ -18,6 +18,7 @@ from fairtrial.core.record import Options
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import SLACK, Evidence
+from fairtrial.core.records.options import Metering
 from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
 
@@ -63,6 +64,7 @@ class Release(Options):
     expires_at: float
     margins: dict[str, float] = {}  # noqa: RUF012 (of the further scores that are claimed)
     score_means: dict[str, float] = {}  # noqa: RUF012 (as `quality`, for each of those)
+    metering: Metering | None = None
 
     _released_fields = """
         study proposal evidence baseline candidate bounds alpha min_quality workload versions
@@ -114,6 +116,7 @@ class Release(Options):
             cost_usd=fmean(costs) if costs else 0.0,
             sealed_at=evidence.sealed_at,
             expires_at=proposal.expires_at,
+            metering=proposal.protocol.metering,
             margins=proposal.goal.margins,
             score_means={name: effects[name].baseline or 0.0 for name in proposal.goal.margins},
         )

@@ -16,10 +16,13 @@ from pydantic import BaseModel
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.limits import Limits
-from fairtrial.core.records.proposal import UNSPECIFIED, Arm
+from fairtrial.core.records.options import Metering
+from fairtrial.core.records.proposal import UNSPECIFIED
 from fairtrial.core.space import Rejected, Space
 from fairtrial.core.version import VERSION
+from fairtrial.metering.context import Interceptor
 from fairtrial.rollout import events
+from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.log import RolloutLog
 from fairtrial.rollout.machine import CanaryStage, CanaryState
 
@@ -31,6 +34,7 @@ class ServedConfig(NamedTuple):
 
     copy: Callable[[], Any]
     limits: Limits | None = None
+    interceptor: Interceptor | None = None  # if its study set `metered` or `prices`
 
     @classmethod
     def of(cls, config: BaseModel, limits: Limits | None) -> Self:
@@ -58,6 +62,7 @@ class ServiceSettings:
     opt_in: bool
     workload: str
     versions: dict[str, str]
+    interceptor_of: Callable[[Metering], Interceptor]
 
 
 class Router:
@@ -90,7 +95,7 @@ class Router:
                 "The controls of %r get this service's config, not the proof's.", log.study
             )
 
-        candidate = self._load(canary.release.candidate)
+        candidate = self._load(canary.release)
         runtime = self._service.versions | {
             "runtime": f"fairtrial {VERSION} on Python {platform.python_version()}",
             "control": baseline_id,
@@ -124,11 +129,11 @@ class Router:
         for adoption in adoptions:
             if service.scope not in adoption.decision.scopes:
                 continue
-            arm = adoption.decision.release.candidate
-            adopted = self._load(arm)
+            release = adoption.decision.release
+            adopted = self._load(release)
             if adopted is not None:
                 baseline = adopted
-                baseline_id = arm.id
+                baseline_id = release.candidate.id
         return baseline, baseline_id
 
     def _takes_part(self, canary: CanaryState, study: str) -> bool:
@@ -163,9 +168,10 @@ class Router:
             differences.append("workload")
         return differences
 
-    def _load(self, arm: Arm) -> ServedConfig | None:
+    def _load(self, release: Release) -> ServedConfig | None:
         """Loads a signed config into the service's own class. Returns None if it does not fit."""
         space = self._service.space
+        arm = release.candidate
         try:
             config = space.load(arm.config)
             # A class that drops or coerces a field would serve something that was never approved.
@@ -176,7 +182,11 @@ class Router:
         except Rejected as error:
             logger.warning("An approved config does not fit %s: %s", space.model.__name__, error)
             return None
-        return ServedConfig.of(config, arm.loaded_limits())
+        served = ServedConfig.of(config, arm.loaded_limits())
+        if release.metering is None:
+            return served
+        # Metered in any other way, its limits would not hold and its cost would be too low.
+        return served._replace(interceptor=self._service.interceptor_of(release.metering))
 
 
 def _warn_of_unknown_study(log: RolloutLog) -> None:

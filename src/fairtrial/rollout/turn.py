@@ -28,6 +28,7 @@ from pydantic import BaseModel
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, Outcome
+from fairtrial.execution.unmetered import unaccounted_call
 from fairtrial.metering.context import FRAME, Attempt, Frame
 from fairtrial.metering.meter import Meter
 from fairtrial.rollout import commands
@@ -118,9 +119,10 @@ class Turn(Generic[ServedConfigT]):
 
     def __enter__(self) -> Self:
         self._decide()
-        self._attempt = Attempt(Meter(self._served.limits))
+        self._attempt = Attempt(Meter(self._served.limits), interceptor=self._served.interceptor)
+        self._frame = Frame(self._attempt)
         self._run_recorded = False
-        self._context_token = FRAME.set(Frame(self._attempt))
+        self._context_token = FRAME.set(self._frame)
         self._entered_at = time.perf_counter()
         self._annotate_span()
         return self
@@ -129,6 +131,8 @@ class Turn(Generic[ServedConfigT]):
         with suppress(ValueError):  # a framework may leave it in another context than it entered
             FRAME.reset(self._context_token)
         self._block_seconds = time.perf_counter() - self._entered_at
+        if self._served.interceptor is not None:
+            self._frame.attempt.ended = True  # a thread that it started may live on, for others
         # A cancellation is how an async timeout arrives. A shutdown is not the config's fault.
         if kind is None or not issubclass(kind, Exception | asyncio.CancelledError):
             self._record_run(ended=True)
@@ -238,7 +242,8 @@ class Turn(Generic[ServedConfigT]):
             seconds = self._block_seconds or time.perf_counter() - self._entered_at
             latency_ms = 1000 * seconds
             meter = self._attempt.meter
-            if COST in meter.used and COST not in meter.unknown:
+            is_known = COST not in meter.unknown and unaccounted_call(self._frame) is None
+            if COST in meter.used and is_known:
                 cost = max(float(meter.spend), cost or 0)
             if not fault and any(call.decision == "denied" for call in meter.trace):
                 fault = "reached a limit"

@@ -49,6 +49,15 @@ class Thresholds(Options):
         return self.strict or self.shadow
 
 
+class Metering(Options):
+    """A study's `metered` and `prices`, by which its rollout meters too."""
+
+    metered: bool
+    prices: dict[str, dict[str, float]]  # by model, the fields of its `Price` that are set
+
+    _released_fields = "metered prices"
+
+
 class Canary(Options):
     """The limits of a canary. What is left as None is set at the freeze, from the search runs."""
 

@@ -15,7 +15,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Options
-from fairtrial.core.records.options import DAY, Canary, Thresholds
+from fairtrial.core.records.options import DAY, Canary, Metering, Thresholds
 from fairtrial.core.records.terms import Terms
 from fairtrial.core.trace import Basis
 
@@ -102,6 +102,7 @@ class Protocol(Options):
     method: str = "betting/1"  # selects the code that decides the proof
     # The sliced fields, each with its values and how many units of `held_out` have each.
     slices: dict[str, dict[str, int]] = {}  # noqa: RUF012
+    metering: Metering | None = None
 
     _released_fields = """
         workload versions search_tasks held_out planned grouped repetitions cache_conditions

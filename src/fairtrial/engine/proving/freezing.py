@@ -138,6 +138,7 @@ def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Pro
         synthetic=setup.synthetic,
         method=method,
         slices=slicing.slice_sizes(setup, units),
+        metering=setup.interceptor.options,
     )
 
 

@@ -108,7 +108,7 @@ def _cache_hint(runs: list[Run], metric: str) -> str:
     if metric not in _ARGUMENTS_OF_CHARGE or any("model_calls" in run.metrics for run in runs):
         return ""
     if runs[0].warnings:
-        return f" {runs[0].warnings[0]}"
+        return " " + " ".join(runs[0].warnings)
     return (
         " If the agent should have called a model, the likely cause is a framework's own reply "
         "cache, such as DSPy's, LiteLLM's or LangChain's: turn it off."

@@ -15,10 +15,11 @@ import sys
 import threading
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import wrapt
 
-from fairtrial.core.address import address
+from fairtrial.core.records.options import Metering
 from fairtrial.integrations.metering.patches import (
     aiohttp_sessions,
     blocking_clients,
@@ -27,7 +28,7 @@ from fairtrial.integrations.metering.patches import (
     sockets,
     threads,
 )
-from fairtrial.integrations.metering.prices import Prices
+from fairtrial.integrations.metering.prices import Price, Prices
 
 _PATCHES = {
     "httpx": httpx_clients.patch,
@@ -49,15 +50,25 @@ class HttpInterceptor:
     metered: bool
     prices: Prices
 
-    @cached_property
-    def address(self) -> str | None:
+    @classmethod
+    def of(cls, options: Metering) -> Self:
+        prices = {model: Price(**fields) for model, fields in options.prices.items()}
+        return cls(options.metered, Prices(prices))
+
+    @property
+    def options(self) -> Metering | None:
         if not self.metered and not self.prices.given:
             return None
         given = {
             model: {kind: usd for kind, usd in vars(price).items() if usd is not None}
             for model, price in self.prices.given.items()
         }
-        return address("metering", [self.metered, given])
+        return Metering(metered=self.metered, prices=given)
+
+    @cached_property
+    def address(self) -> str | None:
+        options = self.options
+        return None if options is None else options.address_as("metering")
 
     def install(self) -> None:
         global _installed

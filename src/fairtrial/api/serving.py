@@ -11,7 +11,9 @@ from fairtrial.core.checks import names, number, versions
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Outcome
+from fairtrial.core.records.options import Metering
 from fairtrial.core.space import Space
+from fairtrial.metering.context import Interceptor
 from fairtrial.rollout import keys
 from fairtrial.rollout.link import StoreLink
 from fairtrial.rollout.routing import Router, ServedConfig, ServiceSettings, logger
@@ -66,6 +68,7 @@ class Rollout(Generic[ServedConfigT]):
             opt_in=opt_in,
             workload=workload or study,
             versions=versions(version),
+            interceptor_of=_interceptor_of,
         )
         self._link: StoreLink | None = None
         self._link_lock = threading.Lock()
@@ -128,6 +131,15 @@ class Rollout(Generic[ServedConfigT]):
                     timeout=self._timeout,
                 )
             return self._link
+
+
+def _interceptor_of(options: Metering) -> Interceptor:
+    """Meters turns as the study metered its runs. Other services never load the HTTP patches."""
+    from fairtrial.integrations.metering.interception import HttpInterceptor
+
+    interceptor = HttpInterceptor.of(options)
+    interceptor.install()
+    return interceptor
 
 
 def _absolute_place(place: str) -> str:

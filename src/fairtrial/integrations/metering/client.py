@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from fairtrial.core.errors import InputError
-from fairtrial.integrations.metering.prices import Price, Prices
+from fairtrial.integrations.metering.prices import Price, Prices, load_table
 from fairtrial.integrations.metering.transport import AsyncTransport, Transport
 
 ClientT = TypeVar("ClientT")
@@ -29,6 +29,7 @@ def metered(client: ClientT, *, prices: Mapping[str, Price] | None = None) -> Cl
             "anthropic.AsyncAnthropic() or an httpx client. For anything else use ft.model_call."
         )
     price_list = Prices(prices)
+    load_table()
     earlier_transport = getattr(inner, "_fairtrial_transport", None)
     if earlier_transport is not None:  # a second transport would count every call twice
         inner = earlier_transport.inner

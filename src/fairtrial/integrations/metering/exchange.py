@@ -9,40 +9,32 @@ In a study, a reply is one of four things:
                     again, and the config is not blamed.
     a dead key      No credit or no access. Every later run would fail too, so the study stops.
 
-An agent's request that times out has no reply. The SDK gets the HTTP library's error, and the
-agent does with it what it does in production.
-
-Taking an outage or a dead key for a refusal would score a good config as bad. Taking a refusal for
-an outage would hide a failure that production will see.
+`core.service_errors` tells the last three apart. An agent's request that times out has no reply.
+The SDK gets the HTTP library's error, and the agent does with it what it does in production.
 """
 
-import email.utils
 import json
-import re
+import logging
 import time
-from collections.abc import Mapping
-from typing import Any, NoReturn, TypedDict
+from functools import cache
+from typing import Any, NoReturn, NotRequired, TypedDict
 
 from fairtrial.core import text
 from fairtrial.core.errors import InputError, Retry, StudyError
 from fairtrial.core.outcome import COST
+from fairtrial.core.service_errors import ServiceError, retry_after
 from fairtrial.core.trace import OPEN_ENDED, Basis, Usage
 from fairtrial.integrations.metering import wire
-from fairtrial.integrations.metering.prices import Prices, Tokens, price_example
+from fairtrial.integrations.metering.bills import Bill, Item, requested_rates, total_tokens
+from fairtrial.integrations.metering.prices import NoPrice, Prices, Tokens, price_example
+from fairtrial.integrations.metering.request_key import options_in_key
 from fairtrial.metering.context import Frame
 from fairtrial.metering.reservation import CallReservation
 from fairtrial.steps.entry import StepEntry
 
-_CREDENTIAL_NAME = re.compile("key|token|secret|sig|auth|password", re.IGNORECASE)
-_HEADERS_IN_KEY = ("anthropic-beta", "anthropic-version", "openai-beta")  # they change the reply
-_NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout")
+logger = logging.getLogger("fairtrial.metering")
 
-# Providers and gateways disagree on status codes, so an error's text is read too.
-_NO_QUOTA = re.compile(
-    "insufficient_quota|billing_hard_limit|credit balance|budget_exceeded|usage limit|key not valid"
-)
-_MODERATED = re.compile("moderation|flagged|content.policy")
-_BAD_REQUEST = re.compile("invalid_request|context_length|context_size|invalid_prompt")
+_NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 
 class StoredReply(TypedDict):
@@ -51,8 +43,10 @@ class StoredReply(TypedDict):
     status: int
     headers: dict[str, str]
     body: str
-    tokens: list[int] | None  # the fields of `Tokens`
-    billed: float | None  # the cost, if a gateway reported it
+    bill: NotRequired[Bill]
+    # Replies that were stored before there were bills have these instead.
+    tokens: NotRequired[list[int] | None]  # the fields of `Tokens`
+    billed: NotRequired[float | None]  # the cost, if a gateway reported it
 
 
 class RequestRefused(Exception):
@@ -72,11 +66,12 @@ class Exchange:
     def __init__(self, request: Any, api: wire.Api, body: dict[str, Any], prices: Prices) -> None:
         url = request.url
         self._api = api
+        self._body = body
         self._prices = prices
         self._url = f"{url.scheme}://{url.netloc.decode()}{url.path}"
         self._model = wire.requested_model(url.path, body)
         self._max_tokens = wire.max_tokens(request.content, body)
-        self.endpoint = [self._url, *sorted(_options_in_key(request))]
+        self.endpoint = [self._url, *options_in_key(request)]
         self.content: bytes = request.content
         self.abandoned = False  # its caller was cancelled, and will never see how it ends
         self._was_sent = True
@@ -111,14 +106,13 @@ class Exchange:
         streamed = "event-stream" in response.headers.get("content-type", "")
         return wire.ReplyReader(self._api, streamed=streamed, hide_usage=self._hide_usage)
 
-    def settle(self, response: Any, reader: wire.ReplyReader) -> tuple[Tokens | None, float | None]:
-        """Count what a reply, whole or not, has used. Returns its tokens and its reported cost."""
+    def settle(self, response: Any, reader: wire.ReplyReader) -> Bill:
+        """Count what a reply, whole or not, has used."""
+        bill = reader.report.bill(response.headers, self._body, whole=reader.finished)
         if not response.is_success:
             self._reservation.settle(_usage(tokens=0, cost=None))
-            return None, None
-        tokens = reader.tokens
-        billed = reader.billed(response.headers)
-        usage, basis = self._priced(tokens, billed)
+            return bill
+        usage, basis = self._priced(bill)
         usage_id = None
         if reader.id:
             # Servers that number their replies reuse an id, and a second bill is still a bill.
@@ -127,7 +121,7 @@ class Exchange:
         self._reservation.settle(
             usage, basis=basis, usage_id=usage_id, unknown=unknown, answered=reader.finished
         )
-        return tokens, billed
+        return bill
 
     def settle_unanswered(self, error: BaseException) -> None:
         """Count a request that got no reply. Unless it never connected, it may have been billed."""
@@ -141,24 +135,23 @@ class Exchange:
         """Settle a reply that has been read whole. Raises for anything but an answer."""
         reader = self.reader_for(response)
         content = reader.feed(response.content) + reader.end()
-        tokens, billed = self.settle(response, reader)
+        bill = self.settle(response, reader)
         reply = StoredReply(
             status=response.status_code,
             headers={"content-type": response.headers.get("content-type", "application/json")},
             body=text.unsecret(content.decode(errors="replace")),
-            tokens=None if tokens is None else list(tokens),
-            billed=billed,
+            bill=bill,
         )
         if not response.is_success or not reader.finished or reader.error:
             self._raise_for_failure(response, reader, reply)
         return reply
 
-    def raise_outage(self, problem: str, headers: Mapping[str, str] | None = None) -> NoReturn:
+    def raise_outage(self, problem: str, after: float | None = None) -> NoReturn:
         """Have the run attempted again, whatever the agent makes of the error.
 
         An agent that has stopped waiting for the call has handled its own timeout, and that stands.
         """
-        outage = Retry(f"{self._url} failed, {problem}", after=_retry_after(headers or {}))
+        outage = Retry(f"{self._url} failed, {problem}", after=after)
         outage.from_service = True
         if not self.abandoned:
             attempt = self._frame.attempt
@@ -175,73 +168,100 @@ class Exchange:
         (call,) = entry.calls
         (step,) = entry.steps
         call = call._replace(reserved=self._max_usage())
-        if reply["tokens"] is not None:
-            usage, basis = self._priced(Tokens(*reply["tokens"]), reply["billed"])
-            unknown = () if COST in usage else (COST,)
-            call = call._replace(usage=usage, basis=basis, unknown=unknown)
+        usage, basis = self._priced(self._bill_of(reply))
+        unknown = sorted({COST, "tokens"} - usage.keys())
+        # As when the call was made, what is unknown keeps its reservation.
+        usage |= {metric: call.reserved[metric] for metric in unknown if metric in call.reserved}
+        call = call._replace(usage=usage, basis=basis, unknown=tuple(unknown))
         cost = call.usage.get(COST, 0.0)
         return entry._replace(calls=[call], steps=[step._replace(cost_usd=cost, own_usd=cost)])
 
     def _raise_for_failure(
         self, response: Any, reader: wire.ReplyReader, reply: StoredReply
     ) -> NoReturn:
-        status = response.status_code
+        if response.is_success and not reader.error:
+            self.raise_outage("its reply was cut short", retry_after(response.headers))
+        body = {"error": reader.error} if reader.error else _parsed(reply["body"])
+        error = ServiceError(response.status_code, response.headers, body)
         details = json.dumps(reader.error) if reader.error else reply["body"]
-        message = text.stored_text(details) or ""
+        problem = f"{response.status_code}: {text.stored_text(details) or '':.300}"
 
-        access_denied = status in (401, 402, 403) and not _MODERATED.search(message)
-        if access_denied or _NO_QUOTA.search(message):
+        if error.meaning == "dead key":
             self._frame.attempt.fail(
                 StudyError(
-                    f"{self._url} refused the key or has no quota left ({status}: {message:.300}). "
+                    f"{self._url} refused the key or has no quota left ({problem}). "
                     "Mend that and run the same command: the study goes on from here."
                 )
             )
-        if response.is_success and not reader.error:
-            self.raise_outage("its reply was cut short", response.headers)
-        # An error that comes with a success status broke out in the middle of the reply.
-        may_be_transient = status in (408, 409) or status >= 500 or response.is_success
-        if status == 429 or (may_be_transient and not _BAD_REQUEST.search(message)):
-            self.raise_outage(f"{status}: {message:.300}", response.headers)
+        if error.meaning == "outage":
+            self.raise_outage(problem, error.retry_after)
+        reply["headers"]["x-should-retry"] = "false"  # or the SDK would, for some statuses
         raise RequestRefused(reply)
 
     def _max_usage(self) -> Usage:
         """What to reserve. It has no cost if the model has no price."""
         tokens = self._max_tokens
         may_write_cache = b'"cache_control"' in self.content
-        cost = self._prices.max_cost(self._url, self._model, tokens, caching=may_write_cache)
+        rates = requested_rates(self._body)
+        cost = self._prices.max_cost(self._url, self._model, tokens, rates, caching=may_write_cache)
         usage = _usage(tokens=tokens.input + tokens.output, cost=cost)
         if tokens.output == 0 and "embeddings" not in self._api:  # its output has no cap
             usage[OPEN_ENDED] = 1.0
         return usage
 
-    def _priced(self, tokens: Tokens | None, billed: float | None) -> tuple[Usage, Basis]:
+    def _priced(self, bill: Bill) -> tuple[Usage, Basis]:
         """A reply's usage, and where its cost comes from. A gateway's own figure comes first."""
-        total_tokens = None if tokens is None else tokens.input + tokens.output
-        if billed is not None:
-            return _usage(total_tokens, billed), "provider_reported"
-        cost = None if tokens is None else self._prices.cost(self._url, self._model, tokens)
-        if cost is None:
-            return _usage(total_tokens, None), "unknown"
-        return _usage(total_tokens, cost), "calculated"
+        tokens = total_tokens(bill["items"])
+        if bill["reported"]:
+            return _usage(tokens, bill["reported"]), "provider_reported"
+        # Gateways write 0 for a cost that they do not know, so it holds only for a free model.
+        may_be_free = bill["reported"] == 0 or (tokens is None and not bill["fee"])
+        if may_be_free and self._prices.is_free(self._url, self._model):
+            return _usage(tokens, 0.0), "calculated"
+        try:
+            return _usage(tokens, self._prices.cost(self._url, self._model, bill)), "calculated"
+        except NoPrice as missing:
+            # Unless it is the model's, which `reserve` has dealt with.
+            if tokens is not None and COST in self._max_usage():
+                _warn_once(str(missing), self._model)
+            return _usage(tokens, None), "unknown"
+
+    def _bill_of(self, reply: StoredReply) -> Bill:
+        """A stored reply's bill. If it has none, its body is read again."""
+        if "bill" in reply:
+            return reply["bill"]
+        streamed = "event-stream" in reply["headers"]["content-type"]
+        reader = wire.ReplyReader(self._api, streamed=streamed)
+        reader.feed(reply["body"].encode())
+        reader.end()
+        bill = reader.report.bill({}, self._body, whole=True)
+        # Headers were not stored, nor was a usage event that the caller had not asked for.
+        if not bill["items"] and reply["tokens"] is not None:
+            counts = Tokens(*reply["tokens"]).counts()
+            bill["items"] = [Item(model=reader.report.model, counts=counts)] if counts else []
+        if bill["reported"] is None and not bill["fee"]:
+            bill["reported"] = reply["billed"]
+        return bill
 
 
-def _options_in_key(request: Any) -> list[list[str]]:
-    """The query parameters and headers that bear on the reply.
-
-    Credentials are left out, and are registered so that no stored text can hold them.
-    """
-    query = request.url.params
-    options = []
-    for name, value in (*query.multi_items(), *request.headers.items()):
-        if _CREDENTIAL_NAME.search(name):
-            text.hide(value.rpartition(" ")[2])  # without a scheme such as "Bearer"
-        elif name in _HEADERS_IN_KEY or name in query:
-            options.append([name, value])
-    return options
+@cache
+def _warn_once(no_price_for: str, model: str) -> None:
+    logger.warning(
+        "There is no price for %s, so the cost of such calls is unknown. To set one, for a million "
+        "tokens: %s.",
+        no_price_for,
+        price_example(model),
+    )
 
 
-def _usage(tokens: int | None, cost: float | None) -> Usage:
+def _parsed(body: str) -> object:
+    try:
+        return json.loads(body)
+    except ValueError:
+        return body
+
+
+def _usage(tokens: float | None, cost: float | None) -> Usage:
     """The usage of one call, without the amounts that are unknown."""
     usage = {"model_calls": 1.0}
     if tokens is not None:
@@ -249,15 +269,3 @@ def _usage(tokens: int | None, cost: float | None) -> Usage:
     if cost is not None:
         usage[COST] = float(cost)
     return usage
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks its client to wait, given as a number or as a date."""
-    for name, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = headers.get(name, "").strip()
-        if re.fullmatch(r"\d+(\.\d+)?", value):
-            return float(value) * seconds_per_unit
-    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
-    if date is None:
-        return None
-    return max(email.utils.mktime_tz(date) - time.time(), 0)

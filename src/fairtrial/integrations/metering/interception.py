@@ -19,6 +19,7 @@ from typing import Self
 
 import wrapt
 
+from fairtrial.core.address import address
 from fairtrial.core.records.options import Metering
 from fairtrial.integrations.metering.patches import (
     aiohttp_sessions,
@@ -28,7 +29,7 @@ from fairtrial.integrations.metering.patches import (
     sockets,
     threads,
 )
-from fairtrial.integrations.metering.prices import Price, Prices
+from fairtrial.integrations.metering.prices import Price, Prices, load_table
 
 _PATCHES = {
     "httpx": httpx_clients.patch,
@@ -72,6 +73,8 @@ class HttpInterceptor:
 
     def install(self) -> None:
         global _installed
+        if self.metered:
+            load_table()
         with _install_lock:
             if _installed:
                 return

@@ -1,16 +1,16 @@
-"""What the model APIs' requests and replies say about usage.
+"""The model APIs' paths, what bounds a request's usage, and how a reply is framed.
 
 It covers OpenAI's chat completions, responses and embeddings, Anthropic's messages, the Gemini API,
 and the many servers that imitate them. Those differ in small ways, so nothing here assumes that a
-field exists or has the documented type. Usage that cannot be read is None, never 0.
+field exists or has the documented type. `bills` reads the usage in a reply.
 """
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeGuard
 
+from fairtrial.integrations.metering.bills import Report, count, objects
 from fairtrial.integrations.metering.prices import Tokens
 
 Api = Literal["completions", "responses", "messages", "embeddings", "gemini", "gemini_embeddings"]
@@ -96,8 +96,8 @@ def max_tokens(content: bytes, body: Mapping[str, Any]) -> Tokens:
         input_tokens += _TOOL_PROMPT_TOKENS
 
     options = body.get("generationConfig") or body.get("generation_config") or body
-    output_cap = next(filter(None, (_count(options, name) for name in _OUTPUT_CAP_FIELDS)), 0)
-    choices = max(1, *(_count(options, name) for name in _CHOICE_COUNT_FIELDS))
+    output_cap = next(filter(None, (count(options, name) for name in _OUTPUT_CAP_FIELDS)), 0)
+    choices = max(1, *(count(options, name) for name in _CHOICE_COUNT_FIELDS))
     return Tokens(input=input_tokens, output=output_cap * choices)
 
 
@@ -108,10 +108,9 @@ class ReplyReader:
         self.id: str | None = None
         self.finished = False
         self.error: Any = None
-        self._api = api
+        self.report = Report()
         self._streamed = streamed
         self._hide_usage = hide_usage
-        self._usage: dict[str, Any] = {}
         self._unread = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -138,57 +137,6 @@ class ReplyReader:
             self.error = reply.get("error")
             self._read_reply(reply)
         return b""
-
-    @property
-    def tokens(self) -> Tokens | None:
-        """The tokens used, or None if the reply is not whole or does not say."""
-        usage = self._usage
-        if self.finished and "promptTokenCount" in usage:
-            return Tokens(
-                input=_count(usage, "promptTokenCount") + _count(usage, "toolUsePromptTokenCount"),
-                output=_count(usage, "candidatesTokenCount") + _count(usage, "thoughtsTokenCount"),
-                cache_read=_count(usage, "cachedContentTokenCount"),
-            )
-        if not self.finished or not {"input_tokens", "prompt_tokens"} & usage.keys():
-            return None
-        input_tokens = _count(usage, "input_tokens") or _count(usage, "prompt_tokens")
-        output_tokens = _count(usage, "output_tokens") or _count(usage, "completion_tokens")
-
-        if self._api == "messages":  # whose count of input leaves cached tokens out
-            cache_read = _count(usage, "cache_read_input_tokens")
-            cache_write = _count(usage, "cache_creation_input_tokens")
-            for_an_hour = _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
-            return Tokens(
-                input=input_tokens + cache_read + cache_write,
-                output=output_tokens,
-                cache_read=cache_read,
-                cache_write=cache_write,
-                cache_write_1h=min(for_an_hour, cache_write),
-            )
-
-        details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details")
-        cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
-        cache_read = min(cached, input_tokens)
-        return Tokens(
-            input=input_tokens,
-            # Some servers count reasoning in the total and not in the output.
-            output=max(output_tokens, _count(usage, "total_tokens") - input_tokens),
-            cache_read=cache_read,
-            cache_write=min(_count(details, "cache_write_tokens"), input_tokens - cache_read),
-        )
-
-    def billed(self, headers: Mapping[str, str]) -> float | None:
-        """The cost, if a gateway reported it."""
-        for reported in (self._usage.get("cost"), headers.get("x-litellm-response-cost")):
-            if reported is None:
-                continue
-            try:
-                cost = float(reported)
-            except (TypeError, ValueError):
-                continue
-            if 0 <= cost < math.inf:
-                return cost
-        return None
 
     def _read_event(self, raw_event: bytes) -> bool:
         """Read one server-sent event. Returns whether it reports usage and has no choices."""
@@ -225,28 +173,15 @@ class ReplyReader:
         """Take the id, the usage and any choice's error from a reply, or from a part of one."""
         for choice in _choices(reply):
             if choice.get("error") or choice.get("finish_reason") == "error":
-                self.error = choice.get("error") or "the provider failed midway"
+                self.error = choice.get("error") or {"message": "the provider failed midway"}
         reply_id = reply.get("id") or reply.get("responseId")
         if not self.id and isinstance(reply_id, str):
             self.id = reply_id
-        usage = reply.get("usage") or reply.get("usageMetadata")
-        if isinstance(usage, dict):  # a stream may give it in parts
-            self._usage |= {name: value for name, value in usage.items() if value is not None}
+        self.report.read(reply)
 
 
 def _choices(reply: dict[str, Any]) -> list[dict[str, Any]]:
-    choices = reply.get("choices") or reply.get("candidates") or ()
-    return [choice for choice in choices if isinstance(choice, dict)]
-
-
-def _count(fields: object, name: str) -> int:
-    """The field `name` if it is a positive number, and otherwise 0."""
-    if not isinstance(fields, Mapping):
-        return 0
-    value = fields.get(name)
-    if isinstance(value, int | float) and 0 < value < math.inf:
-        return int(value)
-    return 0
+    return objects(reply, "choices") or objects(reply, "candidates")
 
 
 def _parse_objects(data: bytes) -> list[dict[str, Any]]:

@@ -11,8 +11,10 @@ A job moves through these queues:
     waiting --> started --> told
                  |    ^
                  v    |
-               restarting     one of its calls found no room in the budget
+               restarting     it found no room in the budget
+               held           its config's price is not known yet; see `new_configs`
 
+Later jobs pass one that is held, so that the workers stay busy.
 A job whose run is already stored takes the same way, without being executed. Telling a phase
 anything that depends on timing, such as real spend or which run finished first, would break the
 invariant.
@@ -27,6 +29,7 @@ from typing import Any
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
 from fairtrial.engine.journal_batch import TICK, JournalBatch
+from fairtrial.engine.new_configs import NewConfigs
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.recorder import Recorder
@@ -40,7 +43,7 @@ from fairtrial.store.events import Stop
 from fairtrial.store.history import recorded_runs
 
 
-@dataclass
+@dataclass(eq=False)
 class _PendingJob:
     """A job that the phase has asked for, and has not yet been told about."""
 
@@ -48,7 +51,7 @@ class _PendingJob:
     run: Run | None
     executed: bool = False  # by this command, as opposed to found in the store
     expected: Amount = field(default_factory=Amount)  # its likely charge to the logical ledger
-    restart_usd: Decimal = Decimal(0)  # what the call that found no room asked for
+    restart_usd: Decimal = Decimal(0)  # the room that it lacked
 
 
 class Dispatcher:
@@ -65,7 +68,9 @@ class Dispatcher:
         self._waiting: deque[_PendingJob] = deque()
         self._started: deque[_PendingJob] = deque()
         self._restarting: deque[_PendingJob] = deque()  # these are in `_started` too
-        self._in_flight: dict[str, _PendingJob] = {}  # and so are these
+        self._held: list[_PendingJob] = []  # and so are these
+        self._in_flight: dict[str, _PendingJob] = {}  # and these
+        self._new_configs = NewConfigs(phase.ledger.priced_configs, self._spend)
         self._expected = Amount()  # the sum over `_started`
         self._fault: BaseException | None = None
         self._watch = watch
@@ -127,6 +132,8 @@ class Dispatcher:
                 if (answer_key := Answer.key_for(job.key)) in stored:
                     _, value = stored[answer_key]
                     job = job._replace(answer=Answer.model_validate(value))
+            else:
+                self._new_configs.see(job, run)
             self._waiting.append(_PendingJob(job, run))
 
     def _drop_outdated(self, stored: dict[str, tuple[str, dict[str, Any]]]) -> None:
@@ -175,31 +182,66 @@ class Dispatcher:
 
     def _start_jobs(self) -> tuple[list[Job], Stop | None]:
         """The jobs to submit now, in order, and what keeps the next one from starting."""
-        caps = self._phase.caps
-        self._spend.cap = caps.real.usd
+        self._spend.cap = self._phase.caps.real.usd
         jobs: list[Job] = []
-        while (self._restarting or self._waiting) and len(self._in_flight) < self._workers.count:
-            is_restart = bool(self._restarting)
-            queue = self._restarting or self._waiting
-            pending = queue[0]
-            price = self._price(pending.job)
-            if not is_restart:
-                likely_total = self._phase.ledger.total + self._expected + price
-                if not likely_total.within(caps.logical):
-                    return jobs, "budget"
+        obstacle = self._restart(jobs) or self._start_held(jobs) or self._start_waiting(jobs)
+        return jobs, obstacle
+
+    # Each of the next three adds to `jobs`, and returns the cap that keeps it from adding more.
+
+    def _restart(self, jobs: list[Job]) -> Stop | None:
+        while self._restarting and self._has_idle_worker:
+            pending = self._restarting[0]
+            if self._in_flight and self._lacks_any_price(pending.job):
+                return "spend"
+            if obstacle := self._reserve(pending, pending.restart_usd):
+                return obstacle
+            jobs.append(self._restarting.popleft().job)
+        return None
+
+    def _start_held(self, jobs: list[Job]) -> Stop | None:
+        for pending in list(self._held):
+            if not self._has_idle_worker:
+                break
+            self._expect(pending, self._likely_price(pending.job))
+            if self._must_hold(pending.job):
+                continue
+            if obstacle := self._reserve(pending, pending.expected.usd):
+                return obstacle
+            self._held.remove(pending)
+            jobs.append(pending.job)
+        return None
+
+    def _start_waiting(self, jobs: list[Job]) -> Stop | None:
+        while self._waiting and self._has_idle_worker:
+            pending = self._waiting[0]
+            price = self._likely_price(pending.job)
+            likely_total = self._phase.ledger.total + self._expected + price
+            if not likely_total.within(self._phase.caps.logical):
+                return "budget"
             if pending.run is None:
-                if self._in_flight and caps.real.usd.is_finite() and not self._priced(pending.job):
+                if self._in_flight and self._lacks_any_price(pending.job):
                     break  # with nothing known to reserve, runs go one at a time
-                usd = pending.restart_usd if is_restart else price.usd
-                if obstacle := self._reserve(pending, usd):
-                    return jobs, obstacle
-                jobs.append(pending.job)
-            queue.popleft()
-            if not is_restart:
-                pending.expected = price
-                self._expected += price
-                self._started.append(pending)
-        return jobs, None
+                if self._must_hold(pending.job):
+                    self._held.append(pending)
+                elif obstacle := self._reserve(pending, price.usd):
+                    return obstacle
+                else:
+                    jobs.append(pending.job)
+            self._expect(pending, price)
+            self._started.append(self._waiting.popleft())
+        return None
+
+    @property
+    def _has_idle_worker(self) -> bool:
+        return len(self._in_flight) < self._workers.count
+
+    def _must_hold(self, job: Job) -> bool:
+        return bool(self._in_flight) and not self._new_configs.may_start(job)
+
+    def _expect(self, pending: _PendingJob, charge: Amount) -> None:
+        self._expected += charge - pending.expected
+        pending.expected = charge
 
     def _reserve(self, pending: _PendingJob, usd: Decimal) -> Stop | None:
         """Set real budget aside for a run, or say which cap it would pass."""
@@ -207,10 +249,13 @@ class Dispatcher:
         if self._recorder.seconds >= caps.seconds:
             return "time"
         self._workers.pool()  # first, so that nothing is reserved if it cannot be opened
+        if not self._new_configs.leaves_room_for_probes(usd):
+            return "spend"
         if self._batch.runs_started + 1 > caps.real.runs or not self._spend.open(key, usd):
             return "spend"
         self._batch.add_started(key, usd)
         self._in_flight[key] = pending
+        self._new_configs.started(pending.job)
         return None
 
     def _collect(self) -> None:
@@ -230,12 +275,12 @@ class Dispatcher:
         pending = self._in_flight.pop(result.job.key)
         self._spend.close(result.job.key, result.spend)
         self._batch.add_ended(result)
+        self._new_configs.ended(pending.job)
         if result.run is not None:
-            correction = Amount(result.run.bill - pending.expected.usd)
             pending.run = result.run
             pending.executed = True
-            pending.expected += correction
-            self._expected += correction
+            self._expect(pending, Amount(result.run.bill, 1))
+            self._new_configs.see(pending.job, result.run)
         elif isinstance(result.fault, NoRoom):
             # Its finished calls are stored, so it starts over once those in flight have settled.
             pending.restart_usd = result.fault.usd
@@ -252,8 +297,19 @@ class Dispatcher:
             self._collect()
         self._batch.commit()
 
-    def _priced(self, job: Job) -> bool:
-        return self._phase.ledger.largest(job.config_id) is not None
+    def _lacks_any_price(self, job: Job) -> bool:
+        """Whether the budget is in dollars, and no config has had a bill yet."""
+        return self._spend.cap.is_finite() and self._phase.ledger.largest(job.config_id) is None
+
+    def _likely_price(self, job: Job) -> Amount:
+        """The price, raised by the bills of runs that have finished out of order.
+
+        With nothing in flight it is the ledger's alone, since it may then end the phase.
+        """
+        price = self._price(job)
+        if not self._in_flight:
+            return price
+        return Amount(max(price.usd, self._new_configs.largest(job.config_id)), 1)
 
     def _price(self, job: Job) -> Amount:
         return Amount(self._phase.ledger.largest(job.config_id) or Decimal(0), 1)

@@ -59,6 +59,11 @@ class Ledger:
         """What to reserve for a run: the config's dearest so far, or for a new one, anyone's."""
         return self._largest.get(config, self._largest_of_all)
 
+    @property
+    def priced_configs(self) -> list[str]:
+        """The configs that have a bill of their own."""
+        return list(self._largest)
+
     def mean(self, config: str) -> Decimal | None:
         """The mean bill of the config's runs, with no step shared."""
         if not self._runs[config]:

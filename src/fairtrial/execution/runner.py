@@ -310,6 +310,9 @@ class Runner:
                 attempt.fault = fault
         except (Exception, SystemExit, asyncio.CancelledError) as raised:
             error = raised
+        except BaseException:
+            if attempt.fault is None:  # otherwise it is `BudgetGone`, or a group that holds it
+                raise
         finally:
             result.spend += attempt.meter.spend
             self.listener.attempt_ended()

@@ -15,7 +15,7 @@ from fairtrial.core.outcome import COST, checked_metrics
 from fairtrial.core.timeouts import timeout_behind
 from fairtrial.core.trace import Basis, Boundary, Usage
 from fairtrial.metering.context import Frame, current
-from fairtrial.metering.reservation import CallReservation, check_may_pay
+from fairtrial.metering.reservation import CallReservation, check_may_pay, end_for_budget
 from fairtrial.metering.unmetered import counted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,7 +33,8 @@ def charge(
     """Add to the current run's metrics. In a scorer it adds to spend only; outside, to nothing.
 
     It counts even if it passes an enforced limit, and then raises `LimitReached`. A second charge
-    with the same `usage_id` in one run adds nothing.
+    with the same `usage_id` in one run adds nothing. If it uses up the study's budget it ends the
+    run, which then has no result.
     """
     frame = current()
     if frame is None:
@@ -45,8 +46,8 @@ def charge(
         usage_id = str(usage_id)  # an SDK may give a number or a UUID
     call, exceeded_limit = attempt.meter.charge(usage, usage_id)
     frame.calls.append(call)
-    if cost_usd:
-        attempt.reserve_budget(force=True)
+    if usage.get(COST) and not attempt.reserve_budget(force=True):
+        end_for_budget(frame)
     check_may_pay(frame)
     if exceeded_limit is not None and attempt.meter.enforcing:
         frame.mark_limit_reached()

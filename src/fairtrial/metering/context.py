@@ -90,7 +90,7 @@ class BudgetReserver(Protocol):
     """Reserves an attempt's spend from the study's budget."""
 
     def __call__(self, usd: Decimal, *, force: bool) -> bool:
-        """Hold `usd` in all for the attempt. Returns False if it does not fit, unless forced."""
+        """Hold `usd` in all for the attempt. False if it does not fit; `force` still holds it."""
 
 
 class OutageTest(Protocol):
@@ -146,6 +146,7 @@ class Attempt:
 
     # What happens while it runs.
     fault: FairtrialError | None = None  # the first error that must stop the study
+    has_passed_budget: bool = False  # with a call that cost more than it had reserved
     outage: Retry | None = None
     stray_call: UnmeteredCall | None = None  # from a thread that may have worked for any run
     requests_lost: int = 0  # metered requests that were sent, and met an outage
@@ -163,7 +164,7 @@ class Attempt:
     def reserve_budget(self, *, force: bool = False) -> bool:
         """Have the budget hold all that the meter has spent or reserved. False if it has no room.
 
-        `force` is for money that is spent already, and so need not fit.
+        `force` is for money that is spent already, and so is held even then.
         """
         if self.budget is None or self.ended:
             return True

@@ -1,13 +1,14 @@
 """One call's hold on the run's limits and on the study's budget."""
 
 from collections.abc import Iterable
+from typing import NoReturn
 
 from fairtrial.core.budget import exact
 from fairtrial.core.errors import LimitReached
 from fairtrial.core.outcome import COST
 from fairtrial.core.trace import Basis, Boundary, Usage
 from fairtrial.metering.context import Frame
-from fairtrial.metering.spend import NoRoom
+from fairtrial.metering.spend import BudgetGone, NoRoom
 
 
 class CallReservation:
@@ -24,6 +25,8 @@ class CallReservation:
             raise attempt.fault
         if boundary == "model":
             check_may_pay(frame)
+            if attempt.has_passed_budget and not wanted.get(COST):  # nothing else would deny it
+                end_for_budget(frame)
         self._before = attempt.meter.reserve(boundary, wanted)
         if self._before.decision == "denied":
             frame.mark_limit_reached()
@@ -62,8 +65,16 @@ class CallReservation:
             dispatched=dispatched,
         )
         self._frame.calls.append(call)
-        if usage.get(COST):
-            attempt.reserve_budget(force=True)
+        if usage.get(COST) and not attempt.reserve_budget(force=True):
+            attempt.has_passed_budget = True
+
+
+def end_for_budget(frame: Frame) -> NoReturn:
+    """End a run that has used up the budget. It has no result, and may start over."""
+    attempt = frame.attempt
+    if attempt.fault is None:
+        attempt.fault = NoRoom(attempt.meter.spend)
+    raise BudgetGone
 
 
 def check_may_pay(frame: Frame) -> None:

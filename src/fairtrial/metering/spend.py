@@ -5,6 +5,10 @@ engine opens a run with an estimate of its cost. Before each priced call the run
 reservation to what it may then have spent, and the call is not made if the budget has no room.
 When the run ends, its reservation is replaced with what it really paid.
 
+A charge comes after the fact and cannot be refused, so it ends its run if the budget is gone. The
+estimates of other runs are not money paid, and a run that is a little dearer than its own must not
+be thrown away for them. So they count only if they would take spend well past the budget.
+
 Real spend depends on timing, retries and kills. It may therefore stop a study, but must never
 enter a decision about configs, which reads the engine's logical ledger.
 """
@@ -14,9 +18,18 @@ from decimal import Decimal
 
 from fairtrial.core.errors import StudyError
 
+_MOST_OVERBOOKED = Decimal("1.02")  # times the budget
+
+
+class BudgetGone(BaseException):
+    """Ends a run that has used up the budget. The attempt's fault is a `NoRoom`.
+
+    Like a cancellation it is no `Exception`, since a loop that catches those would go on paying.
+    """
+
 
 class NoRoom(StudyError):
-    """A call that may cost `usd` does not fit in the budget beside the runs in flight."""
+    """A run needs `usd` to go on, which does not fit in the budget beside the runs in flight."""
 
     def __init__(self, usd: Decimal) -> None:
         super().__init__(f"A call that may cost ${usd:.4f} does not fit in the budget.")
@@ -34,6 +47,7 @@ class SpendTracker:
         self.cap = Decimal("inf")
         self.used = used
         self._reserved: dict[str, Decimal] = {}
+        self._needed: dict[str, Decimal] = {}  # the part of that which is no longer an estimate
         self._raised: dict[str, Decimal] = {}
         self._lock = threading.Lock()
 
@@ -49,18 +63,23 @@ class SpendTracker:
     def raise_reservation(self, run: str, total: Decimal, *, force: bool = False) -> bool:
         """Raise an open run's reservation to `total`. Returns False if that does not fit.
 
-        `force` is for money that is spent already, and so need not fit.
+        `force` is for money that is spent already. The reservation is then raised in any case, and
+        False means that the budget is gone.
         """
         with self._lock:
-            if run not in self._reserved or total <= self._reserved[run]:
+            if run not in self._reserved:
                 return True
             increase = total - self._reserved[run]
+            if increase <= 0:
+                self._needed[run] = total
+                return True
             if self.used + increase > self.cap and not force:
                 return False
             self._reserved[run] = total
+            self._needed[run] = total
             self._raised[run] = total
             self.used += increase
-            return True
+            return not self._is_gone()
 
     def held(self, run: str) -> Decimal:
         """The run's reservation, or 0 if it is not open."""
@@ -70,6 +89,7 @@ class SpendTracker:
         """Replace the run's reservation with what it really paid."""
         with self._lock:
             self.used += spend - self._reserved.pop(run, 0)
+            self._needed.pop(run, None)
             self._raised.pop(run, None)
 
     def raised(self) -> list[tuple[str, float]]:
@@ -78,3 +98,9 @@ class SpendTracker:
             raised = self._raised
             self._raised = {}
         return [(run, float(usd)) for run, usd in raised.items()]
+
+    def _is_gone(self) -> bool:
+        if self.used <= self.cap:
+            return False
+        estimates = sum(self._reserved.values()) - sum(self._needed.values())
+        return self.used - estimates > self.cap or self.used > self.cap * _MOST_OVERBOOKED

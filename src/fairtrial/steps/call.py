@@ -40,6 +40,7 @@ from fairtrial.core.trace import StepRecord
 from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource, StoredWork
 from fairtrial.metering.meter import SettledCall
 from fairtrial.reads import recording
+from fairtrial.metering.reservation import end_for_budget
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.steps.declaration import RNG_PARAMETER, StepDeclaration
@@ -283,6 +284,8 @@ class StepCall:
             if uncharged > 0:
                 call, _ = self._attempt.meter.charge({COST: float(uncharged)})
                 frame.calls.append(call)
+                if not self._attempt.reserve_budget(force=True):
+                    end_for_budget(frame)
 
     def _round_trip_result(self) -> str:
         """Return the result's stored text, and replace the result with that text read back."""

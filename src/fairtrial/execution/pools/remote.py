@@ -301,7 +301,7 @@ class _RemoteWorker:
                 fits = runner.spend_tracker.raise_reservation(
                     result.job.key, result.spend + total, force=force
                 )
-                if fits:
+                if fits or force:
                     progress.reserved = total
                 answer(fits)
             case HoldBack(seconds):

@@ -137,7 +137,7 @@ class _SpendTrackerProxy(SpendTracker):
 
     def raise_reservation(self, run: str, total: Decimal, *, force: bool = False) -> bool:
         message = RaiseReservation(total, force)
-        if force:
+        if force and not self.cap.is_finite():
             self._study.send(message)
             return True
         fits: bool = self._study.request(message).result()

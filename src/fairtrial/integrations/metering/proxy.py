@@ -76,6 +76,7 @@ class ProxyRoute:
     def __init__(self, frame: Frame, prices: Prices, environment: Mapping[str, str]) -> None:
         self.upstreams = upstreams_in(environment)
         self.denial: LimitReached | None = None  # the latest, if a limit has denied a call
+        self.ending: BaseException | None = None  # what must end the run, as `BudgetGone` does
         self.timeout: BaseException | None = None  # the latest, if a call has timed out
         self._frame = frame
         self._context = copy_context()
@@ -91,6 +92,8 @@ class ProxyRoute:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._proxy.lock:
             del self._proxy.routes[self._token]
+        if self.ending is not None:
+            raise self.ending
         # A client that fails after a denial was stopped by the limit, whatever it calls its error.
         is_failure = isinstance(error, Exception) and not isinstance(
             error, FairtrialError | Overtime
@@ -140,6 +143,9 @@ class ProxyRoute:
                 # The client would take it for the service's failure, and the config be blamed.
                 attempt.fault = StudyError(f"The metering proxy could not relay a call: {error!r}.")
             _refuse(connection, 502, f"{type(error).__name__}: {error}")
+        except BaseException as ending:
+            self.ending = ending
+            _refuse(connection, 400, "The run has been ended.")
 
     def _let_client_time_out(self, request: httpx2.Request, connection: ClientConnection) -> None:
         """Keep silent, so that the client raises its own timeout error.

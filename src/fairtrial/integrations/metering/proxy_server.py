@@ -5,6 +5,7 @@ import socketserver
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import Context
 
 import h11
 
@@ -92,7 +93,8 @@ class LoopbackServer(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self._answer = answer
-        threading.Thread(target=self.serve_forever, name="fairtrial-proxy", daemon=True).start()
+        thread = threading.Thread(target=self.serve_forever, name="fairtrial-proxy", daemon=True)
+        Context().run(thread.start)  # it outlives the run that needs it first, and is no part of it
 
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)

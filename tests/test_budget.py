@@ -84,14 +84,14 @@ def test_a_looping_run_ends_one_charge_past_the_budget(tmp_path, call, executor)
     found = made.search(budget=ft.Budget(usd=1))
     assert len((tmp_path / "ledger").read_text()) == 101
     assert found.spent.usd == pytest.approx(1.01) and found.summary.stopped == "spend"
-    assert set(made.runs()["config.model"]) == {"large"}
+    assert set(made.to_frame()["config.model"]) == {"large"}
 
 
 def test_a_run_that_the_budget_ended_is_made_anew_once_there_is_more(tmp_path):
     made = loop_study(tmp_path, charging)
     made.search(budget=ft.Budget(usd=1))
     made.search(budget=ft.Budget(usd=6))
-    runs = made.runs()
+    runs = made.to_frame()
     looped = runs[runs["config.model"] == "small"]
     assert list(looped.status) == ["completed"] and list(looped.cost_usd) == [pytest.approx(3)]
 

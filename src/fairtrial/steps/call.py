@@ -39,8 +39,8 @@ from fairtrial.core.timeouts import is_timeout, timeout_behind
 from fairtrial.core.trace import StepRecord
 from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource, StoredWork
 from fairtrial.metering.meter import SettledCall
-from fairtrial.reads import recording
 from fairtrial.metering.reservation import end_for_budget
+from fairtrial.reads import recording
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.steps.declaration import RNG_PARAMETER, StepDeclaration

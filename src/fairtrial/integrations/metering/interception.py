@@ -19,7 +19,6 @@ from typing import Self
 
 import wrapt
 
-from fairtrial.core.address import address
 from fairtrial.core.records.options import Metering
 from fairtrial.integrations.metering.patches import (
     aiohttp_sessions,

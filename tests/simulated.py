@@ -67,6 +67,20 @@ def decided(result):
     return summary.decisions, summary.candidate, summary.finding, standings
 
 
+def run_again(store, act, name="again", **options):
+    """`one_run` of an edited agent that makes the same calls, so that only those can be reused."""
+
+    executed = []
+
+    def edited(config, task):
+        executed.append(name)
+        return act(config, task)
+
+    result = one_run(store, edited, name=name, replay=False, **options)
+    assert executed
+    return result
+
+
 def one_run(store, act, **options):
     """The record of the baseline's run on one task, and the study's real spend."""
     options = {

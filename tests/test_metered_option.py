@@ -13,7 +13,7 @@ import pytest
 from fake_model import KEY, PRICES, SMALL_CALL, WAYS, ask
 from own_runner import Case
 from released import Released
-from simulated import Config, one_run, study, tasks
+from simulated import Config, one_run, run_again, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.loop import wait_for
@@ -48,7 +48,7 @@ def assert_calls(run, spend, server, count):
 def test_a_call_is_priced_reused_and_denied(tmp_path, server, kind, api, stream):
     act = asking(plain(server, kind), api, stream)
     assert_calls(*one_run(tmp_path, act, score=said, **METERED), server, 1)
-    again, spend = one_run(tmp_path, act, score=said, name="again", version="2", **METERED)
+    again, spend = run_again(tmp_path, act, score=said, **METERED)
     assert (again.quality, again.metrics["cost_usd"], spend) == (1, pytest.approx(SMALL_CALL), 0)
     limits = ft.Limits(max_tokens=50)
     denied, _ = one_run(tmp_path, act, name="denied", baseline_limits=limits, **METERED)

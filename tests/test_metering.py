@@ -12,7 +12,7 @@ import openai
 import pytest
 from fake_model import KEY, PRICES, SMALL_CALL, WAYS, ask
 from pydantic import BaseModel, Field, model_validator
-from simulated import Config, agent, decided, one_run, study, tasks
+from simulated import Config, agent, decided, one_run, run_again, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.loop import wait_for
@@ -36,7 +36,7 @@ def test_a_call_is_priced_reused_and_denied(tmp_path, server, kind, api, stream)
     assert (run.quality, run.metrics["tokens"], run.metrics["model_calls"]) == (1, 110, 1)
     assert run.metrics["cost_usd"] == spend == pytest.approx(SMALL_CALL)
     assert run.cost_basis == ("calculated",) and run.trace[1].usage_id and run.trace[1].dispatched
-    again, spend = one_run(tmp_path, act, score=said, name="again", version="2")
+    again, spend = run_again(tmp_path, act, score=said)
     assert (again.quality, again.metrics["cost_usd"], spend) == (1, run.metrics["cost_usd"], 0)
     denied, _ = one_run(tmp_path, act, name="denied", baseline_limits=ft.Limits(max_tokens=50))
     assert denied.status == "stopped" and len(denied.trace) == 2 and len(server.requests) == 1

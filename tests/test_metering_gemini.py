@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 from scripted_provider import KEY, Provider, Reply
-from simulated import one_run
+from simulated import one_run, run_again
 
 import fairtrial as ft
 
@@ -57,7 +57,7 @@ def test_a_call_is_priced_with_its_thinking_and_cached_tokens_and_reused(tmp_pat
         run, spend = one_run(tmp_path, act, score=said)
         assert (run.quality, run.metrics["tokens"]) == (1, 1100)
         assert run.metrics["cost_usd"] == spend == pytest.approx(COST)
-        again, spend = one_run(tmp_path, act, score=said, name="again", version="2")
+        again, spend = run_again(tmp_path, act, score=said)
         assert (again.quality, spend, len(provider.requests)) == (1, 0, 1)
 
 
@@ -105,7 +105,7 @@ def test_the_key_is_not_stored_and_another_key_reuses_the_call(tmp_path, place):
             def act(config, task, credential=credential):
                 return http.post(url, json={"contents": []}, **credential).text
 
-            run, _ = one_run(tmp_path, act, score=said, name=key[:5], version=key[:5])
+            run, _ = run_again(tmp_path, act, score=said, name=key[:5])
             assert run.metrics["cost_usd"] == pytest.approx(COST)
         assert len(provider.requests) == 1
     stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())

@@ -7,7 +7,7 @@ import json
 
 import pytest
 from scripted_provider import KEY, USAGE, Provider, Reply, chat, message
-from simulated import one_run
+from simulated import one_run, run_again
 
 import fairtrial as ft
 from fairtrial.metering.context import Attempt, inside
@@ -253,8 +253,8 @@ def test_a_dearer_tier_is_reserved_before_the_call(tmp_path, provider):
 def test_a_reused_call_costs_what_it_did(tmp_path, provider):
     provider.replies = [Reply(chat("gpt-5", USAGE | {"cost": 0}, service_tier="flex"))]
     act = asking(ft.metered(provider.clients[0]))
-    for version, paid in [("1", GPT_5 / 2e6), ("2", 0)]:
-        run, spend = one_run(tmp_path, act, score=anything, name=version, version=version)
+    for name, paid in [("1", GPT_5 / 2e6), ("2", 0)]:
+        run, spend = run_again(tmp_path, act, score=anything, name=name)
         assert (run.metrics["cost_usd"], spend) == pytest.approx((GPT_5 / 2e6, paid))
 
 
@@ -287,11 +287,11 @@ def test_headers_that_route_are_in_the_key_and_their_values_are_not_stored(tmp_p
     with Provider(Reply(chat())) as provider:
         client = ft.metered(provider.openai())
 
-        def run(version, headers):
+        def run(name, headers):
             def act(config, task):
                 return [asking(client, extra_headers=sent)(config, task) for sent in headers]
 
-            one_run(tmp_path, act, score=anything, name=version, version=version)
+            run_again(tmp_path, act, score=anything, name=name)
             return len(provider.requests)
 
         secret = json.dumps({"api_key": KEY[::-1]})
@@ -325,6 +325,6 @@ def test_a_reply_stored_without_a_bill_is_reused_and_priced_anew(tmp_path, monke
         with monkeypatch.context() as patch:
             patch.setattr(Exchange, "stored_reply", in_the_first_format)
             one_run(tmp_path, act)
-        run, spend = one_run(tmp_path, act, name="again", version="2")
+        run, spend = run_again(tmp_path, act)
         assert (run.metrics["cost_usd"], spend) == (pytest.approx(GPT_5 / 2e6), 0)
         assert len(provider.requests) == 1

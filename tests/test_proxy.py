@@ -10,7 +10,7 @@ import httpx2
 import openai
 import pytest
 from fake_model import KEY, PRICES, SMALL_CALL, Server, ask
-from simulated import one_run
+from simulated import one_run, run_again
 
 import fairtrial as ft
 from fairtrial.integrations.metering.prices import Prices
@@ -57,7 +57,7 @@ def test_a_call_is_priced_reused_and_denied(tmp_path, server, api, stream):
     run, spend = one_run(tmp_path, act, score=said)
     assert (run.quality, run.metrics["tokens"], run.metrics["model_calls"]) == (1, 110, 1)
     assert run.metrics["cost_usd"] == spend == pytest.approx(SMALL_CALL)
-    again, spend = one_run(tmp_path, act, score=said, name="again", version="2")
+    again, spend = run_again(tmp_path, act, score=said)
     assert (again.quality, again.metrics["cost_usd"], spend) == (1, run.metrics["cost_usd"], 0)
     denied, _ = one_run(tmp_path, act, name="denied", baseline_limits=ft.Limits(max_tokens=50))
     assert denied.status == "stopped" and len(server.requests) == 1

@@ -27,11 +27,14 @@ from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.calibration import bases
-from fairtrial.proof.forecasting import forecast
+from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
 from fairtrial.proof.methods import method_named
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog
+
+# The proof's order is random, so its first tasks show how good the forecasts are on all.
+_MOST_FORECAST_TASKS = 5000
 
 
 def freeze(
@@ -151,6 +154,8 @@ def _candidate(
 ) -> Candidate:
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
     held_out = [task for unit in protocol.held_out for task in unit.tasks]
+    forecast_tasks = max(_MOST_FORECAST_TASKS, 2 * setup.thresholds.min_calibration_tasks)
+    forecaster = Forecaster(contents, held_out[:forecast_tasks])
     limits = setup.limits_of(setup.space.load(nominee.config))
     return Candidate(
         config=nominee.config,
@@ -158,8 +163,8 @@ def _candidate(
         bounds=claim_bounds(setup.goal, method_named(protocol.method), baseline, nominee),
         enforced=(baseline.bill.holds, nominee.bill.holds),
         forecasts=(
-            *forecast(LATENCY, _changes_by_task(search_runs, LATENCY), contents, held_out),
-            *forecast(COST, _changes_by_task(search_runs, COST), contents, held_out),
+            *forecaster.forecasts(LATENCY, _changes_by_task(search_runs, LATENCY)),
+            *forecaster.forecasts(COST, _changes_by_task(search_runs, COST)),
         ),
         cost_basis=bases(search_runs),
         suspect_slices=slicing.suspect_slices(setup.goal, protocol, contents, search_runs),

@@ -451,7 +451,37 @@ def test_a_declaration_is_refused_if_a_replay_shows_a_change(tmp_path, outside):
         study(tmp_path).declare_harmless(reviewer="reviewer", reason="a log line")
 
 
+def a_proven_task(store, outside):
+    """Runs the study to a pass, and returns one of the held-out tasks that this took."""
+    assert study(store).run().verdict == "pass"
+    return int(outside.paid[-1].split()[-1])
+
+
+@pytest.mark.parametrize("prompt", ["Be GOOD.", "Be BROKEN."])
+def test_a_proof_whose_tasks_were_away_during_an_edit_is_replayed_later(tmp_path, outside, prompt):
+    proven = a_proven_task(tmp_path, outside)
+    outside.prompt = lambda config, task: prompt if task == proven else "Be GOOD."
+    without = study(tmp_path, logging_agent, held_out=sorted(set(range(12, 42)) - {proven}))
+    assert without.recheck().replay.outcome == "harmless"
+    assert study(tmp_path, logging_agent).status().stale
+    assert study(tmp_path, logging_agent).recheck().stale == ("BROKEN" in prompt)
+    assert study(tmp_path, logging_agent).status().stale == ("BROKEN" in prompt)
+
+
+def test_the_desk_replays_every_run_before_a_yes(tmp_path, outside):
+    proven = a_proven_task(tmp_path, outside)
+    outside.prompt = lambda config, task: "Be BROKEN." if task == proven else "Be GOOD."
+    desk = study(tmp_path).desk()
+    desk.submit(*study(tmp_path).evidence())
+    signer = {"key": tmp_path / "key", "reviewer": "reviewer", "reference": "1", "scopes": ["all"]}
+    with pytest.raises(ft.InputError, match="the behaviour of the agent"):
+        desk.approve(desk.review()[0], yes=True, **signer)
+
+
 # Agents that differ on every run
+
+DICE = random.Random(0)
+LONG = "words_" * 6000  # more than the store keeps of a request
 
 
 @pytest.mark.parametrize(
@@ -503,6 +533,24 @@ def test_a_random_result_is_no_edit_but_every_result_says_it_is_unchecked(tmp_pa
     assert outside.paid == [] and study(tmp_path, logging_agent).recheck().stale
     outside.prompt = lambda config, task: "Be BROKEN."
     assert study(tmp_path).recheck().stale
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda: "Be GOOD.", lambda: f"Be {DICE.choice(['GOOD', 'BROKEN'])}."),
+        (lambda: "Be GOOD.", lambda: f"Be {DICE.choice(['SILLY', 'BROKEN'])}."),
+        (lambda: "Take 5.", lambda: f"Take {DICE.randrange(9)}."),
+        (lambda: f"{LONG} {uuid.uuid4()} GOOD", lambda: f"{LONG} {uuid.uuid4()} BROKEN"),
+    ],
+    ids=["sometimes", "always", "number", "after the cut"],
+)
+def test_an_edit_does_not_hide_in_text_that_is_set_aside(tmp_path, outside, before, after):
+    outside.prompt = lambda config, task: before() if task == 13 else "Be GOOD."
+    passed(tmp_path, tasks=range(2), held_out=list(range(2, 22)), margin=0.5)
+    outside.prompt = lambda config, task: after() if task == 13 else "Be GOOD."
+    edited = study(tmp_path, logging_agent, tasks=range(2), held_out=list(range(2, 22)), margin=0.5)
+    assert edited.recheck().stale and outside.paid == []
 
 
 @given(st.text(), st.text())

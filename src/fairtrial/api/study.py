@@ -39,7 +39,7 @@ from fairtrial.core.records.proposal import Proposal
 from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
-from fairtrial.engine.doubts import doubts_about
+from fairtrial.engine.doubts import changes_to_sign, doubts_about
 from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, plan
 from fairtrial.engine.progress import Watcher
@@ -124,6 +124,8 @@ class Study(Generic[ConfigT]):
         unwatched: Variables and files that runs read, but that never change a result. Each is a
             name, a path within the project, or a pattern with `*`.
     """
+
+    _has_replayed_all = False  # so that the steps of one approval do not each replay every run
 
     def __init__(
         self,
@@ -287,6 +289,7 @@ class Study(Generic[ConfigT]):
         with Store(self._setup.store) as store:
             setup = with_key_rules(self._setup, store)
             history, code = recheck(setup, store, everything=everything)
+            self._has_replayed_all |= everything
             return summary_of(self._summary(store, history, code))
 
     def declare_harmless(self, *, reviewer: str, reason: str) -> Summary:
@@ -413,11 +416,13 @@ class Study(Generic[ConfigT]):
             history = History.read(Journal(store, self.name))
             if proposal not in history.proofs:
                 return ()
-            doubts = doubts_about(self._setup, history, history.proofs[proposal])
-            if doubts.changes and doubts.await_replay:
-                history, _ = recheck(self._setup, store)
-                doubts = doubts_about(self._setup, history, history.proofs[proposal])
-            return doubts.changes
+            setup = with_key_rules(self._setup, store)
+            code = CodeAddresses.of(setup, history.restarts)
+            doubts = doubts_about(setup, history, history.proofs[proposal])
+            if not self._has_replayed_all or (doubts.changes and doubts.await_replay):
+                history, code = recheck(setup, store, everything=True)
+                self._has_replayed_all = True
+            return changes_to_sign(setup, history, history.proofs[proposal], code.system)
 
     def _rows(self) -> list[dict[str, Any]]:
         with self._reading() as (store, history):

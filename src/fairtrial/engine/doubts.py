@@ -24,7 +24,7 @@ from fairtrial.identity.space import space_classes
 from fairtrial.reads.inputs import IN_STEP, Difference, Inputs
 from fairtrial.reads.places import owner_of
 from fairtrial.reads.program import STUDY_CODE
-from fairtrial.store.history import History, PhaseLog
+from fairtrial.store.history import History, PhaseLog, ProofLog
 
 
 class Doubts(NamedTuple):
@@ -88,6 +88,25 @@ def doubts_about(setup: Setup, history: History, log: PhaseLog) -> Doubts:
         and has_steps
         and outside_steps(differences) == differences
         and not tried.issuperset(differences),
+    )
+
+
+def changes_to_sign(
+    setup: Setup, history: History, proof: ProofLog, code: str
+) -> tuple[InputChange, ...]:
+    """What an approver must vouch for. `code` is the own address of the study's code."""
+    changes = doubts_about(setup, history, proof).changes
+    system = history.system_of(code)
+    was_changed = system != proof.system and any(
+        (event.system, event.check.outcome) == (system, "changed") for event in history.replays
+    )
+    is_unreplayed = proof.frozen.course in history.unreplayed_proofs(proof.system)
+    if changes or not (was_changed or is_unreplayed):
+        return changes
+    # Nothing that was read explains it, as after the upgrade of a library.
+    name = "the agent or the scorer"
+    return (
+        InputChange(kind="behaviour", name=name, in_step=False, before=proof.system, now=system),
     )
 
 

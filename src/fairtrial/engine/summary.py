@@ -77,7 +77,7 @@ def summarize(
         spent=history.spent,
         reuse=history.reuse,
         budget=setup.budget,
-        stale=_is_stale(setup, subject, search, proof, concluded),
+        stale=_is_stale(setup, subject, search, proof, concluded) or _awaits_replay(history, proof),
         replay=last_check(history, code.system, latest_check(store, setup.name, code.system).check),
     )
     if search is not None:
@@ -129,6 +129,10 @@ def _is_stale(
         tasks = {task.id for task in setup.tasks.search}
         return search.begun.subject != subject or tasks != set(search.begun.tasks)
     return concluded is not None and concluded.subject != subject
+
+
+def _awaits_replay(history: History, proof: ProofLog | None) -> bool:
+    return proof is not None and proof.frozen.course in history.unreplayed_proofs(proof.system)
 
 
 def _held_out_changed(setup: Setup, concluded: events.Concluded) -> bool:

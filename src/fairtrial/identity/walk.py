@@ -52,6 +52,7 @@ from fairtrial.identity.references import Reference, references
 from fairtrial.identity.source import body_of
 from fairtrial.identity.state import MutableState
 from fairtrial.identity.values import STATE, ValueEncoder
+from fairtrial.reads import hooks
 
 # Where `@ft.step` and the marks of calls keep their options on the function that they return.
 _DECLARED = "__fairtrial_declared__"
@@ -108,6 +109,7 @@ class DependencyWalk:
 
     def code_token(self, value: Any) -> list[object] | None:
         """The token of a module, a class, a function or a wrapper; None for any other value."""
+        value = hooks.original(value)
         if spelling := self._ownership.dialect.spelling(value):
             return list(spelling.token)
         if is_a(value, ModuleType):

@@ -5,8 +5,9 @@ an agent that cannot be replayed. So each run and each step is stored with a dig
 read, and is used again only while those digests hold. No key depends on them.
 
 `hooks` notices reads, and `recording` gives each to the run or step that made it. `relevance` and
-`secrets` say what must be left out, and `digests` and `scripts` digest the rest. `statements` and
-`program` do the same for source. `inputs` puts these together, and compares a record with today.
+`secrets` say what must be left out, and `digests` and `scripts` digest the rest. For source,
+`statements` splits a module with the help of `syntax` and `source_digests`, and `program` picks the
+statements that count. `inputs` puts these together, and compares a record with today.
 
 `import fairtrial` imports this package, so this module imports nothing.
 """

@@ -14,7 +14,7 @@ from fairtrial.core.address import address
 from fairtrial.reads import secrets
 from fairtrial.reads.hooks import FileState, file_state, variable
 from fairtrial.reads.relevance import variable_matters
-from fairtrial.reads.statements import module_digest
+from fairtrial.reads.source_digests import module_digest
 
 ABSENT = "absent"
 LENGTH = 16  # hex digits

@@ -1,7 +1,8 @@
 """Notices when this process reads or writes a file, reads a variable or starts a subprocess.
 
 Files and subprocesses come from Python's audit events (PEP 578). Reading `os.environ` raises none,
-so two methods of its class are wrapped. The class itself stays, since identities name it.
+so two methods of its class are wrapped. The class itself stays, since identities name it. Nor does
+asking whether a file exists, so the four usual ways of asking are wrapped too.
 
 A read inside a run goes to that run's `Listener`. One that is made while a module of the user's
 is being executed is kept in `at_import`, with the lines that made it. Anything else is dropped.
@@ -17,6 +18,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -63,6 +65,7 @@ loaded_source: dict[str, bytes] = {}  # each module of the user's, as it was exe
 tasks_files: set[str] = set()
 
 _copying = threading.local()
+_originals: dict[int, object] = {}  # by the id of the wrapper that has taken its place
 
 
 @functools.cache
@@ -86,7 +89,16 @@ def install() -> None:
 
     environ_class.__getitem__ = noticed_get_item
     environ_class.__iter__ = noticed_iterate
+    for name in ("exists", "isfile"):
+        setattr(os.path, name, _noticing_absence(getattr(os.path, name), "os.path", name))
+    for name in ("exists", "is_file"):
+        setattr(Path, name, _noticing_absence(getattr(Path, name), "pathlib", f"Path.{name}"))
     sys.addaudithook(_audit)
+
+
+def original(value: object) -> Any:
+    """The function that `value` has replaced, or else `value`."""
+    return _originals.get(id(value), value)
 
 
 def file_state(path: str) -> FileState:
@@ -103,6 +115,24 @@ def variable(name: str) -> str | None:
     environ: Any = os.environ
     value = environ._data.get(environ.encodekey(name))
     return None if value is None else environ.decodevalue(value)
+
+
+def _noticing_absence(test: Callable[..., bool], module: str, name: str) -> Callable[..., bool]:
+    """Code that finds no file depends on that, as much as on a file that it reads."""
+
+    @functools.wraps(test)
+    def noticed(*arguments: Any, **options: Any) -> bool:
+        found = test(*arguments, **options)
+        if not found and arguments and (frame := sys._getframe().f_back) is not None:
+            with suppress(OSError, TypeError, ValueError):
+                is_users = owner_of(frame.f_code.co_filename) == "user"
+                if is_users and not os.path.lexists(arguments[0]):
+                    _notice_path("read", arguments[0], frame)
+        return found
+
+    noticed.__module__, noticed.__qualname__ = module, name  # where `pickle` finds it
+    _originals[id(noticed)] = test
+    return noticed
 
 
 def _is_being_copied(name: str | bytes) -> bool:
@@ -199,11 +229,14 @@ def _notice(access: Operation, target: Any, frame: FrameType) -> None:
 
 
 def _is_users_own_thread(frame: FrameType | None) -> bool:
+    """A pool's thread that was given only `path.read_text` runs no code but Python's."""
     if threading.current_thread() is threading.main_thread():
         return False
-    while frame is not None and owner_of(frame.f_code.co_filename) != "user":
+    owners = set()
+    while frame is not None:
+        owners.add(owner_of(frame.f_code.co_filename))
         frame = frame.f_back
-    return frame is not None
+    return "user" in owners or owners == {"python"}
 
 
 def _importing_lines(frame: FrameType | None) -> tuple[Line, ...]:

@@ -228,6 +228,8 @@ class Inputs:
             key = self.key("folder" if read.access == "list" else "file", read.target)
             if key is None or relevance.is_named_as_state(key.partition(":")[2]):
                 return
+            if read.access == "read" and state is None and hooks.file_state(read.target):
+                return  # the module looked for it in vain, and had it made
             loaded = (read.target, state)
             if read.access in ("list", "update") or hooks.file_state(read.target) == state:
                 _digests_as_loaded[loaded] = self.today(key)

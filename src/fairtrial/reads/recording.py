@@ -8,7 +8,8 @@ the process does afterwards, until the same thread is seen to read it again in a
 
 A file may be the agent's *own*, such as a log or a cache. Once a run has written it, it is marked
 as written and no digest of it counts. The writes of a subprocess or of SQLite cannot be seen, so a
-file that they are given is their own once it has changed during two runs.
+file that they are given is their own once it has changed during two runs. So is a file that appears
+during the run that looked for it.
 """
 
 import dis
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple, Self
 
 from fairtrial.core.records.changes import WRITTEN, ChangeKind, Reads
 from fairtrial.reads import hooks, relevance
+from fairtrial.reads.digests import ABSENT
 from fairtrial.reads.inputs import IN_STEP, WHOLE_STUDY, Inputs, bare
 from fairtrial.reads.places import caller_of, owner_of
 from fairtrial.reads.scripts import is_script
@@ -34,6 +36,7 @@ _MOST_KEPT = 64  # beyond these, the agent is reading a file for each task
 _CHANGES_THAT_SHOW_A_WRITER = 2  # one may be the user's edit
 _CLOCK_TICK_NANOSECONDS = 20_000_000  # by which a file's time may lag the clock
 _STORES = frozenset({"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR"})
+_STORING_CALLS = frozenset({"add", "append", "extend", "insert", "setattr", "setdefault", "update"})
 
 
 class _Kept(NamedTuple):
@@ -89,6 +92,9 @@ class Reading:
         reads = self._inputs.fixed_reads(self._step) | self.reads
         if state.kept:
             reads = {key: kept.digest for key, kept in list(state.kept.items())} | reads
+        for key, digest in list(self.reads.items()):
+            if digest == ABSENT and key.startswith("file:") and self._inputs.today(key) != ABSENT:
+                state.written.add(key)
         if self._given or state.databases:
             self._find_unseen_writes(reads)
         if state.written:
@@ -119,8 +125,19 @@ class Reading:
             self._wrote(target)
         elif access == "list":
             self._read("folder", target, frame)
-        elif access != "execute" or not self._inputs.is_source(target):
+        elif access == "execute":
+            self._imported(target, frame)
+        else:
             self._read_file(target, frame, may_write=access == "update")
+
+    def _imported(self, path: str, frame: FrameType) -> None:
+        """Python keeps a module, so all later runs may use it."""
+        if self._inputs.is_source(path):
+            return
+        self._read_file(path, frame, may_write=False)
+        key = self._inputs.key("file", path)
+        if key in self.reads and self.reads[key] != WRITTEN:
+            self._state.kept[key] = _Kept(self.reads[key], threading.get_ident(), self._attempt)
 
     def _read_file(self, path: str, frame: FrameType, *, may_write: bool) -> None:
         key = self._inputs.key("file", path)
@@ -259,9 +276,7 @@ def _may_keep(code: CodeType) -> bool:
     owner = owner_of(code.co_filename)
     if owner != "user":
         return owner == "library"
-    if code.co_name == "<module>" or not {"setdefault", "update", "extend"}.isdisjoint(
-        code.co_names
-    ):
+    if code.co_name == "<module>" or not _STORING_CALLS.isdisjoint(code.co_names):
         return True
     if any(instruction.opname in _STORES for instruction in dis.get_instructions(code)):
         return True

@@ -95,7 +95,9 @@ class Replayed(Record):
     system: str
     check: ReplayCheck
     step_edits: tuple[tuple[str, str], ...] = ()  # declared harmless: steps' code, before and after
-    only_dates_or_ids: bool = False  # whether nothing else differed
+    only_dates_or_ids: bool = False  # whether nothing else differed, and nothing was edited
+    # Proofs that an edit was not replayed on, because the study lacked their tasks or configs.
+    unreplayed_proofs: tuple[str, ...] = ()
     # Each of these is the key of something that runs read, with its digests then and now.
     excused: tuple[tuple[str, str, str], ...] = ()
     unexplained: tuple[tuple[str, str, str], ...] = ()

@@ -167,6 +167,13 @@ class History:
             for event in self.replays
         )
 
+    def unreplayed_proofs(self, system: str) -> tuple[str, ...]:
+        """The proofs under `system` that have yet to be replayed since an edit."""
+        for event in reversed(self.replays):
+            if event.system == system:
+                return event.unreplayed_proofs
+        return ()
+
     def logs_under(self, system: str) -> list[PhaseLog]:
         logs = (*self.searches.values(), *self.proofs.values())
         return [log for log in logs if log.system == system]

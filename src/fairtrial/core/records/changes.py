@@ -4,7 +4,7 @@ from typing import Literal
 
 from fairtrial.core.record import Record
 
-ChangeKind = Literal["file", "folder", "variable", "environment", "source"]
+ChangeKind = Literal["file", "folder", "variable", "environment", "source", "behaviour"]
 Reads = dict[str, str]  # a digest for each thing that was read; `reads/inputs.py` explains the keys
 WRITTEN = "written"  # in place of a digest: the agent itself writes there
 
@@ -14,6 +14,7 @@ _WORDING = {
     "variable": "the environment variable {}",
     "environment": "an environment variable that {} names",
     "source": "the source of {}",
+    "behaviour": "the behaviour of {}",
 }
 
 

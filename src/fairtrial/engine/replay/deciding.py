@@ -8,7 +8,8 @@ The code's identity gives it an address of its own. The journal may send it to a
 - Code that is new, but replays all the runs of earlier code alike, takes over that code's address.
 
 The invariant is that runs pass from one address's code to another's only after all of them have
-been replayed, or on someone's recorded word. A sample is enough only to stay where the code is.
+been replayed, or on someone's recorded word. A sample is enough only to stay where the code is. A
+proof whose tasks the study lacks at that moment is noted, and is replayed once they are back.
 """
 
 import time
@@ -57,6 +58,7 @@ class ReplayChecker:
         everything = everything or self._other_code_has_worked_here()
         # A changed file or variable may bear on only a few runs, which a sample would miss.
         everything = everything or bool(outside_steps(self._differences(self._current)))
+        everything = everything or self._has_unreplayed_proof_in_reach()
         if everything:
             found = judge.everything()
         else:
@@ -70,7 +72,9 @@ class ReplayChecker:
 
     def declare(self, reviewer: str, reason: str) -> events.Replayed:
         """Give the code the address of the code before it, unless a replay shows a change."""
-        is_in_doubt = bool(self._differences(self._current))
+        is_in_doubt = (
+            bool(self._differences(self._current)) or self._has_unreplayed_proof_in_reach()
+        )
         if self._history.is_carried_over(self._code.system) and not is_in_doubt:
             raise InputError("The earlier runs have been carried over to this code already.")
         earlier = list(self._earlier_systems(same_declarations=False))
@@ -108,7 +112,7 @@ class ReplayChecker:
         for system in islice(self._earlier_systems(same_declarations=True), _MOST_EARLIER_SYSTEMS):
             judge = self._judge(system, self._player(system), priced=True)
             found = judge.everything()
-            if self._vouches(found):
+            if self._vouches(found, system):
                 return self._event("harmless", system, found, everything=True)
             outcome: ReplayOutcome = "changed" if found.difference else "edited"
             first_refusal = first_refusal or self._event(outcome, self._current, found, of=system)
@@ -158,15 +162,33 @@ class ReplayChecker:
             if system not in left and system != code.system and self._recorded(system).count:
                 yield system
 
-    def _vouches(self, found: Judgement) -> bool:
+    def _vouches(self, found: Judgement, system: str) -> bool:
         """Whether a replay of everything shows that the verdict would have been the same."""
         if found.difference or found.obstacle or not found.replayed:
             return False
+        unchecked = found.unchecked
+        if not self._differences(system):  # so only a constant that each start makes has moved
+            unchecked = unchecked - {DATES_AND_IDS}
         claimed = set(map(metric_aspect, self._setup.goal.metrics))
         return all(
-            aspect.startswith(metric_aspect("")) and aspect not in claimed
-            for aspect in found.unchecked - {DATES_AND_IDS}
+            aspect.startswith(metric_aspect("")) and aspect not in claimed for aspect in unchecked
         )
+
+    def _has_unreplayed_proof_in_reach(self) -> bool:
+        unreplayed = set(self._history.unreplayed_proofs(self._current))
+        return bool(unreplayed and unreplayed - self._recorded(self._current).proofs_out_of_reach)
+
+    def _unreplayed_proofs(self, event: events.Replayed) -> tuple[str, ...]:
+        """Those that are left after the event."""
+        if event.check.outcome == "declared":
+            return ()
+        recordings = self._recorded(event.system)
+        if event.excused or event.check.outcome in ("harmless", "restored"):
+            return tuple(sorted(recordings.proofs_out_of_reach))
+        before = self._history.unreplayed_proofs(event.system)
+        if before and event.check.complete:
+            return tuple(sorted(recordings.proofs_out_of_reach.intersection(before)))
+        return before
 
     def _other_code_has_worked_here(self) -> bool:
         """After a harmless edit, either version may have made runs that the other would not."""
@@ -252,14 +274,14 @@ class ReplayChecker:
             of = self._current
         difference = found.difference
         if outcome == "edited":
-            difference = found.obstacle or f"{', '.join(sorted(found.unchecked))} varies by itself"
+            difference = found.obstacle or f"{' and '.join(sorted(found.unchecked))} can vary"
         is_new_start = outcome in ("changed", "edited")
         check = ReplayCheck(
             at=time.time(),
             outcome=outcome,
             replayed=found.replayed,
             recorded=0 if outcome == "off" else self._recorded(of or system).count,
-            complete=everything and self._vouches(found),
+            complete=everything and self._vouches(found, system),
             difference=difference,
             varies=found.varies,
             unchecked=() if is_new_start else tuple(sorted(found.unchecked)),
@@ -270,6 +292,7 @@ class ReplayChecker:
             declarations=self._code.declarations,
             system=system,
             check=check,
-            only_dates_or_ids=found.only_dates_or_ids,
+            only_dates_or_ids=found.only_dates_or_ids and not self._differences(of or system),
         )
-        return self._with_reads(event)
+        event = self._with_reads(event)
+        return event.model_copy(update={"unreplayed_proofs": self._unreplayed_proofs(event)})

@@ -4,7 +4,8 @@ A replay that differs from its recording is not yet an edit: the agent may diffe
 a run that differs is replayed again, many times if that is quick, and only a difference that stays
 the same counts. What varies is reported once, and otherwise set aside:
 
-- Volatile text within a request or an output is left out, and the rest is still compared.
+- Volatile text within a request or an output is left out, and the rest is still compared. Unless
+  it is plainly an id or the clock, it could hide an edit, and is listed as unchecked.
 - A number that varies, or a varying sequence of calls, cannot be compared at all. It is listed as
   unchecked, and every result says so.
 
@@ -29,6 +30,7 @@ _LEAST_REPEATS = 2
 _REPEAT_SECONDS = 0.5
 _OUTPUT = "the output"
 _REQUESTS = "the requests"
+_SOME_TEXT = "some of the text"
 DATES_AND_IDS = "dates and ids"
 
 
@@ -152,7 +154,8 @@ class Judge:
                 continue
             edits[aspect] = changes = _text_changes(aspect, mismatch)
             if changes is not None and changes.changes:
-                changes.drop_clock_readings(run.began, run.ended)
+                if not changes.drop_clock_readings(run.began, run.ended, time.time()):
+                    self._found.unchecked.add(DATES_AND_IDS)
                 if changes.changes and self._dates_and_ids_vary:
                     changes.drop_dates_and_ids()
                     if not changes.changes:  # it may have been edited twice, after all
@@ -180,8 +183,8 @@ class Judge:
                 if text is None or text == mismatch.replayed or text in others[aspect]:
                     continue
                 others[aspect].add(text)
-                if changes is not None:
-                    changes.drop_unstable(others[aspect])
+                if changes is not None and not changes.drop_unstable(others[aspect]):
+                    self._found.unchecked.add(_SOME_TEXT)
                 if changes is None or not changes.changes:
                     self._note_varying(aspect, mismatch, comparable=changes is not None)
                     del edits[aspect]

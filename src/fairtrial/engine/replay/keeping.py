@@ -25,6 +25,8 @@ def is_news(history: History, event: events.Replayed) -> bool:
     last = history.replays[-1]
     if (last.code, last.system) != (event.code, event.system):
         return True
+    if last.unreplayed_proofs != event.unreplayed_proofs:
+        return True
     tried = (other.unexplained for other in history.replays)
     if event.excused or set(event.unexplained).difference(*tried):
         return True

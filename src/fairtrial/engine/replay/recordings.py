@@ -42,6 +42,7 @@ class _Source:
     addresses: list[str]  # of their results
     configs: Mapping[str, Mapping[str, Any]]
     sample_sizes: Mapping[str, int]  # by config id
+    proof: str | None = None  # its course
 
 
 class Recordings:
@@ -58,6 +59,17 @@ class Recordings:
     def count(self) -> int:
         """How many there are at most. Some may be of tasks or configs that the study has lost."""
         return len({address for source in self._sources for address in source.addresses})
+
+    @cached_property
+    def proofs_out_of_reach(self) -> frozenset[str]:
+        """The proofs with a run that cannot be replayed, for want of its task or its config."""
+        proofs = set()
+        for source in self._sources:
+            if source.proof is not None:
+                configs = self._configs_of(source)
+                if not all(self._is_in_reach(run, configs) for run in self._runs(source.addresses)):
+                    proofs.add(source.proof)
+        return frozenset(proofs)
 
     def everything(self) -> Iterator[Recording]:
         """Each of them once, the latest proof's first."""
@@ -118,12 +130,12 @@ class Recordings:
     @cached_property
     def _sources(self) -> list[_Source]:
         sources = []
-        for proof in reversed(self._history.proofs.values()):
+        for course, proof in reversed(self._history.proofs.items()):
             if proof.frozen.subject.system == self._system:
                 arms = (proof.frozen.proposal.baseline, *proof.frozen.proposal.candidates)
                 configs = {arm.id: arm.config for arm in arms}
                 sizes = dict.fromkeys(configs, _OF_PROOF_ARM)
-                sources.append(_Source(list(proof.results.values()), configs, sizes))
+                sources.append(_Source(list(proof.results.values()), configs, sizes, course))
         for history in (self._history, *self._other_histories()):
             for search in reversed(history.searches.values()):
                 if search.begun.subject.system == self._system:
@@ -160,19 +172,31 @@ class Recordings:
 
     def _read(self, source: _Source, addresses: list[str]) -> Iterator[Recording]:
         """The runs at these addresses that the study could use. Damage is for others to report."""
+        configs = self._configs_of(source)
+        phase = self._sources.index(source)
+        for run in self._runs(addresses):
+            if self._is_in_reach(run, configs):
+                yield Recording(run, configs[run.config], self._tasks[run.task], phase)
+
+    def _is_in_reach(self, run: Run, configs: Mapping[str, BaseModel]) -> bool:
+        return run.task in self._tasks and run.config in configs
+
+    def _configs_of(self, source: _Source) -> dict[str, BaseModel]:
         configs = {}
         for config_id, dump in source.configs.items():
             try:
                 configs[config_id] = self._setup.space.load(dump)
             except Rejected:
                 continue
-        phase = self._sources.index(source)
+        return configs
+
+    def _runs(self, addresses: list[str]) -> Iterator[Run]:
         unread = iter(addresses)
         while batch := list(islice(unread, 200)):
             runs = map(Run.model_validate, self._store.fetch(batch).values())
             for run in sorted(runs, key=lambda run: run.began):
-                if run.status != "missing" and run.task in self._tasks and run.config in configs:
-                    yield Recording(run, configs[run.config], self._tasks[run.task], phase)
+                if run.status != "missing":
+                    yield run
 
 
 def _window(source: _Source, turn: int) -> list[str]:

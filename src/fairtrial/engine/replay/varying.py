@@ -7,24 +7,30 @@ Texts are compared word by word. A stretch that differs from the recording is *v
   cannot show that, since they fall within one day and often within one second.
 
 Anything else is an edit, so an agent with a timestamp in its prompt is still checked in the rest.
+
+What is set aside can hide an edit, as when a prompt is now drawn at random from a list. So the
+methods that set text aside say whether it was plainly an id, or the clock's, on both sides.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]*day)?"
 _DATE = (
     r"\d{4}[-/.]\d\d[-/.]\d\d|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|20\d\d[01]\d[0-3]\d"
     rf"|{_MONTH} +\d\d?(?:,? \d{{4}})?|\d\d? {_MONTH}(?:,? \d{{4}})?|{_MONTH} \d{{4}}"
-    r"|(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]*day)?"
+    rf"|{_WEEKDAY}"
 )
 _TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
 _EPOCH = r"1\d{9}(?:\d{3}){0,3}(?:\.\d+)?"
 _CLOCK = re.compile(rf"(?P<date>{_DATE})(?:[T ]{_TIME})?|(?P<time>{_TIME})|(?P<epoch>{_EPOCH})")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_ID = re.compile(r"(?=.*\d)[\w.-]{6,}|[0-9a-f]{6,}")
+_DIGEST = re.compile(r"[0-9a-f]{64}")  # stands for an argument's bytes
 # An escape, such as \n in JSON, must not join the word after it.
 _WORD = re.compile(rf"\\.|(?:{_CLOCK.pattern})(?!\w)|-?\w+(?:[-.]\w+)*|\s+|.", re.DOTALL)
 _DATE_FORMATS = (
@@ -55,24 +61,25 @@ class TextChanges:
         self._words = _words(replayed)
         self.changes = list(_changes(_words(recorded), self._words))
 
-    def drop_clock_readings(self, began: float, ended: float) -> None:
-        """Set aside the dates and times that the recorded run took from the clock."""
-        self.changes = [
-            change
-            for change in self.changes
-            if not (_swaps(change, _CLOCK) and _are_readings(change.old, began, ended))
-        ]
+    def drop_clock_readings(self, began: float, ended: float, now: float) -> bool:
+        """Set aside the dates and times that the recorded run took from the clock.
+
+        Returns whether the replay plainly took its own from the clock too. A weekday alone does not
+        show that, since any of them is often today's by chance.
+        """
+        dropped = self._drop(
+            lambda change: _swaps(change, _CLOCK) and _are_readings(change.old, began, ended)
+        )
+        words = [word for change in dropped for word in change.new]
+        only_weekdays = bool(words) and all(re.fullmatch(_WEEKDAY, word) for word in words)
+        return _are_readings(words, now, now) and not only_weekdays
 
     def drop_dates_and_ids(self) -> None:
         """Set aside every date, time and UUID that has taken the place of another."""
-        self.changes = [
-            change
-            for change in self.changes
-            if not (_swaps(change, _CLOCK) or _swaps(change, _UUID))
-        ]
+        self._drop(lambda change: _swaps(change, _CLOCK) or _swaps(change, _UUID))
 
-    def drop_unstable(self, other_replays: Iterable[str]) -> None:
-        """Set aside what is not the same in all replays."""
+    def drop_unstable(self, other_replays: Iterable[str]) -> bool:
+        """Set aside what is not the same in all replays. Returns whether that was only ids."""
         unstable: set[int] = set()  # positions of words
         gaps: set[int] = set()  # positions at which another replay has more words
         for other in other_replays:
@@ -90,7 +97,7 @@ class TextChanges:
                 return change.start in gaps or change.start in unstable
             return unstable.issuperset(positions)
 
-        self.changes = [change for change in self.changes if not is_unstable(change)]
+        return all(map(self._swaps_ids, self._drop(is_unstable)))
 
     def diff(self) -> str:
         """The first change that is left, with a little of the text around it."""
@@ -108,6 +115,17 @@ class TextChanges:
         if len(self.changes) > 1:
             text += f", with {len(self.changes) - 1} more"
         return text
+
+    def _drop(self, is_dropped: Callable[[WordChange], bool]) -> list[WordChange]:
+        dropped = list(filter(is_dropped, self.changes))
+        self.changes = [change for change in self.changes if not is_dropped(change)]
+        return dropped
+
+    def _swaps_ids(self, change: WordChange) -> bool:
+        """A digest looks like an id, but stands for content: bytes, or the end of a long text."""
+        is_cut_off_end = self._words[change.start - 2 : change.start] == ["…", " "]
+        is_digest = is_cut_off_end or any(map(_DIGEST.fullmatch, change.new))
+        return _swaps(change, _ID) and not (is_digest or _swaps(change, _CLOCK))
 
 
 def reads_clock(text: str, now: float) -> bool:

@@ -6,6 +6,7 @@ Python is named by FAIRTRIAL_TEST_FRAMEWORKS; `.ci/run` makes it from `.ci/frame
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,8 @@ import fairtrial as ft
 pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parent / "frameworks"
-IN_THIS_ENVIRONMENT = ("openai", "anthropic", "pydantic_ai")
+NODE_AGENT = Path(__file__).parent / "node" / "agent.mjs"
+IN_THIS_ENVIRONMENT = ("openai", "anthropic", "pydantic_ai", "node")
 HEAVY = ("langgraph", "agents_sdk", "litellm", "dspy", "google_genai")
 
 
@@ -28,9 +30,14 @@ def run_study(agent, provider, folder):
         python = os.environ.get("FAIRTRIAL_TEST_FRAMEWORKS")
         if not python:
             pytest.skip("needs a Python with .ci/frameworks.txt, in FAIRTRIAL_TEST_FRAMEWORKS")
-    # Nothing is inherited, so no real key, base URL or proxy can reach the frameworks.
+    if agent == "node" and not (
+        shutil.which("node") and (NODE_AGENT.parent / "node_modules").exists()
+    ):
+        pytest.skip("needs Node.js, and `npm install` in tests/node")
+    # Little is inherited, so no real key, base URL or proxy can reach the frameworks.
     environment = {
         "HOME": str(folder),
+        "PATH": os.environ["PATH"],
         "PYTHONPATH": str(Path(ft.__file__).parents[1]),
         "OMP_NUM_THREADS": "1",
         "OPENAI_BASE_URL": f"{provider.url}/v1",
@@ -51,7 +58,7 @@ def run_study(agent, provider, folder):
     command = [
         python,
         FOLDER / "run_study.py",
-        f"with_{agent}",
+        NODE_AGENT if agent == "node" else f"with_{agent}",
         folder / "store",
         json.dumps(PRICES),
     ]
@@ -60,7 +67,8 @@ def run_study(agent, provider, folder):
 
 @pytest.mark.parametrize("agent", IN_THIS_ENVIRONMENT + HEAVY)
 def test_spend_equals_the_providers_ledger(tmp_path, agent):
-    assert "fairtrial" not in (FOLDER / f"with_{agent}.py").read_text()
+    source = NODE_AGENT if agent == "node" else FOLDER / f"with_{agent}.py"
+    assert "fairtrial" not in source.read_text()
     with LedgerProvider() as provider:
         ended = run_study(agent, provider, tmp_path)
     assert ended.returncode == 0, ended.stderr[-3000:]

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
     from fairtrial.integrations.optuna_expert import OptunaExpert
+    from fairtrial.integrations.programs.command import Command
     from fairtrial.metering.calls import charge, iteration, model_call, retrying, tool
     from fairtrial.metering.context import SeedSource
     from fairtrial.steps.decorator import step
@@ -61,6 +62,7 @@ _HOMES = {
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
     "integrations.optuna_expert": ("OptunaExpert",),
+    "integrations.programs.command": ("Command",),
     "metering.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
     "core.limits": ("Limits",),
     "integrations.metering.client": ("metered",),
@@ -78,6 +80,7 @@ _HOMES = {
 __all__ = [
     "Budget",
     "Canary",
+    "Command",
     "Comparison",
     "FairtrialError",
     "Found",

@@ -1,6 +1,6 @@
 """Runs a study of one of the agents in this folder, and prints its runs and its spend as JSON.
 
-python run_study.py MODULE STORE PRICES
+python run_study.py MODULE_OR_NODE_PROGRAM STORE PRICES
 """
 
 import importlib
@@ -24,6 +24,12 @@ def score(task, output):
     return float(output.strip() == "forty-two")
 
 
+def agent_in(module):
+    if module.endswith(".mjs"):
+        return ft.Command(["node", module])
+    return importlib.import_module(module).agent
+
+
 def stored_runs(store):
     with Store(store) as opened:
         events = [entry.event for entry in Journal(opened, "row").read()]
@@ -34,7 +40,7 @@ def stored_runs(store):
 if __name__ == "__main__":
     module, store, prices = sys.argv[1:]
     study = ft.Study(
-        importlib.import_module(module).agent,
+        agent_in(module),
         score=score,
         baseline=Config(),
         tasks=[{"question": f"Question {n}?", "way": n % 4} for n in range(16)],

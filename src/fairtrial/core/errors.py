@@ -1,5 +1,7 @@
 """Errors. Each message gives the value, why it cannot work, and a way forward."""
 
+import subprocess
+
 
 class FairtrialError(Exception):
     """The base of fairtrial's errors. Inside a run, one stops the study and is never a crash."""
@@ -32,6 +34,10 @@ class Retry(Exception):
 
 class WorkerLost(Exception):
     """A run's worker process died. It is a crash, unless the study names it in `retry_on`."""
+
+
+class CommandFailed(subprocess.SubprocessError):
+    """An `ft.Command` exited badly, or printed something other than JSON. It is a crash."""
 
 
 class Overtime(TimeoutError):

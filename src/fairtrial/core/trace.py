@@ -35,6 +35,7 @@ class UnmeteredCall(NamedTuple):
     endpoint: str  # the host and the path
     line: str  # the file and line that made it
     answered: bool = True  # False if its caller stopped waiting for it
+    by_program: bool = False  # made by an `ft.Command`, which `line` then names
 
 
 class StepRecord(NamedTuple):

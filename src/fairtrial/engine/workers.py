@@ -14,6 +14,7 @@ from fairtrial.execution.pools import Pool
 from fairtrial.execution.pools.choosing import open_pool
 from fairtrial.execution.pools.worker_spec import WorkerSpec
 from fairtrial.execution.runner import Runner
+from fairtrial.metering.context import attempts_under_way
 from fairtrial.metering.spend import SpendTracker
 from fairtrial.steps.cache import StepCache
 from fairtrial.store import Store
@@ -73,6 +74,10 @@ class Workers:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
+        # After a second Ctrl-C, threads still run. They cannot be ended, but their programs can.
+        for attempt in attempts_under_way():
+            if attempt.step_cache is self.runner.step_cache:
+                attempt.abandon()
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

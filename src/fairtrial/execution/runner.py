@@ -166,7 +166,7 @@ class Runner:
         return ended._replace(earlier=earlier)
 
     def time_limit(self, job: Job, role: AttemptRole) -> float:
-        """The seconds after which an attempt is ended, if it is async or in a worker process."""
+        """The seconds after which an attempt is ended, unless it is sync Python on a thread."""
         if role == "expert":
             return math.inf
         limits = job.limits if role == "agent" else None
@@ -297,6 +297,7 @@ class Runner:
     ) -> AttemptResult:
         attempt = self._new_attempt(result, role)
         attempt.failures_to_retry = failures_to_retry
+        attempt.time_limit = self.time_limit(result.job, role)
         value = None
         error: BaseException | None = None
         self.listener.attempt_began(role)
@@ -304,7 +305,7 @@ class Runner:
             with inside(attempt) as frame, recording(self.step_cache.inputs, frame.reads):
                 value = call()
                 if inspect.isawaitable(value):
-                    value = wait_for(_within(self.time_limit(result.job, role), value))
+                    value = wait_for(_within(attempt.time_limit, value))
         except FairtrialError as fault:
             if attempt.fault is None:
                 attempt.fault = fault

@@ -37,14 +37,14 @@ def check_not_needed(
         if metric in _USED_BY_MODEL_CALLS and metric not in reported:
             raise InputError(
                 f"{_describe('agent', call)}, so the run's {metric} is unknown, and the study's "
-                f"goal or a limit depends on it. {_remedy(metered)}"
+                f"goal or a limit depends on it. {_remedy(call, metered)}"
             )
 
 
 def unmetered_warning(who: str, call: UnmeteredCall, *, metered: bool) -> str:
     return (
         f"{_describe(who, call)}. What it costs is unknown, and is missing from the study's "
-        f"spend and its budget. {_remedy(metered)}"
+        f"spend and its budget. {_remedy(call, metered)}"
     )
 
 
@@ -64,7 +64,13 @@ def _describe(who: str, call: UnmeteredCall) -> str:
     return f"The {who} called {call.endpoint} around the meter, from {call.line}"
 
 
-def _remedy(metered: bool) -> str:
+def _remedy(call: UnmeteredCall, metered: bool) -> str:
+    if call.by_program:
+        return (
+            "Have the program take its base URL from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
+            "GOOGLE_GEMINI_BASE_URL, and set that variable to the provider's. Or have it print "
+            "its cost, and call it from a function that gives that to ft.charge."
+        )
     by_hand = "report the call's cost with ft.charge or ft.model_call"
     if metered:
         return (

@@ -21,7 +21,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from fairtrial.identity.dialect import PORTABLE, Dialect
-from fairtrial.identity.objects import MISSING, definition_of, is_a
+from fairtrial.identity.objects import MISSING, definition_of, is_a, peek
 
 _FAIRTRIAL_FOLDER = Path(__file__).resolve().parents[1]
 _STDLIB_FOLDER = Path(os.__file__).resolve().parent
@@ -101,7 +101,12 @@ def library_name(module: object, name: str) -> str:
 
 
 def folder_of(value: object) -> Path:
-    """The folder of the file that defines `value`; the working folder for a notebook."""
+    """The folder of the file that defines `value`; the working folder for a notebook.
+
+    An `ft.Command` is defined by fairtrial, and names the folder of its program instead.
+    """
+    if (folder := peek(value, "__fairtrial_folder__")) is not MISSING:
+        return Path(folder)
     file = _module_globals(definition_of(value)).get("__file__")
     if isinstance(file, str):
         return Path(file).absolute().parent

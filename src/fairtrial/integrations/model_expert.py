@@ -85,19 +85,22 @@ class ModelExpert:
     def _ask_anthropic(self, prompt: str, schema: dict[str, Any]) -> str:
         import anthropic
 
+        reply_format = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         request = {
             "system": self._system,
             "messages": [{"role": "user", "content": prompt}],
             "max_tokens": self._max_tokens,
-            "output_config": {
-                "format": {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
-            },
+            "output_config": {"format": reply_format},
         }
         message = self._create(self._client.messages, request)
         return "".join(block.text for block in message.content if block.type == "text")
 
     def _create(self, resource: Any, request: dict[str, Any]) -> Any:
-        reply = resource.create(model=self.model, **request | self._options)
+        arguments = request | self._options
+        if "output_config" in arguments:  # older Anthropic SDKs have no such argument
+            in_body = {"output_config": arguments.pop("output_config")}
+            arguments["extra_body"] = in_body | arguments.get("extra_body", {})
+        reply = resource.create(model=self.model, **arguments)
         return wait_for(reply) if inspect.isawaitable(reply) else reply
 
 

@@ -19,9 +19,10 @@ Agents catch exceptions freely. An error that must stop the study, and an outage
 recorded on the attempt as well as raised, and the runner looks there afterwards.
 """
 
+import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ from enum import Enum
 from typing import Literal, NamedTuple, NoReturn, Protocol
 
 from fairtrial.core.draws import Stream
-from fairtrial.core.errors import FairtrialError, InputError, Retry
+from fairtrial.core.errors import FairtrialError, InputError, Retry, StudyError
 from fairtrial.core.records.options import Metering
 from fairtrial.core.trace import StepRecord, UnmeteredCall
 from fairtrial.metering.meter import Meter, SettledCall
@@ -140,11 +141,14 @@ class Attempt:
     budget: BudgetReserver | None = None
     find_outage: OutageTest | None = None
     interceptor: Interceptor | None = None
+    time_limit: float = math.inf  # seconds, for what the attempt can end itself, such as a program
     failures_to_retry: frozenset[str] = (
         frozenset()
     )  # keys of steps whose stored error is not reused
 
     # What happens while it runs.
+    began: float = field(default_factory=time.monotonic)
+    on_abandon: list[Callable[[], None]] = field(default_factory=list)
     fault: FairtrialError | None = None  # the first error that must stop the study
     has_passed_budget: bool = False  # with a call that cost more than it had reserved
     outage: Retry | None = None
@@ -169,6 +173,22 @@ class Attempt:
         if self.budget is None or self.ended:
             return True
         return self.budget(self.meter.spend, force=force)
+
+    @contextmanager
+    def if_abandoned(self, clean_up: Callable[[], None]) -> Iterator[None]:
+        """Have `clean_up` called if the study leaves while the attempt is in this block."""
+        self.on_abandon.append(clean_up)
+        try:
+            yield
+        finally:
+            self.on_abandon.remove(clean_up)
+
+    def abandon(self) -> None:
+        """Stop its spending and its programs, since nobody will record its result."""
+        if self.fault is None:
+            self.fault = StudyError("The study was interrupted.")
+        for clean_up in list(self.on_abandon):
+            clean_up()
 
     def fail(self, error: FairtrialError) -> NoReturn:
         """Raise `error`, and record it so that the study stops even if the agent catches it."""

@@ -35,7 +35,7 @@ class Item(TypedDict):
     other_model: NotRequired[bool]  # known not to be the model that was requested
 
 
-class Bill(TypedDict):
+class CallBill(TypedDict):
     """A reply's usage. It is stored with the reply, so the names of its fields are fixed."""
 
     items: list[Item]  # none if the usage could not be read
@@ -67,11 +67,13 @@ class Report:
             if isinstance(queries, list):
                 self.search_queries.update(str(query) for query in queries if query)
 
-    def bill(self, headers: Mapping[str, str], request: Mapping[str, Any], *, whole: bool) -> Bill:
+    def bill(
+        self, headers: Mapping[str, str], request: Mapping[str, Any], *, whole: bool
+    ) -> CallBill:
         """The bill of a reply that has ended. If it is not `whole`, its counts are not final."""
         reported, fee = _reported_cost(self.usage, headers)
         items = self._items() if whole else []
-        return Bill(items=items, rates=self._rates(request), reported=reported, fee=fee)
+        return CallBill(items=items, rates=self._rates(request), reported=reported, fee=fee)
 
     def _items(self) -> list[Item]:
         # Anthropic's totals leave out a compaction, an advisor, and the models that declined before

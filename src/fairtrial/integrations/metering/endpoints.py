@@ -63,10 +63,15 @@ def is_model_call(host: str, path: str, *, from_sdk: bool = False, body: bytes =
     return from_sdk or _NAMES_A_MODEL.search(body) is not None or _is_configured(host)
 
 
+def configured_base_urls() -> list[str]:
+    """The values of the variables that name a model provider's base URL."""
+    names = filter(_BASE_URL_VARIABLE.fullmatch, list(os.environ))
+    return [os.environ.get(name, "") for name in names]
+
+
 def _is_configured(host: str) -> bool:
-    for name in list(os.environ):
-        if _BASE_URL_VARIABLE.fullmatch(name):
-            configured = urlsplit(os.environ.get(name, "")).netloc.rpartition("@")[2]
-            if _DEFAULT_PORT.sub("", configured.lower()) == host:
-                return True
+    for base_url in configured_base_urls():
+        configured = urlsplit(base_url).netloc.rpartition("@")[2]
+        if _DEFAULT_PORT.sub("", configured.lower()) == host:
+            return True
     return False

@@ -25,7 +25,7 @@ from fairtrial.core.outcome import COST
 from fairtrial.core.service_errors import ServiceError, retry_after
 from fairtrial.core.trace import OPEN_ENDED, Basis, Usage
 from fairtrial.integrations.metering import wire
-from fairtrial.integrations.metering.bills import Bill, Item, requested_rates, total_tokens
+from fairtrial.integrations.metering.bills import CallBill, Item, requested_rates, total_tokens
 from fairtrial.integrations.metering.prices import NoPrice, Prices, Tokens, price_example
 from fairtrial.integrations.metering.request_key import options_in_key
 from fairtrial.metering.context import Frame
@@ -43,7 +43,7 @@ class StoredReply(TypedDict):
     status: int
     headers: dict[str, str]
     body: str
-    bill: NotRequired[Bill]
+    bill: NotRequired[CallBill]
     # Replies that were stored before there were bills have these instead.
     tokens: NotRequired[list[int] | None]  # the fields of `Tokens`
     billed: NotRequired[float | None]  # the cost, if a gateway reported it
@@ -106,7 +106,7 @@ class Exchange:
         streamed = "event-stream" in response.headers.get("content-type", "")
         return wire.ReplyReader(self._api, streamed=streamed, hide_usage=self._hide_usage)
 
-    def settle(self, response: Any, reader: wire.ReplyReader) -> Bill:
+    def settle(self, response: Any, reader: wire.ReplyReader) -> CallBill:
         """Count what a reply, whole or not, has used."""
         bill = reader.report.bill(response.headers, self._body, whole=reader.finished)
         if not response.is_success:
@@ -209,7 +209,7 @@ class Exchange:
             usage[OPEN_ENDED] = 1.0
         return usage
 
-    def _priced(self, bill: Bill) -> tuple[Usage, Basis]:
+    def _priced(self, bill: CallBill) -> tuple[Usage, Basis]:
         """A reply's usage, and where its cost comes from. A gateway's own figure comes first."""
         tokens = total_tokens(bill["items"])
         if bill["reported"]:
@@ -226,7 +226,7 @@ class Exchange:
                 _warn_once(str(missing), self._model)
             return _usage(tokens, None), "unknown"
 
-    def _bill_of(self, reply: StoredReply) -> Bill:
+    def _bill_of(self, reply: StoredReply) -> CallBill:
         """A stored reply's bill. If it has none, its body is read again."""
         if "bill" in reply:
             return reply["bill"]

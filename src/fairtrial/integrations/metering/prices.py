@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from fairtrial.core.budget import exact
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
-from fairtrial.integrations.metering.bills import Bill, Counts, Item
+from fairtrial.integrations.metering.bills import CallBill, Counts, Item
 
 _INPUT_ROUNDING = 128  # tokens
 _VERSION_SUFFIX = re.compile(r"(-\d{4}-\d\d-\d\d|[-@]\d{8}|-\d{3,4}|-latest)(-v\d[:\d]*)?$")
@@ -85,7 +85,7 @@ class Prices:
             raise InputError(f"prices is {given!r:.80}. Write it as {price_example('MODEL')}.")
         self.given = dict(sorted(given.items()))
 
-    def cost(self, url: str, requested: str, bill: Bill) -> float:
+    def cost(self, url: str, requested: str, bill: CallBill) -> float:
         """The cost of a call to `url` that asked for the model `requested`. Raises `NoPrice`."""
         if not bill["items"]:
             raise NoPrice("a reply that does not report its usage")

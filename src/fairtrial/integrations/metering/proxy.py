@@ -61,8 +61,9 @@ _HOP_HEADERS = frozenset(
         b"upgrade",
     }
 )
-# In these the OpenAI and Anthropic SDKs say for how many seconds they will wait.
-_TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout")
+# In these the OpenAI and Anthropic SDKs say for how many seconds they will wait. The second is
+# rounded down, and the proxy must not give up before its client does, so a second is added to it.
+_TIMEOUT_HEADERS = {"x-stainless-read-timeout": 0.0, "x-stainless-timeout": 1.0}
 _DEFAULT_TIMEOUT = 600.0  # seconds, as in those SDKs
 _KEEP_ALIVE_SECONDS = 0.2
 
@@ -232,9 +233,9 @@ def _upstream_request(head: h11.Request, url: httpx2.URL, content: bytes) -> htt
 
 
 def _client_timeout(headers: httpx2.Headers) -> float:
-    for name in _TIMEOUT_HEADERS:
+    for name, rounding in _TIMEOUT_HEADERS.items():
         try:
-            seconds = float(headers.get(name, ""))
+            seconds = float(headers.get(name, "")) + rounding
         except ValueError:
             continue
         if 0 < seconds < math.inf:

@@ -83,7 +83,12 @@ def test_a_step_is_paid_for_once_across_all_workers(tmp_path, executor, act):
     found, runs, notes = searched(tmp_path, act, executor)
     assert set(Counter(notes).values()) == {1} and len(notes) == 11 < len(runs)
     assert found.spent.usd == 1.1 and set(runs.cost_usd) == {1.01} and set(runs.quality) == {1}
-    assert searched(tmp_path, act, "threads", version="2")[2] == notes
+
+    def edited(config, task):
+        return 0.5 * stepping(config, task)
+
+    _, runs, notes_after_the_edit = searched(tmp_path, edited, "threads")
+    assert set(runs.quality) == {0.5} and notes_after_the_edit == notes
 
 
 def calling(config, task):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fairtrial.core.near_copies import near_copies
@@ -82,6 +82,8 @@ def test_tasks_that_only_share_something_are_not_joined(task):
 def test_the_sets_are_exactly_the_planted_ones_in_any_order_and_disguise(data):
     words = st.lists(st.text("abcé", min_size=1, max_size=3), min_size=1, max_size=4).map(tuple)
     originals = data.draw(st.lists(st.tuples(words, st.integers(0, 2)), min_size=1, max_size=6))
+    # One question on several accounts is a template, and then an id may be what the agent reads.
+    assume(len(set(originals)) == 1 or len({question for question, _ in originals}) > 1)
     copied = [task for task in sorted(set(originals)) for _ in range(data.draw(st.integers(1, 5)))]
     planted = data.draw(st.permutations(copied))
     minor = st.dictionaries(st.sampled_from(["id", "Notes", "gold_label"]), st.integers())

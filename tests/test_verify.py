@@ -63,7 +63,11 @@ def test_an_export_verifies_and_replays_elsewhere(folder, tmp_path):
     checked = json.loads(subprocess.check_output(command, cwd=away))
     assert checked["ok"] and checked["studies"][0]["verdict"] == "pass"
     assert [each.name for each in away.iterdir()] == ["study.fairtrial"]
-    replay = study(away / "study.fairtrial", act, name="again", version="2", resume="require")
+
+    def edited(config, task):
+        return 0.5 * act(config, task)
+
+    replay = study(away / "study.fairtrial", edited, name="again", resume="require")
     assert replay.search(budget=ft.Budget(runs=100)).spent.usd == 0 < first.spent.usd
     with sqlite3.connect(away / "study.fairtrial") as db:
         db.execute("DELETE FROM fairtrial_journal WHERE body LIKE '%\"concluded\"%'")

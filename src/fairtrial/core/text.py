@@ -3,6 +3,7 @@
 import os
 import re
 import traceback
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pydantic_core
@@ -76,3 +77,7 @@ def _user_location(error: BaseException) -> str:
 
 def _type_of(value: object) -> str:
     return f"<{type(value).__name__}>"
+
+
+def utc_time(unix_seconds: float) -> str:
+    return f"{datetime.fromtimestamp(unix_seconds, UTC):%Y-%m-%d %H:%M} UTC"

@@ -15,6 +15,18 @@ ReplayOutcome = Literal[
     "off",  # the check was turned off
 ]
 
+# The codes of the reasons that report on a check. None of them stands in the way of a pass.
+REPLAY_NOTES = (
+    "behaviour_changed",
+    "edit_not_replayable",
+    "edit_harmless",
+    "edit_declared_harmless",
+    "latency_not_carried_over",
+    "runs_vary",
+    "replay_incomplete",
+    "replay_off",
+)
+
 
 class ReplayCheck(Record):
     """One check of the agent and the scorer against their recorded runs."""

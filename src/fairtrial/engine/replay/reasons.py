@@ -1,23 +1,12 @@
 """What a result says of the replay check."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.replay import ReplayCheck
+from fairtrial.core.text import utc_time
 from fairtrial.store.events import Replayed
 from fairtrial.store.history import History
-
-NOTES = (
-    "behaviour_changed",
-    "edit_not_replayable",
-    "edit_harmless",
-    "edit_declared_harmless",
-    "latency_not_carried_over",
-    "runs_vary",
-    "replay_incomplete",
-    "replay_off",
-)
 
 _MAKE_REPEATABLE = (
     "Take a date or an id from the task, or leave it out, and draw random numbers with ft.draw; or "
@@ -78,15 +67,15 @@ def carried_over(history: History, code: str) -> Iterator[Reason]:
     if replayed:
         yield Reason.of(
             "edit_harmless",
-            f"The code was edited, and its results were carried over: on {when(replayed[-1])} all "
-            f"{replayed[-1].replayed:,} recorded runs replayed with the same requests and results. "
-            "Code that none of them reaches was not tested.",
+            f"The code was edited, and its results were carried over: on "
+            f"{utc_time(replayed[-1].at)} all {replayed[-1].replayed:,} recorded runs replayed "
+            "with the same requests and results. Code that none of them reaches was not tested.",
         )
     for check in checks:
         if check.outcome == "declared":
             yield Reason.of(
                 "edit_declared_harmless",
-                f"The code was edited, and its results were carried over: on {when(check)} "
+                f"The code was edited, and its results were carried over: on {utc_time(check.at)} "
                 f"{check.reviewer} declared the edit harmless ({check.reason}).",
             )
 
@@ -103,10 +92,6 @@ def carried_over_to_proof(history: History, proposal: str) -> list[Reason]:
 
 def _vouches_for_inputs(event: Replayed) -> bool:
     return event.check.outcome == "declared" and bool(event.excused)
-
-
-def when(check: ReplayCheck) -> str:
-    return f"{datetime.fromtimestamp(check.at, UTC):%Y-%m-%d at %H:%M} UTC"
 
 
 def _of_check(history: History, code: str, check: ReplayCheck) -> Iterator[Reason]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.records.earlier import EARLIER_UNREADABLE, EARLIER_VERDICT
 from fairtrial.core.records.finding import Effect, Finding, MetricEffect, ScoreEffect
-from fairtrial.engine.replay import reasons as replay_reasons
+from fairtrial.core.records.replay import REPLAY_NOTES
 from fairtrial.proof.reasons import OF_CLAIMS
 from fairtrial.proof.slice_reasons import OF_HARMED_SLICES
 from fairtrial.report.model import (
@@ -25,7 +25,7 @@ _NEVER_OBSTACLES = (
     "strict_threshold_loosened",
     "runs_retried",
     "production_retries_declared",
-    *replay_reasons.NOTES,
+    *REPLAY_NOTES,
 )
 
 

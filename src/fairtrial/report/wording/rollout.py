@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from fairtrial.core.text import utc_time
 from fairtrial.report.changes import arm_changes, describe_change
 from fairtrial.report.model import ApprovalSubject
 from fairtrial.report.wording.facts import Fact, FactKind
@@ -59,7 +59,7 @@ class ApprovalWording:
         release = self.approval.release
         addresses = f"{release.evidence[:16]}, of the proposal {release.proposal[:16]}"
         yield Fact(FactKind.EVIDENCE, addresses)
-        expiry = _date(release.expires_at)
+        expiry = utc_time(release.expires_at)
         yield Fact(FactKind.EVIDENCE, f"Assessed again just now. It expires on {expiry}.")
         yield from _canary_terms(release, self.approval.canary_chance)
 
@@ -91,7 +91,7 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
 
     if canary.stage == "running":
         yield from _canary_terms(canary.release, canary.chance)
-        yield Fact(FactKind.ENDS, f"By {_date(canary.ends_at)}")
+        yield Fact(FactKind.ENDS, f"By {utc_time(canary.ends_at)}")
 
 
 def _score_facts(name: str, score: FurtherScore) -> Iterator[Fact]:
@@ -146,7 +146,3 @@ def _canary_terms(release: Release, chance_of_passing: float) -> Iterator[Fact]:
         f"{chance_of_passing:.0%} that an equally good candidate passes, if "
         f"{users_needed:,.0f} users come in time and all are reported.",
     )
-
-
-def _date(unix_seconds: float) -> str:
-    return f"{datetime.fromtimestamp(unix_seconds, UTC):%Y-%m-%d %H:%M} UTC"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.replay import ReplayCheck
-from fairtrial.engine.replay.reasons import when
+from fairtrial.core.text import utc_time
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
 from fairtrial.report.model import Contender, ProofResult, ReportData, StudySubject
@@ -179,7 +179,7 @@ def _describe_replay(check: ReplayCheck) -> str:
     if check.outcome == "changed":
         found = "a change of behaviour"
     runs = words.counted(check.recorded, "recorded run")
-    return f"Last checked on {when(check)}: {found} in {check.replayed:,} of {runs}."
+    return f"Last checked on {utc_time(check.at)}: {found} in {check.replayed:,} of {runs}."
 
 
 def describe_reuse(study: StudySubject) -> str | None:

@@ -32,7 +32,7 @@ DEFAULT_MARGIN = _DefaultMargin(0.05)
 
 def unused_margin(goal: Goal, margin: object) -> float | None:
     """The margin that a user gave, if the goal is to maximize and so has no use for it."""
-    if goal.minimize is not None or isinstance(margin, _DefaultMargin):
+    if goal.minimize is not None or goal.margin or isinstance(margin, _DefaultMargin):
         return None
     if isinstance(margin, Real) and margin:
         return float(margin)
@@ -59,7 +59,7 @@ def checked_goal(
     if level == 0:
         raise InputError("alpha is 0, at which nothing can be proven. The usual level is 0.05.")
     if maximize is None:
-        metric = _checked_metric(minimize)
+        metric = None if minimize is False else _checked_metric(minimize)
         return Goal(minimize=metric, margin=_checked_margin(margin), alpha=level, guardrails=rises)
     if maximize != "quality" or minimize is not None:
         raise InputError(
@@ -76,7 +76,8 @@ def _checked_metric(minimize: object) -> str:
     if not isinstance(minimize, str) or minimize in ("", "quality"):
         raise InputError(
             f"minimize is {minimize!r}, but it must name a metric, such as "
-            '"cost_usd", "latency_ms" or "tokens". For quality, use maximize="quality".'
+            '"cost_usd", "latency_ms" or "tokens". For better quality, use maximize="quality". '
+            "To claim only that quality holds, use minimize=False."
         )
     return minimize
 
@@ -180,15 +181,9 @@ def checked_budget(budget: object) -> Budget | None:
 
 
 def checked_experts(given: Iterable[Expert] | None, space: Space) -> tuple[Expert, ...]:
-    """The experts, if each can be told from the others and there is something to suggest."""
+    """The experts, if each can be told from the others. A space with no choices has none."""
     if given is None:
-        if not space.dimensions:
-            raise InputError(
-                f"{space.model.__name__} has nothing to vary. Give a field choices, as in "
-                'Literal["small", "large"], or both bounds, as in Field(8, ge=1, le=20); or list '
-                "configs yourself with experts=[fairtrial.search.Shortlist([...])]."
-            )
-        return tuple(default_experts())
+        return tuple(default_experts()) if space.dimensions else ()
     experts = tuple(given) if isinstance(given, Iterable) else (given,)
     if not experts:
         raise InputError("experts is empty. Leave it out to use the built-in ones.")

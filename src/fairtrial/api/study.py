@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
 from fairtrial.api import options
+from fairtrial.api.candidates import checked_candidate
 from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.api.results import (
     ConfigT,
@@ -41,7 +42,7 @@ from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
 from fairtrial.engine.doubts import changes_to_sign, doubts_about
 from fairtrial.engine.engine import Engine
-from fairtrial.engine.planning import Plan, check_provable, plan
+from fairtrial.engine.planning import Plan, check_provable, check_provable_without_search, plan
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.released_keys import with_key_rules
@@ -76,7 +77,8 @@ class Study(Generic[ConfigT]):
         baseline: The config in production. Its pydantic class is the space.
         tasks: A file's path, or the tasks themselves.
         score: `score(task, output)`: a quality from 0 to 1, or an `Outcome`.
-        minimize: The metric to lower, "cost_usd" unless `maximize` is given.
+        minimize: The metric to lower, "cost_usd" unless `maximize` is given. With False, a
+            named candidate need only keep its quality within the margin.
         maximize: "quality", to look for better quality instead.
         margin: How much mean quality a cheaper config may lose. `maximize` has no margin.
         ceiling: With `maximize`, one metric and what its mean must be below.
@@ -134,7 +136,7 @@ class Study(Generic[ConfigT]):
         baseline: ConfigT,
         tasks: Tasks,
         score: Callable[[Any, Any], Any] | None = None,
-        minimize: str | None = None,
+        minimize: str | Literal[False] | None = None,
         maximize: Literal["quality"] | None = None,
         margin: float = options.DEFAULT_MARGIN,
         ceiling: Mapping[str, float] | None = None,
@@ -343,15 +345,41 @@ class Study(Generic[ConfigT]):
         with self._engine(watch, searches=True) as engine:
             return found_of(self._setup, engine.search(budget))
 
-    def prove(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
-        """Put the pick of a finished search to the proof, or go on with its proof."""
-        check_provable(self._setup)
+    def prove(
+        self,
+        candidate: ConfigT | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        *,
+        watch: Watcher | None = None,
+    ) -> Result[ConfigT]:
+        """Prove `candidate` on every unseen task, with no search, or go on with its proof.
+
+        It is a config, a dict of changes to the baseline, or a JSON file of either. It must not
+        have been tuned on those tasks. Without it, the latest proof goes on, or the pick of a
+        finished search is proven.
+        """
+        if candidate is None:
+            check_provable_without_search(self._setup)
+            with self._engine(watch, searches=False) as engine:
+                return result_of(self._setup, engine.prove_pick())
+        if self._setup.thresholds.strict:
+            raise InputError(
+                "Strict thresholds check forecasts that are made from search's runs, so a proof "
+                "with no search could not pass. List the candidate as "
+                "experts=[fairtrial.search.Shortlist([...])], and use `run`."
+            )
+        config = checked_candidate(self._current_space(), candidate)
+        check_provable_without_search(self._setup)
         with self._engine(watch, searches=False) as engine:
-            return result_of(self._setup, engine.prove_pick())
+            return result_of(self._setup, engine.prove(config))
 
     def run(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
         """Search, then prove. Running it again resumes, and repeats no finished run."""
-        check_provable(self._setup)
+        with self._reading() as (_, history):
+            has_proof = history.proof is not None
+        if has_proof:
+            check_provable_without_search(self._setup)
+        else:
+            check_provable(self._setup)
         with self._engine(watch, searches=True) as engine:
             return result_of(self._setup, engine.run())
 
@@ -423,6 +451,13 @@ class Study(Generic[ConfigT]):
                 history, code = recheck(setup, store, everything=True)
                 self._has_replayed_all = True
             return changes_to_sign(setup, history, history.proofs[proposal], code.system)
+
+    def _current_space(self) -> Space:
+        """The space around the baseline that adoptions have led to."""
+        if not store_exists(self._setup.store):
+            return self._setup.space
+        with Store(self._setup.store) as store:
+            return _after_adoptions(self._setup, store).space
 
     def _rows(self) -> list[dict[str, Any]]:
         with self._reading() as (store, history):

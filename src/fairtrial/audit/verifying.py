@@ -125,6 +125,10 @@ class _Audit:
             raise Differs("the proposal does not match its address")
         if event.search is not None:
             _check_follows_from_search(event, self.history.searches[event.search])
+        elif [candidate.id for candidate in proposal.candidates] != [event.pick]:
+            raise Differs("the proposal is not of the one candidate that was named")
+        elif proposal.goal.metrics and not proposal.protocol.bounding_units:
+            raise Differs("the proposal's bounds follow from no runs")
         self._check_unseen(task for unit in proposal.protocol.held_out for task in unit.tasks)
 
     def _check_drawn(self, event: events.Drawn) -> None:

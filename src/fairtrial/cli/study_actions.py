@@ -1,12 +1,14 @@
 """What each command on a study calls, and what it shows."""
 
 import tempfile
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
+from fairtrial.api.candidates import changes_from_settings
 from fairtrial.api.results import Result
 from fairtrial.api.study import Study
 from fairtrial.audit import verifying
@@ -73,9 +75,14 @@ def search(output: CommandOutput, study: Study[Any]) -> None:
     _show_summary(output, summary)
 
 
-def prove(output: CommandOutput, study: Study[Any]) -> None:
+def prove(
+    output: CommandOutput, study: Study[Any], settings: Sequence[str], file: Path | None
+) -> None:
+    candidate = None
+    if settings or file:
+        candidate = changes_from_settings(study._current_space(), settings, file)
     with live_progress(output.stderr) as watch:
-        result = study.prove(watch=watch)
+        result = study.prove(candidate, watch=watch)
     _show_result(output, study, result)
 
 

@@ -101,6 +101,13 @@ def search(
 @app.command()
 def prove(
     study: StudyArgument = DEFAULT_STUDY,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="FIELD=VALUE", help="A change to the baseline; repeatable."),
+    ] = None,
+    candidate: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON object of such changes.")
+    ] = None,
     workers: WorkersOption = None,
     store: StoreOption = None,
     executor: ExecutorOption = None,
@@ -108,14 +115,14 @@ def prove(
     replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Prove the pick of a finished search on held-out tasks."""
+    """Prove a candidate that you name, or the pick of a finished search, on unseen tasks."""
     import fairtrial.cli.study_actions as actions
 
     with actions.command_output(json) as output:
         loaded = actions.load_study(
             study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
-        actions.prove(output, loaded)
+        actions.prove(output, loaded, settings or (), candidate)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.checks import number
 from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
-from fairtrial.core.trace import OPEN_ENDED, Basis, CallRecord, StepRecord
+from fairtrial.core.trace import Basis, CallRecord, StepRecord, is_reserved, is_traced
 
 COST = "cost_usd"
 LATENCY = "latency_ms"
@@ -183,18 +183,8 @@ class Run(Record):
 
     def is_traced(self, metric: str) -> bool:
         """Whether the calls in its trace add up to all of `metric`."""
-        total = sum(record.usage.get(metric, 0) for record in self.trace if record.phase == "after")
-        return math.isclose(total, self.metrics.get(metric, total), rel_tol=1e-9, abs_tol=1e-12)
+        return is_traced(self.trace, self.metrics, metric)
 
     def is_reserved(self, metric: str) -> bool:
         """Whether each call that used `metric` reserved all that it could use beforehand."""
-        calls_that_used = {
-            record.call
-            for record in self.trace
-            if record.phase == "after" and metric in record.usage
-        }
-        return all(
-            metric in record.usage and OPEN_ENDED not in record.usage
-            for record in self.trace
-            if record.phase == "before" and record.call in calls_that_used
-        )
+        return is_reserved(self.trace, metric)

@@ -17,7 +17,6 @@ class TaskIndex:
     """
 
     def __init__(self, tasks: TaskSet, group_by: str | None) -> None:
-        self._held_out = tasks.held_out
         self._tasks = sorted((*tasks.search, *tasks.held_out), key=lambda task: task.id)
         self._columns = {task.id: columns_of(task.content) for task in self._tasks}
         self._major = major_columns(list(self._columns.values()))
@@ -37,21 +36,21 @@ class TaskIndex:
     def fingerprint(self, task_id: str) -> Fingerprint:
         return self._fingerprinter(self._columns[task_id])
 
-    def held_out_matching(self, known: Sequence[Fingerprint]) -> set[str]:
-        """The ids of the held-out tasks that are one of the `known` tasks."""
+    def ids_matching(self, known: Sequence[Fingerprint]) -> set[str]:
+        """The ids of the tasks that are one of the `known` tasks."""
         if not known:
             return set()
-        positions = matching(self._held_out_fingerprints, known)
-        return {self._held_out[position].id for position in positions}
+        positions = matching(self._fingerprints, known)
+        return {self._tasks[position].id for position in positions}
 
-    def held_out_formerly(self, ids: Set[str]) -> set[str]:
-        """The ids of the held-out tasks that had one of these ids before an edit."""
+    def ids_formerly(self, ids: Set[str]) -> set[str]:
+        """The ids of the tasks that had one of these ids before an edit."""
         ids = frozenset(ids)
         if ids and ids not in self._recognized:
-            essential = {name for known in self._held_out_fingerprints for name in known.essential}
-            contents = [task.content for task in self._held_out]
+            essential = {name for known in self._fingerprints for name in known.essential}
+            contents = [task.content for task in self._tasks]
             positions = formerly_among(contents, essential, ids)
-            self._recognized[ids] = {self._held_out[position].id for position in positions}
+            self._recognized[ids] = {self._tasks[position].id for position in positions}
         return self._recognized.get(ids, set())
 
     def differing_columns(self, copies: Sequence[Task]) -> list[str]:
@@ -65,8 +64,8 @@ class TaskIndex:
         return Fingerprinter(list(self._columns.values()), self._major)
 
     @cached_property
-    def _held_out_fingerprints(self) -> list[Fingerprint]:
-        return [self.fingerprint(task.id) for task in self._held_out]
+    def _fingerprints(self) -> list[Fingerprint]:
+        return [self.fingerprint(task.id) for task in self._tasks]
 
     def _find_copies(self) -> list[list[Task]]:
         essences = essences_in(list(self._columns.values()), self._major)

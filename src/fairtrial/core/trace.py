@@ -1,5 +1,7 @@
 """What a run records of its calls and its steps. None of it holds a prompt, an answer or a key."""
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from fairtrial.core.limits import Mode
@@ -48,3 +50,21 @@ class StepRecord(NamedTuple):
     state: Literal["ran", "reused", "unstored", "failed"]
     cost_usd: float
     own_usd: float
+
+
+def is_traced(trace: Sequence[CallRecord], metrics: Mapping[str, float], metric: str) -> bool:
+    """Whether the calls in a run's trace add up to all of its `metric`."""
+    total = sum(record.usage.get(metric, 0) for record in trace if record.phase == "after")
+    return math.isclose(total, metrics.get(metric, total), rel_tol=1e-9, abs_tol=1e-12)
+
+
+def is_reserved(trace: Sequence[CallRecord], metric: str) -> bool:
+    """Whether each call that used `metric` reserved all that it could use beforehand."""
+    calls_that_used = {
+        record.call for record in trace if record.phase == "after" and metric in record.usage
+    }
+    return all(
+        metric in record.usage and OPEN_ENDED not in record.usage
+        for record in trace
+        if record.phase == "before" and record.call in calls_that_used
+    )

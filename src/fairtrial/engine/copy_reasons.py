@@ -17,7 +17,7 @@ def too_few_unseen(setup: Setup, store: Store, sizing: ProofSizing) -> Reason:
     """`held_out_reused`, which also says why tasks that look new are not."""
     reason = reasons.held_out_reused(sizing)
     message, remedy = reason.message, reason.remedy
-    if edited := seen_before_an_edit(setup, store):
+    if edited := seen_before_an_edit(setup, store) & setup.proof_tasks(both_sides=False).keys():
         message += (
             f" This store has seen {len(edited):,} of the held-out tasks with other columns. A new "
             "id, tag, label or note, or a renamed column, does not make a new task."
@@ -61,7 +61,7 @@ def near_copies(setup: Setup, proof: ProofLog | None) -> Reason | None:
             "This proof was frozen with them as separate tasks, so it overstates the evidence."
         )
     else:
-        message += "A proof uses one of each set, and none that has a copy among the search tasks."
+        message += "A proof uses one of each set, and none that has a copy which search ran."
         if len(differing) == 1 and differing[0] and setup.group_by is None:
             remedy += (
                 f" If the agent looks up a different input by each {differing[0]!r}, and no two "

@@ -1,18 +1,23 @@
 """Puts together what one command needs to run a study, and hands each part only what it uses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Self
+from typing import Any, Self
 
 from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason
+from fairtrial.core.tasks import Task
 from fairtrial.engine.dispatch import Dispatcher
 from fairtrial.engine.doubts import inputs_of
 from fairtrial.engine.held_out import add_missing_fingerprints
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.concluding import Prover
-from fairtrial.engine.proving.nomination import Nomination, nomination_from_search
+from fairtrial.engine.proving.nomination import (
+    Nomination,
+    nomination_by_name,
+    nomination_from_search,
+)
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.replay.deciding import ReplayChecker
 from fairtrial.engine.replay.keeping import is_news, keep_as_latest
@@ -67,22 +72,28 @@ class Engine:
 
     def run(self) -> StudySummary:
         """Search, then prove the pick."""
-        return self._prove_pick(lambda: self._searcher.search(None, proof_follows=True))
+        return self._prove_pick(
+            lambda: self._searcher.search(None, proof_follows=True), self._setup.tasks.search
+        )
 
     def prove_pick(self) -> StudySummary:
-        """Prove the pick of a search that has finished."""
-        return self._prove_pick(self._searcher.finished)
+        """Go on with the latest proof, or prove the pick of a search that has finished."""
+        return self._prove_pick(self._searcher.finished, ())
 
-    def prove(self, nomination: Nomination) -> StudySummary:
-        """Prove candidates that no search chose, or go on with their proof."""
+    def prove(self, candidate: dict[str, Any]) -> StudySummary:
+        """Prove a candidate that no search chose, or go on with its proof."""
+        history = self._recorder.history
+        nomination = nomination_by_name(self._setup, self._subject, history, candidate)
         self._prover.prove_nomination(nomination)
         return self._summary()
 
-    def _prove_pick(self, search: Callable[[], events.SearchStopped]) -> StudySummary:
+    def _prove_pick(
+        self, search: Callable[[], events.SearchStopped], to_search: Sequence[Task]
+    ) -> StudySummary:
         def nominate() -> Nomination | Reason:
             return nomination_from_search(self._setup, self._recorder.history, search())
 
-        self._prover.prove_search_pick(nominate)
+        self._prover.prove_latest(nominate, to_search=to_search)
         return self._summary()
 
     def _drive(self, phase: Phase) -> events.Stop:

@@ -1,15 +1,18 @@
-"""A study's held-out units, and which of them nobody has seen. A unit is a task or a group.
+"""The units that a proof may use, and which of them nobody has seen. A unit is a task or a group.
+
+The split only limits what search may run. A task that no search ran and no proof revealed is
+unseen on either side of it, unless the user listed the held-out tasks.
 
 A proof is valid only on independent units whose results nobody has seen. Ids alone cannot ensure
 that, because any edit gives a task a new id. So a held-out task is also left out of a new proof if
-it is a near-copy of a search task, of a task that was seen, or of a task in another unit. To know
-seen tasks again, the store keeps a fingerprint of each beside the ledger of looks.
+it is a near-copy of a task that was seen, or of a task in another unit. To know seen tasks again,
+the store keeps a fingerprint of each beside the ledger of looks.
 
 This only chooses what a proposal lists. Ids, the split and frozen proposals do not depend on it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from fairtrial.core.address import address
 from fairtrial.core.draws import keyed_order
@@ -30,19 +33,38 @@ def held_out_units(setup: Setup) -> TasksByUnit:
     return units
 
 
-def unseen_units(setup: Setup, store: Store | None, drawn: Set[str] = frozenset()) -> TasksByUnit:
-    """The held-out units of which no study in the store has seen a result.
+def units_left(setup: Setup, searched: Iterable[Task]) -> TasksByUnit:
+    """The units that are left for a proof once search has run the tasks in `searched`."""
+    spent = {task.unit for task in searched}
+    units: TasksByUnit = defaultdict(list)
+    for task in setup.proof_tasks(both_sides=True).values():
+        if task.unit not in spent:
+            units[task.unit].append(task)
+    return units
 
-    `drawn` has the ids of further tasks and groups that count as seen.
+
+def unseen_units(
+    setup: Setup,
+    store: Store | None,
+    drawn: Set[str] = frozenset(),
+    *,
+    searched: Sequence[Task] | None = None,
+) -> TasksByUnit:
+    """The units of which no study in the store has seen a result.
+
+    `drawn` has the ids of further tasks and groups that count as seen. So do the tasks in
+    `searched`, which by default are all on the search side: give `()` once no search is to come.
     """
+    if searched is None or not setup.splits_by_share:
+        searched = setup.tasks.search
     seen = _seen_subjects(store) | drawn
-    known = seen | seen_before_an_edit(setup, store) | {task.id for task in setup.tasks.search}
+    known = seen | seen_before_an_edit(setup, store) | {task.id for task in searched}
     for copies in setup.task_index.copies:
         if any(task.id in known for task in copies):
             known.update(task.id for task in copies)
 
     units = {}
-    for unit, tasks in held_out_units(setup).items():
+    for unit, tasks in units_left(setup, searched).items():
         if unit in seen or any(task.id in seen for task in tasks):
             continue
         # Conversations may share a greeting. A group that is mostly new loses only such tasks.
@@ -53,15 +75,24 @@ def unseen_units(setup: Setup, store: Store | None, drawn: Set[str] = frozenset(
 
 
 def seen_before_an_edit(setup: Setup, store: Store | None) -> set[str]:
-    """The ids of the held-out tasks that the store has seen under another id."""
+    """The ids of the tasks that the store has seen under another id."""
     if store is None:
         return set()
     index = setup.task_index
     units = {task.unit for task in (*setup.tasks.search, *setup.tasks.held_out)}
     others = {subject for subject in _seen_subjects(store) - units if subject not in index}
     fingerprints = _stored_fingerprints(store, others)
-    matched = index.held_out_matching(list(fingerprints.values()))
-    return matched | index.held_out_formerly(others - fingerprints.keys())
+    matched = index.ids_matching(list(fingerprints.values()))
+    return matched | index.ids_formerly(others - fingerprints.keys())
+
+
+def searched_tasks(setup: Setup, store: Store) -> tuple[str, ...]:
+    """The ids of the search tasks that a new proposal names as used for choosing."""
+    ids = [task.id for task in setup.tasks.search]
+    if not setup.splits_by_share:
+        return tuple(ids)
+    searched = {look.subject for look in store.looks() if look.kind == "searched"}
+    return tuple(task_id for task_id in ids if task_id in searched)
 
 
 def in_proof_order(setup: Setup, units: TasksByUnit) -> list[Unit]:

@@ -1,6 +1,7 @@
 """What a budget buys and how likely a proof is, worked out before anything is spent."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 from fairtrial.core.budget import Amount, Budget, Spent
@@ -12,7 +13,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.doubts import doubts_about
-from fairtrial.engine.held_out import TasksByUnit, held_out_units, unseen_units
+from fairtrial.engine.held_out import TasksByUnit, held_out_units, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
@@ -131,8 +132,16 @@ def check_provable(setup: Setup, bill: Decimal | None = None) -> None:
     sizing.check_budget(setup.require_budget(), sizing.price(bill))
 
 
+def check_provable_without_search(setup: Setup) -> None:
+    """The same for a proof that may use every task, and the whole budget."""
+    sizing = replace(ProofSizing.of(setup, units_left(setup, ())), after_search=False)
+    sizing.check_units(None)
+    sizing.check_budget(setup.require_budget(), sizing.price(None))
+
+
 def _refusal(setup: Setup, bill: Decimal) -> str | None:
     try:
+        setup.check_searchable()
         check_provable(setup, bill)
     except InputError as error:
         return str(error)
@@ -148,10 +157,11 @@ def _current_pick(history: History, subject: Subject) -> Estimate | None:
 
 def _usable_units(setup: Setup, store: Store | None, proof: ProofLog | None) -> TasksByUnit:
     """The units that nobody has seen, and those that a proof under way has drawn for itself."""
-    units = unseen_units(setup, store)
+    searched = () if proof and proof.frozen.both_sides else None
+    units = unseen_units(setup, store, searched=searched)
     if proof is not None:
         drawn = {event.unit for event in proof.drawn}
-        units |= {unit: tasks for unit, tasks in held_out_units(setup).items() if unit in drawn}
+        units |= {unit: tasks for unit, tasks in units_left(setup, ()).items() if unit in drawn}
     return units
 
 
@@ -177,7 +187,7 @@ def _scenario(goal: Goal, baseline: dict[str, Run], pick: dict[str, Run]) -> tup
         metric = goal.minimize or ""
         values = tuple(run.metrics[metric] for run in baseline.values() if metric in run.metrics)
         scenario = Scenario(baseline_metrics=values if len(values) >= _ENOUGH_TASKS else ())
-    if goal.minimize is None:
+    if goal.minimize is None and not goal.margin:
         disagreement = scenario.disagreement if pairs else 2 * _SUPPOSED_GAIN
         better = {"shift": _SUPPOSED_GAIN, "disagreement": max(disagreement, _SUPPOSED_GAIN)}
         scenario = scenario.model_copy(update=better)

@@ -89,6 +89,22 @@ class Setup(Settings):
         ids = [task.id for task in self.tasks.held_out]
         return len(ids), address("tasks", ids)
 
+    @property
+    def splits_by_share(self) -> bool:
+        """Whether chance made the split, so that a proof may take unseen tasks from either side.
+
+        A user's own list of held-out tasks says that the others are not fit for a proof. They may
+        be of another kind, or the candidate may have been tuned on them.
+        """
+        return self.held_out_share is not None
+
+    def proof_tasks(self, *, both_sides: bool) -> dict[str, Task]:
+        """The tasks that a proof may hold, by id, whether or not they have been seen."""
+        tasks = self.tasks.held_out
+        if both_sides and self.splits_by_share:
+            tasks += self.tasks.search
+        return {task.id: task for task in tasks}
+
     @cached_property
     def task_index(self) -> TaskIndex:
         return TaskIndex(self.tasks, self.group_by)
@@ -110,6 +126,21 @@ class Setup(Settings):
         if self.budget is None:
             raise InputError("The study has no budget. Give it one: budget=ft.Budget(usd=50).")
         return self.budget
+
+    def check_searchable(self) -> None:
+        """Refuse a search that has no aim, or nothing to try. Such a study can still prove."""
+        name_one = "name a candidate, with `fairtrial prove --set FIELD=VALUE` or prove(candidate=)"
+        if self.goal.minimize is None and self.goal.margin:
+            raise InputError(
+                "With minimize=False, a search has nothing to aim at. Give minimize= a metric, or "
+                f"{name_one}."
+            )
+        if not self.experts:
+            raise InputError(
+                f"{self.space.model.__name__} has nothing to vary. Give a field choices, as in "
+                'Literal["small", "large"], or both bounds, as in Field(8, ge=1, le=20); or list '
+                f"configs yourself with experts=[fairtrial.search.Shortlist([...])]; or {name_one}."
+            )
 
     @cached_property
     def search_order(self) -> tuple[Task, ...]:

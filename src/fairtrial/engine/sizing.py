@@ -31,6 +31,7 @@ class ProofSizing:
     units: int
     runs_per_unit: float  # of one arm
     noun: str  # "tasks" or "groups"
+    after_search: bool = True  # otherwise the proof has the whole budget
 
     @classmethod
     def of(cls, setup: Setup, units: TasksByUnit) -> Self:
@@ -72,6 +73,8 @@ class ProofSizing:
     def planned(self, budget: Amount, price: Amount) -> int:
         """How many units the proof's share of `budget` is set aside for."""
         affordable = budget.buys(price)
+        if not self.after_search:
+            return int(min(self.units, affordable))
         for_a_fair_chance = min(2 * self.needed, affordable * _LARGEST_PROOF_SHARE)
         return int(min(self.units, max(affordable * PROOF_SHARE, for_a_fair_chance)))
 
@@ -98,17 +101,18 @@ class ProofSizing:
         planned = self.planned(budget.amount, price)
         if planned >= self.needed:
             return
-        enough = price * (self.needed / PROOF_SHARE)
+        enough = price * (self.needed / (PROOF_SHARE if self.after_search else 1))
         raised = []
         if budget.usd is not None and budget.usd < enough.usd:
             raised.append(f"usd={float(enough.usd) * 1.05:.2g}".replace("e+0", "e"))
         if budget.runs is not None and budget.runs < enough.runs:
             raised.append(f"runs={math.ceil(enough.runs)}")
+        for_search = " Two or three times that leaves search a fair chance."
         raise InputError(
             f"The budget pays for a proof on {planned} held-out {self.noun}, and at "
             f"{self._deciding_margin()} none could pass on fewer than {self.needed}. Raise it to "
-            f"at least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}. Two or three "
-            "times that leaves search a fair chance."
+            f"at least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}."
+            f"{for_search if self.after_search else ''}"
         )
 
     def _fewest_units_with(self, margins: dict[str, float]) -> int:
@@ -135,7 +139,9 @@ class ProofSizing:
             return ""
         settings = []
         margins = self.goal.margins
-        if self.goal.minimize and (not margins or self._fewest_units_with({}) > units):
+        if (self.goal.minimize or self.goal.margin) and (
+            not margins or self._fewest_units_with({}) > units
+        ):
             settings.append(f"margin={enough:g}")
         widened = {score: enough for score, margin in margins.items() if 0 < margin < enough}
         if widened:

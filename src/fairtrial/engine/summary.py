@@ -37,7 +37,7 @@ class StudySummary(Record):
     goal: Goal
     baseline: dict[str, Any]
     candidate: dict[str, Any] | None = None  # the config under proof, whatever the verdict
-    best: dict[str, Any] | None = None  # search's pick; the baseline if none wins
+    best: dict[str, Any] | None = None  # search's pick or the named one; the baseline if none wins
     spent: Spent = Spent()
     reuse: events.Reuse = events.Reuse()
     budget: Budget | None = None
@@ -123,8 +123,11 @@ def _is_stale(
     if proof is not None:
         # The search may have been made again, with another space, and picked the same config.
         subject_then = search.begun.subject if search else proof.frozen.subject
-        held_out = {task.id for task in setup.tasks.held_out}
-        return subject_then != subject or not proof.keeps_tasks(held_out)
+        if not proof.keeps_tasks(setup.proof_tasks(both_sides=proof.frozen.both_sides)):
+            return True
+        if search is None:  # the space and the experts do not bear on a named candidate
+            return subject_then.question != subject.question
+        return subject_then != subject
     if search is not None:
         tasks = {task.id for task in setup.tasks.search}
         return search.begun.subject != subject or tasks != set(search.begun.tasks)
@@ -168,6 +171,7 @@ def _with_proof(summary: StudySummary, proof: ProofLog) -> StudySummary:
             "goal": proposal.goal,
             "baseline": proposal.baseline.config,
             "candidate": proposal.candidates[0].config,
+            "best": summary.best or proposal.candidates[0].config,
             "proposal": proof.frozen.course,
         }
     )

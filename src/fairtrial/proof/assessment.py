@@ -20,6 +20,7 @@ from fairtrial.proof.ablation import ablate
 from fairtrial.proof.blind_spots.checks import with_blind_spots
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.coverage import check_coverage
+from fairtrial.proof.first_units import with_caps
 from fairtrial.proof.gates import GateChecks, decide, with_checked_share
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
@@ -114,6 +115,7 @@ class _CandidateAssessor:
             # Unless times are compared, later candidates share the first one's baseline runs.
             check_start_times=is_first or proposal.is_timed,
         )
+        candidate = with_caps(proposal, candidate, runs.by_slot)
         units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
         finding, slice_reasons = self._test_claims(candidate, runs, units)
         retries = RetryCounts()

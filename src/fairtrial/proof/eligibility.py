@@ -44,7 +44,7 @@ def require_well_formed(proposal: Proposal, evidence: Evidence) -> None:
         raise InputError("a candidate is listed twice")
     for candidate in proposal.candidates:
         for metric in proposal.goal.metrics:
-            if metric not in candidate.bounds:
+            if metric not in candidate.bounds and not protocol.bounding_units:
                 raise InputError(f"a candidate has no bounds on {metric}")
     if any(run.ended < run.began - SLACK for part in evidence.parts for run in part.observations):
         raise InputError("a run ended before it began")

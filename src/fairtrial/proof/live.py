@@ -15,6 +15,7 @@ from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof import slice_stopping
 from fairtrial.proof.claims import claims_of
+from fairtrial.proof.first_units import with_caps
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
@@ -100,6 +101,43 @@ class LiveProof:
             message = "Under strict, a pass needs every planned run."
             return [Reason.of("incomplete_or_mismatched_observations", message)]
         return []
+
+
+class LiveProofWithoutCaps:
+    """A `LiveProof` that begins once the first units have set its caps, and takes them too."""
+
+    def __init__(
+        self, proposal: Proposal, candidate: Candidate, *, production_retries: bool = False
+    ) -> None:
+        self._proposal = proposal
+        self._candidate = candidate
+        self._production_retries = production_retries
+        self._first_runs: dict[Slot, Observation] = {}
+        self._proof: LiveProof | None = None
+        self.units = 0
+        self.decided = False
+
+    def add(self, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
+        """Takes all the runs of the next unit."""
+        self.units += 1
+        if self._proof is not None:
+            self._proof.add(unit, runs)
+            self.decided |= self._proof.decided
+            return
+        self._first_runs.update(runs)
+        if self.units == self._proposal.protocol.bounding_units:
+            self._begin()
+
+    def _begin(self) -> None:
+        proposal = self._proposal
+        candidate = with_caps(proposal, self._candidate, self._first_runs)
+        self._proof = LiveProof(proposal, candidate, production_retries=self._production_retries)
+        for unit in proposal.protocol.held_out[: self.units]:
+            self._proof.add(unit, self._first_runs)
+        # With caps on which no runs could pass, further tasks would be spent for nothing.
+        terms = proposal.terms(candidate)
+        obstacles = method_named(proposal.protocol.method).obstacles(terms, claims_of(terms))
+        self.decided = self._proof.decided or bool(obstacles)
 
 
 class _LiveRetries:

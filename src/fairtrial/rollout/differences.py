@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fairtrial.core.records.proposal import Arm, Proposal
+from fairtrial.core.records.proposal import Arm, Proposal, Protocol
 
 _ConfigJson = Mapping[str, Any]
 
@@ -55,9 +55,20 @@ def differences(then: Proposal, candidate: Arm, now: Proposal, config: _ConfigJs
         found.append("the baseline")
     if any(arm.config == config and arm.limits != candidate.limits for arm in now.candidates):
         found.append("the candidate's limits")
-    if set(then.protocol.search_tasks) != set(now.protocol.search_tasks):
+    if _tasks_differ(then.protocol, now.protocol):
         found.append("the tasks or their split")
     return found
+
+
+def _tasks_differ(then: Protocol, now: Protocol) -> bool:
+    """Two searches of the same tasks may run different ones, and a later proof lists fewer."""
+    if set(then.search_tasks) == set(now.search_tasks) and then.search_tasks:
+        return False
+    first, second = (
+        {*protocol.search_tasks, *(task for unit in protocol.held_out for task in unit.tasks)}
+        for protocol in (then, now)
+    )
+    return not (first <= second or second <= first)
 
 
 def _changed_versions(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:

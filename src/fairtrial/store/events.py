@@ -215,7 +215,8 @@ class Frozen(Record):
     pick: str  # the id of the candidate that the proof is known by
     used_usd: float  # of the budget, before the proof
     used_runs: int
-    bills: dict[str, Bill]  # of the baseline and the candidates, before the proof
+    bills: dict[str, Bill]  # of the baseline and the candidates in search; empty without one
+    both_sides: bool = False  # whether it takes unseen tasks from the search side of the split too
 
     def run_scope(self, candidate: Candidate, condition: Condition) -> str:
         """The scope of a condition's runs when `candidate` is tested.

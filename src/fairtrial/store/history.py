@@ -5,7 +5,7 @@ that reads a journal back. So a resumed study cannot differ from one that was ne
 long as nothing changes a `History` except `apply`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
@@ -107,10 +107,10 @@ class ProofLog(PhaseLog):
         """The ids of its units and of their tasks, as the ledger of looks names them."""
         return {subject for unit in self.units for subject in (unit.id, *unit.tasks)}
 
-    def keeps_tasks(self, held_out: set[str]) -> bool:
+    def keeps_tasks(self, held_out: Container[str]) -> bool:
         """Whether every task that it drew, or may yet draw, is among `held_out`, unchanged."""
         units = self.units[: len(self.drawn)] if self.final else self.units
-        return all(held_out.issuperset(unit.tasks) for unit in units)
+        return all(task in held_out for unit in units for task in unit.tasks)
 
     @property
     def final(self) -> bool:

@@ -102,6 +102,8 @@ class Protocol(Options):
     method: str = "betting/1"  # selects the code that decides the proof
     # The sliced fields, each with its values and how many units of `held_out` have each.
     slices: dict[str, dict[str, int]] = {}  # noqa: RUF012
+    # How many of the first units set the candidate's `bounds`, where no earlier run could.
+    bounding_units: int = Field(default=0, ge=0)
     metering: Metering | None = None
 
     _released_fields = """
@@ -115,6 +117,8 @@ class Protocol(Options):
             raise ValueError(f"It plans {runs:,} runs, and at most {MOST_RUNS:,} are assessed")
         if self.planned > len(self.held_out):
             raise ValueError(f"It plans {self.planned:,} units, and lists {len(self.held_out):,}")
+        if self.bounding_units > self.planned:
+            raise ValueError(f"It sets its bounds on more than the {self.planned:,} planned units")
         return self
 
     @property
@@ -206,4 +210,5 @@ class Proposal(Options):
             guard_bounds=candidate.bounds,
             planned=self.protocol.planned,
             grouped=self.protocol.grouped,
+            skipped=self.protocol.bounding_units,
         )

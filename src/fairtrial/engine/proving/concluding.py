@@ -7,7 +7,7 @@ again on the same grounds would give the candidate a second chance at a wrong pa
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fairtrial.core.errors import StudyError
 from fairtrial.core.goal import Reason
@@ -15,6 +15,7 @@ from fairtrial.core.outcome import Run
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Observation, Part
 from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.tasks import Task
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import too_few_unseen
 from fairtrial.engine.harness import BrokenHarness
@@ -52,13 +53,20 @@ class Prover:
         self._drive = drive
         self._standing = StandingProofs(setup, subject, recorder.store, recorder.history)
 
-    def prove_search_pick(self, nominate: Nominate) -> None:
-        """The proof of the latest search's pick goes on. Only without one is `nominate` called."""
-        self._conclude(self._standing.latest() or self._propose(nominate))
+    def prove_latest(self, nominate: Nominate, *, to_search: Sequence[Task]) -> None:
+        """The latest proof goes on. Only without one is `nominate` called.
+
+        `to_search` has the tasks that it may run. If there are any, a named candidate that has
+        failed gives way to the search.
+        """
+        named = self._standing.latest_named()
+        if to_search and named and named.concluded and named.concluded.verdict == "fail":
+            named = None
+        self._conclude(named or self._standing.latest() or self._propose(nominate, to_search))
 
     def prove_nomination(self, nomination: Nomination) -> None:
         """Prove these candidates, whatever was proven last."""
-        self._conclude(self._propose(lambda: nomination))
+        self._conclude(self._propose(lambda: nomination, ()))
 
     def _conclude(self, proof: ProofLog | Reason) -> None:
         if isinstance(proof, Reason):
@@ -77,12 +85,13 @@ class Prover:
             return True
         return all(reason.code != retries.DECLARED for reason in concluded.reasons)
 
-    def _propose(self, nominate: Nominate) -> ProofLog | Reason:
+    def _propose(self, nominate: Nominate, to_search: Sequence[Task]) -> ProofLog | Reason:
         question = self._subject.question
         proofs = (log for log in self._history.proofs.values() if log.question == question)
         if not any(map(self._standing.stands, proofs)):
             # With no old proof to take up, a search is wasted unless a new one could be made.
-            sizing = ProofSizing.of(self._setup, unseen_units(self._setup, self._recorder.store))
+            unseen = unseen_units(self._setup, self._recorder.store, searched=to_search)
+            sizing = ProofSizing.of(self._setup, unseen)
             if not sizing.has_enough_units:
                 return too_few_unseen(self._setup, self._recorder.store, sizing)
         nomination = nominate()

@@ -2,7 +2,8 @@
 
 The test is valid only if nothing in it was chosen from held-out results. So the method, the bounds,
 the order of the units and the number planned all come from the options and from earlier runs on
-other tasks, and enter the proposal's address. Only units that nobody has seen are listed.
+other tasks, and enter the proposal's address. Only units that nobody has seen are listed. With no
+search there are no earlier runs, and the proposal says which of its units will set the bounds.
 """
 
 import platform
@@ -19,7 +20,7 @@ from fairtrial.core.records.proposal import UNSPECIFIED, Arm, Candidate, Proposa
 from fairtrial.core.version import VERSION
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import too_few_unseen
-from fairtrial.engine.held_out import in_proof_order, unseen_units
+from fairtrial.engine.held_out import in_proof_order, searched_tasks, unseen_units
 from fairtrial.engine.proving import slicing
 from fairtrial.engine.proving.gathering import search_observations
 from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
@@ -30,11 +31,14 @@ from fairtrial.proof.calibration import bases
 from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
 from fairtrial.proof.methods import method_named
+from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog
 
 # The proof's order is random, so its first tasks show how good the forecasts are on all.
 _MOST_FORECAST_TASKS = 5000
+_MOST_BOUNDING_UNITS = 30  # more would raise the caps little, and delay an early stop
+_MOST_UNPRICED_UNITS = 1000  # planned while nothing says how many the dollars will buy
 
 
 def freeze(
@@ -46,7 +50,7 @@ def freeze(
     if isinstance(unharmed, Reason):
         return unharmed
     nomination = unharmed
-    unseen = unseen_units(setup, recorder.store)
+    unseen = unseen_units(setup, recorder.store, searched=())
     sizing = ProofSizing.of(setup, unseen)
     if not sizing.has_enough_units:
         return too_few_unseen(setup, recorder.store, sizing)
@@ -56,7 +60,12 @@ def freeze(
 
     planned = int(min(sizing.units, affordable))
     protocol = _protocol(setup, in_proof_order(setup, unseen), planned, sizing.method.name)
+    protocol = protocol.model_copy(update={"search_tasks": searched_tasks(setup, recorder.store)})
     search = nomination.search
+    if search is None and setup.goal.metrics:
+        bounding_units = max(sizing.method.bounding_units(planned), PILOT_TASKS)
+        bounding_units = min(bounding_units, _MOST_BOUNDING_UNITS)
+        protocol = protocol.model_copy(update={"bounding_units": bounding_units})
     search_log = history.searches[search.course] if search else None
     search_runs = {
         nominee.id: search_observations(
@@ -76,12 +85,15 @@ def freeze(
         goal=setup.goal,
         protocol=protocol,
         thresholds=setup.thresholds,
-        canary=_canary(setup, nomination),
+        # Limits that are left open are set at approval, from the proof's runs.
+        canary=_canary(setup, nomination) if search else setup.canary,
         frozen_at=time.time(),
     )
-    if problems := unfit_for_proof(proposal, search_runs[nomination.candidates[0].id]):
+    first_runs = search_runs[nomination.candidates[0].id]
+    if search and (problems := unfit_for_proof(proposal, first_runs)):
         return problems[0].model_copy(update={"message": f"In search: {problems[0].message}"})
 
+    arms = (nomination.baseline, *nomination.candidates)
     frozen = events.Frozen(
         course=proposal.address,
         proposal=proposal,
@@ -91,7 +103,8 @@ def freeze(
         pick=nomination.pick,
         used_usd=float(nomination.used.usd),
         used_runs=int(nomination.used.runs),
-        bills={arm.id: arm.bill for arm in (nomination.baseline, *nomination.candidates)},
+        bills={arm.id: arm.bill for arm in arms} if search else {},
+        both_sides=setup.splits_by_share,
     )
     recorder.record(frozen)
     return history.proofs[frozen.course]
@@ -106,6 +119,8 @@ def _affordable_units(
         candidate=exact(nomination.candidates[0].bill.mean),
     )
     affordable = (budget.amount - nomination.used).buys(price)
+    if nomination.search is None and budget.usd is not None and not price.usd:
+        affordable = min(affordable, max(_MOST_UNPRICED_UNITS, sizing.needed))
     if budget.seconds is not None and nomination.seconds_per_run is not None:
         seconds_per_unit = max(nomination.seconds_per_run * price.runs, 1e-9)
         affordable = min(affordable, (budget.seconds - seconds_used) / seconds_per_unit)
@@ -126,7 +141,6 @@ def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Pro
     return Protocol(
         workload=setup.name,
         versions=versions | setup.versions,
-        search_tasks=tuple(task.id for task in setup.tasks.search),
         held_out=tuple(units),
         planned=planned,
         grouped=setup.group_by is not None,
@@ -157,6 +171,8 @@ def _candidate(
     forecast_tasks = max(_MOST_FORECAST_TASKS, 2 * setup.thresholds.min_calibration_tasks)
     forecaster = Forecaster(contents, held_out[:forecast_tasks])
     limits = setup.limits_of(setup.space.load(nominee.config))
+    if protocol.bounding_units:
+        return Candidate(config=nominee.config, limits=limits.to_json() if limits else None)
     return Candidate(
         config=nominee.config,
         limits=limits.to_json() if limits else None,

@@ -1,5 +1,6 @@
 """Makes evidence of a study's runs, and keeps it in the store."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Literal
@@ -93,12 +94,20 @@ def sealed_evidence(
 
 
 def other_looks(store: Store, log: ProofLog) -> list[Look]:
-    """What the store's ledger has on a proof's tasks and groups, besides the proof's own looks."""
-    subjects = log.subjects
+    """What the store's ledger has on a proof's tasks and groups, besides the proof's own looks.
+
+    A later search may well run the tasks that a proof took from the search side. That takes
+    nothing from a proof that had drawn them first, so such looks are left out.
+    """
+    subjects, course = log.subjects, log.frozen.course
+    looks = [look for look in store.looks() if look.subject in subjects]
+    drawn_at = {}
+    if log.frozen.both_sides:
+        drawn_at = {look.subject: look.time for look in looks if look.course == course}
     return sorted(
         Look(look.subject, look.kind, look.time)
-        for look in store.looks()
-        if look.subject in subjects and look.course != log.frozen.course
+        for look in looks
+        if look.course != course and look.time <= drawn_at.get(look.subject, math.inf)
     )
 
 

@@ -37,7 +37,7 @@ def scheduled_units(
 ) -> Iterator[list[ScheduledJob]]:
     """Each unit's jobs, from the first unit on. Taking a unit from here spends it for good."""
     frozen, proposal = log.frozen, log.frozen.proposal
-    tasks = {task.id: task for task in setup.tasks.held_out}
+    tasks = setup.proof_tasks(both_sides=frozen.both_sides)
     sharing = _sharing(setup, proposal, candidate)
     arms = {}
     for condition in proposal.protocol.conditions:
@@ -95,6 +95,8 @@ def _draw_units(setup: Setup, recorder: Recorder, log: ProofLog) -> Iterator[Uni
             reveal(unit)
         yield unit
     # The latest looks may not be in the store yet.
-    for unit in in_proof_order(setup, unseen_units(setup, recorder.store, drawn=log.subjects)):
+    searched = () if log.frozen.both_sides else None
+    added = unseen_units(setup, recorder.store, drawn=log.subjects, searched=searched)
+    for unit in in_proof_order(setup, added):
         reveal(unit)
         yield unit

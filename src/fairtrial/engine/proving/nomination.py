@@ -98,6 +98,24 @@ def nomination_from_search(
     )
 
 
+def nomination_by_name(
+    setup: Setup, subject: events.Subject, history: History, config: dict[str, Any]
+) -> Nomination:
+    """One candidate that no search chose. Its proof sets its own caps, from its first units."""
+    # An earlier search knows the baseline's price, which is the best guess at the candidate's.
+    bill = events.Bill(mean=0, largest=0)
+    for log in history.searches.values():
+        if log.stopped and log.system == subject.system:
+            bill = log.stopped.bills.get(subject.baseline, bill)
+    candidate = Nominee(setup.space.id(config), config, bill, largest={})
+    return Nomination(
+        baseline=Nominee(subject.baseline, setup.baseline, bill, largest={}),
+        candidates=[candidate],
+        pick=candidate.id,
+        used=history.total,
+    )
+
+
 def _naming_scores(reason: Reason, goal: Goal, stopped: events.SearchStopped) -> Reason:
     """Adds the claimed scores to why search found nothing, since they may be the whole cause."""
     if not goal.margins or not stopped.leaders:

@@ -20,11 +20,15 @@ from fairtrial.engine.progress import Progress
 from fairtrial.engine.proving.gathering import observed
 from fairtrial.engine.proving.jobs import ScheduledJob, scheduled_units
 from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.searching.pilot import Pilot
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.watchdog import Watchdog
 from fairtrial.execution.runner import Job
-from fairtrial.proof.live import LiveProof
+from fairtrial.proof.live import LiveProof, LiveProofWithoutCaps
+from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store.history import ProofLog, recorded_runs
+
+_RUNS_AHEAD_IN_PILOT = 10
 
 
 @dataclass
@@ -52,7 +56,9 @@ class ProofPhase:
         self.ledger = shared.ledger
         for config, bill in frozen.bills.items():
             self.ledger.expect(config, exact(bill.largest))
-        self.watchdog = Watchdog(setup.real_failures, working=frozen.bills)
+        self.watchdog = Watchdog(
+            setup.real_failures, working=[frozen.subject.baseline, *frozen.bills]
+        )
         self.harness = HarnessCheck(
             "proof",
             baseline=frozen.proposal.baseline.id,
@@ -77,17 +83,24 @@ class ProofPhase:
         self._units = scheduled_units(setup, recorder, log, candidate)
         self._pending: deque[ScheduledJob] = deque()
         self._unit_runs: dict[Slot, Observation] = {}  # of the oldest unit that is not whole
-        self._proof = LiveProof(
-            frozen.proposal, candidate, production_retries=setup.production_retries
-        )
+        live = LiveProofWithoutCaps if frozen.proposal.protocol.bounding_units else LiveProof
+        self._proof = live(frozen.proposal, candidate, production_retries=setup.production_retries)
+        self._pilot: Pilot | None = None  # until the baseline has shown that the study works
+        if frozen.search is None:
+            size = PILOT_TASKS * setup.repetitions
+            self._pilot = Pilot(setup.goal, frozen.subject.baseline, [budget], size=size)
 
     @property
     def decided(self) -> bool:
         return self._proof.decided
 
     def ask(self) -> list[Job]:
+        lookahead = self._lookahead
+        if self._pilot is not None:
+            # A task is spent once it is drawn, so few are until the study is known to work.
+            lookahead = 0 if self._pending else min(lookahead, _RUNS_AHEAD_IN_PILOT)
         jobs = []
-        while len(self._pending) < self._lookahead and (unit_jobs := next(self._units, None)):
+        while len(self._pending) < lookahead and (unit_jobs := next(self._units, None)):
             self._pending.extend(unit_jobs)
             jobs += [scheduled.job for scheduled in unit_jobs]
         self.asked += [job.key for job in jobs]
@@ -111,7 +124,15 @@ class ProofPhase:
             self._unit_runs = {}
         self.harness.see(job, run)
         if not self.decided:
+            self._check_pilot(run)
             self.harness.check()
+
+    def _check_pilot(self, run: Run) -> None:
+        if self._pilot is None:
+            return
+        self._pilot.see(run, position=len(self._pilot.runs))
+        if self._pilot.check(search_ended=False):
+            self._pilot = None
 
     def progress(self) -> Progress:
         planned = self._history.proofs[self.id].frozen.proposal.protocol.planned

@@ -30,8 +30,8 @@ from fairtrial.store.history import History
 
 def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]]:
     """Gives `Protocol.slices` for a proof that lists `units`."""
-    contents = {task.id: task.content for task in setup.tasks.held_out}
-    tasks = [contents[task] for unit in units for task in unit.tasks]
+    by_id = setup.proof_tasks(both_sides=True)
+    tasks = [by_id[task].content for unit in units for task in unit.tasks]
     unit_of_task = [unit.id for unit in units for _ in unit.tasks]
 
     sizes = {}
@@ -111,7 +111,6 @@ def _proven_harms(
     setup: Setup, subject: Subject, history: History, candidate: str
 ) -> Iterator[SliceEffect]:
     """The slices in which the candidate is proven to lose more than today's margins allow."""
-    held_out = {task.id for task in setup.tasks.held_out}
     margins = score_margins(setup.goal)
     for log in history.proofs.values():
         assessment = log.concluded.assessment if log.concluded else None
@@ -119,6 +118,7 @@ def _proven_harms(
             continue
         if _arms(log.frozen.subject) != _arms(subject):
             continue
+        held_out = set(setup.proof_tasks(both_sides=log.frozen.both_sides))
         if not all(held_out.issuperset(drawn.tasks) for drawn in log.drawn):
             continue  # its tasks have been corrected or withdrawn
         margins_then = score_margins(log.frozen.proposal.goal)

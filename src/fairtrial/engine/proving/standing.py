@@ -19,7 +19,7 @@ class StandingProofs:
     """The proofs in a study's history, judged against the study as it is now."""
 
     def __init__(self, setup: Setup, subject: Subject, store: Store, history: History) -> None:
-        self._held_out = {task.id for task in setup.tasks.held_out}
+        self._setup = setup
         self._subject = subject
         self._store = store
         self._history = history
@@ -34,12 +34,20 @@ class StandingProofs:
             return None
         return self._choose([proof])
 
+    def latest_named(self) -> ProofLog | None:
+        """The latest proof, if it was frozen without a search and stands."""
+        proof = self._history.proof
+        if proof is None or proof.frozen.search is not None:
+            return None
+        return self._choose([proof]) if proof.frozen.subject == self._subject else None
+
     def of_pick(self, pick: str) -> ProofLog | None:
         """The proof of this candidate that stands, if any does."""
         return self._choose(log for log in self._history.proofs.values() if log.frozen.pick == pick)
 
     def stands(self, log: ProofLog) -> bool:
-        if not log.keeps_tasks(self._held_out) or self._inputs.differences(log.reads):
+        tasks = self._setup.proof_tasks(both_sides=log.frozen.both_sides)
+        if not log.keeps_tasks(tasks) or self._inputs.differences(log.reads):
             return False
         if log.concluded is not None and log.concluded.verdict == "fail":
             return True  # a fail never expires

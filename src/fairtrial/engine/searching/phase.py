@@ -21,7 +21,7 @@ from fairtrial.proof.methods import method_named
 from fairtrial.search.front import front
 from fairtrial.search.policies import default_policy
 from fairtrial.search.search import Search
-from fairtrial.search.trials import ExpertRequest
+from fairtrial.search.trials import PILOT_TASKS, ExpertRequest
 from fairtrial.store import events
 from fairtrial.store.history import SearchLog, each_run, recorded_runs
 
@@ -60,7 +60,12 @@ class SearchPhase:
         self._panel = panel
         self._jobs = SearchJobs(setup, log.begun)
         self._budget = SearchBudget(setup, recorder, log, search_budget, proof_follows)
-        self._pilot = Pilot(problem, (setup.budget, search_budget))
+        self._pilot = Pilot(
+            problem.goal,
+            problem.baseline_id,
+            (setup.budget, search_budget),
+            size=min(PILOT_TASKS, problem.tasks) * problem.repetitions,
+        )
         self._tally = ConfigTally(problem.goal)
 
     @property

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
+from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST, Run
-from fairtrial.core.records.search import Problem
 from fairtrial.engine.harness import BrokenHarness
-from fairtrial.search.trials import PILOT_TASKS
 
 _ENOUGH_COMPLETED = 5  # runs that show what the agent reports, and its price
 _ARGUMENTS_OF_CHARGE = (COST, "tokens", "model_calls", "tool_calls")
@@ -28,16 +27,19 @@ class _ScoreNeverReported(BrokenHarness, InputError):
 
 
 class Pilot:
-    """The baseline's runs on the first few tasks, with which every search begins."""
+    """The baseline's first `size` runs, in a search or in a proof that follows none."""
 
-    def __init__(self, problem: Problem, budgets: Sequence[Budget | None]) -> None:
+    def __init__(
+        self, goal: Goal, baseline: str, budgets: Sequence[Budget | None], *, size: int
+    ) -> None:
         self.runs: list[Run] = []
-        self._problem = problem
-        self._size = min(PILOT_TASKS, problem.tasks) * problem.repetitions
+        self._goal = goal
+        self._baseline = baseline
+        self._size = size
         self._in_dollars = any(budget and budget.usd is not None for budget in budgets)
 
     def see(self, run: Run, *, position: int) -> None:
-        if position < self._size and run.config == self._problem.baseline_id:
+        if position < self._size and run.config == self._baseline:
             self.runs.append(run)
 
     def check(self, *, search_ended: bool) -> bool:
@@ -61,7 +63,7 @@ class Pilot:
 
     def _check_measured(self, completed: list[Run]) -> None:
         """Refuse a goal or a budget that is stated in something which no run reports."""
-        goal = self._problem.goal
+        goal = self._goal
         reported = sorted({name for run in completed for name in run.metrics})
         for metric in goal.metrics:
             if metric in reported:
@@ -87,7 +89,7 @@ class Pilot:
     def _check_scores_reported(self, completed: list[Run]) -> None:
         """Refuse a margin on a score that no run reports, which no proof could then confirm."""
         reported = sorted({name for run in completed for name in run.scores})
-        for score in self._problem.goal.margins:
+        for score in self._goal.margins:
             if score in reported:
                 continue
             found = "no further score"

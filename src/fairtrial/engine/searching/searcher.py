@@ -48,6 +48,7 @@ class Searcher:
         Without a `search_budget` of its own, search gets what the proof leaves of the study's.
         """
         setup = self._setup
+        setup.check_searchable()
         begun = self._beginning()
         log = self._stopped_search(begun)
         earlier = log.stopped if log else None
@@ -81,7 +82,8 @@ class Searcher:
         if log is None or log.stopped is None:
             raise InputError(
                 "There is no finished search for this study as it now stands, so nothing to prove. "
-                "Search first, or use `run`, which does both."
+                "Search first, or use `run`, which does both, or name a candidate: "
+                "`fairtrial prove --set FIELD=VALUE`."
             )
         return self._make_latest(log, log.stopped)
 

@@ -214,7 +214,7 @@ def _task_changes(setup: Setup, store: Store, proof: ProofLog, candidate_id: str
     proposal = proof.frozen.proposal
     candidate = proposal.candidate(candidate_id)
     runs = {run.key: run for run in each_run(store, proof.results.items())}
-    contents = {task.id: task.content for task in setup.tasks.held_out}
+    contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
 
     def scored_outputs(condition: Condition, task_id: str) -> list[_ScoredOutput]:
         outputs = []

@@ -36,6 +36,8 @@ def _aim(goal: Goal) -> str:
     if goal.minimize is not None:
         name = words.metric_name(goal.minimize)
         aims = [f"lower {name}", f"losing at most {100 * goal.margin:g} points of quality"]
+    elif goal.margin:
+        aims = [f"lose at most {100 * goal.margin:g} points of quality"]
     else:
         aims = ["raise quality"]
     for score, margin in goal.margins.items():
@@ -100,7 +102,9 @@ def _budget(plan: Plan) -> Iterator[LabelledText]:
 
 def _chance(plan: Plan) -> Iterator[LabelledText]:
     power = plan.power
-    if plan.saving is None:
+    if plan.saving is None and plan.goal.margin:
+        candidate = "is equally good"
+    elif plan.saving is None:
         candidate = f"is {100 * plan.quality_gain:g} points better"
     else:
         candidate = f"is equally good, saves {plan.saving:.0%}"

@@ -73,6 +73,8 @@ class StudyWording:
             yield from bound_facts(proof, self.study.goal)
         units = words.held_out_units(proof.units, grouped=proof.grouped)
         text = f"Tested on {units} that search never saw."
+        if not self.report.standings:
+            text = f"Tested on {units}, with no search; the candidate must not be tuned on them."
         # The error rate is that of the claims' test, so it says nothing of an overruled verdict.
         if self.report.verdict == proof.verdict and proof.verdict != "inconclusive":
             truth = "does not meet" if proof.verdict == "pass" else "meets"
@@ -142,6 +144,8 @@ class StudyWording:
         text = f"{words.money_and_runs(spent)} and {words.duration(spent.seconds)}"
         if self.study.budget:
             text += f", of {words.budget_caps(self.study.budget)}"
+        if not self.study.configs_tried and self.report.changes:
+            return text
         return f"{text}; {words.counted(self.study.configs_tried, 'config')} tried"
 
     def _experts(self) -> Iterator[Fact]:

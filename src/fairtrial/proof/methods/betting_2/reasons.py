@@ -23,7 +23,7 @@ def unprovable(terms: Terms, claim: Claim) -> Reason:
     if claim.kind == "guardrail":
         subject += " (lower is better)"
     message = f"{subject} cannot be proven: {_why_unprovable(claim)}."
-    if terms.skipped:
+    if terms.skipped and not terms.guard_bounds:  # recorded results, whose user can give a bound
         remedy = f"The first tasks set the caps. Give a bound: the most {metric} that a run has."
     elif metric == COST:
         remedy = "Check that the agent reports its cost, or state the goal in another metric."

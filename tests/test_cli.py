@@ -119,3 +119,13 @@ def test_a_terminal_shows_spend_the_leader_and_time_left(tmp_path):
 def test_help_loads_no_heavy_library():
     code = "import sys, fairtrial.cli; print({'numpy', 'pydantic', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+def test_prove_takes_a_named_candidate(fairtrial, tmp_path):
+    (tmp_path / "study.py").write_text(HEAD + "study = simulated.study('store')\n")
+    assert "modle is not a field" in fairtrial("prove", "--set", "modle=small", status=2).stderr
+    (tmp_path / "winner.json").write_text('{"model": "medium"}')
+    done = fairtrial("prove", "--candidate", "winner.json", "--set", "top_k=4", "--json")
+    assert json.loads(done.stdout)["candidate"] == {"model": "medium", "top_k": 4}
+    assert "with no search" in fairtrial("status").stdout

@@ -36,7 +36,7 @@ def recognized(before, after, numbers=range(200)):
     """How many of the tasks `after` are known by the fingerprints of those `before`."""
     earlier = index_of(before)
     known = [earlier.fingerprint(task_id(before(n))) for n in range(200)]
-    return len(index_of(after, numbers).held_out_matching(known))
+    return len(index_of(after, numbers).ids_matching(known))
 
 
 # Edits to `row` that can be undone without knowing what the rows were.
@@ -69,7 +69,7 @@ def test_an_edited_task_is_known_by_its_fingerprint_and_a_new_one_is_not(edited)
 @pytest.mark.parametrize("edited", GUESSABLE.values(), ids=GUESSABLE)
 def test_an_edited_task_is_known_by_its_old_id_alone(edited):
     old_ids = {task_id(row(n)) for n in range(200)}
-    found = index_of(edited, range(150, 350)).held_out_formerly(old_ids)
+    found = index_of(edited, range(150, 350)).ids_formerly(old_ids)
     assert found == {task_id(edited(n)) for n in range(150, 200)}
 
 
@@ -244,7 +244,7 @@ def test_a_verdict_that_counted_copies_separately_stands_with_a_warning(tmp_path
     copies = study(tmp_path, copied(range(60)))
     with monkeypatch.context() as patch:  # as the first release chose the units
         for module in (budget, concluding, freezing):
-            patch.setattr(module, "unseen_units", lambda setup, _: held_out_units(setup))
+            patch.setattr(module, "unseen_units", lambda setup, _, **__: held_out_units(setup))
         first = copies.run()
     again = copies.run()
     assert (again.verdict, again.finding) == ("pass", first.finding)

@@ -14,6 +14,9 @@ from scipy.stats import t as student
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.methods.betting_1.bettor import Bettor
+from fairtrial.proof.methods.betting_2.caps import overrun_cap
+from fairtrial.proof.methods.betting_2.claim_tests import ClaimTests, Rows
+from fairtrial.proof.methods.betting_2.uncapped import UncappedCheck
 
 ALPHA = MARGIN = 0.05
 SIZES = (20, 100, 250, 500)
@@ -23,7 +26,8 @@ class Runs(NamedTuple):
     """Arrays of tasks by trials, for the baseline (old) and the candidate (new). NaN is missing.
 
     `scores` has the baseline's and the candidate's values of each further score that is claimed.
-    There NaN is a run that did not report it.
+    There NaN is a run that did not report it. `largest_overrun` is the largest in search, if the
+    case has one.
     """
 
     old: np.ndarray
@@ -33,20 +37,23 @@ class Runs(NamedTuple):
     old_bound: float
     new_bound: float
     scores: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    largest_overrun: float | None = None
 
     def terms(self):
         margins = {f"score {number}": MARGIN for number in range(len(self.scores))}
+        overruns = {} if self.largest_overrun is None else {"cost_usd": self.largest_overrun}
         return Terms(
             goal=Goal(minimize="cost_usd", margin=MARGIN, alpha=ALPHA, margins=margins),
             baseline_bound=self.old_bound,
             candidate_bound=self.new_bound,
+            largest_overruns=overruns,
             planned=len(self.old),
         )
 
 
 def play(runs, planned=None):
     """Each trial's verdict, and the tasks it took."""
-    tasks = len(runs.old)
+    tasks, trials = runs.old.shape
     no_old, no_new = np.isnan(runs.old), np.isnan(runs.new)
     complete = ~(no_old | no_new)
     settled = complete.copy()
@@ -55,26 +62,34 @@ def play(runs, planned=None):
     scores = [(runs.old, runs.new), *runs.scores]
     alpha_to_refute = ALPHA / (len(scores) + 1)
 
-    def reached(values, low, high, alpha):
-        path = Bettor(low, high, alpha, planned or tasks).play(values, settled)
-        return np.maximum.accumulate(path) >= -np.log(alpha)
+    def proven(gains, slack, pass_or_fail):
+        tests = ClaimTests(np.full(trials, slack), alpha=ALPHA, planned=planned or tasks)
+        path = tests.play(Rows(gains, settled, np.ones((tasks, 1), dtype=bool), pass_or_fail))
+        return np.maximum.accumulate(path) >= tests.target
+
+    def refuted(values, low, high):
+        path = Bettor(low, high, alpha_to_refute, planned or tasks).play(values, settled)
+        return np.maximum.accumulate(path) >= -np.log(alpha_to_refute)
 
     old_bound, new_bound = runs.old_bound, runs.new_bound
     old_cost, new_cost = np.minimum(runs.old_cost, old_bound), np.minimum(runs.new_cost, new_bound)
     saving = np.where(no_old, 0, old_cost) - np.where(no_new, new_bound, new_cost)
     uncapped = np.where(no_old, 0, runs.old_cost) - np.where(no_new, new_bound, runs.new_cost)
     known = np.where(complete, runs.old_cost - runs.new_cost, 0)
-    passed = reached(saving, -new_bound, old_bound, ALPHA)
-    passed &= (uncapped.cumsum(axis=0) > 0) & (known.cumsum(axis=0) > 0)
+    worst_loss = new_bound
+    if runs.largest_overrun is not None:
+        worst_loss = overrun_cap(runs.largest_overrun, run_cap=new_bound)
+    passed = proven(np.maximum(saving / worst_loss, -1), 0.0, np.zeros_like(settled))
+    passed &= UncappedCheck(ALPHA).add(uncapped, known)
 
     extra = np.where(no_new, 0, new_cost) - np.where(no_old, old_bound, old_cost)
-    failed = reached(extra, -old_bound, new_bound, alpha_to_refute)
+    failed = refuted(extra, -old_bound, new_bound)
 
     for old, new in scores:
-        gain = np.nan_to_num(new, nan=0) - np.nan_to_num(old, nan=1) + MARGIN
+        gain = np.nan_to_num(new, nan=0) - np.nan_to_num(old, nan=1)
         loss = np.nan_to_num(old, nan=0) - np.nan_to_num(new, nan=1) - MARGIN
-        passed &= reached(gain, MARGIN - 1, MARGIN + 1, ALPHA)
-        failed |= reached(loss, -1 - MARGIN, 1 - MARGIN, alpha_to_refute)
+        passed &= proven(gain, MARGIN, (old % 1 == 0) & (new % 1 == 0))
+        failed |= refuted(loss, -1 - MARGIN, 1 - MARGIN)
 
     decided = passed | failed
     last = np.where(decided.any(axis=0), decided.argmax(axis=0), tasks - 1)

@@ -34,6 +34,8 @@ class Claim:
         factor: The multiple of the baseline's value that the candidate is compared with.
         slack: How far below zero the mean gain may be.
         skipped_units: How many of the first units set the bounds, and so cannot test the claim.
+        overrun_cap: The most that a unit's overrun on a metric counts for towards a pass, if the
+            method caps it. An overrun is a negative gain.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Claim:
     factor: float = 1.0
     slack: float = 0.0
     skipped_units: int = 0
+    overrun_cap: float | None = None
 
     @property
     def is_score(self) -> bool:

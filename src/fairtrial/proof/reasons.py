@@ -107,6 +107,8 @@ def _statements(claim: Claim) -> tuple[str, str]:
         reference = "the ceiling"
     elif claim.kind == "guardrail":
         caps = f"runs capped at {claim.candidate_bound:.4g} and {claim.baseline_bound:.4g}"
+        if claim.overrun_cap is not None:
+            caps += f", and a task's overrun at {claim.overrun_cap:.4g}"
         reference = f"{claim.factor:g} times the baseline's ({caps})"
     return f"below {reference}", f"above {reference}"
 
@@ -125,7 +127,7 @@ def _uncapped_reasons(results: Sequence[TestedClaim]) -> Iterator[Reason]:
         if isinstance(effect, MetricEffect) and not holds_uncapped:
             yield Reason.of(
                 "uncapped_mean_not_lower",
-                f"Without the caps, the candidate's mean {effect.name} is not low enough"
+                f"Without the caps, the candidate's mean {effect.name} is not clearly low enough"
                 f"{_uncapped_means(effect)}, once any unknown value is counted against it.",
                 "Enforce a limit on the candidate's runs, or keep the baseline.",
             )
@@ -225,13 +227,19 @@ def _unenforced_bounds(terms: Terms, results: Sequence[TestedClaim]) -> Iterator
             caps.append(f"each candidate run capped at {_number(claim.candidate_bound)}")
         if not caps:
             continue
+        overruns = ""
+        if claim.overrun_cap is not None:
+            overruns = (
+                f"On one {_unit_noun(terms)} the candidate counts as at most "
+                f"{_number(claim.overrun_cap)} above the baseline. "
+            )
         remedy = ""
         if not terms.candidate_enforced:
             remedy = "To lift that caveat, set limits= and cap each call."
         yield Reason.of(
             "bound_not_enforced",
             f"The claim is about mean {claim.column} with {' and '.join(caps)}. "
-            "No limit enforces that, so rare runs far above it could change the true mean.",
+            f"{overruns}No limit enforces that, so rare runs far above it could change the true mean.",
             remedy,
         )
 

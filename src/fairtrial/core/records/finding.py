@@ -25,12 +25,12 @@ class Effect(Record):
 
     The means are over pairs with both values known, and None if there are none. `difference` is
     the candidate's less the baseline's. `low` and `high` bound its true value at `level`, whatever
-    the missing runs hold. They come from other bets than the verdict, so they may cross the margin
-    on a pass.
+    the missing runs hold. They lie on the claim's side of its threshold if it is proven, and on the
+    other if it is refuted. Under betting/1 they come from other bets, and may cross it.
 
     `evidence` is the highest wealth that betting on the claim reached, which proves it at
     1 / alpha. `evidence_against` refutes it at k / alpha, with k claims. A claim that was proven
-    and later refuted is refuted.
+    and later refuted is refuted. An exact test's evidence is 1 / alpha when it just rejects.
     """
 
     baseline: float | None

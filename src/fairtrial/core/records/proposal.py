@@ -76,6 +76,7 @@ class Candidate(Arm):
     cost_basis: tuple[Basis, ...] = ()  # of the runs that the forecasts come from
     # The field and value of each slice that it seemed to harm in search. They only delay a stop.
     suspect_slices: tuple[tuple[str, str], ...] = ()
+    largest_overruns: dict[str, float] = {}  # noqa: RUF012 (in search: see `Terms`)
 
     _released_fields = "config limits bounds enforced forecasts cost_basis"
 
@@ -208,6 +209,7 @@ class Proposal(Options):
             baseline_enforced=candidate.enforced[0],
             candidate_enforced=candidate.enforced[1],
             guard_bounds=candidate.bounds,
+            largest_overruns=candidate.largest_overruns,
             planned=self.protocol.planned,
             grouped=self.protocol.grouped,
             skipped=self.protocol.bounding_units,

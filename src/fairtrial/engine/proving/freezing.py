@@ -31,6 +31,7 @@ from fairtrial.proof.calibration import bases
 from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
 from fairtrial.proof.methods import method_named
+from fairtrial.proof.overruns import largest_overruns
 from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog
@@ -184,6 +185,12 @@ def _candidate(
         ),
         cost_basis=bases(search_runs),
         suspect_slices=slicing.suspect_slices(setup.goal, protocol, contents, search_runs),
+        largest_overruns=largest_overruns(
+            {
+                metric: _changes_by_task(search_runs, metric).values()
+                for metric in setup.goal.metrics
+            }
+        ),
     )
 
 

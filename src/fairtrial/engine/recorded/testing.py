@@ -20,6 +20,7 @@ from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import default_method
 from fairtrial.proof.methods.seam import Method
+from fairtrial.proof.overruns import overruns_in_first_units
 from fairtrial.proof.reasons import KEEP_BASELINE
 from fairtrial.proof.table import ArmRuns, PairedTable
 from fairtrial.proof.thresholds import MISSING_METRIC_CODES
@@ -82,6 +83,7 @@ def judge(pair: RecordedPair, unit_names: list[str], design: Design) -> Tested:
         goal=goal,
         baseline_bound=bounds.baseline,
         candidate_bound=bounds.candidate,
+        largest_overruns=overruns_in_first_units(table, goal.metrics, bounds.skipped_units),
         planned=planned,
         grouped=pair.grouped,
         skipped=bounds.skipped_units,

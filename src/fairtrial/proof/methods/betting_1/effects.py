@@ -33,11 +33,11 @@ def measure(terms: Terms, referee: Referee, values: UnitValues) -> Finding:
     table = values.table
     results = []
     for claim in referee.claims:
-        effect = _effect(terms, claim, values.by_claim[claim.name].capped, referee.bets_on(claim))
+        effect = effect_of(terms, claim, values.by_claim[claim.name].capped, referee.bets_on(claim))
         if not claim.is_score:
-            effect = _metric_effect(claim, effect, values)
+            effect = metric_effect(claim, effect, values)
         elif claim.column != QUALITY:
-            unmeasured = _unmeasured(table, values.by_claim[claim.name])
+            unmeasured = count_unmeasured(table, values.by_claim[claim.name])
             effect = ScoreEffect(**dict(effect), margin=claim.slack, unmeasured=unmeasured)
         results.append(TestedClaim(claim, effect, referee.holds_uncapped(claim)))
     claimed = {claim.column for claim in referee.claims if claim.is_score}
@@ -45,7 +45,7 @@ def measure(terms: Terms, referee: Referee, values: UnitValues) -> Finding:
     return finding_of(
         terms,
         results,
-        [_unclaimed_score(terms, score, table) for score in unclaimed],
+        [unclaimed_score(terms, score, table) for score in unclaimed],
         verdict=referee.verdict,
         units=table.units,
         missing=count_runs(baseline=table.baseline.missing, candidate=table.candidate.missing),
@@ -53,7 +53,7 @@ def measure(terms: Terms, referee: Referee, values: UnitValues) -> Finding:
     )
 
 
-def _effect(terms: Terms, claim: Claim, gains: UnitGains, bets: ClaimBets) -> Effect:
+def effect_of(terms: Terms, claim: Claim, gains: UnitGains, bets: ClaimBets) -> Effect:
     level = 1 - terms.goal.alpha
     tested = slice(claim.skipped_units, None)
     low, high = interval(
@@ -84,7 +84,7 @@ def _effect(terms: Terms, claim: Claim, gains: UnitGains, bets: ClaimBets) -> Ef
     )
 
 
-def _metric_effect(claim: Claim, effect: Effect, values: UnitValues) -> MetricEffect:
+def metric_effect(claim: Claim, effect: Effect, values: UnitValues) -> MetricEffect:
     table = values.table
     metric = values.by_claim[claim.name]
     uncapped_baseline, uncapped_candidate = _overall_means(metric.uncapped.known)
@@ -99,20 +99,20 @@ def _metric_effect(claim: Claim, effect: Effect, values: UnitValues) -> MetricEf
             baseline=metric.baseline_runs > claim.baseline_bound,
             candidate=metric.candidate_runs > claim.candidate_bound,
         ),
-        unmeasured=_unmeasured(table, metric),
+        unmeasured=count_unmeasured(table, metric),
     )
 
 
-def _unclaimed_score(terms: Terms, score: str, table: PairedTable) -> UnclaimedScore:
+def unclaimed_score(terms: Terms, score: str, table: PairedTable) -> UnclaimedScore:
     """Measures a score that is only shown. Nothing is bet on it, so it changes no verdict."""
     claim = score_claim(score, margin=0.0)
     values = unit_values([claim], table).by_claim[claim.name]
-    effect = _effect(terms, claim, values.capped, _NO_BETS)
-    shown = ScoreEffect(**dict(effect), margin=None, unmeasured=_unmeasured(table, values))
+    effect = effect_of(terms, claim, values.capped, _NO_BETS)
+    shown = ScoreEffect(**dict(effect), margin=None, unmeasured=count_unmeasured(table, values))
     return UnclaimedScore(score, shown, values.capped.known)
 
 
-def _unmeasured(table: PairedTable, values: ClaimValues) -> ByArm:
+def count_unmeasured(table: PairedTable, values: ClaimValues) -> ByArm:
     """Counts the runs that have a quality, and lack the value that a claim is about."""
     return count_runs(
         baseline=np.isnan(values.baseline_runs) & ~table.baseline.missing,

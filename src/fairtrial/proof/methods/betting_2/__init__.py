@@ -1,9 +1,17 @@
-"""The method betting/2: the bets of betting/1, on claims that data could refute.
+"""The method betting/2: bets that give a bound, and an exact test for pass or fail scores.
 
-    method      the `Method` itself
-    caps        raises each cap that would make its claim true whatever the candidate does
-    reasons     says which claims cannot be proven, and which guardrails look like scores
+    method       the `Method` itself, with the loss bound and the safe share
+    caps         caps a metric's overruns, and raises each cap that would make its claim true
+    rounds       gathers units into rounds, so that a long proof takes few steps
+    bettor       the bets for a claim, whose wealth rises with the margin
+    exact        the exact test of wins and losses
+    claim_tests  divides alpha between those two, and finds the least margin that they prove
+    uncapped     the t-test that a metric must also pass without its caps
+    referee      tests for and against every claim, and says when that is a pass or a fail
+    effects      the figures of a finding, with intervals that agree with the verdict
+    reasons      says which claims cannot be proven, and which guardrails look like scores
+    power        the chance of a pass, by simulating the same tests
 
-It changes nothing in betting_1. Other bets go in through `Betting2.start`, which `judge` also uses.
-Once released it is frozen, for the same reason as betting_1.
+The bets against a claim, and the treatment of unknown values, are those of betting_1.
+Once released this package is frozen, for the same reason. tests/test_methods.py pins its results.
 """

@@ -12,6 +12,11 @@ The invariant is that a new cap depends on the terms alone, which are fixed befo
 run, so the bets stay valid. Raising a cap twice changes nothing, so a proposal may store the raised
 one. Some claims have no sound cap, because no run has shown how large the metric can be. Those
 stay unproven: see `is_provable`.
+
+A bet can stake no more than its worst loss allows, and a whole run at its cap is a far worse loss
+than paired runs show. So towards a pass each unit's overrun, the candidate's metric less what it is
+compared with, is capped too: at twice the largest that was seen before the proof. That cap is left
+out where none was seen, and where a limit makes the claim one about the true mean.
 """
 
 from dataclasses import replace
@@ -21,6 +26,8 @@ from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import Claim
 
 _CEILING_FACTOR = 2
+_OVERRUN_FACTOR = 2
+_LEAST_OVERRUN_CAP = 1 / 8  # of the candidate's cap, since at 0 the claim could not be false
 
 
 def with_refutable_cap(terms: Terms, claim: Claim) -> Claim:
@@ -34,13 +41,36 @@ def with_refutable_cap(terms: Terms, claim: Claim) -> Claim:
         cap = _cap_for_ceiling(terms, claim)
     elif not cap:
         cap = claim.baseline_bound
-    return replace(claim, candidate_bound=cap)
+    return replace(claim, candidate_bound=cap, overrun_cap=_overrun_cap_of(terms, claim, cap))
+
+
+def overrun_cap(largest: float, *, run_cap: float) -> float:
+    """The most that an overrun counts for, given the largest so far and the candidate's cap."""
+    return min(max(_OVERRUN_FACTOR * largest, _LEAST_OVERRUN_CAP * run_cap), run_cap)
+
+
+def worst_loss(claim: Claim) -> float:
+    """The most that one unit can count against a claim that has its caps."""
+    if claim.overrun_cap is not None:
+        return claim.overrun_cap
+    if claim.kind == "ceiling":
+        return max(claim.candidate_bound - claim.baseline_bound, 0)
+    return -claim.gain_range[0]
 
 
 def is_provable(claim: Claim) -> bool:
     """Whether some runs could prove a claim whose cap has been raised, and others refute it."""
     least_gain, greatest_gain = claim.gain_range
     return least_gain < 0 < greatest_gain
+
+
+def _overrun_cap_of(terms: Terms, claim: Claim, run_cap: float) -> float | None:
+    largest = terms.largest_overruns.get(claim.column)
+    is_enforced = terms.candidate_enforced and claim.column == terms.goal.metric
+    if largest is None or is_enforced or claim.kind == "ceiling":
+        return None
+    cap = overrun_cap(largest, run_cap=run_cap)
+    return cap if cap < run_cap else None
 
 
 def _cap_for_ceiling(terms: Terms, claim: Claim) -> float:

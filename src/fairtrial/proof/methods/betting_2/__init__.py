@@ -5,7 +5,8 @@
     rounds       gathers units into rounds, so that a long proof takes few steps
     bettor       the bets for a claim, whose wealth rises with the margin
     exact        the exact test of wins and losses
-    claim_tests  divides alpha between those two, and finds the least margin that they prove
+    exact_tests  counts wins and losses as units come, and says when that test rejects
+    claim_tests  divides alpha between bets and exact tests, and finds the least margin proven
     uncapped     the t-test that a metric must also pass without its caps
     referee      tests for and against every claim, and says when that is a pass or a fail
     effects      the figures of a finding, with intervals that agree with the verdict

@@ -21,9 +21,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.core.arrays import Flags, Floats, Ints
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.proof.methods.betting_2.bettor import STRATEGY, HorizonBettor, Strategy
-from fairtrial.proof.methods.betting_2.exact import ExactTest, exact_test, rounding_thresholds
+from fairtrial.proof.methods.betting_2.exact_tests import ExactTests
 from fairtrial.proof.methods.betting_2.rounds import RoundMaker, Rounds
 
 FIRST_UNITS = 10  # that choose the test
@@ -79,11 +79,8 @@ class ClaimTests:
 
         self._has_settled_unit = np.zeros(len(slack), dtype=np.bool_)
         self._is_exact = np.full(len(slack), planned in _EXACT_PLANS)
-        self._exact_levels = np.zeros(len(slack))
         self._first_gains: list[Floats] = []
-        self._ranking_z = np.zeros(len(slack))
-        self._wins: Ints = np.zeros(len(slack), dtype=np.intp)
-        self._losses: Ints = np.zeros(len(slack), dtype=np.intp)
+        self._exact: ExactTests | None = None  # until the first units have chosen
 
     @property
     def shortfall(self) -> Floats:
@@ -107,30 +104,20 @@ class ClaimTests:
     def fewest_rows_to_win(self, best_gain: Floats) -> Floats:
         """A lower bound on the further units by which each claim can be proven."""
         rows = self._bettor.fewest_rows_to_win(best_gain) - self._round_maker.waiting
-        rows_left = self._planned - self._round_maker.played
-        if rows_left > 0:
-            rows = np.where(self._is_exact, np.minimum(rows, rows_left), rows)
-        return rows
+        if self._exact is None:
+            return np.minimum(rows, FIRST_UNITS - self._round_maker.played + 1)
+        return np.minimum(rows, self._exact.fewest_rows_to_reject())
 
     def exact_evidence(self, column: int) -> float:
-        """The exact test's level over its p-value, as log evidence. It is 0 if there was none."""
-        level = float(self._exact_levels[column])
-        if not level or self._round_maker.played < self._planned:
+        """The exact test's level over its p-value, as log evidence. It is 0 if there is none."""
+        if self._exact is None or not self._exact.levels[column]:
             return 0.0
-        p_value = self._p_value(column, float(self._slack[column]))
-        return self.target + math.log(level / max(p_value, _LEAST_P_VALUE))
+        p_value = self._exact.p_value(column, float(self._slack[column]))
+        return self.target + math.log(self._exact.levels[column] / max(p_value, _LEAST_P_VALUE))
 
     def rows_to_exact_win(self, column: int) -> int | None:
         """The units left in the plan, if the exact test would reject with more like those seen."""
-        rows_left = self._planned - self._round_maker.played
-        seen = self._round_maker.played - FIRST_UNITS
-        if not self._exact_levels[column] or rows_left <= 0 or seen <= 0:
-            return None
-        test = self._exact_test(column)
-        wins = int(self._wins[column]) * test.units // seen
-        losses = round(self._losses[column] * test.units / seen)
-        p_value = test.p_value(float(test.rank(wins, losses)), float(self._slack[column]))
-        return rows_left if p_value <= self._exact_levels[column] else None
+        return self._exact.rows_to_reject(column) if self._exact else None
 
     def least_slack(self, column: int, *, above: float, up_to: float) -> float:
         """The least slack above `above` that the units prove, to four decimals, or else `up_to`."""
@@ -155,14 +142,13 @@ class ClaimTests:
             levels = bettor.withdraw(self._is_exact[column])
             later = bettor.play(_column_of(self._later_rounds, column))
             peaks = np.maximum(peaks, later.max(axis=0))
-        is_complete = self._round_maker.played >= self._planned
 
         def is_proven(place: int) -> bool:
             if peaks[place] >= self.target:
                 return True
-            if not is_complete or not levels[place]:
+            if self._exact is None or not levels[place]:
                 return False
-            return bool(self._p_value(column, float(slacks[place])) <= levels[place])
+            return bool(self._exact.p_value(column, float(slacks[place])) <= levels[place])
 
         return bisect_left(range(len(slacks)), True, key=is_proven)
 
@@ -173,27 +159,19 @@ class ClaimTests:
         log_wealth = self._bet(rows, self._first_rounds)
         if self._round_maker.played == FIRST_UNITS:
             self._is_exact &= self._has_settled_unit
-            self._exact_levels = self._bettor.withdraw(self._is_exact)
-            first_gains = np.concatenate(self._first_gains)
-            self._ranking_z = _ranking_z(first_gains, self._alpha, self._planned)
+            self._exact = ExactTests(
+                self._planned - FIRST_UNITS,
+                slack=self._slack,
+                levels=self._bettor.withdraw(self._is_exact),
+                z=_ranking_z(np.concatenate(self._first_gains), self._alpha, self._planned),
+            )
         return log_wealth
 
     def _play_later(self, rows: Rows) -> Floats:
-        played = self._round_maker.played
+        assert self._exact is not None
         log_evidence = self._bet(rows, self._later_rounds)
-        rows_left = self._planned - played
-        if rows_left <= 0 or not self._is_exact.any():
-            return log_evidence
-
-        gains = rows.gains[:rows_left]
-        thresholds = rounding_thresholds(self._planned - FIRST_UNITS)[played - FIRST_UNITS :]
-        thresholds = thresholds[: len(gains), np.newaxis]
-        self._wins += (gains >= thresholds).sum(axis=0)
-        self._losses += (gains < thresholds - 1).sum(axis=0)
-        if len(gains) == rows_left:
-            at_end = log_evidence[rows_left - 1]
-            np.maximum(at_end, self.target, out=at_end, where=self._exact_rejections())
-        return log_evidence
+        rejected = self._exact.add(rows.gains)
+        return np.maximum(log_evidence, self.target, out=log_evidence, where=rejected)
 
     def _bet(self, rows: Rows, history: list[Rounds]) -> Floats:
         played = self._round_maker.played
@@ -202,23 +180,6 @@ class ClaimTests:
         log_wealth = np.full(rows.gains.shape, -np.inf)
         log_wealth[rounds.end - played - 1] = self._bettor.play(rounds)
         return log_wealth
-
-    def _exact_rejections(self) -> Flags:
-        rejected = np.zeros(len(self._slack), dtype=np.bool_)
-        settings = np.column_stack([self._slack, self._ranking_z])
-        for slack, z in np.unique(settings[self._is_exact], axis=0).tolist():
-            alike = self._is_exact & (self._slack == slack) & (self._ranking_z == z)
-            test = exact_test(self._planned - FIRST_UNITS, z)
-            ranks = test.rank(self._wins[alike], self._losses[alike])
-            rejected[alike] = test.rejects(ranks, slack, self._exact_levels[alike])
-        return rejected
-
-    def _p_value(self, column: int, slack: float) -> float:
-        test = self._exact_test(column)
-        return test.p_value(float(test.rank(self._wins[column], self._losses[column])), slack)
-
-    def _exact_test(self, column: int) -> ExactTest:
-        return exact_test(self._planned - FIRST_UNITS, float(self._ranking_z[column]))
 
 
 def _ranking_z(first_gains: Floats, alpha: float, planned: int) -> Floats:

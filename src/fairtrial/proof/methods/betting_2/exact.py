@@ -6,6 +6,10 @@ gain is `-slack` and the rate of disagreement is the least favourable one (Barna
 form of Buehler's confidence limits; see Lloyd and Moldovan, "Exact one-sided confidence limits for
 the difference between two correlated proportions").
 
+A long run of tasks with no loss, from the first on, has a rank of its own, and an outcome has the
+higher of its two ranks. So a candidate that never loses can pass before the last task. That costs
+little, since most outcomes that begin so would have ranked high anyway.
+
 The ranking bears on power, and never on validity. It does not depend on `slack`, and a better task
 never lowers a rank. So the p-value falls as `slack` or any gain rises, which makes the least slack
 that is proven a confidence bound, and makes it safe to count a missing run at its worst.
@@ -19,8 +23,10 @@ import numpy as np
 from fairtrial.core.arrays import Flags, Floats, Ints
 
 _FIXED_POINT_STEPS = 6  # each goes half way, since a whole step can swing back and forth
+# A run with no loss is ranked at a share of the level, which is smaller where it costs more power.
+_MOST_RUN_SHARE = 0.35
+_RUN_SHARE_TIMES_UNITS = 55
 _TINY = 1e-300  # so that a rate of 0 has a logarithm
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 # The rates of disagreement that are tried, as shares of those possible. They are evenly spaced in
 # standard errors, so closely that the largest chance is missed by less than a thousandth of itself.
 _RATES = np.sin(np.linspace(0, np.pi / 2, 192))[:, np.newaxis] ** 2
@@ -36,6 +42,10 @@ class ExactTest:
         self.units = units
         self._log_factorials = np.array([math.lgamma(count + 1) for count in range(units + 2)])
         self._ranks = _ranks(units, z)
+        # The exact limit of a rate that was 0 in so many trials. A run of none ranks lowest.
+        run_share = min(_RUN_SHARE_TIMES_UNITS / units, _MOST_RUN_SHARE)
+        run_level = run_share * math.erfc(z / math.sqrt(2)) / 2
+        self.run_ranks = np.append(-np.inf, run_level ** (1 / np.arange(1, units + 1)) - 1)
 
     def rank(self, wins: Ints | int, losses: Ints | int) -> Floats:
         """The rank of each outcome. Higher is better for the candidate."""
@@ -43,8 +53,8 @@ class ExactTest:
 
     def p_value(self, rank: float, slack: float) -> float:
         """The greatest chance of `rank` or higher, if the mean gain is `-slack` or lower."""
-        if abs(slack) >= 1:
-            return float(slack < 0 or rank <= self.rank(0, self.units))
+        if abs(slack) >= 1 or rank == -np.inf:
+            return float(slack < 1 or rank <= self.rank(0, self.units))
         disagreement = abs(slack) + (1 - abs(slack)) * _RATES
         loss_share = (1 + slack / np.maximum(disagreement, _TINY)) / 2
         counts = np.arange(self.units + 1)
@@ -57,8 +67,18 @@ class ExactTest:
         steps = at_edge * (is_raised - loss_share)
         few_enough = (most_losses[0] >= 0) + np.pad(steps.cumsum(axis=1), ((0, 0), (1, 0)))
 
-        chances = self._binomial(counts, self.units, disagreement) * few_enough
-        return float(np.clip(chances.sum(axis=1).max(), 0, 1))
+        def chance_on(units: int) -> Floats:
+            by_count = self._binomial(counts[: units + 1], units, disagreement)
+            return np.asarray((by_count * few_enough[:, : units + 1]).sum(axis=1))
+
+        chances = chance_on(self.units)
+        run = int(self.run_ranks.searchsorted(rank))
+        if run <= self.units:
+            # Add the outcomes that only their run ranks so high. To take the run for all ties can
+            # only overstate their chance.
+            no_loss = np.maximum(1 - disagreement * loss_share, 0)[:, 0] ** run
+            chances += no_loss * (1 - chance_on(self.units - run))
+        return float(np.clip(chances.max(), 0, 1))
 
     def rejects(self, ranks: Floats, slack: float, levels: Floats) -> Flags:
         """Whether the p-value of each rank is within its level. Few p-values need working out."""
@@ -88,16 +108,6 @@ class ExactTest:
 @lru_cache(maxsize=32)
 def exact_test(units: int, z: float) -> ExactTest:
     return ExactTest(units, z)
-
-
-def rounding_thresholds(units: int) -> Floats:
-    """For each unit, the fraction from which a gain between two whole numbers is rounded up.
-
-    The thresholds cover 0 to 1 evenly, in a scattered order. So a gain of 0.3 is a win in at most
-    three places of ten and a tie in the rest, and rounding never raises the expected total.
-    """
-    scattered = np.arange(units) * _GOLDEN_RATIO % 1
-    return np.asarray((scattered.argsort().argsort() + 1) / units)
 
 
 def _ranks(units: int, z: float) -> Floats:

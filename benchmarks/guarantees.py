@@ -26,75 +26,102 @@ class Runs(NamedTuple):
     """Arrays of tasks by trials, for the baseline (old) and the candidate (new). NaN is missing.
 
     `scores` has the baseline's and the candidate's values of each further score that is claimed.
-    There NaN is a run that did not report it. `largest_overrun` is the largest in search, if the
-    case has one.
+    There NaN is a run that did not report it. A bound is one number, or one for each trial, and so
+    is the `largest_overrun` in search, if the case has one. With a `rise`, the cost is a guardrail.
     """
 
     old: np.ndarray
     new: np.ndarray
     old_cost: np.ndarray
     new_cost: np.ndarray
-    old_bound: float
-    new_bound: float
+    old_bound: float | np.ndarray
+    new_bound: float | np.ndarray
     scores: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
-    largest_overrun: float | None = None
+    largest_overrun: np.ndarray | None = None
+    rise: float = 0.0
 
-    def terms(self):
+    def terms(self, trial=0):
+        def in_trial(values):
+            return float(np.broadcast_to(values, self.old.shape[1:])[trial])
+
         margins = {f"score {number}": MARGIN for number in range(len(self.scores))}
-        overruns = {} if self.largest_overrun is None else {"cost_usd": self.largest_overrun}
+        claimed = {"minimize": "cost_usd"}
+        if self.rise:
+            claimed = {"minimize": None, "guardrails": {"cost_usd": self.rise}}
+        overruns = {}
+        if self.largest_overrun is not None:
+            overruns["cost_usd"] = in_trial(self.largest_overrun)
         return Terms(
-            goal=Goal(minimize="cost_usd", margin=MARGIN, alpha=ALPHA, margins=margins),
-            baseline_bound=self.old_bound,
-            candidate_bound=self.new_bound,
+            goal=Goal(margin=MARGIN, alpha=ALPHA, margins=margins, **claimed),
+            baseline_bound=in_trial(self.old_bound),
+            candidate_bound=in_trial(self.new_bound),
+            guard_bounds={"cost_usd": (in_trial(self.old_bound), in_trial(self.new_bound))},
             largest_overruns=overruns,
             planned=len(self.old),
         )
 
+    @property
+    def settled(self):
+        pairs = [(self.old, self.new), *self.scores]
+        return ~np.isnan(sum(old + new for old, new in pairs))
+
+
+def proven(runs, gains, slack, pass_or_fail, planned):
+    """Whether a claim is proven by each task of each trial."""
+    tasks, trials = gains.shape
+    tests = ClaimTests(np.full(trials, slack), alpha=ALPHA, planned=planned or tasks)
+    path = tests.play(Rows(gains, runs.settled, np.ones((tasks, 1), dtype=bool), pass_or_fail))
+    return np.maximum.accumulate(path) >= tests.target
+
+
+def score_proven(runs, old, new, margin, planned):
+    gains = np.nan_to_num(new, nan=0) - np.nan_to_num(old, nan=1)
+    return proven(runs, gains, margin, np.isin(old, (0, 1)) & np.isin(new, (0, 1)), planned)
+
 
 def play(runs, planned=None):
     """Each trial's verdict, and the tasks it took."""
-    tasks, trials = runs.old.shape
+    tasks = len(runs.old)
     no_old, no_new = np.isnan(runs.old), np.isnan(runs.new)
-    complete = ~(no_old | no_new)
-    settled = complete.copy()
-    for old, new in runs.scores:
-        settled &= ~np.isnan(old + new)
     scores = [(runs.old, runs.new), *runs.scores]
     alpha_to_refute = ALPHA / (len(scores) + 1)
 
-    def proven(gains, slack, pass_or_fail):
-        tests = ClaimTests(np.full(trials, slack), alpha=ALPHA, planned=planned or tasks)
-        path = tests.play(Rows(gains, settled, np.ones((tasks, 1), dtype=bool), pass_or_fail))
-        return np.maximum.accumulate(path) >= tests.target
-
     def refuted(values, low, high):
-        path = Bettor(low, high, alpha_to_refute, planned or tasks).play(values, settled)
+        path = Bettor(low, high, alpha_to_refute, planned or tasks).play(values, runs.settled)
         return np.maximum.accumulate(path) >= -np.log(alpha_to_refute)
 
-    old_bound, new_bound = runs.old_bound, runs.new_bound
-    old_cost, new_cost = np.minimum(runs.old_cost, old_bound), np.minimum(runs.new_cost, new_bound)
+    allowed, old_bound = (1 + runs.rise) * runs.old_cost, (1 + runs.rise) * runs.old_bound
+    new_bound = np.maximum(runs.new_bound, old_bound) if runs.rise else runs.new_bound
+    old_cost, new_cost = np.minimum(allowed, old_bound), np.minimum(runs.new_cost, new_bound)
     saving = np.where(no_old, 0, old_cost) - np.where(no_new, new_bound, new_cost)
-    uncapped = np.where(no_old, 0, runs.old_cost) - np.where(no_new, new_bound, runs.new_cost)
-    known = np.where(complete, runs.old_cost - runs.new_cost, 0)
+    uncapped = np.where(no_old, 0, allowed) - np.where(no_new, new_bound, runs.new_cost)
+    known = np.where(no_old | no_new, 0, allowed - runs.new_cost)
     worst_loss = new_bound
     if runs.largest_overrun is not None:
-        worst_loss = overrun_cap(runs.largest_overrun, run_cap=new_bound)
-    passed = proven(np.maximum(saving / worst_loss, -1), 0.0, np.zeros_like(settled))
+        worst_loss = np.vectorize(overrun_cap)(runs.largest_overrun, run_cap=new_bound)
+    gains = np.maximum(saving / worst_loss, -1)
+    passed = proven(runs, gains, 0.0, np.zeros_like(no_old), planned)
     passed &= UncappedCheck(ALPHA).add(uncapped, known)
 
     extra = np.where(no_new, 0, new_cost) - np.where(no_old, old_bound, old_cost)
     failed = refuted(extra, -old_bound, new_bound)
 
     for old, new in scores:
-        gain = np.nan_to_num(new, nan=0) - np.nan_to_num(old, nan=1)
         loss = np.nan_to_num(old, nan=0) - np.nan_to_num(new, nan=1) - MARGIN
-        passed &= proven(gain, MARGIN, (old % 1 == 0) & (new % 1 == 0))
+        passed &= score_proven(runs, old, new, MARGIN, planned)
         failed |= refuted(loss, -1 - MARGIN, 1 - MARGIN)
 
     decided = passed | failed
     last = np.where(decided.any(axis=0), decided.argmax(axis=0), tasks - 1)
     at = last, np.arange(len(last))
     return np.select([failed[at], passed[at]], ["fail", "pass"], "inconclusive"), last + 1
+
+
+def bound_misses(runs, true_loss, planned=None):
+    """Whether each trial's loss bound, where its proof stopped, is below the true loss."""
+    _, tasks = play(runs, planned)
+    proves_less = score_proven(runs, runs.old, runs.new, true_loss - 0.0001, planned)
+    return proves_less[tasks - 1, np.arange(len(tasks))]
 
 
 def t_test(runs):
@@ -149,6 +176,60 @@ def missing_at_random(rng, shape):
     return hidden(wins_and_losses(rng, shape), old, new)
 
 
+def fractional_losses(rng, shape):
+    """At the margin, with one score in a hundred a hair above 0. Each of those is a loss."""
+    runs = disagreeing(rng, shape, 0.05 + MARGIN + 0.01 * 0.001, 0.05)
+    is_fraction = (runs.new == 0) & (rng.random(shape) < 0.01 / 0.10001)
+    return runs._replace(new=np.where(is_fraction, 0.001, runs.new))
+
+
+def partial_losses(rng, shape):
+    """At the margin, by total losses and, on one task in twenty, losses that round to a tie."""
+    runs = disagreeing(rng, shape, 0.05 + MARGIN - 0.05 * 0.45, 0.05)
+    is_partial = (runs.old == runs.new) & (rng.random(shape) < 0.05 / 0.8725)
+    return runs._replace(new=np.where(is_partial, 0.55, runs.new))
+
+
+def partial_wins(rng, shape):
+    """At the margin, and on one task in twenty it wins by what rounds to a whole win."""
+    runs = disagreeing(rng, shape, MARGIN + 0.05 * 0.55, 0.05)
+    return runs._replace(new=np.where(runs.old == 0, 0.55, runs.new))
+
+
+def graded(rng, shape, loss=MARGIN):
+    """Each arm's score is the mean of three runs that pass or fail, on tasks of any difficulty."""
+    chance = rng.beta(0.4, 0.1, shape)  # whose mean is 0.8
+    old, new = rng.binomial(3, chance) / 3, rng.binomial(3, chance * (1 - loss / 0.8)) / 3
+    return Runs(old, new, np.ones(shape), np.zeros(shape), 2, 0.1)
+
+
+def graded_equal(rng, shape):
+    return graded(rng, shape, loss=0)
+
+
+def after_search(costs, rise=0.0):
+    """A case whose caps come from 50 search tasks, as in a study. Its quality always matches."""
+
+    def case(rng, shape):
+        old_seen, new_seen = costs(rng, (50, shape[1]))
+        bounds = 2 * old_seen.max(axis=0), 2 * new_seen.max(axis=0)
+        overrun = np.maximum((new_seen - old_seen).max(axis=0), 0)
+        ones = np.ones(shape)
+        return Runs(ones, ones, *costs(rng, shape), *bounds, largest_overrun=overrun, rise=rise)
+
+    return case
+
+
+def log_normal(ratio, by_task, by_run):
+    """Both arms' costs: a task's size times each run's noise, with these two sigmas."""
+
+    def costs(rng, shape):
+        old, new = rng.lognormal(0, by_task, shape) * rng.lognormal(0, by_run, (2, *shape))
+        return old, ratio * new
+
+    return costs
+
+
 def cost_spikes(rng, shape):
     return costing(np.ones(shape), spikes(rng, shape), 2, 10)
 
@@ -181,6 +262,10 @@ def wins_go_missing(rng, shape):
 
 def equal(rng, shape):
     return disagreeing(rng, shape, 0.05, 0.05)
+
+
+def matching(rng, shape):
+    return disagreeing(rng, shape, 0, 0)
 
 
 def equal_with_missing(rng, shape):
@@ -243,6 +328,10 @@ NO_PASS = {
     "At the margin, winning 10% and losing 15%": wins_and_losses,
     "The same, 1% of runs missing": missing_at_random,
     "The same, most losses missing": losses_go_missing,
+    "At the margin, 1% of scores just above 0": fractional_losses,
+    "At the margin, 5% of tasks lost in part": partial_losses,
+    "At the margin, 5% of tasks won in part": partial_wins,
+    "At the margin, means of three runs": graded,
     "Equal cost, by rare spikes": cost_spikes,
     "The same, the spikes missing": spikes_go_missing,
     "Equal cost, Pareto tails": pareto_costs,
@@ -251,13 +340,40 @@ NO_FAIL = {
     "At the margin and equal cost, by rare wins": rare_wins,
     "The same, the wins missing": wins_go_missing,
     "At the margin and equal cost, both noisy": both_noisy,
+    "At the margin, 5% of tasks lost in part": partial_losses,
 }
 POWER = {
     "Equal, disagreeing on 10%: pass": (equal, "pass"),
     "The same, 1% of its runs missing: pass": (equal_with_missing, "pass"),
+    "Equal, means of three runs: pass": (graded_equal, "pass"),
+    "Matching on every task: pass": (matching, "pass"),
     "Better by 0.1: pass": (better, "pass"),
     "30% cheaper, skewed costs: pass": (skewed_saving, "pass"),
     "Worse by 0.25: fail": (worse, "fail"),
+}
+METRICS = {
+    "15% cheaper; sigma 1 by task, 0.25 by run": after_search(log_normal(0.85, 1, 0.25)),
+    "15% cheaper; sigma 0.5 by run": after_search(log_normal(0.85, 0, 0.5)),
+    "Guardrail of 10%, no change; 0.5 and 0.25": after_search(log_normal(1, 0.5, 0.25), 0.1),
+    "Guardrail of 10%, no change; 0.5 by run": after_search(log_normal(1, 0, 0.5), 0.1),
+    "No saving; 1 and 0.25": after_search(log_normal(1, 1, 0.25)),
+    "No saving; Pareto tails": after_search(lambda rng, shape: rng.pareto(1.2, (2, *shape))),
+    "No saving; spikes on 5% of tasks": after_search(
+        lambda rng, shape: (np.ones(shape), np.where(rng.random(shape) < 0.05, 10.5, 0.5))
+    ),
+}
+# Each has the true loss, and how many times the planned tasks the proof may go on to.
+BOUNDS = {
+    "Losing 2 points": (lambda rng, shape: disagreeing(rng, shape, 0.07, 0.05), 0.02, 1),
+    "Losing 5, by rare total losses": (rare_losses, 0.05, 1),
+    "Losing 5, most losses missing": (losses_go_missing, 0.05, 1),
+    "Losing 5, 5% of tasks lost in part": (partial_losses, 0.05, 1),
+    "Losing 8, means of three runs": (lambda rng, shape: graded(rng, shape, 0.08), 0.08, 1),
+    "Losing 8, going on to three times the plan": (
+        lambda rng, shape: disagreeing(rng, shape, 0.13, 0.05),
+        0.08,
+        3,
+    ),
 }
 SEVERAL_SCORES = {
     "One at the margin, the rest sure: false pass": (one_score_at_the_margin, "pass"),
@@ -298,11 +414,23 @@ def main(trials=20_000):
         verdicts, _ = play(case(rng, (1500, shape[1] // 4)), planned=shape[0])
         return f"{np.mean(verdicts == 'pass'):.0%}"
 
+    def beside_t_test(case, rng, shape):
+        runs = case(rng, shape)
+        allowed = runs._replace(old_cost=(1 + runs.rise) * runs.old_cost)
+        return f"{np.mean(play(runs)[0] == 'pass'):.1%} ({t_test(allowed).mean():.0%})"
+
+    def missed(case, rng, shape):
+        runs_of, true_loss, times = case
+        runs = runs_of(rng, (times * shape[0], shape[1]))
+        return f"{bound_misses(runs, true_loss, planned=shape[0]).mean():.1%}"
+
     table("False passes", NO_PASS, false_pass, trials)
     table("False fails", NO_FAIL, false_fail, trials)
     table("Right verdicts (mean tasks used)", POWER, power, trials)
     cases = {"Equal, disagreeing on 10%": equal, "At the margin": wins_and_losses}
     table("Passes by task 1,500, when planned for", cases, continued, trials)
+    table("Passes, with caps from search (t-test)", METRICS, beside_t_test, trials // 2)
+    table("The bound is below the true loss", BOUNDS, missed, trials // 2)
     table("Quality and three further scores", SEVERAL_SCORES, share, trials // 2)
 
 

@@ -1,4 +1,4 @@
-"""Hand-made pairs of runs, and their way through the table to betting/1."""
+"""Hand-made pairs of runs, and their way through the table to a method."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from fairtrial.proof.methods import method_named
 from fairtrial.proof.table_builder import TableBuilder
 
 BETTING_1 = method_named("betting/1")
+BETTING_2 = method_named("betting/2")
 
 
 class Reading(NamedTuple):
@@ -40,18 +41,18 @@ def table_of(terms, units):
     return builder.build()
 
 
-def start(terms):
-    return BETTING_1.start(terms, claims_of(terms))
+def start(terms, method=BETTING_1):
+    return method.start(terms, claims_of(terms))
 
 
-def played(terms, units):
+def played(terms, units, method=BETTING_1):
     """The sequential test, after it has been offered all of `units`."""
-    test = start(terms)
+    test = start(terms, method)
     test.add(table_of(terms, units))
     return test
 
 
-def judge(terms, units):
+def judge(terms, units, method=BETTING_1):
     """The finding of a proof that stops at its first decision."""
-    counted = units[: played(terms, units).units]
-    return BETTING_1.judge(terms, claims_of(terms), table_of(terms, counted))
+    counted = units[: played(terms, units, method).units]
+    return method.judge(terms, claims_of(terms), table_of(terms, counted))

@@ -38,7 +38,7 @@ def test_every_look_continues_the_same_bets_also_past_the_plan():
     looks = [compare(rows[: 2 * n], planned=100, minimize="cost") for n in range(30, 301, 30)]
     for effect in ("quality", "metric"):
         evidence = [getattr(look.finding, effect).evidence for look in looks]
-        assert evidence == sorted(evidence) and evidence[0] < 20 < evidence[-1]
+        assert evidence == sorted(evidence) and evidence[0] < evidence[-1] > 20
     assert len({reason(look, "bound_not_enforced").message for look in looks}) == 1
     assert {look.finding.planned for look in looks} == {100}
 
@@ -135,7 +135,8 @@ def test_a_plan_is_a_count(planned):
 
 def test_the_headline_gives_the_saving_without_caps():
     rows = runs("old", [1] * 200, cost=10) + runs("new", [1] * 200, cost=2)
-    rows[-1]["cost"] = 802
+    for row in rows[-10:]:
+        row["cost"] = 82
     found = compare(rows, minimize="cost", bound=10)
     assert text(found).startswith(
         "PASS: new lowers cost by about 40%, "

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from paired_runs import Reading, judge, played, start, table_of
+from paired_runs import BETTING_1, BETTING_2, Reading, judge, played, start, table_of
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
@@ -84,9 +84,11 @@ def test_a_plan_that_was_too_short_leaves_wealth_to_go_on_with():
     assert np.mean(verdicts == "pass") > 0.88
 
 
-@pytest.mark.parametrize(("size", "least"), [(100, 0.28), (250, 0.63), (500, 0.91)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "least"), [(100, 0.38), (250, 0.74), (500, 0.93)])
 def test_an_equal_candidate_passes_often(size, least):
-    assert np.mean(sim.play(simulated(sim.equal, size))[0] == "pass") >= least
+    trials = 1000 if size == 500 else 6000
+    assert np.mean(sim.play(simulated(sim.equal, size, trials))[0] == "pass") >= least
 
 
 @pytest.mark.parametrize(
@@ -101,25 +103,31 @@ def test_a_clear_case_stops_early(case, verdict, most_tasks):
 
 def test_the_simulation_ends_as_the_proof_does():
     seen = set()
-    for case in [*sim.NO_PASS.values(), *sim.NO_FAIL.values(), *dict(sim.POWER.values())]:
-        runs = simulated(case, 150, trials=8)
+    for case in [
+        *sim.NO_PASS.values(),
+        *sim.NO_FAIL.values(),
+        *dict(sim.POWER.values()),
+        *sim.METRICS.values(),
+    ]:
+        runs = simulated(case, 150, trials=3)
         for trial, expected in enumerate(zip(*sim.play(runs), strict=True)):
-            proof = played(runs.terms(), units_of(runs, trial))
+            proof = played(runs.terms(trial), units_of(runs, trial), BETTING_2)
             assert (proof.verdict, proof.units) == expected
             seen.add(proof.verdict)
     assert seen == {"pass", "fail", "inconclusive"}
 
 
-@pytest.mark.parametrize("case", [sim.equal_with_missing, sim.worse, sim.both_noisy])
-def test_reading_after_each_unit_finds_what_judge_finds(case):
+@pytest.mark.parametrize("method", [BETTING_1, BETTING_2], ids=lambda method: method.name)
+@pytest.mark.parametrize("case", [sim.equal_with_missing, sim.matching, sim.worse, sim.both_noisy])
+def test_reading_after_each_unit_finds_what_judge_finds(case, method):
     runs = simulated(case, 300, trials=1)
-    proof, verdicts, earliest = start(runs.terms()), [], []
+    proof, verdicts, earliest = start(runs.terms(), method), [], []
     for unit in units_of(runs, 0):
         if proof.verdict == "inconclusive":
             earliest.append(proof.units + proof.fewest_units_to_decide)
         proof.add(table_of(runs.terms(), [unit]))
         verdicts.append(proof.verdict)
-    finding = judge(runs.terms(), units_of(runs, 0))
+    finding = judge(runs.terms(), units_of(runs, 0), method)
     assert (proof.verdict, proof.units) == (finding.verdict, finding.units)
     assert finding == Finding.model_validate_json(finding.model_dump_json())
     assert finding.verdict == "inconclusive" or max(earliest) == finding.units

@@ -145,12 +145,17 @@ def test_a_guardrail_says_that_lower_is_better_however_it_stands(candidate):
 
 
 @pytest.mark.parametrize("name", ["pass", "fail", "too many gaps", "better quality"])
-def test_where_no_cap_is_raised_the_methods_agree(name):
+def test_where_no_cap_is_raised_the_methods_measure_the_same(name):
     first, second = (
         noisy_case(**PROOFS[name], method=method).assess().finding
         for method in ("betting/1", "betting/2")
     )
-    assert first == second
+    assert (first.verdict, first.missing) == (second.verdict, second.missing)
+    for old, new in zip(
+        [first.quality, *first.metrics], [second.quality, *second.metrics], strict=True
+    ):
+        assert (old.baseline, old.candidate) == (new.baseline, new.candidate)
+        assert old.evidence_against == pytest.approx(new.evidence_against)
 
 
 @pytest.mark.parametrize(

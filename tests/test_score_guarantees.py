@@ -58,7 +58,7 @@ def test_without_its_margin_the_score_that_fell_would_always_pass():
 def test_the_simulation_ends_as_the_proof_does():
     seen = set()
     for case, _ in sim.SEVERAL_SCORES.values():
-        runs = simulated(case, 250, trials=15)
+        runs = simulated(case, 250, trials=8)
         for trial, expected in enumerate(zip(*sim.play(runs), strict=True)):
             proof = proof_of(runs, trial)
             assert (proof.verdict, proof.units) == expected

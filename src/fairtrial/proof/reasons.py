@@ -238,8 +238,8 @@ def _unenforced_bounds(terms: Terms, results: Sequence[TestedClaim]) -> Iterator
             remedy = "To lift that caveat, set limits= and cap each call."
         yield Reason.of(
             "bound_not_enforced",
-            f"The claim is about mean {claim.column} with {' and '.join(caps)}. "
-            f"{overruns}No limit enforces that, so rare runs far above it could change the true mean.",
+            f"The claim is about mean {claim.column} with {' and '.join(caps)}. {overruns}"
+            "No limit enforces that, so rare runs far above it could change the true mean.",
             remedy,
         )
 

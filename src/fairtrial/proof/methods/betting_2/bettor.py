@@ -64,9 +64,9 @@ class Strategy:
     mean_discount: float = 1.2
     most_at_risk: float = 0.995
     most_of_reserve_at_risk: float = 0.9
-    quick_share: float = 0.05
+    quick_share: float = 0.045
     quick_horizon: int = 200
-    patient_share: float = 0.025
+    patient_share: float = 0.02
     patient_horizon: float = 2.5
 
 

@@ -25,7 +25,7 @@ from fairtrial.core.arrays import Flags, Floats, Ints
 _FIXED_POINT_STEPS = 6  # each goes half way, since a whole step can swing back and forth
 # A run with no loss is ranked at a share of the level, which is smaller where it costs more power.
 _MOST_RUN_SHARE = 0.35
-_RUN_SHARE_TIMES_UNITS = 55
+_RUN_SHARE_TIMES_UNITS = 36
 _TINY = 1e-300  # so that a rate of 0 has a logarithm
 # The rates of disagreement that are tried, as shares of those possible. They are evenly spaced in
 # standard errors, so closely that the largest chance is missed by less than a thousandth of itself.

@@ -8,12 +8,15 @@ The invariant is that a unit which sets a cap never tests a claim on a metric: `
 has the method skip exactly those units.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Arm, Candidate, Proposal, Slot
 from fairtrial.core.trace import is_reserved, is_traced
 from fairtrial.proof.methods import method_named
+from fairtrial.proof.overruns import largest_overruns
 
 
 def with_caps(
@@ -43,8 +46,25 @@ def with_caps(
         update={
             "bounds": {metric: tuple(both) for metric, both in bounds.items()},
             "enforced": tuple(enforced),
+            "largest_overruns": largest_overruns(
+                {metric: _changes(_settled(first_runs), metric) for metric in goal.metrics}
+            ),
         }
     )
+
+
+def _changes(runs: Sequence[Observation], metric: str) -> list[float]:
+    """The candidate's mean change in a metric, on each task for which both arms have it."""
+    by_arm: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if metric in run.metrics:
+            by_arm[run.condition][run.task].append(run.metrics[metric])
+    baseline = by_arm["baseline"]
+    return [
+        fmean(values) - fmean(baseline[task])
+        for task, values in by_arm["candidate"].items()
+        if task in baseline
+    ]
 
 
 def _settled(runs: Sequence[Observation]) -> list[Observation]:

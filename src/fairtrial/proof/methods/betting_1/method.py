@@ -60,9 +60,9 @@ class Betting1:
         return max(round(units * _BOUNDING_SHARE), 1)
 
     def fewest_units(self, goal: Goal) -> int:
-        # A candidate with a margin may match the baseline's quality on every unit. One that has
-        # no margin must be better, and at best it wins every unit outright.
-        gain = 0.0 if goal.margin else 1.0
+        # A candidate that saves may match the baseline's quality on every unit. One that claims
+        # quality alone, or has no margin, must be better, and at best it wins every unit outright.
+        gain = 0.0 if goal.minimize and goal.margin else 1.0
         cases = [(gain, goal.margin)]
         cases += [(0.0 if margin else 1.0, margin) for margin in goal.margins.values()]
         return max(

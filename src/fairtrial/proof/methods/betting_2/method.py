@@ -90,11 +90,10 @@ class Betting2:
         return _FIRST_METHOD.bounding_units(units)
 
     def fewest_units(self, goal: Goal) -> int:
-        # A candidate that saves may match the baseline's quality on every unit. One that claims
-        # quality alone, or has no margin, must be better, and at best it wins every unit outright.
-        gain = 0.0 if goal.minimize and goal.margin else 1.0
-        cases = [(gain, goal.margin)]
-        cases += [(0.0 if margin else 1.0, margin) for margin in goal.margins.values()]
+        # A candidate with a margin may match the baseline on every unit. One that has no margin
+        # must be better, and at best it wins every unit outright.
+        margins = [goal.margin, *goal.margins.values()]
+        cases = [(0.0 if margin else 1.0, margin) for margin in margins]
         return max(power.fewest_units(gain, margin, goal.alpha) for gain, margin in cases)
 
     def smallest_margin(self, units: int, alpha: float) -> float | None:

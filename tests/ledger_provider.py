@@ -67,6 +67,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.partition("?")[0].endswith(("/count_tokens", "/input_tokens")):  # it is free
+            return self.send(200, "application/json", json.dumps({"input_tokens": 100}))
         with self.server.lock:
             self.server.requests += 1
             number = self.server.requests

@@ -1,5 +1,6 @@
 """`ft.Command`, with small Python programs as the agents. `test_frameworks` has one in Node.js."""
 
+import re
 import shutil
 import sys
 import time
@@ -9,9 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 from fake_model import KEY, PRICES, SMALL_CALL
+from scripted_provider import Provider, Reply
 from simulated import Config, one_run, study, tasks
 
 import fairtrial as ft
+from fairtrial.execution.code import import_file
 from fairtrial.identity import identify
 from fairtrial.search import Shortlist
 
@@ -220,3 +223,14 @@ def test_a_python_agent_can_call_it(tmp_path):
 def test_a_wrong_command_line_is_refused(arguments, remedy):
     with pytest.raises(ft.InputError, match=remedy):
         ft.Command(arguments)
+
+
+def test_the_manuals_agent_behind_http(tmp_path):
+    page = (Path(__file__).parents[1] / "docs/programs.md").read_text()
+    (code,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    replies = Reply({}, status=503), Reply({"output": "hello there", "cost_usd": 0.02})
+    with Provider(*replies) as service:
+        Path("service_agent.py").write_text(code.replace("http://127.0.0.1:8000", service.url))
+        agent = import_file("service_agent", Path("service_agent.py")).agent
+        run, spend = one_run(tmp_path, agent, score=said, metered=True)
+    assert (run.quality, run.retries, spend) == (1, 1, 0.02)

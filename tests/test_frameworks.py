@@ -1,7 +1,7 @@
 """The manual's table of frameworks: each real library, against a provider with its own ledger.
 
-The agents are in `frameworks/`. Those of heavy frameworks run in an environment of their own, whose
-Python is named by FAIRTRIAL_TEST_FRAMEWORKS; `.ci/run` makes it from `.ci/frameworks.txt`.
+The agents are in `frameworks/`. Some run in the environments that `.ci/environments` makes: one of
+the heavy frameworks, one of CrewAI, and one with every dependency at its lower bound.
 """
 
 import json
@@ -20,19 +20,41 @@ pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parent / "frameworks"
 NODE_AGENT = Path(__file__).parent / "node" / "agent.mjs"
-IN_THIS_ENVIRONMENT = ("openai", "anthropic", "pydantic_ai", "node")
-HEAVY = ("langgraph", "agents_sdk", "litellm", "dspy", "google_genai")
+# Each agent with its environment. None is the one that runs the tests.
+ROWS = [
+    ("openai", None),
+    ("anthropic", None),
+    ("pydantic_ai", None),
+    ("node", None),
+    ("langgraph", "frameworks"),
+    ("agents_sdk", "frameworks"),
+    ("litellm", "frameworks"),
+    ("dspy", "frameworks"),
+    ("google_genai", "frameworks"),
+    ("crewai", "crewai"),
+    ("openai", "lowest"),
+    ("anthropic", "lowest"),
+]
+IMPORT_EVERY_MODULE = """
+import importlib, pkgutil, fairtrial
+for module in pkgutil.walk_packages(fairtrial.__path__, "fairtrial."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
 
 
-def run_study(agent, provider, folder):
-    python = sys.executable
-    if agent not in IN_THIS_ENVIRONMENT:
-        python = os.environ.get("FAIRTRIAL_TEST_FRAMEWORKS")
-        if not python:
-            pytest.skip("needs a Python with .ci/frameworks.txt, in FAIRTRIAL_TEST_FRAMEWORKS")
-    if agent == "node" and not (
-        shutil.which("node") and (NODE_AGENT.parent / "node_modules").exists()
-    ):
+def python_of(environment):
+    if environment is None:
+        return sys.executable
+    folder = os.environ.get("FAIRTRIAL_TEST_ENVIRONMENTS")
+    if not folder:
+        pytest.skip("needs the folder that .ci/environments makes, in FAIRTRIAL_TEST_ENVIRONMENTS")
+    return Path(folder, environment, "bin", "python")
+
+
+def run_study(python, agent, provider, folder):
+    has_node = shutil.which("node") and (NODE_AGENT.parent / "node_modules").exists()
+    if agent == "node" and not has_node:
         pytest.skip("needs Node.js, and `npm install` in tests/node")
     # Little is inherited, so no real key, base URL or proxy can reach the frameworks.
     environment = {
@@ -54,6 +76,10 @@ def run_study(agent, provider, folder):
         "OTEL_SDK_DISABLED": "true",
         "HF_HUB_OFFLINE": "1",
         "DO_NOT_TRACK": "1",
+        "CREWAI_DISABLE_TELEMETRY": "true",
+        "CREWAI_DISABLE_TRACKING": "true",
+        "CREWAI_DISABLE_VERSION_CHECK": "true",
+        "CREWAI_TRACING_ENABLED": "false",
     }
     command = [
         python,
@@ -65,12 +91,12 @@ def run_study(agent, provider, folder):
     return subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("agent", IN_THIS_ENVIRONMENT + HEAVY)
-def test_spend_equals_the_providers_ledger(tmp_path, agent):
+@pytest.mark.parametrize(("agent", "environment"), ROWS)
+def test_spend_equals_the_providers_ledger(tmp_path, agent, environment):
     source = NODE_AGENT if agent == "node" else FOLDER / f"with_{agent}.py"
     assert "fairtrial" not in source.read_text()
     with LedgerProvider() as provider:
-        ended = run_study(agent, provider, tmp_path)
+        ended = run_study(python_of(environment), agent, provider, tmp_path)
     assert ended.returncode == 0, ended.stderr[-3000:]
     study = json.loads(ended.stdout.splitlines()[-1])
     runs, ledger = study["runs"], provider.ledger
@@ -85,7 +111,14 @@ def test_spend_equals_the_providers_ledger(tmp_path, agent):
 
 def test_each_reply_cache_that_is_on_is_named(tmp_path):
     with LedgerProvider() as provider:
-        ended = run_study("reply_caches", provider, tmp_path)
+        ended = run_study(python_of("frameworks"), "reply_caches", provider, tmp_path)
     error = ended.stderr.rpartition("InputError")[2]
     for framework in ("DSPy", "LiteLLM", "LangChain"):
         assert f"The likely cause is {framework}'s reply cache" in error
+
+
+def test_every_module_imports_at_the_lower_bounds():
+    environment = {"PYTHONPATH": str(Path(ft.__file__).parents[1])}
+    command = [python_of("lowest"), "-c", IMPORT_EVERY_MODULE]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr[-3000:]

@@ -4,6 +4,7 @@ import os
 import re
 import traceback
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 import pydantic_core
@@ -59,10 +60,20 @@ def error_text(error: BaseException) -> str:
 
 def without_environment_secrets(text: str) -> str:
     """`text` without the value of any environment variable that is named like a credential."""
-    for name, secret in os.environ.items():
-        if name.upper().endswith(_SECRET_ENDINGS) and len(secret) >= 8:
-            text = text.replace(secret, "[secret]")
+    # This runs for every model call, and the raw variables are far quicker to list than to decode.
+    raw_variables = getattr(os.environ, "_data", os.environ)
+    for secret in _environment_secrets(tuple(raw_variables.items())):
+        text = text.replace(secret, "[secret]")
     return text
+
+
+@lru_cache(maxsize=1)
+def _environment_secrets(_raw_variables: object) -> list[str]:
+    return [
+        value
+        for name, value in os.environ.items()
+        if name.upper().endswith(_SECRET_ENDINGS) and len(value) >= 8
+    ]
 
 
 def _user_location(error: BaseException) -> str:

@@ -126,6 +126,8 @@ class _BaseTransport:
         return Prices(of_study.given | self.prices.given)
 
     def _outgoing(self, request: Any, exchange: Exchange) -> Any:
+        if exchange.content is request.content:
+            return request
         return self._http.Request(
             "POST",
             request.url,

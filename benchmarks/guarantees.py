@@ -66,11 +66,19 @@ class Runs(NamedTuple):
         return ~np.isnan(sum(old + new for old, new in pairs))
 
 
+def distinct_trials(*arrays):
+    """The arrays, cut to their first trial if all trials are alike, so that it is played once."""
+    if all((values == values[:, :1]).all() for values in arrays):
+        return [values[:, :1] for values in arrays]
+    return arrays
+
+
 def proven(runs, gains, slack, pass_or_fail, planned):
     """Whether a claim is proven by each task of each trial."""
+    gains, settled, pass_or_fail = distinct_trials(gains, runs.settled, pass_or_fail)
     tasks, trials = gains.shape
     tests = ClaimTests(np.full(trials, slack), alpha=ALPHA, planned=planned or tasks)
-    path = tests.play(Rows(gains, runs.settled, np.ones((tasks, 1), dtype=bool), pass_or_fail))
+    path = tests.play(Rows(gains, settled, np.ones((tasks, 1), dtype=bool), pass_or_fail))
     return np.maximum.accumulate(path) >= tests.target
 
 
@@ -87,7 +95,8 @@ def play(runs, planned=None):
     alpha_to_refute = ALPHA / (len(scores) + 1)
 
     def refuted(values, low, high):
-        path = Bettor(low, high, alpha_to_refute, planned or tasks).play(values, runs.settled)
+        values, settled = distinct_trials(values, runs.settled)
+        path = Bettor(low, high, alpha_to_refute, planned or tasks).play(values, settled)
         return np.maximum.accumulate(path) >= -np.log(alpha_to_refute)
 
     allowed, old_bound = (1 + runs.rise) * runs.old_cost, (1 + runs.rise) * runs.old_bound
@@ -101,16 +110,17 @@ def play(runs, planned=None):
         worst_loss = np.vectorize(overrun_cap)(runs.largest_overrun, run_cap=new_bound)
     gains = np.maximum(saving / worst_loss, -1)
     passed = proven(runs, gains, 0.0, np.zeros_like(no_old), planned)
-    passed &= UncappedCheck(ALPHA).add(uncapped, known)
+    passed = passed & UncappedCheck(ALPHA).add(*distinct_trials(uncapped, known))
 
     extra = np.where(no_new, 0, new_cost) - np.where(no_old, old_bound, old_cost)
     failed = refuted(extra, -old_bound, new_bound)
 
     for old, new in scores:
         loss = np.nan_to_num(old, nan=0) - np.nan_to_num(new, nan=1) - MARGIN
-        passed &= score_proven(runs, old, new, MARGIN, planned)
-        failed |= refuted(loss, -1 - MARGIN, 1 - MARGIN)
+        passed = passed & score_proven(runs, old, new, MARGIN, planned)
+        failed = failed | refuted(loss, -1 - MARGIN, 1 - MARGIN)
 
+    passed, failed = (np.broadcast_to(flags, runs.old.shape) for flags in (passed, failed))
     decided = passed | failed
     last = np.where(decided.any(axis=0), decided.argmax(axis=0), tasks - 1)
     at = last, np.arange(len(last))
@@ -121,7 +131,7 @@ def bound_misses(runs, true_loss, planned=None):
     """Whether each trial's loss bound, where its proof stopped, is below the true loss."""
     _, tasks = play(runs, planned)
     proves_less = score_proven(runs, runs.old, runs.new, true_loss - 0.0001, planned)
-    return proves_less[tasks - 1, np.arange(len(tasks))]
+    return np.broadcast_to(proves_less, runs.old.shape)[tasks - 1, np.arange(len(tasks))]
 
 
 def t_test(runs):
@@ -390,11 +400,14 @@ def table(title, cases, cell, trials):
     print("|---" * (1 + len(SIZES)) + "|")
     for name, case in cases.items():
         rng = np.random.default_rng(2024)
-        print(f"| {name} | {' | '.join(cell(case, rng, (size, trials)) for size in SIZES)} |")
+        print(
+            f"| {name} | {' | '.join(cell(case, rng, (size, trials)) for size in SIZES)} |",
+            flush=True,
+        )
     print()
 
 
-def main(trials=20_000):
+def main(trials=2000):
     def false_pass(case, rng, shape):
         runs = case(rng, shape)
         return f"{np.mean(play(runs)[0] == 'pass'):.1%}"

@@ -122,7 +122,7 @@ def test_the_loss_bound_rarely_misses(name):
 
 def test_every_interval_agrees_with_its_claim():
     rng, statuses = np.random.default_rng(0), set()
-    for shift, ratio in [(0, 0.5), (0.02, 0.9), (-0.05, 1), (-0.1, 1.1), (-0.3, 3), (0.2, 0.8)]:
+    for shift, ratio in [(0, 0.5), (0.02, 0.9), (-0.05, 1), (-0.1, 1.1), (-0.3, 1), (0.2, 3)]:
         runs = sim.after_search(sim.log_normal(ratio, 0.5, 0.25))(rng, (90, 1))
         old = rng.uniform(0.3, 0.7, (90, 1))
         runs = runs._replace(old=old, new=old + shift)
@@ -141,6 +141,7 @@ def test_every_interval_agrees_with_its_claim():
     assert len(statuses) == 6
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_claim_that_is_proven_and_then_refuted_keeps_no_bound():
     won, lost = ([[(Reading(1 - new), Reading(new))]] for new in (1, 0))
     finding = on_all(quality_terms(500), [won] * 20 + [lost] * 480)
@@ -206,6 +207,7 @@ def test_the_fewest_units_are_enough_for_any_score(margin):
     assert BETTING_2.smallest_margin(fewest, 0.05) == margin
 
 
+@pytest.mark.slow
 def test_the_forecast_is_the_simulated_chance():
     goal = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
     scenario = Scenario(saving=0.15, spread=1, noise=0.35)

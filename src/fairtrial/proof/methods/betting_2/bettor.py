@@ -162,7 +162,8 @@ class HorizonBettor:
         for row in range(in_plan):
             aimed = stakes.curve_scale[row] * (wealth * (overshoot - wealth)) ** curvature
             amount = np.minimum(np.maximum(aimed, stakes.least[row] * wealth), most[row] * wealth)
-            wealth = np.minimum(wealth + (wealth < 1) * amount * outcomes[row], 1)
+            # Rounding can take more than all of a wealth that has nearly vanished.
+            wealth = np.minimum(np.maximum(wealth + (wealth < 1) * amount * outcomes[row], 0), 1)
             path[row] = wealth
         path[in_plan:] = wealth
         self._main = wealth

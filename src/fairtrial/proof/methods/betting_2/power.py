@@ -18,7 +18,7 @@ from fairtrial.proof.methods.betting_2.caps import overrun_cap
 from fairtrial.proof.methods.betting_2.claim_tests import ClaimTests, Rows
 from fairtrial.proof.methods.betting_2.uncapped import UncappedCheck
 from fairtrial.proof.power import Power
-from fairtrial.proof.scenario import BoundRule, Scenario
+from fairtrial.proof.scenario import BoundRule, CappedSavings, Scenario
 
 # Advice is given in round numbers, from these two ascending lists.
 _ROUND_MARGINS = (
@@ -31,7 +31,7 @@ _ROUND_UNITS = tuple(digits * 10**exponent for exponent in range(6) for digits i
 _TRIALS = 600
 _MOST_SIMULATED_UNITS = 450  # which is more than the longest plan that has an exact test
 _MOST_PLAYED_UNITS = 2000
-_LARGEST_IN_SEARCH = 0.99  # the quantile of about the largest of a hundred search tasks
+_SEARCH_TASKS = 50  # whose largest overrun sets the cap, if no search was recorded
 _WANTED_CHANCE = 0.8
 
 _OptionT = TypeVar("_OptionT")
@@ -84,8 +84,11 @@ def forecast(
     quality_trials = _SimulatedProofs(scenario.quality_changes(), goal.alpha, rng, is_score=True)
     saving_trials = None
     if goal.minimize is not None:
-        savings = _scaled_savings(scenario, rng, bound)
-        saving_trials = _SimulatedProofs(savings, goal.alpha, rng, is_score=False)
+        savings = scenario.savings(rng, bound)
+        worst_losses = _worst_losses(scenario, savings, rng)
+        saving_trials = _SimulatedProofs(
+            savings.by_unit, goal.alpha, rng, is_score=False, worst_losses=worst_losses
+        )
     score_trials = {
         score: _SimulatedProofs(scenario.score_changes(score), goal.alpha, rng, is_score=True)
         for score in goal.margins
@@ -126,26 +129,33 @@ def forecast(
     )
 
 
-def _scaled_savings(scenario: Scenario, rng: np.random.Generator, bound: BoundRule) -> Floats:
-    """Equally likely savings on one unit, in units of the worst loss that the caps allow."""
-    savings = scenario.savings(rng, bound)
-    worst_loss = savings.candidate_bound or savings.baseline_bound
-    if scenario.candidate_bound is None:  # so no limit enforces it
-        seen = 1.0 if scenario.candidate_metrics else _LARGEST_IN_SEARCH
-        largest = float(np.quantile(-savings.by_unit, seen))
-        worst_loss = overrun_cap(largest, run_cap=worst_loss)
-    return savings.by_unit / (worst_loss or 1.0)
+def _worst_losses(scenario: Scenario, savings: CappedSavings, rng: np.random.Generator) -> Floats:
+    """For each trial, the most that one unit can count against the saving."""
+    run_cap = savings.candidate_bound or savings.baseline_bound or 1.0
+    if scenario.candidate_bound is not None:  # a limit enforces it
+        return np.full(_TRIALS, run_cap)
+    if scenario.candidate_metrics:
+        largest = np.full(_TRIALS, -savings.by_unit.min())
+    else:
+        largest = -rng.choice(savings.by_unit, (_SEARCH_TASKS, _TRIALS)).min(axis=0)
+    return np.array([overrun_cap(overrun, run_cap=run_cap) for overrun in largest.tolist()])
 
 
 class _SimulatedProofs:
     """Uses the same draws from `gains` for every question, so that the answers are consistent."""
 
     def __init__(
-        self, gains: Floats, alpha: float, rng: np.random.Generator, *, is_score: bool
+        self,
+        gains: Floats,
+        alpha: float,
+        rng: np.random.Generator,
+        *,
+        is_score: bool,
+        worst_losses: Floats | float = 1.0,
     ) -> None:
-        self._draws = rng.choice(gains, (_MOST_SIMULATED_UNITS, _TRIALS))
-        self._mean_gain = float(gains.mean())
-        self._variance = float(gains.var())
+        self._draws = rng.choice(gains, (_MOST_SIMULATED_UNITS, _TRIALS)) / worst_losses
+        self._mean_gain = float(gains.mean() / np.mean(worst_losses))
+        self._variance = float(self._draws.var())
         self._alpha = alpha
         self._is_score = is_score
         self._pass_or_fail = is_score and bool((gains == gains.round()).all())

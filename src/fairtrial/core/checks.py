@@ -10,10 +10,13 @@ import numpy as np
 
 from fairtrial.core.errors import InputError
 
+# The usual types come first, since a check against an abstract class is slow.
+NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
+
 
 def number(name: str, value: object, *, low: float = 0.0, high: float = math.inf) -> float:
     """`value` as a float, if it is a finite number from `low` to `high`."""
-    if isinstance(value, Real | Decimal | np.bool_):
+    if isinstance(value, NUMBER_TYPES):
         result = float(value)
         if math.isfinite(result) and low <= result <= high:
             return result

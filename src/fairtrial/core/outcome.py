@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from numbers import Real
 from typing import Any, Literal, overload
 
 import numpy as np
 
 from fairtrial.core.arrays import Floats
 from fairtrial.core.budget import exact
-from fairtrial.core.checks import number
+from fairtrial.core.checks import NUMBER_TYPES, number
 from fairtrial.core.errors import InputError
 from fairtrial.core.record import Record
 from fairtrial.core.trace import Basis, CallRecord, StepRecord, is_reserved, is_traced
@@ -109,7 +108,7 @@ def known_scores(scores: Mapping[str, float]) -> dict[str, float]:
 
 
 def _is_nan(value: object) -> bool:
-    return isinstance(value, Real | Decimal) and math.isnan(value)
+    return isinstance(value, NUMBER_TYPES) and math.isnan(value)
 
 
 def checked_metrics(named: Mapping[str, object], more: object) -> dict[str, float]:

@@ -60,7 +60,7 @@ class AgentPart(Record):
             unknown |= {COST, "tokens"} - charged
         # If one call's usage is unknown, the sum of the others is not the run's.
         known = {name: total for name, total in meter.used.items() if name not in unknown}
-        return cls.model_construct(
+        return cls(
             began=began,
             seconds=last_try.attempt.seconds,
             metered=dict(meter.used),

@@ -383,12 +383,12 @@ def _check_agreement(scorer_outcome: Outcome, agent_metrics: dict[str, float]) -
 
 def _check_covers_charges(outcome: Outcome, agent: AgentPart) -> None:
     """Refuses a total that is below the agent's own charges, which it would silently replace."""
-    total = outcome.reported().get(COST)
     charged = agent.metrics.get(COST)
     # A total may well undercut the list price of metered calls, by a discount.
-    if total is None or charged is None or agent.cost_bases != ("user_reported",):
+    if charged is None or agent.cost_bases != ("user_reported",):
         return
-    if total < _LEAST_SHARE_OF_CHARGES * charged - _ROUNDING_USD:
+    total = outcome.reported().get(COST)
+    if total is not None and total < _LEAST_SHARE_OF_CHARGES * charged - _ROUNDING_USD:
         raise InputError(
             f"The agent returned an Outcome with cost_usd={total:g}, but it had charged "
             f"{charged:g} in that run. An Outcome's cost is the run's total, and is not added to "

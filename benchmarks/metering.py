@@ -27,7 +27,7 @@ from fairtrial.metering.context import current
 from fairtrial.search import Shortlist
 
 CALLS = 100
-ROUNDS = 15
+ROUNDS = 5
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "word " * 100}}
 NUMBERS = itertools.count(500)  # no two requests are alike, and no two replies cost the same
 WALL, CPU = defaultdict(list), defaultdict(list)
@@ -101,9 +101,10 @@ for _ in range(ROUNDS):
         )
         assert study.search(budget=ft.Budget(usd=1000)).summary.reuse.steps == 0
 
-print("| call | ms | added | ratio | CPU ms added |\n|---|---|---|---|---|")
+print("| call | CPU ms | added | ratio | wall ms added |\n|---|---|---|---|---|")
 for name in WALL:
     peer = "unmetered, on loopback" if "proxy" in name or "loopback" in name else "unmetered"
     ms, peer_ms = (1000 * statistics.median(WALL[row]) for row in (name, peer))
     cpu, peer_cpu = (1000 * statistics.median(CPU[row]) for row in (name, peer))
-    print(f"| {name} | {ms:.2f} | {ms - peer_ms:.2f} | {ms / peer_ms:.2f} | {cpu - peer_cpu:.2f} |")
+    added = cpu - peer_cpu
+    print(f"| {name} | {cpu:.2f} | {added:.2f} | {cpu / peer_cpu:.2f} | {ms - peer_ms:.2f} |")

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -145,6 +147,40 @@ def test_a_timeout_ends_it_with_its_children(tmp_path, project, executor):
     command = program(LEAVES_A_CHILD + "time.sleep(60)")
     assert "Overtime" in crash(tmp_path, command, timeout=2, executor=executor, retries=0)
     assert_ended(project / "pids.log")
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_ends_it_with_its_children(project):
+    program(LEAVES_A_CHILD + "time.sleep(200)")
+    Path("study.py").write_text(
+        f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\n"
+        "import fairtrial as ft, simulated\n"
+        "study = simulated.study('store', ft.Command([sys.executable, '-S', 'agent.py']))\n"
+    )
+    pids_file = project / "pids.log"
+    with subprocess.Popen([sys.executable, "-m", "fairtrial", "search", "study.py"]) as searching:
+        while not (pids_file.exists() and pids_file.read_text()):
+            assert searching.poll() is None
+            time.sleep(0.05)
+        for _ in range(2):
+            searching.send_signal(signal.SIGINT)
+            time.sleep(1)
+        searching.wait(60)
+    assert_ended(pids_file)
+
+
+def test_a_replay_pays_for_nothing_and_notices_an_edited_prompt(tmp_path, server):
+    def search():
+        options = {"held_out": 0, "experts": [Shortlist([])], "prices": PRICES, "score": said}
+        return study(tmp_path, command, tasks=tasks(1), **options).search().summary
+
+    Path("prompt.txt").write_text("One")
+    command = program("print(json.dumps(ask(open('prompt.txt').read())))")
+    search()
+    assert (search().replay.outcome, len(server.requests)) == ("same", 1)
+    Path("prompt.txt").write_text("Another")
+    search()
+    assert [body["messages"][0]["content"] for body in server.requests] == ["One", "Another"]
 
 
 def test_a_child_neither_delays_nor_outlives_its_program(tmp_path, project):

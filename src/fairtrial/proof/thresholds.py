@@ -66,7 +66,7 @@ def _check_cost_bases(runs: Sequence[Observation], *, strict: bool) -> list[Reas
     has_unknown_basis = "unknown" in (*baseline_bases, *candidate_bases)
     # A candidate may drop a kind of bill, such as a paid tool's, but not bring its own yardstick.
     has_new_basis = bool(baseline_bases) and not set(candidate_bases) <= set(baseline_bases)
-    if strict and not all(_was_billed(run) for run in runs):
+    if strict and not all(was_billed(run) for run in runs):
         remedy = "Strict needs billed costs: call through a gateway that reports them."
     elif has_unknown_basis or has_new_basis:
         remedy = "Measure cost in the same known way on both sides."
@@ -79,7 +79,8 @@ def _check_cost_bases(runs: Sequence[Observation], *, strict: bool) -> list[Reas
     return [Reason.of(MISSING_METRIC_CODES[COST], message, remedy)]
 
 
-def _was_billed(run: Observation) -> bool:
+def was_billed(run: Observation) -> bool:
+    """Whether all of its cost is what a provider reported."""
     return bool(run.cost_basis) and all(basis == "provider_reported" for basis in run.bases)
 
 
@@ -100,17 +101,12 @@ def check_every_pair(proposal: Proposal, pairs: Iterable[ObservedPair]) -> list[
     regressed = "regressed"
     if allowed_drop:
         regressed += f" by more than {allowed_drop:g}"
-        allowed_drop += _ROUNDING_ERROR  # in floats, 1 - 0.98 is more than 0.02
 
     examples = []
     for baseline, candidate in pairs:
         if baseline is None or candidate is None:
             continue
-        if baseline.score is None or candidate.score is None:
-            continue
-        both_completed = baseline.status == candidate.status == "completed"
-        too_low = min(baseline.score, candidate.score) < least_quality
-        if not both_completed or too_low or baseline.score - candidate.score > allowed_drop:
+        if is_breach(proposal.thresholds, least_quality, baseline, candidate):
             task = candidate.task[:12]
             examples.append(f"{baseline.score:g} to {candidate.score:g} on task {task}")
     if not examples:
@@ -121,6 +117,20 @@ def check_every_pair(proposal: Proposal, pairs: Iterable[ObservedPair]) -> list[
     )
     remedy = f"{KEEP_BASELINE} The default thresholds suit an agent that is not always right."
     return [Reason.of("held_out_quality_ineligible", message, remedy)]
+
+
+def is_breach(
+    thresholds: Thresholds, least_quality: float, baseline: Observation, candidate: Observation
+) -> bool:
+    """Whether both runs were scored, and one failed, fell under `least_quality` or regressed."""
+    if baseline.score is None or candidate.score is None:
+        return False
+    allowed_drop = thresholds.max_quality_regression
+    if allowed_drop:
+        allowed_drop += _ROUNDING_ERROR  # in floats, 1 - 0.98 is more than 0.02
+    both_completed = baseline.status == candidate.status == "completed"
+    too_low = min(baseline.score, candidate.score) < least_quality
+    return not both_completed or too_low or baseline.score - candidate.score > allowed_drop
 
 
 def check_mean_changes(thresholds: Thresholds, ablation: Iterable[Contrast]) -> list[Reason]:

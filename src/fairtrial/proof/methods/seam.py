@@ -1,9 +1,9 @@
 """What the rest of fairtrial needs of a method of proof, and what a method promises."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from fairtrial.core.arrays import Floats
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.records.finding import Finding
@@ -12,6 +12,14 @@ from fairtrial.proof.claims import Claim
 from fairtrial.proof.power import Power
 from fairtrial.proof.scenario import Scenario
 from fairtrial.proof.table import PairedTable
+
+
+class SimulatedUnits(NamedTuple):
+    """Each arm's uncapped means, with a row for each unit and a column for each simulated proof."""
+
+    baseline: Floats  # for a ceiling, the ceiling
+    candidate: Floats
+    single_runs: bool  # whether a unit is one run of each arm
 
 
 class SequentialTest(Protocol):
@@ -76,6 +84,12 @@ class Method(Protocol):
 
     def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
         """The chance of a pass on `units` drawn from `scenario`."""
+
+    def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
+        """Which of many simulated proofs prove the claim. A claim of any kind may have slack."""
+
+    def widest_bound(self, margin: float) -> float:
+        """The greatest loss bound that earns a pass or a safe share."""
 
     def required_slack(
         self, error: Floats, *, alpha: float, units: int, worst_loss: Floats | float

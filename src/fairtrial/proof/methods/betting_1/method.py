@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairtrial.core.arrays import Floats
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
@@ -17,6 +17,7 @@ from fairtrial.proof.methods.betting_1.bettor import STAKES, StakeSettings
 from fairtrial.proof.methods.betting_1.effects import measure
 from fairtrial.proof.methods.betting_1.gains import unit_values
 from fairtrial.proof.methods.betting_1.referee import Referee
+from fairtrial.proof.methods.seam import SimulatedUnits
 from fairtrial.proof.power import Power
 from fairtrial.proof.scenario import Scenario
 from fairtrial.proof.table import PairedTable
@@ -75,6 +76,15 @@ class Betting1:
 
     def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
         return power.forecast(goal, units, scenario, stream, stakes=self.stakes, bound=self.bound)
+
+    def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
+        (capped,) = self.capped(terms, [claim])
+        if self.obstacles(terms, [claim]):
+            return np.zeros(units.baseline.shape[1], dtype=np.bool_)
+        return power.proves(_as_tested(capped), units, alpha=terms.goal.alpha, stakes=self.stakes)
+
+    def widest_bound(self, margin: float) -> float:
+        return margin
 
     def required_slack(
         self, error: Floats, *, alpha: float, units: int, worst_loss: Floats | float

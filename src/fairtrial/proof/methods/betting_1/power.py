@@ -17,6 +17,7 @@ from fairtrial.core.draws import Stream, generator
 from fairtrial.core.goal import Goal
 from fairtrial.proof.claims import QUALITY, Claim, metric_claim, score_claim
 from fairtrial.proof.methods.betting_1.bettor import Bettor, StakeSettings
+from fairtrial.proof.methods.seam import SimulatedUnits
 from fairtrial.proof.power import Power
 from fairtrial.proof.scenario import BoundRule, Scenario
 
@@ -60,6 +61,18 @@ def smallest_margin(units: int, *, alpha: float, stakes: StakeSettings) -> float
         if _proves_constant_gain(units, gain=0.0, margin=margin, alpha=alpha, stakes=stakes):
             return margin
     return None
+
+
+def proves(claim: Claim, units: SimulatedUnits, *, alpha: float, stakes: StakeSettings) -> Flags:
+    """Plays the bet for the claim on each column of `units`."""
+    baseline = claim.factor * np.minimum(units.baseline, claim.baseline_bound)
+    candidate = np.minimum(units.candidate, claim.candidate_bound)
+    gains = candidate - baseline if claim.higher_is_better else baseline - candidate
+    low, high = claim.gain_range
+    slack = claim.slack
+    values = gains + slack
+    values[: claim.skipped_units] = 0
+    return _proven(values, low=low + slack, high=high + slack, alpha=alpha, stakes=stakes)
 
 
 def forecast(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 from fairtrial.core.budget import Budget
-from fairtrial.core.checks import number
+from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST
@@ -169,6 +169,17 @@ def checked_resume(resume: object) -> Resume:
     if resume not in get_args(Resume):
         raise InputError(f"resume is {resume!r:.80}. Use 'auto', 'require' or 'forbid'.")
     return cast(Resume, resume)
+
+
+def checked_repetitions(repetitions: object) -> int:
+    """How often search runs each task."""
+    if not isinstance(repetitions, str):
+        return whole("repetitions", repetitions, low=1)
+    if repetitions != "auto":
+        raise InputError(
+            f'repetitions is {repetitions!r:.80}, but it must be a whole number or "auto".'
+        )
+    return 1
 
 
 def checked_budget(budget: object) -> Budget | None:

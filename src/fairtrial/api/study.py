@@ -89,7 +89,8 @@ class Study(Generic[ConfigT]):
         name: By default the name of the file that makes the study.
         held_out: The share of tasks kept for the proof, or tasks of its own.
         group_by: A field whose equal values keep tasks on one side, and make them one unit.
-        repetitions: Runs of each config on each task.
+        repetitions: Runs of each config on each task. With "auto" search makes one, and the
+            proof as many as the agent's noise makes worthwhile, within the budget.
         alpha: The greatest chance of a wrong pass.
         metered: Meter, limit and reuse every model call that a run makes, with no client wrapped.
         prices: By a model's name, for those that have no listed price or cost you another.
@@ -147,7 +148,7 @@ class Study(Generic[ConfigT]):
         name: str | None = None,
         held_out: float | Tasks = 0.5,
         group_by: str | None = None,
-        repetitions: int = 1,
+        repetitions: int | Literal["auto"] = 1,
         alpha: float = 0.05,
         metered: bool = False,
         prices: Mapping[str, Price] | None = None,
@@ -209,7 +210,8 @@ class Study(Generic[ConfigT]):
             interceptor=HttpInterceptor(options.checked_flag("metered", metered), Prices(prices)),
             limits=limits,
             baseline_limits=checked_limits("baseline_limits", baseline_limits),
-            repetitions=whole("repetitions", repetitions, low=1),
+            repetitions=options.checked_repetitions(repetitions),
+            auto_repetitions=isinstance(repetitions, str),
             retry_on=options.checked_errors("retry_on", retry_on),
             retries=whole("retries", retries),
             production_retries=options.checked_flag("production_retries", production_retries),

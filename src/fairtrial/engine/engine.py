@@ -13,6 +13,7 @@ from fairtrial.engine.held_out import add_missing_fingerprints
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.concluding import Prover
+from fairtrial.engine.proving.noise import with_noise_measured
 from fairtrial.engine.proving.nomination import (
     Nomination,
     nomination_by_name,
@@ -67,7 +68,13 @@ class Engine:
 
     def search(self, search_budget: Budget | None) -> StudySummary:
         """Search, or go on searching."""
-        self._searcher.search(search_budget, proof_follows=False)
+        stopped = self._searcher.search(search_budget, proof_follows=False)
+        history = self._recorder.history
+        # Noise is measured now so that `plan` can show it, unless search has a budget of its own.
+        if self._setup.auto_repetitions and search_budget is None and history.proof is None:
+            nomination = nomination_from_search(self._setup, history, stopped)
+            if isinstance(nomination, Nomination):
+                with_noise_measured(self._setup, self._recorder, nomination, self._drive)
         return self._summary()
 
     def run(self) -> StudySummary:

@@ -7,28 +7,24 @@ from decimal import Decimal
 from fairtrial.core.budget import Amount, Budget, Spent
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal, Reason
-from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.core.records.search import Estimate
 from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.doubts import doubts_about
 from fairtrial.engine.held_out import TasksByUnit, held_out_units, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
+from fairtrial.engine.proof_plan import ProofPlanner, RepetitionsOption
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.engine.subject import current_subject
-from fairtrial.proof.methods import method_named
 from fairtrial.proof.power import Power
-from fairtrial.proof.scenario import Scenario
+from fairtrial.proof.prospects.candidate import ENOUGH_TASKS, supposed_gain
 from fairtrial.store import Store
 from fairtrial.store.events import Subject
 from fairtrial.store.history import History, ProofLog
 
 _MOST_TASKS_READ = 1000  # search tasks whose stored runs are read
-_ENOUGH_TASKS = 10  # for their runs to replace the default suppositions
-_SUPPOSED_GAIN = 0.1  # of quality, when that is the goal: an equal candidate cannot pass then
 
 
 class Plan(Record):
@@ -63,14 +59,17 @@ class Plan(Record):
     unused_margin: float | None = None  # one that was given beside `maximize`
     near_copies: Reason | None = None
     outside_identity: tuple[OutsideIdentity, ...] = ()
+    repetitions: int = 1  # of the proof; under "auto", those that a freeze would choose now
+    auto_repetitions: bool = False
+    noise: float | None = None  # the agent's own share of the disagreement, once it is measured
+    repetition_options: tuple[RepetitionsOption, ...] = ()
+    shortlist_chances: tuple[float, ...] = ()  # of those that search chose, each in its turn
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     """The study's prospects, from whatever runs the store already holds."""
     subject, budget = current_subject(setup, history), setup.budget
-    pick = _current_pick(history, subject)
     baseline_runs = _stored_runs(setup, store, subject, setup.space.baseline_id)
-    pick_runs = _stored_runs(setup, store, subject, pick.id) if pick else {}
     bill = Decimal(0)
     if baseline_runs:
         bill = sum((run.bill for run in baseline_runs.values()), Decimal(0)) / len(baseline_runs)
@@ -78,20 +77,28 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     proof = history.proof if history.proof and history.proof.frozen.subject == subject else None
     if proof is not None and doubts_about(setup, history, proof).rule_out_reuse:
         proof = None
-    sizing = ProofSizing.of(setup, _usable_units(setup, store, proof))
-    method = method_named(proof.frozen.proposal.protocol.method) if proof else sizing.method
-    price = sizing.price(bill)
-    planned, search_runs = sizing.units, math.inf
+    units = _usable_units(setup, store, proof, has_searched=_has_searched(history, subject))
+    sizing = ProofSizing.of(setup, units)
+    search_runs = math.inf
     if budget is not None:
-        planned = sizing.planned(budget.amount, price)
-        search_share = (budget.amount - price * planned) * LOGICAL_SHARE
-        search_runs = search_share.buys(Amount(bill, 1))
+        price = sizing.price(bill)
+        set_aside = price * sizing.set_aside(budget.amount, price)
+        search_runs = ((budget.amount - set_aside) * LOGICAL_SHARE).buys(Amount(bill, 1))
 
-    scenario, measured = _scenario(setup.goal, baseline_runs, pick_runs)
-    limits = setup.limits_of(setup.space.load(pick.config)) if pick else setup.limits
-    if isinstance(limits, Limits) and scenario.baseline_metrics:  # a loose one costs power
-        bound = limits.enforced(setup.goal.minimize or "")
-        scenario = scenario.model_copy(update={"candidate_bound": bound})
+    planned = ProofPlanner(
+        setup=setup,
+        subject=subject,
+        store=store,
+        history=history,
+        units=units,
+        bill=bill,
+        baseline_metrics={
+            metric: [run.metrics[metric] for run in baseline_runs.values() if metric in run.metrics]
+            for metric in setup.goal.metrics
+        },
+    ).plan(proof)
+    prospects = planned.shortlist[0]
+    measured_tasks = prospects.sample.tasks if prospects.sample.tasks >= ENOUGH_TASKS else 0
     return Plan(
         study=setup.name,
         goal=setup.goal,
@@ -106,14 +113,19 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         unseen_units=sizing.units,
         run_usd=float(bill) if baseline_runs else None,
         search_runs=int(search_runs) if math.isfinite(search_runs) else None,
-        proof_units=planned,
-        proof_runs=round(price.runs * planned),
-        proof_usd=float(bill) * price.runs * planned if baseline_runs else None,
-        disagreement=scenario.disagreement,
-        quality_gain=scenario.shift,
-        saving=scenario.saving if setup.goal.minimize else None,
-        measured_tasks=measured,
-        power=method.forecast(setup.goal, planned, scenario, setup.stream),
+        proof_units=planned.units,
+        proof_runs=planned.runs(planned.repetitions),
+        proof_usd=planned.usd(planned.repetitions) if baseline_runs else None,
+        disagreement=prospects.candidate.disagreement,
+        quality_gain=supposed_gain(setup.goal),
+        saving=prospects.candidate.saving(setup.goal.minimize) if setup.goal.minimize else None,
+        measured_tasks=measured_tasks,
+        power=prospects.simulated(planned.repetitions).power(planned.units),
+        repetitions=planned.repetitions,
+        auto_repetitions=setup.auto_repetitions,
+        noise=prospects.sample.noise if measured_tasks else None,
+        repetition_options=() if proof else planned.options(is_priced=bool(baseline_runs)),
+        shortlist_chances=planned.chances() if len(planned.shortlist) > 1 else (),
         unused_margin=setup.unused_margin,
         near_copies=near_copies(setup, proof),
         outside_identity=outside_identity(setup.code),
@@ -148,16 +160,19 @@ def _refusal(setup: Setup, bill: Decimal) -> str | None:
     return None
 
 
-def _current_pick(history: History, subject: Subject) -> Estimate | None:
+def _has_searched(history: History, subject: Subject) -> bool:
     search = history.search
-    if search is None or search.stopped is None or search.begun.subject != subject:
-        return None
-    return search.stopped.best
+    if search is None or search.stopped is None:
+        return False
+    return search.begun.subject == subject and search.stopped.best is not None
 
 
-def _usable_units(setup: Setup, store: Store | None, proof: ProofLog | None) -> TasksByUnit:
+def _usable_units(
+    setup: Setup, store: Store | None, proof: ProofLog | None, *, has_searched: bool
+) -> TasksByUnit:
     """The units that nobody has seen, and those that a proof under way has drawn for itself."""
-    searched = () if proof and proof.frozen.both_sides else None
+    uses_both_sides = proof.frozen.both_sides if proof else has_searched
+    searched = () if uses_both_sides else None
     units = unseen_units(setup, store, searched=searched)
     if proof is not None:
         drawn = {event.unit for event in proof.drawn}
@@ -175,20 +190,3 @@ def _stored_runs(
     keys = {subject.run_key("search", config, task.id, 0): task.id for task in tasks}
     stored = store.find(keys)
     return {task: Run.model_validate(stored[key][1]) for key, task in keys.items() if key in stored}
-
-
-def _scenario(goal: Goal, baseline: dict[str, Run], pick: dict[str, Run]) -> tuple[Scenario, int]:
-    """The candidate to suppose, and the number of tasks on which that was measured."""
-    pairs = [(run, pick[task]) for task, run in baseline.items() if task in pick]
-    if len(pairs) >= _ENOUGH_TASKS:
-        scenario = Scenario.from_runs(pairs, goal.minimize, goal.margins)
-    else:
-        pairs = []
-        metric = goal.minimize or ""
-        values = tuple(run.metrics[metric] for run in baseline.values() if metric in run.metrics)
-        scenario = Scenario(baseline_metrics=values if len(values) >= _ENOUGH_TASKS else ())
-    if goal.minimize is None and not goal.margin:
-        disagreement = scenario.disagreement if pairs else 2 * _SUPPOSED_GAIN
-        better = {"shift": _SUPPOSED_GAIN, "disagreement": max(disagreement, _SUPPOSED_GAIN)}
-        scenario = scenario.model_copy(update=better)
-    return scenario, len(pairs)

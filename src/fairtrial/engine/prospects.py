@@ -21,7 +21,7 @@ from fairtrial.engine.proving.nomination import Nominee, claim_bounds
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import MOST_AUTO_REPETITIONS
 from fairtrial.proof.methods.seam import Method
-from fairtrial.proof.prospects.candidate import SupposedCandidate, suppose
+from fairtrial.proof.prospects.candidate import ENOUGH_TASKS, SupposedCandidate, suppose
 from fairtrial.proof.prospects.sample import RunPair, Sample
 from fairtrial.proof.prospects.simulation import SimulatedProofs
 from fairtrial.proof.prospects.strict import strict_thresholds
@@ -167,6 +167,14 @@ class Prospects:
         return supposed(0, None), supposed(1, limit)
 
 
+def repetitions_for(setup: Setup, first: Prospects, affordable: float, candidates: int) -> int:
+    """The proof's repetitions. `affordable` counts units on which one candidate is tested once."""
+    if not setup.auto_repetitions:
+        return setup.repetitions
+    # Later candidates on a shortlist must be paid for too, and may need baseline runs of their own.
+    return first.best_repetitions(affordable / candidates)
+
+
 def unit_sizes(units: TasksByUnit) -> list[int]:
     return sorted(len(tasks) for tasks in units.values())
 
@@ -188,8 +196,9 @@ def search_sample(
     begun, stopped = log.begun, log.stopped
     told = {arm.id: arm.tasks for arm in (*stopped.leaders, stopped.best) if arm is not None}
     regular = begun.problem.repetitions
-    tasks = min(told.get(candidate, 0), stopped.baseline.tasks, max(_MOST_PAIRS_READ // regular, 20))
-    repetitions = sorted({*range(regular), *NOISE_REPETITIONS})
+    most_tasks = max(_MOST_PAIRS_READ // regular, ENOUGH_TASKS)
+    tasks = min(told.get(candidate, 0), stopped.baseline.tasks, most_tasks)
+    repetitions = range(regular) if regular > 1 else (0, *NOISE_REPETITIONS)
 
     pair_keys = []
     for task, repetition in product(range(tasks), repetitions):

@@ -118,10 +118,43 @@ def baseline_crashed(crashes: Counter[str]) -> Reason:
     )
 
 
+def repetitions_chosen(repetitions: int, noise: float | None) -> Reason:
+    times = "once" if repetitions == 1 else f"{repetitions} times"
+    measured = "The agent's own noise was not measured."
+    if noise is not None:
+        measured = f"In search, about {noise:.0%} of the disagreement was the agent's own noise."
+    message = f'Under repetitions="auto", the proof runs each task {times}. {measured}'
+    return Reason(code="repetitions_chosen", message=message)
+
+
+def repetitions_would_help(
+    noise: float | None, *, repetitions: int, units: int, noun: str, price: Spent
+) -> Reason:
+    if noise is None:
+        message = (
+            "If the agent's runs vary, repetitions would average that out. Its noise was not "
+            'measured, which repetitions="auto" does before a freeze.'
+        )
+        condition = ", if half of the disagreement is the agent's own noise"
+    else:
+        message = f"About {noise:.0%} of the disagreement is the agent's own noise."
+        condition = ""
+    cost = f"{price.runs:,} runs"
+    if price.usd:
+        cost = f"{_dollars(price.usd)}, for {cost}"
+    return Reason(
+        code="repetitions_would_help",
+        message=message,
+        remedy=f"Or set repetitions={repetitions}, and start a new proof with `fairtrial prove "
+        f"--set` on roughly {units:,} new {noun}{condition}. The price is about {cost}. The {noun} "
+        "of this proof are spent, and do not count in that one.",
+    )
+
+
 def _so_far(spent: Spent) -> str:
-    dollars = ""
-    if spent.usd >= 1:
-        dollars = f", ${spent.usd:,.2f}"
-    elif spent.usd:
-        dollars = f", ${spent.usd:,.4g}"
+    dollars = f", {_dollars(spent.usd)}" if spent.usd else ""
     return f"{spent.runs:,} runs{dollars} and {spent.seconds:,.0f} s"
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:,.4g}"

@@ -41,7 +41,8 @@ class Setup(Settings):
     budget: Budget | None
     limits: Limits | Callable[[Any], Limits | None] | None
     baseline_limits: Limits | None
-    repetitions: int
+    repetitions: int  # under "auto", search's
+    auto_repetitions: bool = False
     retry_on: tuple[type[BaseException], ...]
     retries: int
     production_retries: bool

@@ -16,6 +16,7 @@ from fairtrial.proof.methods import default_method
 from fairtrial.proof.methods.seam import Method
 
 PROOF_SHARE = 0.6  # the most that the proof takes, unless it would then have hardly a chance
+MOST_AUTO_REPETITIONS = 10
 _LARGEST_PROOF_SHARE = 0.85
 _PRICE_HEADROOM = Decimal("1.1")  # held-out tasks may cost more than search's did
 _SPLIT_HEADROOM = 1.15  # a keyed split may hold out less than its share
@@ -31,6 +32,7 @@ class ProofSizing:
     units: int
     runs_per_unit: float  # of one arm
     noun: str  # "tasks" or "groups"
+    may_repeat: bool = False  # whether the freeze may raise the repetitions
     after_search: bool = True  # otherwise the proof has the whole budget
 
     @classmethod
@@ -44,6 +46,7 @@ class ProofSizing:
             units=len(units),
             runs_per_unit=tasks_per_unit * setup.repetitions,
             noun="groups" if setup.group_by else "tasks",
+            may_repeat=setup.auto_repetitions,
         )
 
     @cached_property
@@ -59,6 +62,11 @@ class ProofSizing:
         return self.units >= self.needed
 
     def price(self, baseline: Decimal | None, candidate: Decimal | None = None) -> Amount:
+        """What to allow for one unit, which is a little more than it is likely to cost."""
+        likely = self.likely_price(baseline, candidate)
+        return Amount(likely.usd * _PRICE_HEADROOM, likely.runs)
+
+    def likely_price(self, baseline: Decimal | None, candidate: Decimal | None = None) -> Amount:
         """What one unit costs, from each arm's mean bill.
 
         An unknown baseline's bill caps nothing yet, and an unknown candidate's is the baseline's.
@@ -67,7 +75,7 @@ class ProofSizing:
         if candidate is None:
             candidate = baseline
         baseline_runs = 2 if self.thresholds.needs_shadow else 1
-        usd = (baseline * baseline_runs + candidate) * _PRICE_HEADROOM
+        usd = baseline * baseline_runs + candidate
         return Amount(usd, baseline_runs + 1) * self.runs_per_unit
 
     def planned(self, budget: Amount, price: Amount) -> int:
@@ -77,6 +85,13 @@ class ProofSizing:
             return int(min(self.units, affordable))
         for_a_fair_chance = min(2 * self.needed, affordable * _LARGEST_PROOF_SHARE)
         return int(min(self.units, max(affordable * PROOF_SHARE, for_a_fair_chance)))
+
+    def set_aside(self, budget: Amount, price: Amount) -> float:
+        """How many times `price` search must leave: the planned units, and room to repeat them."""
+        planned = self.planned(budget, price)
+        if not self.may_repeat:
+            return planned
+        return max(planned, min(planned * MOST_AUTO_REPETITIONS, budget.buys(price) * PROOF_SHARE))
 
     def check_units(self, held_out_share: float | None) -> None:
         """Refuse a study that holds out too little for any candidate to pass."""

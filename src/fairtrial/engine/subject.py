@@ -118,7 +118,7 @@ def subject_under(setup: Setup, system: str, timed_code: str | None = None) -> S
         setup.baseline,
         limits,
         setup.goal.addressed_content(keep_none=True),
-        setup.repetitions,
+        "auto" if setup.auto_repetitions else setup.repetitions,
         setup.group_by,
         setup.real_failures,
         setup.proof_shares_steps,

@@ -197,6 +197,9 @@ def _with_verdict(
             share = 0.0
         if any(limit not in (None, getattr(proposal.canary, name)) for name, limit in setup.canary):
             explanation.append(reasons.canary_frozen())
+    if setup.auto_repetitions and proof is not None and not summary.stale:
+        repetitions = proof.frozen.proposal.protocol.repetitions
+        explanation.append(reasons.repetitions_chosen(repetitions, proof.frozen.noise))
     if setup.unused_margin is not None:
         explanation.append(reasons.margin_ignored(setup.unused_margin))
     if copies := near_copies(setup, proof):

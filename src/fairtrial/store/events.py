@@ -217,6 +217,7 @@ class Frozen(Record):
     used_runs: int
     bills: dict[str, Bill]  # of the baseline and the candidates in search; empty without one
     both_sides: bool = False  # whether it takes unseen tasks from the search side of the split too
+    noise: float | None = None  # as measured, where the freeze chose the repetitions
 
     def run_scope(self, candidate: Candidate, condition: Condition) -> str:
         """The scope of a condition's runs when `candidate` is tested.

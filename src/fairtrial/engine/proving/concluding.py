@@ -23,8 +23,10 @@ from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.phase import Drive
 from fairtrial.engine.proving import gathering, slicing
 from fairtrial.engine.proving.freezing import freeze
+from fairtrial.engine.proving.noise import with_noise_measured
 from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.proving.phase import ProofPhase, SharedRuns
+from fairtrial.engine.proving.repeating import advise_repetitions
 from fairtrial.engine.proving.same_outputs import remark_on_same_outputs
 from fairtrial.engine.proving.standing import StandingProofs
 from fairtrial.engine.recorder import Recorder
@@ -99,6 +101,7 @@ class Prover:
             return nomination
         if earlier := self._standing.of_pick(nomination.pick):
             return earlier
+        nomination = with_noise_measured(self._setup, self._recorder, nomination, self._drive)
         return freeze(self._setup, self._subject, self._recorder, nomination)
 
     def _prove(self, log: ProofLog) -> events.Concluded:
@@ -133,6 +136,9 @@ class Prover:
         is_blocked = any(reason.code == "slice_harmed" for reason in assessment.reasons)
         if assessment.verdict == "inconclusive" and not is_blocked:
             explanation += self._obstacles(proposal, phase.observations, stop)
+            explanation += advise_repetitions(
+                self._setup, self._recorder, log, assessment, phase.observations
+            )
         explanation += slicing.harm_found_before(
             self._setup, self._subject, self._history, assessment
         )

@@ -20,7 +20,8 @@ from fairtrial.core.records.proposal import UNSPECIFIED, Arm, Candidate, Proposa
 from fairtrial.core.version import VERSION
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import too_few_unseen
-from fairtrial.engine.held_out import in_proof_order, searched_tasks, unseen_units
+from fairtrial.engine.held_out import TasksByUnit, in_proof_order, searched_tasks, unseen_units
+from fairtrial.engine.prospects import Prospects, repetitions_for, search_sample, unit_sizes
 from fairtrial.engine.proving import slicing
 from fairtrial.engine.proving.gathering import search_observations
 from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bounds
@@ -30,8 +31,9 @@ from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.calibration import bases
 from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
-from fairtrial.proof.methods import method_named
 from fairtrial.proof.overruns import largest_overruns
+from fairtrial.proof.methods import default_method, method_named
+from fairtrial.proof.prospects.sample import Sample
 from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events
 from fairtrial.store.history import ProofLog
@@ -55,12 +57,14 @@ def freeze(
     sizing = ProofSizing.of(setup, unseen)
     if not sizing.has_enough_units:
         return too_few_unseen(setup, recorder.store, sizing)
-    affordable = _affordable_units(setup, nomination, sizing, recorder.seconds)
+    affordable = affordable_units(setup, nomination, sizing, recorder.seconds)
     if affordable < sizing.needed:
         return reasons.no_budget_for_proof(history.spent, sizing)
 
     planned = int(min(sizing.units, affordable))
-    protocol = _protocol(setup, in_proof_order(setup, unseen), planned, sizing.method.name)
+    repetitions, noise = _repetitions(setup, recorder, nomination, unseen, affordable)
+    units = in_proof_order(setup, unseen)
+    protocol = _protocol(setup, units, planned, repetitions, sizing.method.name)
     protocol = protocol.model_copy(update={"search_tasks": searched_tasks(setup, recorder.store)})
     search = nomination.search
     if search is None and setup.goal.metrics:
@@ -106,14 +110,16 @@ def freeze(
         used_runs=int(nomination.used.runs),
         bills={arm.id: arm.bill for arm in arms} if search else {},
         both_sides=setup.splits_by_share,
+        noise=noise,
     )
     recorder.record(frozen)
     return history.proofs[frozen.course]
 
 
-def _affordable_units(
+def affordable_units(
     setup: Setup, nomination: Nomination, sizing: ProofSizing, seconds_used: float
 ) -> float:
+    """How many units the rest of the budget pays for, at the repetitions that search had."""
     budget = setup.require_budget()
     price = sizing.price(
         baseline=exact(nomination.baseline.bill.mean),
@@ -128,7 +134,32 @@ def _affordable_units(
     return affordable
 
 
-def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Protocol:
+def _repetitions(
+    setup: Setup, recorder: Recorder, nomination: Nomination, unseen: TasksByUnit, affordable: float
+) -> tuple[int, float | None]:
+    """How often the proof runs each task, and the measured noise if that was chosen from it."""
+    if not setup.auto_repetitions:
+        return setup.repetitions, None
+    baseline, first = nomination.baseline, nomination.candidates[0]
+    if nomination.search is None:
+        budget = setup.require_budget()
+        # With no price, repetitions could use up the budget before every task has been run.
+        if budget.seconds is not None or (budget.usd is not None and not baseline.bill.mean):
+            return 1, None
+        prospects = Prospects(setup, default_method(), unit_sizes(unseen), Sample())
+    else:
+        log = recorder.history.searches[nomination.search.course]
+        sample = search_sample(setup, recorder.store, log, first.id, nomination.repeated)
+        prospects = Prospects(
+            setup, default_method(), unit_sizes(unseen), sample, (baseline, first)
+        )
+    repetitions = repetitions_for(setup, prospects, affordable, len(nomination.candidates))
+    return repetitions, prospects.sample.noise
+
+
+def _protocol(
+    setup: Setup, units: list[Unit], planned: int, repetitions: int, method: str
+) -> Protocol:
     identities = setup.code.identities()
     python = f"{platform.python_implementation()} {platform.python_version()}"
     versions = {
@@ -145,7 +176,7 @@ def _protocol(setup: Setup, units: list[Unit], planned: int, method: str) -> Pro
         held_out=tuple(units),
         planned=planned,
         grouped=setup.group_by is not None,
-        repetitions=setup.repetitions,
+        repetitions=repetitions,
         cache_conditions=(setup.cache_condition,),
         shadow=thresholds.needs_shadow,
         real_failures=setup.real_failures,

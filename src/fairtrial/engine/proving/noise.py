@@ -18,7 +18,14 @@ from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import Drive, SpendingCaps
 from fairtrial.engine.progress import Progress
-from fairtrial.engine.prospects import ENOUGH_CHANCE, NOISE_REPETITIONS, Prospects, search_sample, unit_sizes
+from fairtrial.engine.prospects import (
+    ENOUGH_CHANCE,
+    NOISE_REPETITIONS,
+    Prospects,
+    search_sample,
+    unit_sizes,
+)
+from fairtrial.engine.proving.freezing import affordable_units
 from fairtrial.engine.proving.nomination import Nomination
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
@@ -50,10 +57,9 @@ def with_noise_measured(
 
     units = unseen_units(setup, recorder.store, searched=())
     sizing = ProofSizing.of(setup, units)
-    price = sizing.price(exact(baseline.bill.mean), exact(candidate.bill.mean))
-    left = setup.require_budget().amount - nomination.used
-    affordable = left.buys(price) - len(jobs) / 2 / sizing.runs_per_unit
-    if not sizing.has_enough_units or affordable < 2 * sizing.units:
+    affordable = affordable_units(setup, nomination, sizing, recorder.seconds)
+    affordable -= len(jobs) / 2 / sizing.runs_per_unit
+    if not sizing.has_enough_units or affordable < 2 * sizing.units * len(nomination.candidates):
         return nomination
     prospects = Prospects(setup, sizing.method, unit_sizes(units), sample, (baseline, candidate))
     if prospects.simulated(1).chance(sizing.units) >= ENOUGH_CHANCE:

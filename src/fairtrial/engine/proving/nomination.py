@@ -47,6 +47,7 @@ class Nomination:
     used: Amount  # of the budget, before the proof
     seconds_per_run: float | None = None
     search: events.SearchStopped | None = None  # that chose them, if one did
+    repeated: frozenset[str] = frozenset()  # the keys of the runs that measured noise
 
 
 def claim_bounds(

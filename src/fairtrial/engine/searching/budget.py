@@ -57,7 +57,7 @@ class SearchBudget:
             caps = self._within_search_budget(caps, self._search_budget)
         elif budget is not None and self._sizing.has_enough_units:
             proof_units = self._sizing.planned(budget.amount, self._unit_price)
-            caps = self._without_proof_share(caps, proof_units)
+            caps = self._without_proof_share(caps)
         if proof_units < self._sizing.needed:
             proof_units = _SUPPOSED_UNITS
         self.outlook = Outlook(proof_units, _dollars_run_out_first(caps.logical, baseline_bill))
@@ -78,13 +78,13 @@ class SearchBudget:
             seconds=min(caps.seconds, (budget.seconds or math.inf) + proof_seconds),
         )
 
-    def _without_proof_share(self, caps: SpendingCaps, proof_units: int) -> SpendingCaps:
+    def _without_proof_share(self, caps: SpendingCaps) -> SpendingCaps:
         price = self._unit_price
         # Real spend has only what earlier phases left. Kills may take half of the proof's share.
-        set_aside = price * self._sizing.planned(caps.real - self._spent_elsewhere, price)
+        set_aside = price * self._sizing.set_aside(caps.real - self._spent_elsewhere, price)
         set_aside -= self._lost_to_kills.least(set_aside * 0.5)
         return SpendingCaps(
-            logical=caps.logical - price * proof_units,
+            logical=caps.logical - price * self._sizing.set_aside(caps.logical, price),
             real=caps.real - set_aside,
             seconds=caps.seconds * (1 - PROOF_SHARE),
         )

@@ -164,8 +164,10 @@ class Searcher:
             for decided in log.rounds
             for trial in state.add_round(decided)
         ]
-        first = next(position for position, key in enumerate(asked) if key in spoilt)
-        self._recorder.rewind(log.begun.course, asked, first)
+        # Runs that measured noise are in the log too, and no round asked for them.
+        first = next((position for position, key in enumerate(asked) if key in spoilt), None)
+        if first is not None:
+            self._recorder.rewind(log.begun.course, asked, first)
 
 
 def _id_when_started_anew(first_id: str, policy: str | None) -> str:

@@ -73,7 +73,7 @@ class Sample:
         deviations = self._deviations(gains)
         if deviations is None:
             return None
-        others = np.bincount(self._task_numbers)[self._task_numbers] - 1
+        others = np.bincount(self._task_numbers)[self._task_numbers].astype(np.float64) - 1
         other_sums = np.bincount(self._task_numbers, deviations)[self._task_numbers] - deviations
         # The slope of a task's other gains on a regular one. To repeat only the tasks that were
         # chosen by that gain does not bias it.
@@ -99,7 +99,7 @@ class Sample:
         regular = gains[self.is_regular & ~np.isnan(gains)]
         if not len(regular) or regular.std() <= _NO_SPREAD * np.abs(regular).max():
             return None
-        return np.nan_to_num(gains - regular.mean())
+        return np.asarray(np.nan_to_num(gains - regular.mean()))
 
 
 def _slope(deviations: Floats, other_sums: Floats, others: Floats) -> float | None:

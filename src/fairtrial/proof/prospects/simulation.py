@@ -29,7 +29,9 @@ _ROUND_MARGINS = (
     *(0.001, 0.002, 0.003, 0.005),
     *(hundredths / 100 for hundredths in (*range(1, 21), 25, 30, 35, 40, 45, 50)),
 )
-_ROUND_BOUNDS = tuple(thousandths / 1000 for thousandths in (*range(0, 200, 5), *range(200, 501, 50)))
+_ROUND_BOUNDS = tuple(
+    thousandths / 1000 for thousandths in (*range(0, 200, 5), *range(200, 501, 50))
+)
 _LEADING = (10, 11, 12, 13, 14, 16, 18, 20, 22, 25, 28, 31, 35, 40, 45, 50, 55, 60, 70, 80, 90)
 _ROUND_UNITS = tuple(digits * 10**exponent for exponent in range(6) for digits in _LEADING)
 
@@ -101,11 +103,15 @@ class SimulatedProofs:
 
     def power(self, units: int) -> Power:
         """All that a proof on `units` can be expected to show."""
-        claim_chances = {claim: float(self._is_proven(claim, units).mean()) for claim in self._others}
+        claim_chances = {
+            claim: float(self._is_proven(claim, units).mean()) for claim in self._others
+        }
 
         def chances_of(*kinds: str) -> dict[str, float]:
             return {
-                claim.column: chance for claim, chance in claim_chances.items() if claim.kind in kinds
+                claim.column: chance
+                for claim, chance in claim_chances.items()
+                if claim.kind in kinds
             }
 
         threshold_chance = None

@@ -24,6 +24,8 @@ _NEVER_OBSTACLES = (
     "slices_too_small",
     "strict_threshold_loosened",
     "runs_retried",
+    "repetitions_chosen",
+    "repetitions_would_help",
     "production_retries_declared",
     *REPLAY_NOTES,
 )

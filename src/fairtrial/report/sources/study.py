@@ -157,7 +157,8 @@ def _configs_tried(store: Store, search: SearchLog, summary: StudySummary) -> di
     """Each config that has a scored run, by its id."""
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in each_run(store, search.results.items()):
-        if run.quality is None:
+        # Later repetitions measured noise on chosen tasks, and would tilt the means.
+        if run.quality is None or run.repetition >= search.begun.problem.repetitions:
             continue
         for name, value in (run.metrics | {QUALITY: run.quality}).items():
             samples[run.config][name].append(value)

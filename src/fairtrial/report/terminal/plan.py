@@ -9,10 +9,10 @@ from fairtrial.engine.planning import Plan
 from fairtrial.engine.reasons import margin_ignored
 from fairtrial.report import words
 from fairtrial.report.terminal.layout import LabelledText, screen
+from fairtrial.report.terminal.prospects import prospect_rows
 from fairtrial.report.words import counted, dollars
 
 _VAST_SPACE = 10**9  # configs
-_USUAL_POWER = 0.8
 _MOST_NAMES = 5
 _OUTSIDE_IDENTITY = {
     "object": "what these library objects hold",
@@ -25,7 +25,7 @@ def plan_view(plan: Plan) -> Text:
     rows = [
         *_space_and_tasks(plan),
         *_budget(plan),
-        *_chance(plan),
+        *prospect_rows(plan),
         *_identity(plan),
         *_warnings(plan),
     ]
@@ -98,43 +98,6 @@ def _budget(plan: Plan) -> Iterator[LabelledText]:
             "Metered calls with an output cap stay within the budget. "
             "Charges made after the fact can pass it by one for each run in flight.",
         )
-
-
-def _chance(plan: Plan) -> Iterator[LabelledText]:
-    power = plan.power
-    if plan.saving is None and plan.goal.margin:
-        candidate = "is equally good"
-    elif plan.saving is None:
-        candidate = f"is {100 * plan.quality_gain:g} points better"
-    else:
-        candidate = f"is equally good, saves {plan.saving:.0%}"
-    source = "supposed"
-    if plan.measured_tasks:
-        source = f"as measured on {counted(plan.measured_tasks, 'search task')}"
-    yield (
-        "Chance",
-        f"{power.chance:.0%} to prove a candidate that {candidate} and disagrees with the "
-        f"baseline on {plan.disagreement:.0%} of tasks ({source}).",
-    )
-    if power.score_chances:
-        chances = [f"{score} {chance:.0%}" for score, chance in power.score_chances.items()]
-        yield (
-            "Chance",
-            "That supposes it equally good on each further score too. One at a time: "
-            f"quality {power.quality_chance:.0%}, {', '.join(chances)}.",
-        )
-    if plan.goal.ceiling or plan.goal.guardrails:
-        caveat = "That is before the claims of the ceiling or the guardrails, which lower it."
-        yield "Chance", caveat
-
-    if power.chance < _USUAL_POWER:
-        remedies = []
-        if power.units_for_80:
-            remedies.append(words.held_out_units(power.units_for_80, grouped=plan.grouped))
-        if power.margin_for_80 and plan.goal.minimize:
-            remedies.append(f"margin={power.margin_for_80:g}")
-        if remedies:
-            yield "Chance", f"80% would take {', or '.join(remedies)}."
 
 
 def _identity(plan: Plan) -> Iterator[LabelledText]:

@@ -79,6 +79,9 @@ class Betting2:
     def bound(self, *, largest: float, limit: float | None) -> float:
         return _FIRST_METHOD.bound(largest=largest, limit=limit)
 
+    def widest_bound(self, margin: float) -> float:
+        return 3 * margin
+
     def capped(self, terms: Terms, claims: Sequence[Claim]) -> list[Claim]:
         return [with_refutable_cap(terms, claim) for claim in claims]
 

@@ -1,0 +1,167 @@
+"""How near `plan` is to what real studies then do.
+
+uv run python benchmarks/plan_accuracy.py [STUDIES] [SET-UP ...]
+
+Each study searches, plans and proves, under a seed of its own. A line gives the mean of the plans'
+figures beside what the proofs showed. The agent's truth is not of the form that `plan` simulates.
+"""
+
+import math
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from statistics import NormalDist, fmean, median, pstdev
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+import fairtrial as ft
+from fairtrial.search import Shortlist
+
+SEARCH_TASKS = 60
+PLANNED_STUDIES = 25  # a plan varies far less than a verdict, so fewer studies make one
+
+
+class Config(BaseModel):
+    model: Literal["large", "medium", "small"] = "large"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetUp:
+    """A study's options, and the truth about its agent.
+
+    On a share `open_tasks` of the tasks, each config is right or wrong by a coin of its own. A coin
+    is tossed anew in each run on a share `noise` of those, and otherwise once for the task, or
+    with `group_size` once for the group on half of them.
+    """
+
+    units: int
+    options: dict[str, Any] = field(default_factory=dict)
+    open_tasks: float = 0.2
+    noise: float = 0.0
+    gain: float = 0.0
+    saving: float = 0.6
+    latency_ratio: float = 1.0
+    group_size: int = 1
+    slips: float = 0.0  # the share of the candidate's runs that fail besides
+
+
+SET_UPS = {
+    "plain": SetUp(units=200),
+    "pure noise, 5 repetitions": SetUp(units=100, noise=1, options={"repetitions": 5}),
+    "no noise, 3 repetitions": SetUp(units=100, options={"repetitions": 3}),
+    "mostly noise, auto": SetUp(units=100, noise=0.75, options={"repetitions": "auto"}),
+    "guardrail, unchanged": SetUp(
+        units=250, open_tasks=0.06, options={"guardrails": {"latency_ms": 0.1}}
+    ),
+    "small saving": SetUp(units=100, open_tasks=0.02, saving=0.15),
+    "further score": SetUp(units=150, open_tasks=0.14, options={"margins": {"faithful": 0.06}}),
+    "ceiling": SetUp(
+        units=120,
+        gain=0.1,
+        open_tasks=0.35,
+        saving=0,
+        options={"maximize": "quality", "ceiling": {"cost_usd": 0.015}},
+    ),
+    "groups": SetUp(units=80, group_size=3, options={"group_by": "group"}),
+    "shortlist": SetUp(units=120, open_tasks=0.14, options={"shortlist": 2}),
+    "strict": SetUp(units=100, open_tasks=0, latency_ratio=0.93, options={"thresholds": "strict"}),
+    "strict, rare failures": SetUp(
+        units=100, open_tasks=0, latency_ratio=0.5, slips=0.01, options={"thresholds": "strict"}
+    ),
+}
+
+
+def lognormal(uniform, sigma):
+    return math.exp(sigma * NormalDist().inv_cdf(uniform) - sigma**2 / 2)
+
+
+def make_agent(set_up):
+    open_tasks, noise, gain, slips = set_up.open_tasks, set_up.noise, set_up.gain, set_up.slips
+    saving, latency_ratio = set_up.saving, set_up.latency_ratio
+
+    def agent(config, task):
+        arm = ("large", "medium", "small").index(config.model)
+        is_open, is_noisy, size, *coins = task["draws"]
+        # The small model is cheaper still, and disagrees three times as often.
+        quality = 1.0
+        if is_open < open_tasks:
+            coin = ft.draw(f"coin {arm}") if is_noisy < noise else coins[arm]
+            quality = float(coin < 0.5 + (gain / open_tasks if arm else 0))
+        elif arm == 2 and is_open < 3 * open_tasks:
+            quality = float(coins[2] < 0.5)
+        elif is_open < 3 * open_tasks:
+            quality = float(coins[0] < 0.5)
+        if arm and slips and ft.draw("slip") < slips:
+            quality = 0.0
+        cost = 0.01 * (1 - saving) ** arm * lognormal(size, 0.5)
+        latency = 100 * latency_ratio**arm * lognormal(size, 0.5)
+        ft.charge(cost_usd=cost * lognormal(ft.draw(f"cost {arm}"), 0.25))
+        return ft.Outcome(
+            quality=quality,
+            latency_ms=latency * lognormal(ft.draw(f"latency {arm}"), 0.25),
+            scores={"faithful": quality if is_noisy < 0.7 else float(coins[arm] < 0.97)},
+        )
+
+    return agent
+
+
+def make_tasks(set_up, seed, first, groups):
+    rng = np.random.default_rng([seed, first])
+    tasks = []
+    for group in range(first, first + groups):
+        of_group = rng.random(6)
+        for _ in range(set_up.group_size):
+            draws = of_group if rng.random() < 0.7 else rng.random(6)
+            tasks.append({"group": group, "n": rng.integers(10**9).item(), "draws": draws.tolist()})
+    return tasks
+
+
+def make_study(set_up, seed, store):
+    models = ("medium", "small") if "shortlist" in set_up.options else ("medium",)
+    return ft.Study(
+        make_agent(set_up),
+        baseline=Config(),
+        tasks=make_tasks(set_up, seed, 0, SEARCH_TASKS // set_up.group_size),
+        held_out=make_tasks(set_up, seed, 1000, set_up.units),
+        experts=[Shortlist([Config(model=model) for model in models])],
+        budget=ft.Budget(runs=2500),
+        seed=seed,
+        store=store,
+        replay=False,
+        **set_up.options,
+    )
+
+
+def measure(name, studies):
+    plans, results = [], []
+    for seed in range(studies):
+        with tempfile.TemporaryDirectory() as store:
+            study = make_study(SET_UPS[name], seed, store)
+            study.search()
+            plan = study.plan() if len(plans) < PLANNED_STUDIES else None
+            result = study.prove()
+        # A plan's chance is that of a proof, and search may have put none forward.
+        if result.finding is not None:
+            results.append(result)
+            plans += [plan] if plan else []
+
+    chances = [plan.power.chance for plan in plans]
+    planned_bound = median(plan.power.loss_bound or 0 for plan in plans)
+    margin = plans[0].goal.margin
+    print(
+        f"{name:26} {len(results):3} proofs"
+        f" | chance {fmean(chances):4.0%} (sd {pstdev(chances):3.0%})"
+        f" passed {fmean(result.verdict == 'pass' for result in results):4.0%}"
+        f" | bound {planned_bound:.3f}"
+        f" was {median(max(result.loss_bound, margin) for result in results):.3f}"
+        f" | any share {fmean(plan.power.share_chance for plan in plans):4.0%}"
+        f" was {fmean(result.safe_share > 0 for result in results):4.0%}",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    for set_up_name in sys.argv[2:] or SET_UPS:
+        measure(set_up_name, int(sys.argv[1]) if sys.argv[1:] else 100)

@@ -7,6 +7,7 @@ figures beside what the proofs showed. The agent's truth is not of the form that
 """
 
 import math
+import random
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class SetUp:
 
 
 SET_UPS = {
-    "plain": SetUp(units=200),
+    "plain": SetUp(units=150),
     "pure noise, 5 repetitions": SetUp(units=100, noise=1, options={"repetitions": 5}),
     "no noise, 3 repetitions": SetUp(units=100, options={"repetitions": 3}),
     "mostly noise, auto": SetUp(units=100, noise=0.75, options={"repetitions": "auto"}),
@@ -66,7 +67,7 @@ SET_UPS = {
     ),
     "groups": SetUp(units=80, group_size=3, options={"group_by": "group"}),
     "shortlist": SetUp(units=120, open_tasks=0.14, options={"shortlist": 2}),
-    "strict": SetUp(units=100, open_tasks=0, latency_ratio=0.93, options={"thresholds": "strict"}),
+    "strict": SetUp(units=100, open_tasks=0, latency_ratio=0.8, options={"thresholds": "strict"}),
     "strict, rare failures": SetUp(
         units=100, open_tasks=0, latency_ratio=0.5, slips=0.01, options={"thresholds": "strict"}
     ),
@@ -97,10 +98,12 @@ def make_agent(set_up):
             quality = 0.0
         cost = 0.01 * (1 - saving) ** arm * lognormal(size, 0.5)
         latency = 100 * latency_ratio**arm * lognormal(size, 0.5)
-        ft.charge(cost_usd=cost * lognormal(ft.draw(f"cost {arm}"), 0.25))
+        with ft.model_call(max_cost_usd=1) as call:
+            cost *= lognormal(ft.draw(f"cost {arm}"), 0.25)
+            call.report(cost_usd=cost, from_provider=True)
         return ft.Outcome(
             quality=quality,
-            latency_ms=latency * lognormal(ft.draw(f"latency {arm}"), 0.25),
+            latency_ms=latency * lognormal(random.random(), 0.25),
             scores={"faithful": quality if is_noisy < 0.7 else float(coins[arm] < 0.97)},
         )
 
@@ -119,6 +122,7 @@ def make_tasks(set_up, seed, first, groups):
 
 
 def make_study(set_up, seed, store):
+    random.seed(seed)  # for latency, which differs even between the baseline and its shadow
     models = ("medium", "small") if "shortlist" in set_up.options else ("medium",)
     return ft.Study(
         make_agent(set_up),
@@ -130,6 +134,7 @@ def make_study(set_up, seed, store):
         seed=seed,
         store=store,
         replay=False,
+        limits=ft.Limits(max_model_calls=1) if "thresholds" in set_up.options else None,
         **set_up.options,
     )
 

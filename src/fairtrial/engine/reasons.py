@@ -146,8 +146,8 @@ def repetitions_would_help(
         code="repetitions_would_help",
         message=message,
         remedy=f"Or set repetitions={repetitions}, and start a new proof with `fairtrial prove "
-        f"--set` on roughly {units:,} new {noun}{condition}. The price is about {cost}. The {noun} "
-        "of this proof are spent, and do not count in that one.",
+        f"--set`: roughly {units:,} new {noun} give an even chance{condition}. The price is about "
+        f"{cost}. The {noun} of this proof are spent, and do not count in that one.",
     )
 
 

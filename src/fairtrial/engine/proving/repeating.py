@@ -5,13 +5,13 @@ a proof's repetitions are frozen with it. So repetitions can only serve a new pr
 nobody has seen. That gives up the evidence so far, and is advised only where it still saves tasks.
 """
 
-import math
 from collections.abc import Sequence
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Observation
+from fairtrial.core.records.finding import Finding
 from fairtrial.engine import reasons
 from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.prospects import Prospects, search_sample
@@ -25,7 +25,8 @@ from fairtrial.store.history import ProofLog
 _FACTORS = (2, 3, 5)  # times the repetitions that the proof had
 _WORTH_A_NEW_PROOF = 0.8  # as a share of the units that going on would take
 _NEARLY_AS_FEW = 1.2
-_EVEN_CHANCE = 0.5  # which is about what a finding's `units_needed` would give
+_MANY_MORE = 5  # times the units so far, beyond which neither way is worth taking
+_EVEN_CHANCE = 0.5
 
 
 def advise_repetitions(
@@ -54,19 +55,11 @@ def advise_repetitions(
 
     unit_sizes = [len(unit.tasks) for unit in log.drawn]
     prospects = Prospects(setup, default_method(), unit_sizes, sample, observed=observed)
-    units_by_repetitions: dict[int, int] = {}
-    for factor in reversed(_FACTORS):
-        repetitions = factor * proposal.protocol.repetitions
-        proofs = prospects.simulated(repetitions)
-        units = proofs.units_for(_EVEN_CHANCE, most=_WORTH_A_NEW_PROOF * finding.units_needed)
-        fewest = min(units_by_repetitions.values(), default=math.inf)
-        if units is None or units > _NEARLY_AS_FEW * fewest:
-            break
-        units_by_repetitions[repetitions] = units
-    if not units_by_repetitions:
+    advice = _fewest_units(prospects, proposal.protocol.repetitions, finding)
+    if advice is None:
         return []
 
-    repetitions, units = min(units_by_repetitions.items())
+    repetitions, units = advice
     runs_per_task = repetitions * len(proposal.protocol.conditions)
     price_runs = round(units * runs_per_task * sum(unit_sizes) / len(unit_sizes))
     usd_per_run = float(log.settled.usd) / log.settled.runs if log.settled.runs else 0.0
@@ -79,6 +72,21 @@ def advise_repetitions(
             price=Spent(usd=usd_per_run * price_runs, runs=price_runs),
         )
     ]
+
+
+def _fewest_units(prospects: Prospects, present: int, finding: Finding) -> tuple[int, int] | None:
+    """Repetitions, and the units for an even chance with them, if those are clearly fewer."""
+    most = min(_WORTH_A_NEW_PROOF * (finding.units_needed or 0), _MANY_MORE * finding.units)
+    fewest = prospects.simulated(_FACTORS[-1] * present).units_for(_EVEN_CHANCE, most=most)
+    if fewest is None:
+        return None
+    for factor in _FACTORS:
+        proofs = prospects.simulated(factor * present)
+        if units := proofs.units_for(_EVEN_CHANCE, most=min(_NEARLY_AS_FEW * fewest, most)):
+            # The repetitions must be what saves the units, and not the fresh start.
+            without = prospects.simulated(present).chance(round(units / _WORTH_A_NEW_PROOF))
+            return (factor * present, units) if without < _EVEN_CHANCE else None
+    return None
 
 
 def _proof_sample(log: ProofLog, runs: Sequence[Observation]) -> Sample:

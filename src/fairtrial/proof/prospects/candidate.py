@@ -6,6 +6,7 @@ search chose its pick for them, so they flatter it. The arms' scores are swapped
 rows instead, which gives an equally good candidate that disagrees as the real one did.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -27,6 +28,7 @@ _SUPPOSED_SAME_GROUP = 0.25
 _SPREAD = 0.5  # the sigma of a metric's logarithm over tasks
 _RATIO_SPREAD = 0.25  # and that of the ratio of the arms' values on a task
 _LARGEST_IN_SEARCH = 0.99  # the quantile of about the largest of a hundred search runs
+_CLEAR_CHANGE = 2  # standard errors
 _SAME_SCORE = 1e-9
 
 
@@ -119,11 +121,14 @@ def suppose(
     for name in (QUALITY, *goal.margins):
         gain = supposed_gain(goal) if name == QUALITY else 0.0
         scores[name] = _score_column(name, sample, gain, rng, flawless=flawless)
-    metrics = {
-        name: _measured_metric(goal, name, sample)
-        or _supposed_metric(goal, name, baseline_metrics.get(name, ()), rng)
-        for name in goal.metrics
-    }
+    metrics = {}
+    for name in goal.metrics:
+        column = _measured_metric(goal, name, sample)
+        if column is None:
+            column = _supposed_metric(goal, name, baseline_metrics.get(name, ()), rng)
+        elif name != goal.metric:
+            column = _unchanged_unless_clear(column, sample)
+        metrics[name] = column
     return SupposedCandidate(scores=scores, metrics=metrics)
 
 
@@ -216,6 +221,16 @@ def _measured_metric(goal: Goal, name: str, sample: Sample) -> Column | None:
     if goal.ceiling and name == goal.metric:
         return Column.measured(values[_rows(sample)], sample, values[:, 1])
     return column_of(sample, values)
+
+
+def _unchanged_unless_clear(column: Column, sample: Sample) -> Column:
+    """A guardrail often allows less than a sample's error, so a chance difference would decide."""
+    changes = column.values[:, 1] - column.values[:, 0]
+    baseline_mean, candidate_mean = column.values.mean(axis=0)
+    standard_error = changes.std() / math.sqrt(sample.is_regular.sum())
+    if not candidate_mean or abs(changes.mean()) > _CLEAR_CHANGE * standard_error:
+        return column
+    return replace(column, values=column.values * (1, baseline_mean / candidate_mean))
 
 
 def _supposed_metric(

@@ -41,6 +41,20 @@ def strict_thresholds(
         yield threshold(changes, allowed_change, z)
         yield threshold(_forecast_errors(sample, changes, contents), allowed_error)
 
+    noise = _latency_noise(np.nan_to_num(sample.metrics(LATENCY)))
+    yield threshold(noise, thresholds.max_shadow_overhead_ms, z)
+
+
+def _latency_noise(latencies: Floats) -> Floats:
+    """Stands for the shadow's change in latency, since search has no shadow.
+
+    That change is the noise of two runs, and so is the part of the baseline's latency that the
+    candidate's on the same task does not explain.
+    """
+    baseline, candidate = (latencies - latencies.mean(axis=0)).T
+    slope = baseline @ candidate / (candidate @ candidate) if candidate.any() else 0.0
+    return np.asarray(baseline - slope * candidate)
+
 
 def _rules_out_a_pass(thresholds: Thresholds, pair: RunPair) -> bool:
     is_measured = all(LATENCY in run.metrics and was_billed(run) for run in pair)

@@ -54,9 +54,10 @@ def _claims(plan: Plan) -> str | None:
     supposed = []
     if goal.margins:
         supposed.append("is equally good on each further score")
+    if goal.guardrails:
+        unless = " unless search showed a clear change" if plan.measured_tasks else ""
+        supposed.append(f"leaves each guardrail's mean as it is{unless}")
     if not plan.measured_tasks:
-        if goal.guardrails:
-            supposed.append("leaves each guardrail's mean as it is")
         if goal.ceiling:
             supposed.append(f"stays {SUPPOSED_SAVING:.0%} under the ceiling")
         if plan.strict:
@@ -102,10 +103,10 @@ def _remedies(plan: Plan) -> str | None:
 
 def _bound_and_share(plan: Plan) -> str | None:
     power, margin = plan.power, plan.goal.margin
-    if power.loss_bound is None or power.chance >= _USUAL_POWER:
+    if power.loss_bound is None or power.chance >= _USUAL_POWER or plan.quality_gain:
         return None
     if power.loss_bound <= margin:
-        text = "Half of such proofs or more prove the claim on quality."
+        text = "At least half of such proofs keep the loss within the margin."
     else:
         text = f"Half of such proofs show a loss of at most {100 * power.loss_bound:g} points."
     if 0 < power.safe_share < 1:

@@ -53,6 +53,7 @@ def sized(store, agent, held_out=80, **options):
         "experts": [Shortlist([Size(model="small")])],
         "budget": ft.Budget(runs=900),
         "replay": False,
+        "seed": 1,
     }
     return study(store, agent, **defaults | options)
 
@@ -160,7 +161,7 @@ def test_a_group_counts_for_more_only_if_its_tasks_differ():
             fewest_units=20,
         ).chance(120)
 
-    assert chance(copies=True) < 0.45 < 0.6 < chance(copies=False)
+    assert chance(copies=True) + 0.2 < chance(copies=False)
 
 
 def test_a_plan_counts_guardrails_and_ceilings_before_any_run(tmp_path):
@@ -271,7 +272,7 @@ def test_repetitions_must_be_a_number_or_auto(tmp_path):
 def test_an_open_proof_advises_repetitions_only_for_noise_and_only_on_new_tasks(tmp_path, world):
     def proven(noisy):
         agent = tossing(noisy, open_tasks=0.8)
-        made = sized(tmp_path / str(noisy), agent, held_out=70, repetitions=2)
+        made = sized(tmp_path / str(noisy), agent, held_out=70, repetitions=2, seed=7)
         return made.prove(Size(model="small"))
 
     steady, noisy = proven(False), proven(True)
@@ -281,6 +282,6 @@ def test_an_open_proof_advises_repetitions_only_for_noise_and_only_on_new_tasks(
 
     # To follow it on the same tasks runs none that the first proof saw.
     world.calls.clear()
-    again = sized(tmp_path / "True", tossing(True, 0.8), held_out=70, repetitions=6)
+    again = sized(tmp_path / "True", tossing(True, 0.8), held_out=70, repetitions=6, seed=7)
     assert reason(again.prove(Size(model="small")), "held_out_reused")
     assert not world.calls

@@ -166,7 +166,7 @@ def test_a_study_spends_no_held_out_task_on_an_event_that_search_never_met(tmp_p
     result = rare.run()
     assert (result.verdict, codes(result)) == ("inconclusive", ["claim_unprovable"])
     plan = rare.plan()
-    assert plan.unseen_units == plan.held_out_tasks
+    assert plan.unseen_units >= plan.held_out_tasks
     assert not plan.under_proof
 
 

@@ -208,6 +208,12 @@ def search_sample(
             pair_keys.append(keys)
     runs = recorded_runs(store, [(key, log.results[key]) for keys in pair_keys for key in keys])
     pairs = [_pair(runs[first], runs[second]) for first, second in pair_keys]
+    # A fault that began after search would look like noise.
+    pairs = [
+        pair
+        for pair in pairs
+        if pair.baseline.repetition < regular or all(run.status != "crashed" for run in pair)
+    ]
     return Sample(pairs, regular, _groups(setup, pairs))
 
 

@@ -157,8 +157,6 @@ class _NoisePhase:
             self.failures = []
         else:
             self.failures.append(run)
-        if self.decided:
-            del self.told[-len(self.failures) :]
 
     def progress(self) -> Progress:
         return Progress(stage="search", spent=self._history.spent, fraction=1)

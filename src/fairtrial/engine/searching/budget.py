@@ -14,6 +14,7 @@ from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import PROOF_SHARE, ProofSizing
+from fairtrial.proof.prospects.candidate import SUPPOSED_NOISE
 from fairtrial.store.history import SearchLog
 
 # The rest is room for kills and retries, which would otherwise end a search by real spend.
@@ -58,6 +59,7 @@ class SearchBudget:
         elif budget is not None and self._sizing.has_enough_units:
             proof_units = self._sizing.planned(budget.amount, self._unit_price)
             caps = self._without_proof_share(caps)
+            proof_units = self._with_repetitions(proof_units, budget)
         if proof_units < self._sizing.needed:
             proof_units = _SUPPOSED_UNITS
         self.outlook = Outlook(proof_units, _dollars_run_out_first(caps.logical, baseline_bill))
@@ -77,6 +79,13 @@ class SearchBudget:
             real=caps.real.least(real),
             seconds=min(caps.seconds, (budget.seconds or math.inf) + proof_seconds),
         )
+
+    def _with_repetitions(self, proof_units: int, budget: Budget) -> int:
+        """As many units, run once, as would show what these do with the repetitions in reach."""
+        if proof_units < self._sizing.needed:
+            return proof_units
+        repetitions = self._sizing.set_aside(budget.amount, self._unit_price) // proof_units
+        return round(proof_units / (1 - SUPPOSED_NOISE + SUPPOSED_NOISE / repetitions))
 
     def _without_proof_share(self, caps: SpendingCaps) -> SpendingCaps:
         price = self._unit_price

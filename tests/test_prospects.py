@@ -110,6 +110,7 @@ def test_simulated_proofs_are_decided_as_real_ones_are(method, kind):
         baseline_bound=4,
         candidate_bound=4,
         guard_bounds={"cost_usd": (4, 4)},
+        largest_overruns={"cost_usd": 0.6},
         planned=100,
     )
     claim = claims_of(terms)[-1]

@@ -21,6 +21,7 @@ from fairtrial.engine.proving.nomination import Nominee, claim_bounds
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import MOST_AUTO_REPETITIONS
 from fairtrial.proof.methods.seam import Method
+from fairtrial.proof.overruns import largest_overruns
 from fairtrial.proof.prospects.candidate import ENOUGH_TASKS, SupposedCandidate, suppose
 from fairtrial.proof.prospects.sample import RunPair, Sample
 from fairtrial.proof.prospects.simulation import SimulatedProofs
@@ -146,9 +147,19 @@ class Prospects:
             baseline_enforced=baseline.bill.holds,
             candidate_enforced=candidate.bill.holds,
             guard_bounds=bounds,
+            largest_overruns=self._largest_overruns(),
             planned=1,  # each simulation has its own
             grouped=self._setup.group_by is not None,
         )
+
+    def _largest_overruns(self) -> dict[str, float]:
+        metrics = self.candidate.metrics
+        changes = {}
+        for name in metrics:
+            baseline, candidate = self.sample.metrics(name).T
+            changes[name] = self.sample.task_means(candidate - baseline).values()
+        supposed = {name: column.largest_overrun for name, column in metrics.items()}
+        return supposed | largest_overruns(changes)
 
     def _nominees(self) -> tuple[Nominee, Nominee]:
         """The two arms, each with its largest runs, which are supposed where none was seen."""

@@ -31,8 +31,8 @@ from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.calibration import bases
 from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
-from fairtrial.proof.overruns import largest_overruns
 from fairtrial.proof.methods import default_method, method_named
+from fairtrial.proof.overruns import largest_overruns
 from fairtrial.proof.prospects.sample import Sample
 from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events

@@ -63,6 +63,11 @@ class Column:
         """About the largest value of each arm that a search sees."""
         return np.quantile(self.values, 1 if self.is_measured else _LARGEST_IN_SEARCH, axis=0)
 
+    @property
+    def largest_overrun(self) -> float:
+        """About the most by which the candidate exceeds the baseline in a search."""
+        return max(float(np.quantile(self.values[:, 1] - self.values[:, 0], _LARGEST_IN_SEARCH)), 0)
+
 
 class MeanThreshold(NamedTuple):
     """The mean change in a column, plus `z` standard errors, must not be above `allowed`."""

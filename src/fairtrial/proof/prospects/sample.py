@@ -8,6 +8,7 @@ rest is the agent's own noise.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,14 @@ class Sample:
         """The same for a metric."""
         rows = [[run.metrics.get(name) for run in pair] for pair in self.pairs]
         return np.array(rows, dtype=np.float64).reshape(-1, 2)
+
+    def task_means(self, values: Floats) -> dict[str, float]:
+        """Each task's mean of `values` over its regular pairs, leaving out those that are NaN."""
+        by_task = defaultdict(list)
+        for pair, value, is_regular in zip(self.pairs, values, self.is_regular, strict=True):
+            if is_regular and not np.isnan(value):
+                by_task[pair.baseline.task].append(value)
+        return {task: fmean(known) for task, known in by_task.items()}
 
     @property
     def noise(self) -> float | None:

@@ -36,7 +36,7 @@ _LEADING = (10, 11, 12, 13, 14, 16, 18, 20, 22, 25, 28, 31, 35, 40, 45, 50, 55, 
 _ROUND_UNITS = tuple(digits * 10**exponent for exponent in range(6) for digits in _LEADING)
 
 _TRIALS = 500
-_MOST_SIMULATED_UNITS = 600
+_MOST_SIMULATED_UNITS = 450  # more than the longest plan that has an exact test
 _MOST_DRAWS = 32  # for one unit; the spread of a larger mean is scaled down from that
 _WANTED_CHANCE = 0.8
 _ROUNDING_ERROR = 1e-12

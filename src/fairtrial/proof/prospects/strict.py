@@ -63,12 +63,7 @@ def _rules_out_a_pass(thresholds: Thresholds, pair: RunPair) -> bool:
 
 def _forecast_errors(sample: Sample, changes: Floats, contents: Mapping[str, Any]) -> Floats:
     """For each pair, the error on its task of a forecast that was made from other tasks."""
-    tasks = [pair.baseline.task for pair in sample.pairs]
-    by_task: dict[str, list[float]] = {task: [] for task in tasks}
-    for task, change in zip(tasks, changes.tolist(), strict=True):
-        by_task[task].append(change)
-    means = {task: float(np.mean(values)) for task, values in by_task.items()}
-
+    means = sample.task_means(changes)
     errors = {}
     for fold in range(_FOLDS):
         wanted = list(means)[fold::_FOLDS]
@@ -77,4 +72,4 @@ def _forecast_errors(sample: Sample, changes: Floats, contents: Mapping[str, Any
             del known[task]
         for forecast in Forecaster(contents, wanted).forecasts("change", known):
             errors[forecast.task] = abs(forecast.change - means[forecast.task])
-    return np.array([errors[task] for task in tasks])
+    return np.array([errors.get(pair.baseline.task, 0.0) for pair in sample.pairs])

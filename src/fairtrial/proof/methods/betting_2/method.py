@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairtrial.core.arrays import Floats
+from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
@@ -20,6 +20,7 @@ from fairtrial.proof.methods.betting_2.caps import is_provable, with_refutable_c
 from fairtrial.proof.methods.betting_2.effects import measure
 from fairtrial.proof.methods.betting_2.reasons import guardrails_like_scores, unprovable
 from fairtrial.proof.methods.betting_2.referee import ExactReferee
+from fairtrial.proof.methods.seam import SimulatedUnits
 from fairtrial.proof.power import Power
 from fairtrial.proof.reasons import OUTLOOK_CODES
 from fairtrial.proof.scenario import Scenario
@@ -79,9 +80,6 @@ class Betting2:
     def bound(self, *, largest: float, limit: float | None) -> float:
         return _FIRST_METHOD.bound(largest=largest, limit=limit)
 
-    def widest_bound(self, margin: float) -> float:
-        return 3 * margin
-
     def capped(self, terms: Terms, claims: Sequence[Claim]) -> list[Claim]:
         return [with_refutable_cap(terms, claim) for claim in claims]
 
@@ -104,6 +102,15 @@ class Betting2:
 
     def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
         return power.forecast(goal, units, scenario, stream, bound=self.bound)
+
+    def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
+        (capped,) = self.capped(terms, [claim])
+        if not is_provable(capped):
+            return np.zeros(units.baseline.shape[1], dtype=np.bool_)
+        return power.proves(capped, units, terms.goal.alpha)
+
+    def widest_bound(self, margin: float) -> float:
+        return _MOST_MARGINS_LOST * margin
 
     def required_slack(
         self, error: Floats, *, alpha: float, units: int, worst_loss: Floats | float

@@ -14,9 +14,11 @@ import numpy as np
 from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import Stream, generator
 from fairtrial.core.goal import Goal
-from fairtrial.proof.methods.betting_2.caps import overrun_cap
-from fairtrial.proof.methods.betting_2.claim_tests import ClaimTests, Rows
+from fairtrial.proof.claims import Claim
+from fairtrial.proof.methods.betting_2.caps import overrun_cap, worst_loss
+from fairtrial.proof.methods.betting_2.claim_tests import FIRST_UNITS, ClaimTests, Rows
 from fairtrial.proof.methods.betting_2.uncapped import UncappedCheck
+from fairtrial.proof.methods.seam import SimulatedUnits
 from fairtrial.proof.power import Power
 from fairtrial.proof.scenario import BoundRule, CappedSavings, Scenario
 
@@ -47,6 +49,34 @@ def proven(gains: Floats, *, slack: float, alpha: float, pass_or_fail: bool) -> 
     tests = ClaimTests(np.full(trials, slack), alpha=alpha, planned=units)
     rows = Rows(np.maximum(gains, -1), every_unit, every_unit, every_unit & pass_or_fail)
     return np.asarray(tests.play(rows).max(axis=0) >= tests.target)
+
+
+def proves(claim: Claim, units: SimulatedUnits, alpha: float) -> Flags:
+    """Whether each column of `units` proves a claim that has its caps."""
+    baseline = claim.factor * np.minimum(units.baseline, claim.baseline_bound)
+    candidate = np.minimum(units.candidate, claim.candidate_bound)
+    gains = candidate - baseline if claim.higher_is_better else baseline - candidate
+    scale = worst_loss(claim) or 1.0
+    scaled, slack = np.maximum(gains / scale, -1), claim.slack / scale
+    if _is_certain(scaled + slack, alpha):
+        passed = np.ones(gains.shape[1], dtype=np.bool_)
+    else:
+        first = np.array([baseline[:FIRST_UNITS], candidate[:FIRST_UNITS]])
+        pass_or_fail = claim.is_score and units.single_runs and np.isin(first, (0, 1)).all()
+        passed = proven(scaled, slack=slack, alpha=alpha, pass_or_fail=bool(pass_or_fail))
+    if not claim.is_score:
+        uncapped = claim.factor * units.baseline - units.candidate + claim.slack
+        passed &= UncappedCheck(alpha).add(uncapped, uncapped)[-1]
+    return passed
+
+
+def _is_certain(values: Floats, alpha: float) -> bool:
+    """Whether a cautious constant stake on each column would win many times over."""
+    advantage = float(values.mean())
+    if advantage <= 0:
+        return False
+    growth = min(advantage / float((values * values).mean()), 0.5) * advantage / 2
+    return len(values) * growth > 10 * math.log(1 / alpha) + 10
 
 
 @lru_cache

@@ -21,7 +21,7 @@ import fairtrial as ft
 from fairtrial.search import Shortlist
 
 SEARCH_TASKS = 60
-PLANNED_STUDIES = 25  # a plan varies far less than a verdict, so fewer studies make one
+PLAN_EVERY = 3  # seeds, since a plan varies less than a verdict
 
 
 class Config(BaseModel):
@@ -49,15 +49,15 @@ class SetUp:
 
 
 SET_UPS = {
-    "plain": SetUp(units=150),
+    "plain": SetUp(units=100),
     "pure noise, 5 repetitions": SetUp(units=100, noise=1, options={"repetitions": 5}),
     "no noise, 3 repetitions": SetUp(units=100, options={"repetitions": 3}),
     "mostly noise, auto": SetUp(units=100, noise=0.75, options={"repetitions": "auto"}),
     "guardrail, unchanged": SetUp(
-        units=250, open_tasks=0.06, options={"guardrails": {"latency_ms": 0.1}}
+        units=120, open_tasks=0.02, options={"guardrails": {"latency_ms": 0.1}}
     ),
     "small saving": SetUp(units=100, open_tasks=0.02, saving=0.15),
-    "further score": SetUp(units=150, open_tasks=0.14, options={"margins": {"faithful": 0.06}}),
+    "further score": SetUp(units=100, open_tasks=0.1, options={"margins": {"faithful": 0.06}}),
     "ceiling": SetUp(
         units=120,
         gain=0.1,
@@ -139,34 +139,35 @@ def make_study(set_up, seed, store):
     )
 
 
-def measure(name, studies):
-    plans, results = [], []
-    for seed in range(studies):
-        with tempfile.TemporaryDirectory() as store:
-            study = make_study(SET_UPS[name], seed, store)
-            study.search()
-            plan = study.plan() if len(plans) < PLANNED_STUDIES else None
-            result = study.prove()
-        # A plan's chance is that of a proof, and search may have put none forward.
-        if result.finding is not None:
-            results.append(result)
-            plans += [plan] if plan else []
+def run_study(name, seed):
+    """What was planned, if this seed makes a plan, and what was found, if there was a proof."""
+    with tempfile.TemporaryDirectory() as store:
+        study = make_study(SET_UPS[name], seed, store)
+        study.search()
+        plan = study.plan() if seed % PLAN_EVERY == 0 else None
+        result = study.prove()
+    # A plan's chance is that of a proof, and search may have put none forward.
+    if result.finding is None:
+        return None, None
+    found = {
+        "chance": result.verdict == "pass",
+        "loss_bound": max(result.loss_bound, result.summary.goal.margin),
+        "share_chance": result.safe_share > 0,
+    }
+    return plan and plan.power.to_json(), found
 
-    chances = [plan.power.chance for plan in plans]
-    planned_bound = median(plan.power.loss_bound or 0 for plan in plans)
-    margin = plans[0].goal.margin
-    print(
-        f"{name:26} {len(results):3} proofs"
-        f" | chance {fmean(chances):4.0%} (sd {pstdev(chances):3.0%})"
-        f" passed {fmean(result.verdict == 'pass' for result in results):4.0%}"
-        f" | bound {planned_bound:.3f}"
-        f" was {median(max(result.loss_bound, margin) for result in results):.3f}"
-        f" | any share {fmean(plan.power.share_chance for plan in plans):4.0%}"
-        f" was {fmean(result.safe_share > 0 for result in results):4.0%}",
-        flush=True,
-    )
+
+def report(name, studies):
+    plans = [planned for planned, _ in studies if planned]
+    proofs = [found for _, found in studies if found]
+    line = f"{name:26} {len(plans):3} plans {len(proofs):3} proofs"
+    for figure, average in (("chance", fmean), ("share_chance", fmean), ("loss_bound", median)):
+        planned, found = (average(row[figure] or 0 for row in rows) for rows in (plans, proofs))
+        line += f" | {figure} {planned:.3f} was {found:.3f}"
+    print(f"{line} | one plan's sd {pstdev(row['chance'] for row in plans):.2f}", flush=True)
 
 
 if __name__ == "__main__":
+    count = int(sys.argv[1]) if sys.argv[1:] else 100
     for set_up_name in sys.argv[2:] or SET_UPS:
-        measure(set_up_name, int(sys.argv[1]) if sys.argv[1:] else 100)
+        report(set_up_name, [run_study(set_up_name, seed) for seed in range(count)])

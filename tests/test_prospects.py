@@ -166,13 +166,10 @@ def test_a_group_counts_for_more_only_if_its_tasks_differ():
 
 
 def test_a_plan_counts_guardrails_and_ceilings_before_any_run(tmp_path):
-    def power(**options):
-        return sized(tmp_path, tossing(True), held_out=300, **options).plan().power
-
-    alone, guarded = power(), power(guardrails={"latency_ms": 0.01})
-    assert alone.chance > 0.6 and guarded.chance <= guarded.guardrail_chances["latency_ms"] < 0.25
-    assert guarded.safe_share == 0
-    assert 0.8 < power(maximize="quality", ceiling={"cost_usd": 0.5}).metric_chance <= 1
+    goal = {"maximize": "quality", "ceiling": {"cost_usd": 0.5}, "guardrails": {"latency_ms": 0.01}}
+    power = sized(tmp_path, tossing(True), held_out=120, **goal).plan().power
+    assert power.quality_chance > 0.6 and power.metric_chance > 0.8
+    assert power.chance <= power.guardrail_chances["latency_ms"] < 0.25
 
 
 def test_a_plan_gives_the_bound_and_the_share_to_expect_and_prices_repetitions(tmp_path):

@@ -19,7 +19,7 @@ class SimulatedUnits(NamedTuple):
 
     baseline: Floats  # for a ceiling, the ceiling
     candidate: Floats
-    single_runs: bool  # whether a unit is one run of each arm
+    single_runs: bool  # whether a test for scores of one run in each arm may be used
 
 
 class SequentialTest(Protocol):

@@ -6,6 +6,8 @@ are copies of one draw. With chance `same_task - same_group` each of its tasks h
 otherwise every pair is a draw of its own. The pairs then have just those correlations.
 
 Every question is answered on the same draws, so that the answers are consistent with each other.
+A method's special test for single runs is slow to simulate. So the searches for a number of units
+or a margin, which ask many times, are *rough*: they leave it out, and are a little cautious.
 """
 
 import math
@@ -81,25 +83,31 @@ class SimulatedProofs:
             (population.unit_means(threshold.column, most=None)[:, 1], threshold)
             for threshold in candidate.thresholds
         ]
-        self._proofs: dict[tuple[Claim, int], Flags] = {}
+        self._proofs: dict[tuple[Claim, int, bool], Flags] = {}
 
-    def chance(self, units: int, margin: float | None = None) -> float:
-        """The chance of a pass, at the goal's margin on quality or at this one."""
-        passed = self._rest_holds(units)
-        if passed.any():
-            passed = passed & self._quality_is_proven(units, margin)
-        return float(passed.mean())
+    def chance(self, units: int) -> float:
+        """The chance of a pass."""
+        return float(self._passes(units, self._quality).mean())
 
     def share_chance(self, units: int) -> float:
         """The chance of a pass, or else of a safe share."""
-        return self.chance(units, self._method.widest_bound(self._terms.goal.margin))
+        widest = self._at_margin(self._method.widest_bound(self._terms.goal.margin))
+        earned = self._passes(units, self._quality) | self._passes(units, widest)
+        return float(earned.mean())
 
     def units_for(self, chance: float, most: float = math.inf) -> int | None:
         """The least round number of units, up to `most`, on which a pass has that chance."""
+
+        def is_enough(units: int) -> bool:
+            # Quality is the usual obstacle, and without it no other claim need be simulated.
+            if self._is_proven(self._quality, units, rough=True).mean() < chance:
+                return False
+            return bool(self._passes(units, self._quality, rough=True).mean() >= chance)
+
         options = [units for units in _ROUND_UNITS if units <= most]
-        if not options or self.chance(options[-1]) < chance:
+        if not options or not is_enough(options[-1]):
             return None
-        return _first_that(lambda units: self.chance(units) >= chance, options)
+        return _first_that(is_enough, options)
 
     def power(self, units: int) -> Power:
         """All that a proof on `units` can be expected to show."""
@@ -120,12 +128,10 @@ class SimulatedProofs:
         return Power(
             units=units,
             chance=self.chance(units),
-            quality_chance=float(self._quality_is_proven(units).mean()),
+            quality_chance=float(self._is_proven(self._quality, units).mean()),
             metric_chance=chances_of("lower", "ceiling").get(self._terms.goal.metric or ""),
             units_for_80=self._units_for_80(units),
-            margin_for_80=_first_that(
-                lambda margin: self.chance(units, margin) >= _WANTED_CHANCE, _ROUND_MARGINS
-            ),
+            margin_for_80=self._margin_for(_WANTED_CHANCE, units, _ROUND_MARGINS),
             score_chances=chances_of("score"),
             guardrail_chances=chances_of("guardrail"),
             strict_chance=threshold_chance,
@@ -136,16 +142,28 @@ class SimulatedProofs:
 
     def _units_for_80(self, units: int) -> int | None:
         # Under strict one bad pair ends a proof, so more units can lower the chance.
-        if self._thresholds and self.chance(units) >= _WANTED_CHANCE:
+        if self.chance(units) >= _WANTED_CHANCE:
             return self.units_for(_WANTED_CHANCE, most=units) or units
         return self.units_for(_WANTED_CHANCE)
+
+    def _margin_for(self, chance: float, units: int, margins: Sequence[float]) -> float | None:
+        """The least of the ascending `margins` on quality at which a pass has that chance."""
+        rest_holds = self._rest_holds(units)
+        if rest_holds.mean() < chance:
+            return None
+        return _first_that(
+            lambda margin: bool((rest_holds & self._proves(margin, units)).mean() >= chance),
+            margins,
+        )
 
     def _median_bound(self, units: int) -> float | None:
         """A proof stops once it has passed, so its bound is seldom far below the margin."""
         margin = self._terms.goal.margin
+        if self._proves(margin, units).mean() >= 0.5:
+            return margin
         return _first_that(
-            lambda bound: bool(self._quality_is_proven(units, bound).mean() >= 0.5),
-            [margin, *(bound for bound in _ROUND_BOUNDS if bound > margin)],
+            lambda bound: bool(self._proves(bound, units).mean() >= 0.5),
+            [bound for bound in _ROUND_BOUNDS if bound > margin],
         )
 
     def _median_share(self, units: int) -> float:
@@ -154,30 +172,43 @@ class SimulatedProofs:
         margin = self._terms.goal.margin
         widest = self._method.widest_bound(margin)
         bounds = [*(bound for bound in _ROUND_BOUNDS if margin < bound < widest), widest]
-        bound = _first_that(lambda bound: self.chance(units, bound) >= 0.5, bounds)
+        bound = self._margin_for(0.5, units, bounds)
         return margin / bound if bound else 0.0
 
-    def _quality_is_proven(self, units: int, margin: float | None = None) -> Flags:
-        if margin is None:
-            return self._is_proven(self._quality, units)
-        return self._is_proven(replace(self._quality, slack=min(margin, 1)), units)
+    def _at_margin(self, margin: float) -> Claim:
+        return replace(self._quality, slack=min(margin, 1))
 
-    def _rest_holds(self, units: int) -> Flags:
+    def _proves(self, margin: float, units: int) -> Flags:
+        """In which trials quality is proven at `margin`. That is rough at any but the goal's."""
+        goal_margin = self._quality.slack
+        proven = self._is_proven(self._at_margin(margin), units, rough=margin != goal_margin)
+        if margin > goal_margin:
+            return proven | self._is_proven(self._quality, units)
+        return proven
+
+    def _passes(self, units: int, quality: Claim, *, rough: bool = False) -> Flags:
+        passed = self._rest_holds(units, rough=rough)
+        if passed.any():
+            passed &= self._is_proven(quality, units, rough=rough or quality != self._quality)
+        return passed
+
+    def _rest_holds(self, units: int, *, rough: bool = False) -> Flags:
         """In which trials everything holds that a pass needs besides quality."""
         holds = self._thresholds_hold(units) & (units >= self._fewest_units)
         for claim in self._others:
             if holds.any():
-                holds &= self._is_proven(claim, units)
+                holds &= self._is_proven(claim, units, rough=rough)
         return holds
 
-    def _is_proven(self, claim: Claim, units: int) -> Flags:
+    def _is_proven(self, claim: Claim, units: int, *, rough: bool = False) -> Flags:
         if units < 1:
             return np.zeros(_TRIALS, dtype=np.bool_)
-        if (claim, units) not in self._proofs:
-            self._proofs[claim, units] = self._simulate(claim, units)
-        return self._proofs[claim, units]
+        question = (claim, units, self._single_runs and claim.is_score and not rough)
+        if question not in self._proofs:
+            self._proofs[question] = self._simulate(*question)
+        return self._proofs[question]
 
-    def _simulate(self, claim: Claim, units: int) -> Flags:
+    def _simulate(self, claim: Claim, units: int, single_runs: bool) -> Flags:
         baseline, candidate = self._values[claim.name].T
         if claim.kind == "ceiling":
             baseline = np.full(ROWS, claim.baseline_bound)
@@ -190,7 +221,7 @@ class SimulatedProofs:
         stretched = replace(claim, slack=claim.slack + stretch * max(mean_gain + claim.slack, 0))
         rows = self._trials[:units]
         terms = self._terms.model_copy(update={"planned": len(rows)})
-        trials = SimulatedUnits(baseline[rows], candidate[rows], self._single_runs)
+        trials = SimulatedUnits(baseline[rows], candidate[rows], single_runs)
         return self._method.proves(terms, stretched, trials)
 
     def _thresholds_hold(self, units: int) -> Flags:

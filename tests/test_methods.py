@@ -1,6 +1,7 @@
-"""A method's name selects its code, and betting/1 decides as it did in the first release."""
+"""A method's name selects its code, and each method decides as it did when it was pinned."""
 
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,16 @@ from fairtrial.proof.live import LiveProof
 from fairtrial.proof.scenario import Scenario
 
 RELEASED = json.loads((Path(__file__).parent / "vectors" / "betting_1.json").read_text())
+PINNED = json.loads((Path(__file__).parent / "vectors" / "betting_2.json").read_text())
 BETTING_1 = methods.method_named("betting/1")
+# The chance that a task is lost, the share of fractional scores after the first ten, and the plan.
+PASS_OR_FAIL = {
+    "exact, at the end of the plan": (0.02, 0, 120),
+    "exact, on a run with no loss": (0, 0, 300),
+    "exact, with later fractions": (0.02, 0.05, 120),
+    "exact, and past the plan": (0.08, 0, 60),
+    "in rounds of a long plan": (0.04, 0, 20_000),
+}
 
 
 @pytest.fixture
@@ -32,6 +42,30 @@ def flattened(value, path=""):
     for key, child in value.items():
         leaves |= flattened(child, f"{path}/{key}")
     return leaves
+
+
+def betting_2_finding(name):
+    if name in PROOFS:
+        finding = noisy_case(**PROOFS[name], method="betting/2").assess().finding
+    elif name in COMPARISONS:
+        finding = comparison(**COMPARISONS[name]).finding
+    else:
+        lost, fractions, planned = PASS_OR_FAIL[name]
+        rng, rows = random.Random(3), []
+        for task in range(1500 if planned > 1500 else 120):
+            draw, cost = rng.random(), 0.2 + rng.random() ** 2
+            new = 0.7 if task >= 10 and rng.random() < fractions else float(draw >= lost)
+            rows.append({"system": "old", "task": task, "quality": int(draw < 0.95), "cost": cost})
+            cost *= 0.4 + 0.8 * rng.random()
+            rows.append({"system": "new", "task": task, "quality": new, "cost": cost})
+        finding = ft.compare(rows, baseline="old", minimize="cost", planned=planned).finding
+    figures = {"verdict", "units_needed", "loss_bound", "safe_share"}
+    of_effects = {"status", "low", "high", "evidence", "evidence_against"}
+    return {
+        path: value
+        for path, value in flattened(finding.to_json()).items()
+        if path.rpartition("/")[2] in figures | of_effects
+    }
 
 
 def units_until_decided(case):
@@ -53,6 +87,12 @@ def test_betting_1_finds_what_the_first_release_found(name, monkeypatch):
         for path, value in flattened(RELEASED["findings"][name]).items()
     }
     assert flattened(finding_named(name)) == released
+
+
+@pytest.mark.parametrize("name", [*PROOFS, *COMPARISONS, *PASS_OR_FAIL])
+def test_betting_2_finds_what_was_pinned(name, monkeypatch):
+    monkeypatch.setattr(methods, "DEFAULT_METHOD", "betting/2")
+    assert betting_2_finding(name) == pytest.approx(PINNED[name], rel=1e-8, abs=0)
 
 
 def test_betting_1_has_the_power_of_the_first_release():

@@ -101,12 +101,16 @@ def _units_needed(terms: Terms, referee: ExactReferee, values: UnitValues) -> in
 
 def _units_to_prove(claim: Claim, gains: Floats, referee: ExactReferee) -> int | None:
     loss = worst_loss(claim)
+    if not loss:
+        return None
     by_betting = rows_to_win(
         np.maximum(gains, -loss) + claim.slack,
         low=claim.slack - loss,
         high=claim.slack + claim.gain_range[1],
         gap=referee.bets_on(claim).shortfall,
     )
+    if by_betting:
+        by_betting += max(claim.skipped_units - referee.units, 0)
     estimates = [units for units in (by_betting, referee.units_to_exact_win(claim)) if units]
     return min(estimates, default=None)
 

@@ -21,7 +21,7 @@ PINNED = json.loads((Path(__file__).parent / "vectors" / "betting_2.json").read_
 BETTING_1 = methods.method_named("betting/1")
 # The chance that a task is lost, the share of fractional scores after the first ten, and the plan.
 PASS_OR_FAIL = {
-    "exact, at the end of the plan": (0.02, 0, 120),
+    "exact, at the end of the plan": (0.012, 0, 120),
     "exact, on a run with no loss": (0, 0, 300),
     "exact, with later fractions": (0.02, 0.05, 120),
     "exact, and past the plan": (0.08, 0, 60),
@@ -92,7 +92,11 @@ def test_betting_1_finds_what_the_first_release_found(name, monkeypatch):
 @pytest.mark.parametrize("name", [*PROOFS, *COMPARISONS, *PASS_OR_FAIL])
 def test_betting_2_finds_what_was_pinned(name, monkeypatch):
     monkeypatch.setattr(methods, "DEFAULT_METHOD", "betting/2")
-    assert betting_2_finding(name) == pytest.approx(PINNED[name], rel=1e-8, abs=0)
+    pinned = {
+        path: pytest.approx(value, rel=1e-8, abs=0) if isinstance(value, float) else value
+        for path, value in PINNED[name].items()
+    }
+    assert betting_2_finding(name) == pinned
 
 
 def test_betting_1_has_the_power_of_the_first_release():

@@ -2,6 +2,7 @@
 
 import math
 import runpy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +20,9 @@ from fairtrial.proof.claims import claims_of
 from fairtrial.proof.methods.betting_2.claim_tests import ClaimTests, Rows
 from fairtrial.proof.methods.betting_2.exact import ExactTest
 from fairtrial.proof.methods.betting_2.uncapped import t_quantile
-from fairtrial.proof.scenario import Scenario
+from fairtrial.proof.prospects.candidate import ROWS, Column, suppose
+from fairtrial.proof.prospects.sample import Sample
+from fairtrial.proof.prospects.simulation import SimulatedProofs
 
 sim = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/guarantees.py")))
 
@@ -209,9 +212,23 @@ def test_the_fewest_units_are_enough_for_any_score(margin):
 
 @pytest.mark.slow
 def test_the_forecast_is_the_simulated_chance():
+    rng = np.random.default_rng(0)
     goal = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
-    scenario = Scenario(saving=0.15, spread=1, noise=0.35)
-    power = BETTING_2.forecast(goal, 120, scenario, study_stream(0))
+    baseline = rng.lognormal(0, 1, ROWS)
+    candidate = baseline * rng.lognormal(0, 0.35, ROWS)
+    candidate *= 0.85 * baseline.mean() / candidate.mean()
+    costs = Column(np.column_stack([baseline, candidate]))
+    terms = Terms(
+        goal=goal,
+        baseline_bound=2 * costs.largest[0],
+        candidate_bound=2 * costs.largest[1],
+        largest_overruns={"cost_usd": costs.largest_overrun},
+        planned=1,
+    )
+    supposed = replace(suppose(goal, Sample(), rng), metrics={"cost_usd": costs})
+    power = SimulatedProofs(
+        BETTING_2, terms, supposed, study_stream(0), repetitions=1, unit_sizes=[1], fewest_units=1
+    ).power(120)
     saving = sim.after_search(sim.log_normal(0.85, 1, 0.25))
     for case, chance in ((sim.equal, power.quality_chance), (saving, power.metric_chance)):
         verdicts, _ = sim.play(case(np.random.default_rng(0), (120, 1000)))

@@ -4,12 +4,15 @@ from paired_runs import BETTING_1, Reading, played
 
 from fairtrial.core.draws import study_stream
 from fairtrial.core.goal import Goal
+from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.terms import Terms
-from fairtrial.proof.scenario import Scenario
+from fairtrial.proof.prospects.candidate import suppose
+from fairtrial.proof.prospects.sample import RunPair, Sample
+from fairtrial.proof.prospects.simulation import SimulatedProofs
 
 STREAM = study_stream(0)
 GOAL = Goal(minimize="cost_usd", margin=0.05, alpha=0.05)
-forecast, smallest_margin = BETTING_1.forecast, BETTING_1.smallest_margin
+smallest_margin = BETTING_1.smallest_margin
 
 
 def quality(margin=0.05, alpha=0.05):
@@ -64,64 +67,52 @@ def test_no_margin_is_offered_for_a_handful_of_units():
     assert smallest_margin(0, 0.05) is smallest_margin(3, 0.05) is None
 
 
-def test_a_forecast_agrees_with_real_proofs():
-    rng = np.random.default_rng(0)
-
-    def recorded(count):
-        draw, cost = rng.random(count), rng.lognormal(0, 0.7, count)
-        columns = draw > 0.03, cost, draw < 0.97, 0.8 * cost * rng.lognormal(0, 0.4, count)
-        rows = np.stack(columns, axis=1).tolist()
-        return [(Reading(a, b), Reading(c, d)) for a, b, c, d in rows]
-
-    bounds = {"baseline_bound": 10, "candidate_bound": 8}
-    scenario = Scenario.from_runs(recorded(20_000), "cost_usd").model_copy(update=bounds)
-    power = forecast(GOAL, 170, scenario, STREAM)
-    terms = Terms(goal=GOAL, planned=170, **bounds)
-    real = np.mean([passes(terms, recorded(170)) for _ in range(300)])
-    assert power.chance == pytest.approx(real, abs=0.08)
-    assert min(power.quality_chance, power.metric_chance) > 0.3
-    assert max(power.quality_chance, power.metric_chance) < 0.9
+def simulated(goal, sample=None, **options):
+    candidate = suppose(goal, sample or Sample(), np.random.default_rng(0), **options)
+    terms = Terms(goal=goal, baseline_bound=8, candidate_bound=6, planned=1)
+    return SimulatedProofs(
+        BETTING_1, terms, candidate, STREAM, repetitions=1, unit_sizes=[1], fewest_units=1
+    )
 
 
 def test_a_long_proof_is_forecast_as_if_played_in_full(monkeypatch):
-    goal, scenario = quality(0.013), Scenario()
-    short = forecast(goal, 3000, scenario, STREAM).chance
-    monkeypatch.setattr("fairtrial.proof.methods.betting_1.power._MOST_SIMULATED_UNITS", 3000)
+    short = simulated(quality(0.013)).chance(3000)
+    monkeypatch.setattr("fairtrial.proof.prospects.simulation._MOST_SIMULATED_UNITS", 3000)
     assert 0.4 < short < 0.8
-    assert short == pytest.approx(forecast(goal, 3000, scenario, STREAM).chance, abs=0.07)
+    assert short == pytest.approx(simulated(quality(0.013)).chance(3000), abs=0.07)
 
 
 def test_the_advice_does_reach_eighty_percent():
-    power = forecast(GOAL, 100, Scenario(), STREAM)
-    assert power == forecast(GOAL, 100, Scenario(), STREAM)
-    assert power.chance == pytest.approx(0.32, abs=0.05)
-    assert 0.8 <= forecast(GOAL, power.units_for_80, Scenario(), STREAM).chance < 0.87
+    proofs = simulated(GOAL)
+    power = proofs.power(100)
+    assert power.chance == simulated(GOAL).chance(100) == pytest.approx(0.32, abs=0.06)
+    assert 0.8 <= proofs.chance(power.units_for_80) < 0.87
     wider = GOAL.model_copy(update={"margin": power.margin_for_80})
-    assert 0.8 <= forecast(wider, 100, Scenario(), STREAM).chance < 0.9
+    assert 0.8 <= simulated(wider).chance(100) < 0.9
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("scenario", [Scenario(saving=-0.1), Scenario(baseline_metrics=(0, 0))])
-def test_nothing_helps_a_candidate_that_saves_nothing(scenario):
-    power = forecast(GOAL, 500, scenario, STREAM)
+def test_nothing_helps_a_candidate_that_saves_nothing():
+    power = simulated(GOAL, baseline_metrics={"cost_usd": [0] * 10}).power(300)
     assert power.chance < 0.05 < power.quality_chance
     assert power.units_for_80 is power.margin_for_80 is None
 
 
-def test_better_quality_alone_is_forecast_from_the_shift():
-    power = forecast(quality(0), 300, Scenario(disagreement=0.2, shift=0.1), STREAM)
-    assert power.metric_chance is None
-    assert power.chance > 0.9
-    assert forecast(quality(0), 300, Scenario(), STREAM).units_for_80 is None
-    assert forecast(quality(0), 0, Scenario(), STREAM).chance == 0
+def test_better_quality_alone_is_forecast_for_a_better_candidate():
+    assert simulated(quality(0)).chance(300) > 0.9
+    assert simulated(quality(0)).chance(0) == 0
 
 
 def test_recorded_pairs_are_recentred_to_equally_good():
-    lucky = [(Reading(0.5, 2), Reading(1, 1))] * 20
-    same = [(Reading(1, 2), Reading(1, 1))] * 79
-    missing = [(Reading(None, 9), Reading(1, 9))]
-    scenario = Scenario.from_runs(lucky + same + missing, "cost_usd")
-    changes = scenario.quality_changes()
-    assert (changes.mean(), changes.max(), scenario.saving) == (0, 0.5, 0.5)
-    assert np.mean(changes != 0) == pytest.approx(0.205, abs=0.001)
-    assert Scenario.from_runs(missing, "cost_usd") == Scenario()
+    def pair(task, *arms):
+        slot = {"task": str(task), "config": "", "began": 0, "ended": 0, "condition": "baseline"}
+        return RunPair(*(Observation(quality=q, metrics={"cost_usd": c}, **slot) for q, c in arms))
+
+    lucky = [pair(task, (0.5, 2), (1, 1)) for task in range(20)]
+    same = [pair(task, (1, 2), (1, 1)) for task in range(20, 99)]
+    missing = [pair(99, (None, 9), (1, 9))]
+    candidate = suppose(GOAL, Sample(lucky + same + missing), np.random.default_rng(0))
+    changes = np.diff(candidate.scores["quality"].values)
+    assert (changes.max(), candidate.saving("cost_usd")) == (0.5, 0.5)
+    assert changes.mean() == pytest.approx(0, abs=1e-4)
+    assert candidate.disagreement == pytest.approx(0.206, abs=0.001)

@@ -133,6 +133,8 @@ def _without_repeats(setup: Setup, units: TasksByUnit) -> TasksByUnit:
     for copies in setup.task_index.copies:
         first = min((task.unit for task in copies if task.unit in units), default=None)
         repeats.update(task.id for task in copies if task.unit != first)
+    if not repeats:
+        return units
     kept = {
         unit: [task for task in tasks if task.id not in repeats] for unit, tasks in units.items()
     }

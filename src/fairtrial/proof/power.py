@@ -1,4 +1,4 @@
-"""What a proof can be expected to show, before anything is spent. A method works it out."""
+"""What a proof can be expected to show, before anything is spent. `prospects` works it out."""
 
 from fairtrial.core.record import Record
 

@@ -9,6 +9,7 @@ search there are no earlier runs, and the proposal says which of its units will 
 import platform
 import time
 from collections import defaultdict
+from itertools import islice
 from statistics import fmean
 
 from fairtrial.core.budget import exact
@@ -199,9 +200,9 @@ def _candidate(
     search_runs: list[Observation],
 ) -> Candidate:
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
-    held_out = [task for unit in protocol.held_out for task in unit.tasks]
+    held_out = (task for unit in protocol.held_out for task in unit.tasks)
     forecast_tasks = max(_MOST_FORECAST_TASKS, 2 * setup.thresholds.min_calibration_tasks)
-    forecaster = Forecaster(contents, held_out[:forecast_tasks])
+    forecaster = Forecaster(contents, list(islice(held_out, forecast_tasks)))
     limits = setup.limits_of(setup.space.load(nominee.config))
     if protocol.bounding_units:
         return Candidate(config=nominee.config, limits=limits.to_json() if limits else None)

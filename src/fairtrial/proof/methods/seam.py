@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from fairtrial.core.arrays import Flags, Floats
-from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason, Verdict
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import Claim
-from fairtrial.proof.power import Power
-from fairtrial.proof.scenario import Scenario
 from fairtrial.proof.table import PairedTable
 
 
@@ -81,9 +78,6 @@ class Method(Protocol):
 
     def smallest_margin(self, units: int, alpha: float) -> float | None:
         """The least round margin at which a candidate that matches the baseline passes."""
-
-    def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
-        """The chance of a pass on `units` drawn from `scenario`."""
 
     def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
         """Which of many simulated proofs prove the claim. A claim of any kind may have slack."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from fairtrial.core.arrays import Flags, Floats
-from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
@@ -18,8 +17,6 @@ from fairtrial.proof.methods.betting_1.effects import measure
 from fairtrial.proof.methods.betting_1.gains import unit_values
 from fairtrial.proof.methods.betting_1.referee import Referee
 from fairtrial.proof.methods.seam import SimulatedUnits
-from fairtrial.proof.power import Power
-from fairtrial.proof.scenario import Scenario
 from fairtrial.proof.table import PairedTable
 
 _BOUND_FACTOR = 2  # times an arm's largest run so far
@@ -73,9 +70,6 @@ class Betting1:
 
     def smallest_margin(self, units: int, alpha: float) -> float | None:
         return power.smallest_margin(units, alpha=alpha, stakes=self.stakes)
-
-    def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
-        return power.forecast(goal, units, scenario, stream, stakes=self.stakes, bound=self.bound)
 
     def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
         (capped,) = self.capped(terms, [claim])

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from fairtrial.core.arrays import Flags, Floats
-from fairtrial.core.draws import Stream
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.terms import Terms
@@ -21,9 +20,7 @@ from fairtrial.proof.methods.betting_2.effects import measure
 from fairtrial.proof.methods.betting_2.reasons import guardrails_like_scores, unprovable
 from fairtrial.proof.methods.betting_2.referee import ExactReferee
 from fairtrial.proof.methods.seam import SimulatedUnits
-from fairtrial.proof.power import Power
 from fairtrial.proof.reasons import OUTLOOK_CODES
-from fairtrial.proof.scenario import Scenario
 from fairtrial.proof.table import PairedTable
 
 _FIRST_METHOD = Betting1()  # whose rule for the cap on a run is kept
@@ -99,9 +96,6 @@ class Betting2:
 
     def smallest_margin(self, units: int, alpha: float) -> float | None:
         return power.smallest_margin(units, alpha)
-
-    def forecast(self, goal: Goal, units: int, scenario: Scenario, stream: Stream) -> Power:
-        return power.forecast(goal, units, scenario, stream, bound=self.bound)
 
     def proves(self, terms: Terms, claim: Claim, units: SimulatedUnits) -> Flags:
         (capped,) = self.capped(terms, [claim])

@@ -230,6 +230,7 @@ def test_the_forecast_is_the_simulated_chance():
         BETTING_2, terms, supposed, study_stream(0), repetitions=1, unit_sizes=[1], fewest_units=1
     ).power(120)
     saving = sim.after_search(sim.log_normal(0.85, 1, 0.25))
+    # Before search a plan supposes one typical cap on overruns, where each real search has its own.
     for case, chance in ((sim.equal, power.quality_chance), (saving, power.metric_chance)):
         verdicts, _ = sim.play(case(np.random.default_rng(0), (120, 1000)))
-        assert chance == pytest.approx(np.mean(verdicts == "pass"), abs=0.08)
+        assert chance == pytest.approx(np.mean(verdicts == "pass"), abs=0.1)

@@ -37,7 +37,7 @@ def test_a_score_with_a_margin_is_one_more_claim(column):
     assert halved.candidate.scores == {"faithful": pytest.approx(0.45)}
 
     kept = compare(with_score(column), margins={"faithful": 0.1})
-    assert (kept.verdict, kept.notes) == ("pass", ())
+    assert (kept.verdict, len(kept.notes)) == ("pass", 1)  # the one that names the quality
     assert "loses no more than 10 points of faithful against old" in text(kept)
 
 

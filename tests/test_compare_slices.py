@@ -28,7 +28,7 @@ def statuses(found):
 @pytest.mark.parametrize("planned", [None, 1000])
 def test_harm_is_named_with_no_option_and_blocks_the_pass_in_a_named_column(planned):
     found = compare(german_collapses(), planned=planned)
-    assert (found.verdict, found.notes) == ("pass", ())
+    assert (found.verdict, len(found.notes)) == ("pass", 1)  # the one that names the quality
     assert "against old. Where language is de, quality is proven to fall" in text(found)
     assert 'slices=["language"] (--slice)' in text(found)
     assert statuses(found) == {
@@ -68,7 +68,7 @@ def test_columns_that_hold_results_are_no_slices():
     rows = two_systems(1000, lambda n: {"error": "", "size": "l"}, candidate)
     found = compare(rows)
     assert found.finding.slices == ()
-    assert found.notes == ("The rows: Columns that were not used: error, size, judged.",)
+    assert found.notes[1:] == ("The rows: Columns that were not used: error, size, judged.",)
     with pytest.raises(ft.InputError, match="task '0' has both 'l' and 's'"):
         compare(rows, slices=["size"])
 

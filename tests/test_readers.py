@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 from pathlib import Path
@@ -142,8 +143,18 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
         ("t.csv", "id,time\n,(ms)\n1,20\n", "line 2: .* units"),
         ("t.txt", "| id | text |\n|---|:-:|\n| 1 | a |\n", "line 2: .* a rule under the header"),
         ("t.jsonl", " \n", "holds no tasks"),
-        ("t.csv", "a,b\n1,привет\n".encode("cp1251"), "line 2: .* Save it as UTF-8"),
-        ("t.csv", "a,b\né,1\n".encode() + b"\xe9,2\n", "line 3: .* not UTF-8"),
+        ("t.csv", "a,b\né,1\n".encode() + b"\xe9,2\n", "encoding cannot be told"),
+        ("t.csv", "a,b\né,1\n".encode("utf-16") + b"\xe9", "not .*utf-16|zero byte"),
+        ("t.csv", "sentence\nHi there\nyes,correct\nno,wrong\n", "line 3: .* under a title"),
+        ("t.csv", "review\ngood,text\nbad,film\n", "line 2: .* under a title"),
+        ("t.csv", 'a,b\n"1\n1",2\n' + "1,2\n" * 600 + "3\n", "line 604: the row has 1"),
+        ("t.jsonl", '{"a": 1}\n\n' * 3000 + '{"a": 1, "a": 2}', "line 6001: .* key 'a' twice"),
+        ("t.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "'t.json#train'"),
+        ("t.yaml", "- a: 1\n  a: 2\n", "line 2: not valid YAML"),
+        ("t.yaml", "- !!python/object:os.getcwd {}", "not valid YAML"),
+        ("t.yaml", "&self [*self]", "holds itself"),
+        ("t.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-9], "damaged or cut short"),
+        ("t.parquet", b"PAR1\x15 and no more", "no whole Parquet file"),
         ("t.jsonl", '{"a": 1}\n{"a": 2\n{"a": 3}\n', "line 2: not valid JSON at column 8"),
         ("t.jsonl", '{"a": 1}\n\n{"a": 2},\n', "line 3: ',' follows a complete JSON value"),
         ("t.jsonl", "007\n", "line 1: '07' follows"),

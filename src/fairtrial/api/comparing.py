@@ -17,7 +17,10 @@ from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.engine.recorded.testing import Design
 from fairtrial.proof.methods import default_method
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
+from fairtrial.readers.directions import checked_directions
+from fairtrial.readers.grades import checked_grades
 from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
+from fairtrial.readers.text import checked_encoding
 from fairtrial.report.files import write_report
 from fairtrial.report.html.page import render_fragment
 from fairtrial.report.sources.comparison import comparison_report
@@ -52,6 +55,9 @@ def compare(
     planned: int | None = None,
     margins: Mapping[str, float] | None = None,
     slices: str | Iterable[str] | None = None,
+    grades: Mapping[str, float | None] | None = None,
+    better: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Comparison:
     """The proof's verdict on recorded runs, paired by task.
 
@@ -73,6 +79,9 @@ def compare(
         margins: Columns of further scores, from 0 to 1 with higher better, and how much of each
             the candidate may lose. Each is one more claim.
         slices: Columns that describe the task. Proven harm in one of their slices blocks a pass.
+        grades: The score of each grade that is a word, or None for one that means a missing run.
+        better: "lower" or "higher" for a column of scores, as in `{"toxicity": "lower"}`.
+        encoding: That of the text files, such as "cp1250". By default it is detected.
     """
     metric = role_of(str(minimize)) if minimize else None
     if metric in ("quality", "system", "task", "repetition", "output"):
@@ -96,14 +105,19 @@ def compare(
     roles = chosen_roles(columns, minimize)
     if group_by:
         roles["group"] = group_by
+    scale = number("scale", scale, low=1e-12)
     read_options = ReadOptions(
         columns=roles,
         decimal=decimal,
-        scale=number("scale", scale, low=1e-12),
+        scale=scale,
         seconds=tuple(column for role, column in columns.items() if in_seconds(role)),
         minimize=minimize,
         scores=tuple(goal.margins),
         slices=goal.slices,
+        systems=tuple(str(name) for name in (baseline, candidate) if name is not None),
+        grades=checked_grades(grades, scale),
+        lower_is_better=checked_directions(better),
+        encoding=checked_encoding(encoding),
     )
     systems, files = read_results(results, read_options)
     baseline_runs, candidates = _choose_systems(systems, baseline=baseline, candidate=candidate)
@@ -145,7 +159,7 @@ def _choose_systems(
 
 
 def _find_system(systems: list[SystemRuns], name: object, *, role: str) -> SystemRuns:
-    """Finds a system by its own name, or by that of a file which holds no other."""
+    """Finds a system by its name, by its tool's name for it, or by a file that holds no other."""
     by_name = {system.name: system for system in systems}
     wanted = str(name)
     if name is None:
@@ -153,9 +167,13 @@ def _find_system(systems: list[SystemRuns], name: object, *, role: str) -> Syste
     else:
         if wanted in by_name:
             return by_name[wanted]
-        in_file = [system for system in systems if _names_file(wanted, system.file)]
-        if len(in_file) == 1:
-            return in_file[0]
+        matching = [
+            system
+            for system in systems
+            if wanted == system.alias or _names_file(wanted, system.file)
+        ]
+        if len(matching) == 1:
+            return matching[0]
         problem = f"The {role} {wanted!r} is not in the results"
     similar_names = ", ".join(map(repr, get_close_matches(wanted, by_name, n=8, cutoff=0)))
     raise InputError(f"{problem}. The {len(by_name)} systems include {similar_names}.")

@@ -88,6 +88,7 @@ class Study(Generic[ConfigT]):
         budget: Caps all that is spent under the study's name. Raising it continues the study.
         name: By default the name of the file that makes the study.
         held_out: The share of tasks kept for the proof, or tasks of its own.
+        encoding: That of the files of tasks, such as "cp1250". By default it is detected.
         group_by: A field whose equal values keep tasks on one side, and make them one unit.
         repetitions: Runs of each config on each task. With "auto" search makes one, and the
             proof as many as the agent's noise makes worthwhile, within the budget.
@@ -147,6 +148,7 @@ class Study(Generic[ConfigT]):
         budget: Budget | None = None,
         name: str | None = None,
         held_out: float | Tasks = 0.5,
+        encoding: str | None = None,
         group_by: str | None = None,
         repetitions: int | Literal["auto"] = 1,
         alpha: float = 0.05,
@@ -185,7 +187,10 @@ class Study(Generic[ConfigT]):
         name = options.checked_name(name)
         space = Space(baseline)
         is_share = isinstance(held_out, Real)
-        split: Any = held_out if is_share else read_tasks(held_out, base=folder)
+        split: Any = held_out
+        if not is_share:
+            split = read_tasks(held_out, base=folder, encoding=encoding)
+        tasks = read_tasks(tasks, base=folder, encoding=encoding)
         goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
         goal = with_scores_and_slices(goal, margins, slices)
         thresholds = options.checked_thresholds(thresholds)
@@ -201,7 +206,7 @@ class Study(Generic[ConfigT]):
             agent=agent,
             score=score,
             space=space,
-            tasks=split_tasks(read_tasks(tasks, base=folder), held_out=split, group_by=group_by),
+            tasks=split_tasks(tasks, held_out=split, group_by=group_by),
             held_out_share=split if is_share else None,
             group_by=group_by,
             goal=goal,

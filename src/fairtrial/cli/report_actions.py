@@ -14,6 +14,29 @@ from fairtrial.report.terminal.results import report_view
 __all__ = ["command_output", "compare"]  # so that a command needs only one late import
 
 
+def scores_by_grade(assignments: list[str]) -> dict[str, float | None]:
+    """Reads each `--grade WORD=SCORE`. `compare` itself refuses a score out of range."""
+    scores: dict[str, float | None] = {}
+    for assignment in assignments:
+        word, _, score = assignment.rpartition("=")
+        try:
+            scores[word] = None if score.strip() == "missing" else float(score)
+        except ValueError:
+            word = ""
+        if not word:
+            raise InputError(
+                f"--grade is {assignment!r}, but it must be a word and its score, as in "
+                "--grade Refusal=0 or --grade Skipped=missing."
+            )
+    return scores
+
+
+def directions_by_column(assignments: list[str]) -> dict[str, str]:
+    """Reads each `--better COLUMN=lower`. `compare` itself refuses a wrong name or direction."""
+    parts = (assignment.rpartition("=") for assignment in assignments)
+    return {column: direction for column, _, direction in parts}
+
+
 def margins_by_score(assignments: list[str]) -> dict[str, float]:
     """Reads each `--margins SCORE=LOSS`. `compare` itself refuses a wrong name or amount."""
     margins: dict[str, float] = {}

@@ -41,6 +41,15 @@ def compare(
     ] = None,
     decimal: Annotated[str | None, typer.Option(help='The decimal mark, "." or ",".')] = None,
     scale: Annotated[float, typer.Option(help="The highest possible score.")] = 1,
+    grade: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORD=SCORE", help="Such as Refusal=0, or Skipped=missing."),
+    ] = None,
+    better: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=lower", help="Whether a score is better lower or higher."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of the files, such as cp1250.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write a report: .html or .md.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -63,6 +72,9 @@ def compare(
             columns=_columns_by_role(column or []),
             decimal=decimal,
             scale=scale,
+            grades=actions.scores_by_grade(grade or []),
+            better=actions.directions_by_column(better or []),
+            encoding=encoding,
         )
         actions.show_comparison(output, comparison, report_file=report)
 

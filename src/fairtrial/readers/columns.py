@@ -10,7 +10,14 @@ from collections.abc import Collection, Mapping
 from fairtrial.core.errors import InputError
 from fairtrial.readers.table import Table
 
-LABEL_ROLES = ("system", "task", "repetition", "output", "group")  # the others hold numbers
+LABEL_ROLES = (
+    "system",
+    "task",
+    "repetition",
+    "output",
+    "group",
+    "content",
+)  # the others hold numbers
 
 _WORDS_FOR_TIME = "latency duration time elapsed runtime response_time total_time wall_time"
 _CURRENCY_SIGNS = {"usd": "$", "eur": "€", "gbp": "£", "jpy": "¥"}
@@ -27,6 +34,7 @@ _NAME_TIERS = {
         "case_id test_id item_id",
         "id case test test_case item sample problem example",
         "question input prompt",
+        "user_input query",
     ),
     "repetition": ("repetition rep repeat epoch trial attempt",),
     "quality": (
@@ -61,7 +69,7 @@ def in_seconds(name: str) -> bool:
 
 def names_question(name: str) -> bool:
     """Says whether a column of tasks holds their wording, as opposed to their ids."""
-    return normalized(name) in _NAME_TIERS["task"][-1].split()
+    return normalized(name) in " ".join(_NAME_TIERS["task"][-2:]).split()
 
 
 def role_of(metric: str) -> str:
@@ -76,10 +84,16 @@ def role_of(metric: str) -> str:
 def chosen_roles(given: Mapping[str, str], minimize: str | None) -> dict[str, str]:
     """Checks the user's choices of columns, and returns them by role."""
     chosen = {role_of(role): column for role, column in given.items()}
-    unknown = chosen.keys() - _NAME_TIERS.keys() - {role_of(minimize or "")}
+    unknown = chosen.keys() - _NAME_TIERS.keys() - {"content", role_of(minimize or "")}
     if unknown:
-        raise InputError(f"There is no role {min(unknown)!r}. Use one of {', '.join(_NAME_TIERS)}.")
+        raise InputError(
+            f"There is no role {min(unknown)!r}. Use one of {', '.join(_NAME_TIERS)}, content."
+        )
     return chosen
+
+
+def has_column_for(table: Table, role: str) -> bool:
+    return any(role_of(column) == role for column in table.columns)
 
 
 def assign_roles(
@@ -108,8 +122,10 @@ def assign_roles(
         if names:
             roles["quality"] = f"scores.{names[0]}"
 
-    # The column that groups the tasks may have another role too.
-    taken = {column for role, column in roles.items() if role != "group"} | {*claimed}
+    # The columns that group the tasks and that hold their content may have another role too.
+    taken = {column for role, column in roles.items() if role not in ("group", "content")} | {
+        *claimed
+    }
     free_columns = [column for column in table.columns if column not in taken]
     for role in _NAME_TIERS:
         if role not in roles:
@@ -125,9 +141,12 @@ def assign_roles(
                     "quality. Give its margin with --margin, or name the quality's column with "
                     "--column quality=NAME."
                 )
+            remedy = f"Give one row a run, and name the column with --column {role}=NAME."
+            if role == "quality" and "system" not in roles:
+                remedy += " If each system has a column of its own, name one with --baseline."
             raise InputError(
-                f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. Give "
-                f"one row a run, and name the column with --column {role}=NAME."
+                f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. "
+                f"{remedy}"
             )
     if minimize:
         metric = role_of(minimize)
@@ -179,6 +198,8 @@ def _requested_column(table: Table, role: str, name: str) -> str:
     """Finds a column that the user has named, exactly or in another spelling."""
     if name in table.columns:
         return name
+    if f"scores.{name}" in table.columns:
+        return f"scores.{name}"
     similar = columns_named_like(table, name)
     if len(similar) != 1:
         raise InputError(

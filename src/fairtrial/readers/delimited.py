@@ -1,25 +1,25 @@
 """Reads CSV and TSV as a table of text.
 
-No cell is changed or converted. Only a title, blank rows and blank columns are dropped. Anything
-else that is not a record, such as a row of totals, is an error: it could neither be kept nor be
-dropped without the user's knowing.
+No cell is changed or converted. Only blank rows, blank columns and a title are dropped, and the
+title is reported. Anything else that is not a record, such as a row of totals, is an error.
 """
 
 import re
 from array import array
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers.layout import find_layout
-from fairtrial.readers.splitting import NumberedCells, split_rows
-from fairtrial.readers.table import Table
+from fairtrial.readers.splitting import RowBatch, split_rows
+from fairtrial.readers.table import Table, extend_column, unzipped
 from fairtrial.readers.text import error_at
 
-# Rows are turned into columns a chunk at a time, so that they are never all in memory at once.
-_ROWS_PER_CHUNK = 300
+NumberedCells = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
 _DELIMITER_DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)  # from Excel
 _UNIT_OR_RULE = re.compile(r":?-+:?|[(\[][^\W\d]{1,8}[)\]]|[(\[]?[%$€][)\]]?")  # "(ms)", "---"
 _TOTAL_LABEL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
@@ -35,63 +35,77 @@ def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
         text = text[declaration.end() :]
 
     layout = find_layout(text, path, delimiters)
-    body = text.split("\n", layout.header_line - 1)[-1]
-    all_rows = split_rows(body, layout, path)
-    rows = ((line, cells) for line, cells in all_rows if "".join(cells).strip())
-    first_row = next(rows, None)
-    if first_row is None or not text.strip(delimiters + " \n"):
+    *above, body = text.split("\n", layout.header_line - 1)
+    batches = filter(itemgetter(1), map(_without_blank_rows, split_rows(body, layout, path)))
+    first = next(batches, None)
+    if first is None or not text.strip(delimiters + " \n"):
         raise InputError(f"{path} has only blank rows. Add a header and a row for each record.")
 
-    header_line, header = first_row
-    columns, lines = _read_columns(rows, first_row, layout.delimiter, path)
+    header_line, header = first.lines[0], first.rows[0]
+    batches_below = chain([RowBatch(first.lines[1:], first.rows[1:])], batches)
+    columns, lines = _read_columns(batches_below, (header_line, header), layout.delimiter, path)
     named_columns = _name_columns(columns, header, header_line, path)
-    return Table(path, named_columns, lines, header_line, delimiter=layout.delimiter)
+    table = Table(path, named_columns, lines, header_line, delimiter=layout.delimiter)
+    if title := [line for line in above if line.strip(delimiters + ' "')]:
+        table.notes.append(
+            f"Line {header_line} is the header. The {len(title)} line(s) above it were skipped as "
+            f"a title: {' / '.join(title)!r:.200}."
+        )
+    return table
+
+
+def without_repeat_number(name: str) -> str:
+    """Returns a column's name as the header has it, where several have the same by design."""
+    return re.sub(r" \(column \d+\)$", "", name)
 
 
 def _likely_delimiters(path: Path) -> str:
     """Returns the delimiters to try, likeliest first."""
-    if path.suffix.lower() in (".tsv", ".tab"):
+    if unzipped(path).suffix.lower() in (".tsv", ".tab"):
         return "\t,;|"
     return ",;\t|"
 
 
+def _without_blank_rows(batch: RowBatch) -> RowBatch:
+    if all(batch.rows) and all(map(str.strip, map(itemgetter(0), batch.rows))):
+        return batch  # the first cells are enough to show that no row is blank
+    kept = [index for index, cells in enumerate(batch.rows) if "".join(cells).strip()]
+    return RowBatch([batch.lines[index] for index in kept], [batch.rows[index] for index in kept])
+
+
 def _read_columns(
-    rows: Iterator[NumberedCells], header_row: NumberedCells, delimiter: str | None, path: Path
+    batches: Iterator[RowBatch], header_row: NumberedCells, delimiter: str | None, path: Path
 ) -> tuple[list[list[str]], "array[int]"]:
     """Checks the rows below the header. Returns their columns, and the line of each row."""
     header_line, header = header_row
     width = max(number for number, name in enumerate(header, 1) if name.strip())
     columns: list[list[str]] = [[] for _ in range(width)]
     lines = array("q")
-    first_rows: list[NumberedCells] = []
-    last_row = header_row
 
-    while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
-        for line, cells in chunk:
-            # Spreadsheets pad rows with blank cells, so only extra cells with data are wrong.
-            if len(cells) != width and (len(cells) < width or _filled(cells[width:])):
-                raise error_at(
-                    path,
-                    line,
-                    f"the row has {len(cells)} cell(s), but the header on line {header_line} has "
-                    f"{width}. Give it one cell for each column, with double quotes around any "
-                    f"cell that holds {delimiter!r} or a line break.",
-                )
-            if cells == header and width > 1:
-                raise error_at(path, line, "the header is repeated, as in joined files. Delete it.")
+    for batch in batches:
+        if set(map(len, batch.rows)) != {width}:
+            for line, cells in zip(batch.lines, batch.rows, strict=True):
+                # Spreadsheets pad rows with blank cells, so only extra cells with data are wrong.
+                if len(cells) < width or _filled(cells[width:]):
+                    raise error_at(
+                        path,
+                        line,
+                        f"the row has {len(cells)} cell(s), but the header on line {header_line} "
+                        f"has {width}. Give it one cell for each column, with double quotes around "
+                        f"any cell that holds {delimiter!r} or a line break.",
+                    )
+        if width > 1 and header in batch.rows:
+            line = batch.lines[batch.rows.index(header)]
+            raise error_at(path, line, "the header is repeated, as in joined files. Delete it.")
+        lines.extend(batch.lines)
+        for column, new_cells in zip(columns, zip(*batch.rows, strict=False), strict=False):
+            extend_column(column, new_cells)
 
-        chunk_lines, chunk_rows = zip(*chunk, strict=True)
-        lines.extend(chunk_lines)
-        chunk_columns = zip(*chunk_rows, strict=False)
-        for column, new_cells in zip(columns, chunk_columns, strict=False):
-            # Equal cells share one string, since a million rows repeat most of theirs.
-            interned = dict(zip(new_cells, new_cells, strict=True))
-            column.extend(map(interned.__getitem__, new_cells))
-        first_rows = first_rows or chunk[:2]
-        last_row = chunk[-1]
-
-    if len(first_rows) == 2:
-        _check_for_units_or_totals(first_rows[0], first_rows[1], last_row, path)
+    if len(lines) >= 2:
+        first, second, last = (
+            (lines[row], [column[row] for column in columns]) for row in (0, 1, -1)
+        )
+        _check_for_units_or_totals(first, second, last, path)
     return columns, lines
 
 
@@ -135,6 +149,8 @@ def _name_columns(
 ) -> dict[str, list[Any]]:
     """Returns the columns by name, without those that have neither a name nor data."""
     index_by_name: dict[str, int] = {}
+    # promptfoo writes the same few names after each provider's column.
+    repeats_by_design = header.count("Grader Reason") > 1
     for index, cells in enumerate(columns):
         name = header[index].strip()
         if not name:
@@ -145,6 +161,8 @@ def _name_columns(
                 problem = f"column {index + 1} has data but no name. Name or delete it."
                 raise error_at(path, header_line, problem)
             name = "unnamed"
+        if name in index_by_name and repeats_by_design:
+            name = f"{name} (column {index + 1})"
         if name in index_by_name:
             raise error_at(
                 path,

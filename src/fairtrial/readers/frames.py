@@ -10,7 +10,7 @@ def frame_rows(frame: Any) -> list[Any] | None:
     if hasattr(frame, "to_dicts"):  # Polars
         return list(frame.to_dicts())
     if hasattr(frame, "to_pylist"):  # Arrow
-        _check_distinct(getattr(frame, "column_names", []))
+        check_distinct_columns(getattr(frame, "column_names", []))
         return list(frame.to_pylist())
     if hasattr(frame, "columns") and hasattr(frame, "reset_index"):
         return _pandas_rows(frame)
@@ -22,11 +22,11 @@ def _pandas_rows(frame: Any) -> list[Any]:
     index_names = [name for name in frame.index.names if name not in (None, *frame.columns)]
     if index_names:
         frame = frame.reset_index(level=index_names)
-    _check_distinct(list(frame.columns))
+    check_distinct_columns(list(frame.columns))
     return list(frame.to_dict("records"))
 
 
-def _check_distinct(column_names: list[object]) -> None:
+def check_distinct_columns(column_names: list[object]) -> None:
     for name in column_names:
         if column_names.count(name) > 1:
             raise InputError(

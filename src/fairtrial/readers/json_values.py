@@ -1,13 +1,22 @@
-"""Parses JSON and JSON Lines alike, as a series of documents, with errors that give the line."""
+"""Parses JSON and JSON Lines alike, as a series of documents, with errors that give the line.
+
+Lines that each hold one valid value are parsed by jiter, which is several times faster than the
+json module. From the first block with anything else, the json module takes over: it reads values
+that span lines, and says where one is wrong.
+"""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
-from fairtrial.readers.text import error_at
+import jiter
+
+from fairtrial.readers.text import error_at, line_blocks
 
 JsonDocuments = Iterator[tuple[int, Any]]  # each document's first line, and its value
 
@@ -29,14 +38,29 @@ def _dict_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_dict_without_repeats).raw_decode
+_decode_line = partial(jiter.from_json, catch_duplicate_keys=True)
 
 
 def parse_json(text: str, path: Path) -> JsonDocuments:
     """Yields the line and value of each document. Each must start on a line of its own."""
-    line = 1
-    previous_start = 0
+    first_line = 1
+    for start, end in line_blocks(text):
+        try:
+            lines = text[start:end].encode().splitlines()
+            values = list(map(_decode_line, filter(None, lines)))
+        except ValueError:
+            yield from _parse_from(text, start, first_line, path)
+            return
+        numbers = compress(count(first_line), lines)  # of the lines that are not empty
+        yield from zip(numbers, values, strict=True)
+        first_line += len(lines)
+
+
+def _parse_from(text: str, offset: int, line: int, path: Path) -> JsonDocuments:
+    """Yields the documents from `offset` on, which is the start of `line`."""
+    previous_start = offset
     previous_end = 0
-    start = _skip(_BETWEEN_DOCUMENTS, text, 0)
+    start = _skip(_BETWEEN_DOCUMENTS, text, offset)
     while start < len(text):
         line += text.count("\n", previous_start, start)
         if previous_end and "\n" not in text[previous_end:start]:

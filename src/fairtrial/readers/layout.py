@@ -116,9 +116,12 @@ def _check_not_single_column(guess: _LayoutGuess, path: Path) -> None:
     """Refuses a file whose first row could be a title, or just as well a single column's name."""
     first = guess.rows[0]
     header = guess.header
-    if guess.header_index == 0 or header.has_common_name or len(first.cells) > 1:
+    if guess.header_index == 0 or len(first.cells) > 1:
         return
-    if not first.has_common_name and (header.after_blank or _is_title(first, header)):
+    if header.has_common_name:
+        if not _may_be_a_cell(header, above=guess.rows[: guess.header_index]):
+            return
+    elif not first.has_common_name and (header.after_blank or _is_title(first, header)):
         return
     raise error_at(
         path,
@@ -127,6 +130,16 @@ def _check_not_single_column(guess: _LayoutGuess, path: Path) -> None:
         f"column named {first.filled_cells[0]!r:.80}. Delete the title, or put each cell of the "
         "one column in double quotes.",
     )
+
+
+def _may_be_a_cell(header: _SampleRow, above: list[_SampleRow]) -> bool:
+    """Says whether a header's one common name may be a word of a task, as in `yes,correct`."""
+    common_names = sum(bool(_COMMON_NAME.fullmatch(cell)) for cell in header.filled_cells)
+    if header.after_blank or common_names > 1 or header.filled_cells[0].lower().endswith("id"):
+        return False
+    # A title is one line or has several words, and starts with a capital.
+    [name] = above[0].filled_cells
+    return name.isidentifier() and (len(above) > 1 or name.islower())
 
 
 def _lacks_padding(row: _SampleRow, delimiter: str) -> bool:

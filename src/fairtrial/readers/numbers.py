@@ -17,7 +17,9 @@ import numpy as np
 from fairtrial.core.arrays import Floats
 from fairtrial.readers.table import Table
 
-_MISSING = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"}
+_MISSING = {"", "-", "\u2013", "\u2014", "na", "n/a", "nan", "null", "none", "<na>", "\\n"}
+FORMULA_ERRORS = {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!"}
+_MISSING |= {error.lower() for error in FORMULA_ERRORS}
 _TRUE_WORDS = {"true", "yes", "y", "pass", "passed", "correct", "success", "wahr", "vrai"}
 _FALSE_WORDS = {"false", "no", "n", "fail", "failed", "incorrect", "failure", "falsch", "faux"}
 _CURRENCY = re.compile(r"us\$|[$€£¥]|usd|eur|gbp")
@@ -93,12 +95,27 @@ def read_numbers(table: Table, column_name: str, mark: str | None) -> Floats:
     return values
 
 
+def unreadable_words(cells: list[Any]) -> list[str]:
+    """Returns the distinct texts that are no number in any locale, in the order of the cells."""
+    words = []
+    for cell in dict.fromkeys(cell for cell in cells if isinstance(cell, str)):
+        try:
+            _from_text(cell.strip().lower(), ".")
+        except (ValueError, ArithmeticError):
+            if re.search(r"[^\d\s.,+-]", cell):
+                words.append(cell)
+    return words
+
+
 def _plain_floats(cells: list[Any]) -> Floats | None:
     """Reads the usual column quickly. Returns None if any cell needs more than `float`."""
     try:
-        values = np.array(
-            [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
-        )
+        try:
+            values = np.fromiter(map(float, cells), dtype=np.float64, count=len(cells))
+        except (ValueError, TypeError):
+            values = np.array(
+                [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
+            )
     except (ValueError, TypeError, OverflowError):
         return None
     if np.isinf(values).any():
@@ -110,6 +127,8 @@ def _joined_strings(cells: list[Any]) -> str:
     try:
         return "\n".join(cells)
     except TypeError:  # cells from JSON need not be strings
+        if str not in set(map(type, cells)):
+            return ""
         return "\n".join([cell for cell in cells if type(cell) is str])
 
 

@@ -2,7 +2,8 @@
 
 Each source becomes a `Table`. Then `columns.py` gives its columns their roles, `runs.py` checks
 the cells and splits them by system, and `systems.py` brings the files together. Of the columns with
-no role, `scores.py` reads the further scores and `fields.py` the rest.
+no role, `scores.py` reads the further scores and `fields.py` the rest. Last, `pairing.py` makes
+sure that one id means one question.
 """
 
 import os
@@ -14,11 +15,17 @@ from typing import Any, NamedTuple
 from fairtrial.core.errors import InputError
 from fairtrial.readers import logs
 from fairtrial.readers.columns import assign_roles, check_same_measure, names_question, role_of
+from fairtrial.readers.directions import Directions
+from fairtrial.readers.documents import is_record_list, only_list, part_of, rows_of_columns
 from fairtrial.readers.fields import FieldReader, field_cells
 from fairtrial.readers.files import locate, read_file
 from fairtrial.readers.frames import frame_rows
+from fairtrial.readers.gold import check_quality_is_a_result
 from fairtrial.readers.json_values import JsonDocuments
-from fairtrial.readers.runs import ReadOptions, runs_by_system
+from fairtrial.readers.logs import promptfoo_csv
+from fairtrial.readers.options import ReadOptions
+from fairtrial.readers.pairing import content_column, pair_by_content
+from fairtrial.readers.runs import runs_by_system
 from fairtrial.readers.scores import (
     ScoreReader,
     claimed_columns,
@@ -27,10 +34,12 @@ from fairtrial.readers.scores import (
 )
 from fairtrial.readers.systems import SystemRuns, merge_systems
 from fairtrial.readers.table import Table, table_of_records
+from fairtrial.readers.wide import one_row_a_run
 
 __all__ = ["FileNotes", "ReadOptions", "SystemRuns", "read_results"]
 
 _IN_MEMORY = Path("The rows")  # takes the place of a file's name in errors
+_NO_CONTENT = "none"  # as the column of the content, it has tasks pair by their ids alone
 
 
 class FileNotes(NamedTuple):
@@ -55,14 +64,16 @@ def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], l
     notes: list[FileNotes] = []
     first_measures: dict[str, tuple[Table, str]] = {}  # the first table and column, by role
     all_columns: dict[str, None] = {}
-    score_reader = ScoreReader(scale=options.scale, decimal=options.decimal)
+    directions = Directions(options.lower_is_better)
+    score_reader = ScoreReader(options, directions)
     field_reader = FieldReader(options.slices)
-    for table in _tables(source):
+    for table in _tables(source, options.encoding):
         if not table.lines:
             raise InputError(f"{table.path} holds no runs. Give one row a run.")
+        table = one_row_a_run(table, options)
         all_columns |= dict.fromkeys(table.columns)
         claimed = claimed_columns(table, options.scores)
-        roles = assign_roles(table, options.columns, options.minimize, claimed.values())
+        roles = _roles(table, options, claimed.values())
         for role in ("quality", role_of(options.minimize or "quality")):
             column = roles[role]
             first_table, first_column = first_measures.setdefault(role, (table, column))
@@ -70,7 +81,7 @@ def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], l
                 role, first_table=first_table, first_column=first_column, table=table, column=column
             )
 
-        taken = {*roles.values(), *claimed.values()}
+        taken = {roles[role] for role in roles if role != "content"} | {*claimed.values()}
         free = [column for column in table.columns if column not in taken]
         marked = marked_columns(table, free, quality=roles["quality"], taken_names=options.scores)
         scores = score_reader.read(table, claimed, marked)
@@ -81,11 +92,39 @@ def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], l
         spare = {name: column for name, column in field_columns.items() if column in free}
         unmarked = unmarked_fractions(table, list(spare.values()))
         parts.extend(
-            runs_by_system(table, roles, options, scores=scores, unmarked=unmarked, fields=fields)
+            runs_by_system(
+                table, roles, options, directions, scores=scores, unmarked=unmarked, fields=fields
+            )
         )
+        table.notes.append(_quality_note(table, roles["quality"]))
         notes.append(FileNotes(table.path.name, table.notes, spare))
     _check_named_columns(parts, options, list(all_columns))
-    return merge_systems(parts), notes
+    directions.check_all_used()
+
+    systems = merge_systems(parts)
+    notes.append(FileNotes("Pairing", pair_by_content(systems), {}))
+    first_table, quality_column = first_measures["quality"]
+    if "quality" not in options.columns and not first_table.score_names:
+        check_quality_is_a_result(systems, quality_column, options.scores)
+    return systems, notes
+
+
+def _roles(table: Table, options: ReadOptions, claimed: Collection[str]) -> dict[str, str]:
+    chosen = dict(options.columns)
+    if chosen.get("content") == _NO_CONTENT:
+        del chosen["content"]
+    roles = assign_roles(table, chosen, options.minimize, claimed)
+    if "content" not in options.columns and (column := content_column(table, roles)):
+        roles["content"] = column
+    return roles
+
+
+def _quality_note(table: Table, column: str) -> str:
+    if not table.score_names:
+        return f"Quality is the column {column!r}."
+    if table.columns[column] is table.columns.get("scores.success"):
+        column = "success"
+    return f"Quality is the log's {column.removeprefix('scores.')!r}."
 
 
 def _possible_fields(table: Table, roles: dict[str, str], free_columns: list[str]) -> list[str]:
@@ -114,7 +153,7 @@ def _check_named_columns(parts: list[SystemRuns], options: ReadOptions, columns:
                 )
 
 
-def _tables(source: Any) -> Iterator[Table]:
+def _tables(source: Any, encoding: str | None) -> Iterator[Table]:
     """Yields a table for each file that `source` names, or one for the rows that it holds."""
     items = _items(source)
     are_files = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
@@ -125,12 +164,25 @@ def _tables(source: Any) -> Iterator[Table]:
     files = [locate(item, Path.cwd()) for item in items]
     if len(set(files)) < len(files):
         raise InputError("A file is named twice, so its runs would count twice. Name it once.")
-    for path, sheet in files:
-        content = read_file(path, sheet)
-        table = content if isinstance(content, Table) else _table_of_json(content, path)
-        if sheet:
-            table.path = path.with_name(f"{path.name}#{sheet}")
+    for path, part in files:
+        table = _table_of_file(path, part, encoding)
+        if part:
+            table.path = path.with_name(f"{path.name}#{part.replace('/', '_')}")
         yield table
+
+
+def _table_of_file(path: Path, part: str | None, encoding: str | None) -> Table:
+    content, notes = read_file(path, part, encoding)
+    if not isinstance(content, Table):
+        if part:
+            content = ((line, part_of(document, part, path)) for line, document in content)
+        table = _table_of_json(content, path, notes)
+    elif promptfoo_csv.recognizes(content):
+        table = promptfoo_csv.results(content)
+    else:
+        table = content
+    table.notes[:0] = notes
+    return table
 
 
 def _items(source: Any) -> list[Any]:
@@ -145,7 +197,7 @@ def _items(source: Any) -> list[Any]:
     return list(source)
 
 
-def _table_of_json(documents: JsonDocuments, path: Path) -> Table:
+def _table_of_json(documents: JsonDocuments, path: Path, notes: list[str]) -> Table:
     """Reads a tool's log, JSON Lines, or a single document that holds all the runs."""
     first_line, first = next(documents, (1, []))
     log_format = logs.format_of(first)
@@ -158,10 +210,13 @@ def _table_of_json(documents: JsonDocuments, path: Path) -> Table:
     if second is not None:
         records: JsonDocuments = chain([(first_line, first), second], documents)
         return table_of_records(path, records, row_noun="line")
-    return table_of_records(path, enumerate(_records_in(first, path), 1), row_noun="item")
+    items = _records_in(first, path, notes)
+    if items and (log_format := logs.format_of(items[0])):  # a log's lines, saved as an array
+        return logs.logged_results(log_format, items, path)
+    return table_of_records(path, enumerate(items, 1), row_noun="item")
 
 
-def _records_in(document: Any, path: Path) -> list[Any]:
+def _records_in(document: Any, path: Path, notes: list[str]) -> list[Any]:
     """Finds the runs in a file's only document."""
     if isinstance(document, list):
         return document
@@ -170,19 +225,18 @@ def _records_in(document: Any, path: Path) -> list[Any]:
     if "n-shot" in document:  # the summary that lm-evaluation-harness writes beside its samples
         raise InputError(f"{path} has only means. Name the samples_*.jsonl file of --log_samples.")
 
-    record_lists = [value for value in document.values() if _is_list_of_records(value)]
+    values = list(document.values())
     # {"old": [run, ...], "new": [run, ...]}
-    if len(document) > 1 and len(record_lists) == len(document):
-        return [{"system": system, **run} for system, runs in document.items() for run in runs]
-    # {"task": {"0": ..., "1": ...}, "score": {"0": ..., "1": ...}}, as pandas writes by default
-    if document and all(isinstance(value, dict) and "0" in value for value in document.values()):
-        row_keys = next(iter(document.values()))
-        return [{name: column.get(key) for name, column in document.items()} for key in row_keys]
-    # {"created": ..., "runs": [run, ...]}
-    if len(record_lists) == 1:
-        return list(record_lists[0])
+    if len(values) > 1 and all(map(is_record_list, values)):
+        return [
+            {"system": system, **run} if isinstance(run, dict) else run
+            for system, runs in document.items()
+            for run in runs
+        ]
+    records = rows_of_columns(document) or only_list(document, path, notes)
+    if records:
+        return records
+    # {"task 1": run, "task 2": run}
+    if len(values) > 1 and all(isinstance(value, dict) for value in values):
+        return [{"id": key, **run} for key, run in document.items()]
     return [document]
-
-
-def _is_list_of_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -19,15 +19,28 @@ from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import clip_rounding_error
 from fairtrial.readers.columns import columns_named_like, normalized
+from fairtrial.readers.directions import Directions, sounds_lower_is_better
+from fairtrial.readers.grades import read_scores
 from fairtrial.readers.numbers import decimal_mark, is_fraction, read_numbers
+from fairtrial.readers.options import ReadOptions
 from fairtrial.readers.table import Table
 
 _MARKED_AS_SCORE = re.compile(r"scores?[._ ](?P<after>.+)|(?P<before>.+)[._ ]score", re.IGNORECASE)
+# The metrics of ragas and its like, whose names are those of scores without saying so.
+_KNOWN_METRIC = re.compile(
+    r"faithfulness|factual_correctness.*|noise_sensitivity.*|(tool_call|agent_goal)_accuracy"
+    r"|(answer|semantic)_(relevancy|correctness|similarity|accuracy)|topic_adherence.*"
+    r"|(\w+_)?context_(precision|recall|entity_recall|relevance|relevancy|utilization)\w*"
+)
 # Settings and amounts often lie from 0 to 1 too, and a fall in one is no loss.
 _NOT_A_SCORE = re.compile(
     r"(^|_)(config|temperature|top_p|seed|retries|errors?|failed|timeout|cached|cost|usd|price"
     r"|latency|duration|time|seconds)(_|$)"
 )
+
+
+def names_an_amount(column: str) -> bool:
+    return _NOT_A_SCORE.search(normalized(column)) is not None
 
 
 def quality_as_fractions(table: Table, column: str, values: Floats, scale: float) -> Floats:
@@ -79,26 +92,43 @@ def claimed_columns(table: Table, claimed: Sequence[str]) -> dict[str, str]:
 class ScoreReader:
     """Reads the further scores of each table in turn, and keeps each score on one scale."""
 
-    def __init__(self, *, scale: float, decimal: str | None) -> None:
-        self._scale = scale
-        self._decimal = decimal
+    def __init__(self, options: ReadOptions, directions: Directions) -> None:
+        self._scale = options.scale
+        self._decimal = options.decimal
+        self._grades = options.grades
+        self._directions = directions
         self._first_divisors: dict[str, tuple[float, Table]] = {}
 
     def read(
         self, table: Table, claimed: Mapping[str, str], unclaimed: Mapping[str, str]
     ) -> dict[str, Floats]:
         """Returns each score that can be read. Both mappings give a column for a score's name."""
-        scores = {name: self._fractions(table, name, column) for name, column in claimed.items()}
+        scores = {
+            name: self._upright(table, name, column, self._fractions(table, name, column))
+            for name, column in claimed.items()
+        }
         for name, column in unclaimed.items():
             try:
-                scores[name] = self._fractions(table, name, column)
+                values = self._fractions(table, name, column)
             except InputError:
                 table.notes.append(f"{column!r} is not shown: it is not a score from 0 to 1.")
+                continue
+            try:
+                scores[name] = self._upright(table, name, column, values)
+            except InputError:
+                table.notes.append(
+                    f"{column!r} is not shown: it may be better when lower. Give --better "
+                    f"'{name}=lower' or --better '{name}=higher'."
+                )
         return scores
+
+    def _upright(self, table: Table, name: str, column: str, values: Floats) -> Floats:
+        return 1 - values if self._directions.is_lower_better(table, column, name) else values
 
     def _fractions(self, table: Table, name: str, column: str) -> Floats:
         mark = decimal_mark(table, [column], self._decimal)
-        values = clip_rounding_error(read_numbers(table, column, mark))
+        values = read_scores(table, column, mark, grades=self._grades, scale=self._scale)
+        values = clip_rounding_error(values)
         if np.isnan(values).all():
             return values
 
@@ -156,7 +186,7 @@ def unmarked_fractions(table: Table, free_columns: Sequence[str]) -> dict[str, F
     fractions = {}
     scratch = replace(table, notes=[])  # the user needs no note on how an unused column was read
     for column in free_columns:
-        if _NOT_A_SCORE.search(normalized(column)):
+        if names_an_amount(column) or sounds_lower_is_better(column):
             continue
         with suppress(InputError):
             values = clip_rounding_error(read_numbers(scratch, column, mark=None))
@@ -168,7 +198,7 @@ def unmarked_fractions(table: Table, free_columns: Sequence[str]) -> dict[str, F
 def _marked_name(column: str) -> str | None:
     marked = _MARKED_AS_SCORE.fullmatch(column)
     if marked is None:
-        return None
+        return column if _KNOWN_METRIC.fullmatch(normalized(column)) else None
     return marked["after"] or marked["before"]
 
 

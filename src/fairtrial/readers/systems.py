@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairtrial.core.arrays import Floats
+from fairtrial.readers.table import unzipped
 
 LabelColumn = NDArray[np.object_]
 
@@ -27,17 +28,19 @@ class SystemRuns:
     name: str
     file: Path
     suite: str  # the benchmark, if a tool's log names one
-    labels: dict[str, LabelColumn]  # the task, and any group, output or digest of the input
+    labels: dict[str, LabelColumn]  # the task, and any group, output, content or digest of it
     values: dict[str, Floats]  # the quality and each metric, with NaN for an empty cell
     scores: dict[str, Floats]  # the further scores, likewise
     unmarked: dict[str, Floats]  # other columns from 0 to 1, which may be scores too
     fields: dict[str, LabelColumn]  # the other columns as text, some of which describe the task
+    settings: str = ""  # of the model, if a tool's log gives them
+    alias: str | None = None  # the longer name that the tool gives it
 
 
 def file_label(path: Path) -> str:
     """Returns the short name of a file, or of the sheet that `file.xlsx#sheet` names."""
     _, _, sheet = path.name.partition("#")
-    return sheet or path.stem
+    return sheet or unzipped(path).stem
 
 
 def merge_systems(parts: list[SystemRuns]) -> list[SystemRuns]:
@@ -49,7 +52,7 @@ def merge_systems(parts: list[SystemRuns]) -> list[SystemRuns]:
 
     systems: list[list[SystemRuns]] = []
     for namesakes in parts_by_name.values():
-        if len(namesakes) == 1 or (len(parts_by_name) > 1 and _have_distinct_tasks(namesakes)):
+        if len(namesakes) == 1 or (len(parts_by_name) > 1 and _are_one_evaluation(namesakes)):
             systems.append(namesakes)
             continue
         for part in namesakes:
@@ -65,7 +68,9 @@ def merge_systems(parts: list[SystemRuns]) -> list[SystemRuns]:
     return [_concatenate(system_parts) for system_parts in systems]
 
 
-def _have_distinct_tasks(parts: list[SystemRuns]) -> bool:
+def _are_one_evaluation(parts: list[SystemRuns]) -> bool:
+    if len({(part.suite, part.settings) for part in parts}) > len({part.suite for part in parts}):
+        return False  # two configs of one model, on one benchmark
     seen: set[tuple[str, str]] = set()
     for part in parts:
         tasks = {(part.suite, task) for task in part.labels["task"]}

@@ -1,28 +1,37 @@
-"""Decodes a file's bytes to text, in the encodings that editors, shells and spreadsheets write."""
+"""Turns a file's bytes into text. The chardet library tells the encoding, unless the user has.
+
+Unicode encodings can be told for certain, and code pages cannot: nearly any bytes are valid in any
+of them. So a code page is always named to the user, who can overrule it. A wrong one would change
+the tasks and their ids, so a file is refused if the library has next to no evidence for its guess.
+"""
 
 import codecs
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.core.errors import InputError
 
 MOST_BYTES = 2_000_000_000  # of a file, and of what an archive unpacks to
 
-_BYTE_ORDER_MARKS = (  # UTF-32 comes first, because its little-endian mark starts with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_BINARY_SIGNATURES = {
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1\x15": "a Parquet file",
-}
+# What editors, shells and spreadsheets write. Each rarer encoding would only add wrong guesses.
+_ENCODINGS = """
+    ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be
+    cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5
+"""
+_NAME_THE_ENCODING = 'name its encoding, as in encoding="cp1252" (--encoding), or save it as UTF-8'
+# Windows-1252 is the library's answer for plain English, and needs no evidence. When it took such
+# a file for another code page, its confidence was below this.
+_LEAST_CONFIDENCE = 0.1
+_BLOCK_CHARACTERS = 20_000
 _DOS_END_OF_FILE = "\x1a"
-_CODE_FENCE = "```"
-_COMMON_UTF8_CHARACTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}")
-_HIGH_BYTE_RUN = re.compile(rb"[\x80-\xff]{4,}")
+_LINE_END = re.compile(r"\r\r\n|\r\n?")  # the first is from Python's csv module on Windows
+
+
+class Decoded(NamedTuple):
+    text: str  # every line ends in a line feed
+    notes: list[str]
 
 
 def error_at(path: Path, line: int, problem: str) -> InputError:
@@ -33,17 +42,30 @@ def error_at(path: Path, line: int, problem: str) -> InputError:
 def check_size(path: Path, size: int) -> None:
     if size > MOST_BYTES:
         raise InputError(
-            f"{path} holds {size / 1e9:,.1f} GB, and at most {MOST_BYTES / 1e9:g} GB are read. "
-            "Keep only the columns that are needed, or split it."
+            f"{path} holds {size / 1e9:,.1f} GB or more, and at most {MOST_BYTES / 1e9:g} GB are "
+            "read. Keep only the columns that are needed, or split it."
         )
 
 
-def read_bytes(path: Path, limit: int = -1) -> bytes:
-    """Reads a file, or its first `limit` bytes. Any failure is an `InputError`."""
+def checked_encoding(encoding: object) -> str | None:
+    """Checks the user's `encoding` option."""
+    if encoding is None:
+        return None
+    try:
+        "a".encode(str(encoding))
+    except (LookupError, ValueError):
+        raise InputError(
+            f'encoding is {encoding!r}, which names no encoding. Give one such as "utf-8" or '
+            '"cp1252".'
+        ) from None
+    return codecs.lookup(str(encoding)).name
+
+
+def read_bytes(path: Path) -> bytes:
+    """Reads a file. Any failure is an `InputError`."""
     try:
         check_size(path, path.stat().st_size)
-        with path.open("rb") as file:
-            return file.read(limit)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}. Check the path and its permissions."
@@ -51,79 +73,65 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Reads a file in UTF-8, UTF-16, UTF-32 or Windows-1252. Every line ends in a line feed."""
-    data = read_bytes(path)
-    for signature, description in _BINARY_SIGNATURES.items():
-        if data.startswith(signature):
-            raise InputError(
-                f"{path} is {description}, which fairtrial does not read. "
-                "Save its rows as CSV or JSON Lines."
-            )
-    text = _normalize_newlines(_decode(data, path))
+    return decode(read_bytes(path), path).text
+
+
+def line_blocks(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the start and the end of each block of whole lines, to be parsed one at a time."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
+        yield start, end
+        start = end
+
+
+def detect_encoding(data: bytes) -> tuple[str, float]:
+    """Returns the codec that `data` seems to be in, and the library's confidence from 0 to 1."""
+    import chardet  # only a process that reads a file should wait for it
+
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS.split(), compat_names=False
+    )
+    # It names none for text that is dense with control characters, such as a terminal's colours.
+    return found["encoding"] or "utf-8", found["confidence"]
+
+
+def decode(data: bytes, path: Path, encoding: str | None = None) -> Decoded:
+    """Returns the text of the file at `path`, whose bytes are `data`."""
+    codec, confidence = (encoding, 1.0) if encoding else detect_encoding(data)
+    try:
+        text = data.decode(codec)
+    except UnicodeDecodeError as error:
+        raise error_at(
+            path,
+            data[: error.start].decode(codec, "replace").count("\n") + 1,
+            f"the bytes {data[error.start : error.start + 4]!r} are not {codec}. If the file is "
+            f"not damaged, {_NAME_THE_ENCODING}.",
+        ) from None
+    if "\r" in text:
+        text = _LINE_END.sub("\n", text)
     text = text.lstrip("\ufeff").removesuffix(_DOS_END_OF_FILE)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise error_at(path, line, "a zero byte, so this is not text. Save the file as UTF-8 text.")
-    return _without_code_fence(text)
+
+    notes = []
+    if encoding is None and not codec.startswith("utf") and not text.isascii():
+        if codec != "cp1252" and confidence < _LEAST_CONFIDENCE:
+            raise InputError(
+                f"{path} is not Unicode, and its encoding cannot be told: in {codec}, it would "
+                f"have {_first_accented_words(text)!r}. Either {_NAME_THE_ENCODING}."
+            )
+        notes.append(
+            f"It is not Unicode, and was read in the encoding {codec}. If "
+            f"{_first_accented_words(text)!r} is garbled, {_NAME_THE_ENCODING}."
+        )
+    return Decoded(text, notes)
 
 
-def _without_code_fence(text: str) -> str:
-    """Removes the fence around text that was pasted from a chat, and keeps the line numbers."""
-    if text.startswith(_CODE_FENCE) and text.rstrip().endswith(f"\n{_CODE_FENCE}"):
-        return text[text.index("\n") :].rstrip().removesuffix(_CODE_FENCE)
-    return text
-
-
-def _decode(data: bytes, path: Path) -> str:
-    detected = _detect_encoding(data)
-    encoding = detected or "utf-8"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        position = error.start
-    if detected is None:
-        text = _decode_windows_1252(data)
-        if text is not None:
-            return text
-    text_before = _normalize_newlines(data[:position].decode(encoding, "replace"))
-    raise error_at(
-        path,
-        text_before.count("\n") + 1,
-        f"the bytes {data[position : position + 4]!r} are not {encoding.upper()}, so the file is "
-        "damaged or in an encoding that cannot be told for sure. Save it as UTF-8.",
-    )
-
-
-def _detect_encoding(data: bytes) -> str | None:
-    """Returns the encoding that the first bytes show, or None if they show none."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # In UTF-16 without a mark, the same half of every ASCII character is zero.
-    sample = data[:64]
-    even_zeros = sample[0::2].count(0)
-    odd_zeros = sample[1::2].count(0)
-    if abs(odd_zeros - even_zeros) <= len(sample) / 8:
-        return None
-    return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-
-
-def _decode_windows_1252(data: bytes) -> str | None:
-    """Decodes `data` as Windows-1252, or returns None if it looks like something else.
-
-    Nearly any bytes decode without an error, so success alone shows nothing. Damaged UTF-8 still
-    has some whole characters, and other scripts have whole words of high bytes.
-    """
-    if _COMMON_UTF8_CHARACTER.search(data):
-        return None
-    if any(len(set(run)) > 3 for run in _HIGH_BYTE_RUN.findall(data)):
-        return None
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
-
-
-def _normalize_newlines(text: str) -> str:
-    # Two carriage returns are what Python's csv module writes on Windows without newline="".
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+def _first_accented_words(text: str) -> str:
+    """Returns a few characters around the first that depends on the encoding."""
+    match = re.search(r"[^\x00-\x7f]", text)
+    position = match.start() if match else 0
+    line_start = text.rfind("\n", 0, position) + 1
+    return text[max(line_start, position - 15) : position + 25].partition("\n")[0]

@@ -1,7 +1,6 @@
 """OpenSSH Ed25519 keys: making one, signing with it, and reading the keys that are trusted."""
 
 import base64
-import codecs
 import os
 import re
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from fairtrial.core.checks import names
 from fairtrial.core.errors import InputError
+from fairtrial.readers.text import detect_encoding
 
 File = str | os.PathLike[str]
 Trust = File | Iterable[File]  # public keys, each as a file or as its text
@@ -95,17 +95,16 @@ def _public_keys_in(source: str) -> list[str]:
 def _read_source(source: str) -> str:
     """Returns `source` itself if it holds a key, or else the text of the file that it names."""
     if _PUBLIC_KEY.search(source):
-        data = source.encode()
-    else:
-        try:
-            data = Path(source).expanduser().read_bytes()
-        except OSError as error:
-            raise InputError(
-                f"The trusted key {source:.200} cannot be read: {error.strerror}."
-            ) from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell writes
-        return data.decode("utf-16", "replace")
-    return data.decode("utf-8-sig", "replace")
+        return source
+    try:
+        data = Path(source).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"The trusted key {source:.200} cannot be read: {error.strerror}."
+        ) from None
+    # A key is ASCII, so a wrong guess at a code page can garble only the comments.
+    codec, _ = detect_encoding(data)
+    return data.decode(codec, "replace")
 
 
 def _load_private_key(file: File, passphrase: str | None) -> Ed25519PrivateKey:

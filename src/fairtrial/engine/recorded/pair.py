@@ -9,7 +9,7 @@ from fairtrial.core.arrays import Floats, Ints
 from fairtrial.core.draws import keyed_uniform, study_stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.engine.recorded.system import RecordedSystem, positions_in
+from fairtrial.engine.recorded.system import RecordedSystem, positions_in, sorted_names
 from fairtrial.proof.table import PairedTable
 from fairtrial.readers.systems import LabelColumn
 
@@ -126,15 +126,14 @@ def all_tasks(baseline: RecordedSystem, candidate: RecordedSystem) -> list[str]:
 
 def units_in_keyed_order(unit_names: list[str]) -> Ints:
     """Numbers each task's unit, in a random order that depends on the units' names alone."""
-    distinct_names = sorted(dict.fromkeys(unit_names))
-    # A name from a file may hold a lone surrogate, which cannot be encoded as it is.
-    keys = [
-        name if name.isascii() else name.encode(errors="backslashreplace").decode()
-        for name in distinct_names
-    ]
+    keys, positions = sorted_names(unit_names)
+    if not all(map(str.isascii, keys)):
+        # A name from a file may hold a lone surrogate, which cannot be encoded as it is.
+        keys = [name.encode(errors="backslashreplace").decode() for name in keys]
     draws = keyed_uniform(stream=study_stream(0), columns=["compare", np.array(keys, dtype=object)])
-    ranks = np.argsort(np.argsort(draws, kind="stable"))
-    return ranks[positions_in(distinct_names, unit_names)]
+    ranks = np.empty(len(keys), dtype=np.intp)
+    ranks[np.argsort(draws, kind="stable")] = np.arange(len(keys))
+    return ranks[positions]
 
 
 def units_in_given_order(unit_names: Sequence[Hashable]) -> Ints:

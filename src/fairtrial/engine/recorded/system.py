@@ -43,12 +43,12 @@ class RecordedSystem:
     """
 
     def __init__(self, runs: SystemRuns) -> None:
-        task_names = runs.labels["task"].tolist()
-        # Unlike a set, a dict keeps the file's order, and a list that is nearly sorted sorts fast.
-        self.tasks = sorted(dict.fromkeys(task_names))
-        task_of_run = positions_in(self.tasks, task_names)
+        self.tasks, task_of_run = sorted_names(runs.labels["task"].tolist())
         # Floating-point sums depend on their order, so runs are sorted by task and then by value.
-        order = np.lexsort([*_by_name(runs.scores), *_by_name(runs.values), task_of_run])
+        sort_keys: list[Floats | Ints] = [task_of_run]
+        if len(self.tasks) < len(task_of_run):
+            sort_keys = [*_by_name(runs.scores), *_by_name(runs.values), task_of_run]
+        order = np.lexsort(sort_keys)
         self.labels = {name: column[order] for name, column in runs.labels.items()}
         self._task_of_run = task_of_run[order]
         self._row_of_run = order
@@ -169,6 +169,18 @@ def _overall_means(task_means: Mapping[str, Floats]) -> dict[str, float]:
         for column, values in sorted(task_means.items())
         if not np.isnan(values).all()
     }
+
+
+def sorted_names(names: list[str]) -> tuple[list[str], Ints]:
+    """Returns the distinct names in order, and where each of `names` stands among them."""
+    # Files are nearly sorted, so this is several times faster than a dict of a million names.
+    order = np.array(sorted(range(len(names)), key=names.__getitem__), dtype=np.intp)
+    in_order = np.array(names, dtype=object)[order]
+    is_new = np.ones(len(names), dtype=np.bool_)
+    is_new[1:] = in_order[1:] != in_order[:-1]
+    positions = np.empty(len(names), dtype=np.intp)
+    positions[order] = is_new.cumsum() - 1
+    return in_order[is_new].tolist(), positions
 
 
 def positions_in(distinct_names: list[str], names: list[str]) -> Ints:

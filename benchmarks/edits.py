@@ -207,7 +207,7 @@ def _after_harmless_edit(trial: Trial) -> str:
     if trial.kept and trial.approved and not trial.requests:
         return "kept" if trial.status == "pass" else "replayed"
     flag = "doubt" if trial.status == "doubt" else "edit"
-    return f"{flag}, {trial.requests} requests"
+    return f"{flag}, {trial.requests} requests" if trial.requests else flag
 
 
 def main(*only: str) -> None:

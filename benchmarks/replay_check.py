@@ -29,9 +29,10 @@ class Config(BaseModel):
 
 
 def timed(work):
-    began = time.perf_counter()
+    """CPU seconds, which other work on the machine hardly moves. A replay waits for nothing."""
+    began = time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def main():

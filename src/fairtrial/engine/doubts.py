@@ -98,7 +98,8 @@ def changes_to_sign(
     changes = doubts_about(setup, history, proof).changes
     system = history.system_of(code)
     was_changed = system != proof.system and any(
-        (event.system, event.check.outcome) == (system, "changed") for event in history.replays
+        event.system == system and event.check.outcome in ("changed", "edited")
+        for event in history.replays
     )
     is_unreplayed = proof.frozen.course in history.unreplayed_proofs(proof.system)
     if changes or not (was_changed or is_unreplayed):

@@ -136,6 +136,13 @@ def test_a_file_that_was_looked_for_in_vain_counts(test):
     assert [doubt["name"] for doubt in call("status")["doubts"]] == ["new.txt"]
 
 
+def test_a_module_that_the_first_run_imports_counts_for_the_proof():
+    Path("late_plugin.py").write_text('PROMPT = "Be GOOD."')
+    passed("__import__('late_plugin').PROMPT")
+    edit("late_plugin.py", "GOOD", "BROKEN")
+    assert [doubt["name"] for doubt in call("status")["doubts"]] == ["late_plugin.py"]
+
+
 def test_a_file_that_the_agent_has_made_unseen_is_its_own():
     passed("os.path.exists('index.bin') or os.link('prompt.txt', 'index.bin')")
     assert not call("status")["stale"]
@@ -195,8 +202,8 @@ def test_stored_digests_do_not_move():
 @pytest.mark.skipif(sys.platform != "linux", reason="The benchmark forks.")
 def test_a_sample_of_the_published_edits():
     script = Path(__file__).parents[1] / "benchmarks" / "edits.py"
-    names = ["`importlib`", "on a thread", "a log line"]
+    names = ["on a thread", "a log line"]
     lines = subprocess.check_output([sys.executable, script, *names], text=True).splitlines()
     rows = [line.split(" | ", 1)[1] for line in lines if any(name in line for name in names)]
-    assert rows[:2] == ["edit | doubt | doubt |"] * 2
-    assert rows[2].startswith("replayed | replayed | edit")
+    assert rows[0] == "edit | doubt | doubt |"
+    assert rows[1].startswith("replayed | replayed | edit")

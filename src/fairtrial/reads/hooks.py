@@ -58,7 +58,7 @@ class ImportRead(NamedTuple):
 
 
 LISTENER: ContextVar[Listener | None] = ContextVar("fairtrial_reads", default=None)
-# For threads that were started without the context: one listener for each run under way.
+# For threads that were started without the context: the listener of each run and step under way.
 listeners_under_way: dict[int, Listener] = {}
 at_import: dict[ImportRead, FileState | str] = {}  # with the file's state, or the variable's value
 loaded_source: dict[str, bytes] = {}  # each module of the user's, as it was executed

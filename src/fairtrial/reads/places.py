@@ -10,6 +10,10 @@ Owner = Literal["python", "library", "fairtrial", "user"]
 
 FAIRTRIAL_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
+# These stand between a thread and its work, which is no more fairtrial's for that.
+_THREAD_WRAPPERS = os.path.join(
+    FAIRTRIAL_FOLDER, "integrations", "metering", "patches", "threads.py"
+)
 # A launcher such as `pytest` or `fairtrial` is a script in the environment.
 _LAUNCHERS = tuple(os.path.join(sys.prefix, folder, "") for folder in ("bin", "Scripts"))
 
@@ -17,7 +21,7 @@ _LAUNCHERS = tuple(os.path.join(sys.prefix, folder, "") for folder in ("bin", "S
 @lru_cache(maxsize=16384)
 def owner_of(file: str) -> Owner:
     """The owner of a file, or of the name that stands for one in a code object."""
-    if file.startswith("<frozen"):
+    if file.startswith("<frozen") or file == _THREAD_WRAPPERS:
         return "python"
     if file.startswith(FAIRTRIAL_FOLDER):
         return "fairtrial"

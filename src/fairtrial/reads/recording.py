@@ -80,8 +80,7 @@ class Reading:
             if key not in self._state.databases:
                 self._state.databases[key] = (path, _database_state(path))
         self._token = hooks.LISTENER.set(self)
-        if self._parent is None:
-            hooks.listeners_under_way[id(self)] = self
+        hooks.listeners_under_way[id(self)] = self
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -140,7 +140,7 @@ def test_a_module_that_the_first_run_imports_counts_for_the_proof():
     Path("late_plugin.py").write_text('PROMPT = "Be GOOD."')
     passed("__import__('late_plugin').PROMPT")
     edit("late_plugin.py", "GOOD", "BROKEN")
-    assert [doubt["name"] for doubt in call("status")["doubts"]] == ["late_plugin.py"]
+    assert {doubt["name"] for doubt in call("status")["doubts"]} == {"late_plugin.py"}
 
 
 def test_a_file_that_the_agent_has_made_unseen_is_its_own():

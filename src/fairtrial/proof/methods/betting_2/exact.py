@@ -28,7 +28,7 @@ _MOST_RUN_SHARE = 0.35
 _RUN_SHARE_TIMES_UNITS = 36
 _TINY = 1e-300  # so that a rate of 0 has a logarithm
 # The rates of disagreement that are tried, as shares of those possible. They are evenly spaced in
-# standard errors, so closely that the largest chance is missed by less than a thousandth of itself.
+# standard errors, so closely that the largest chance is missed by a thousandth of itself or so.
 _RATES = np.sin(np.linspace(0, np.pi / 2, 192))[:, np.newaxis] ** 2
 
 

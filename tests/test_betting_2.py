@@ -198,15 +198,18 @@ def test_a_saving_of_15_percent_and_an_unchanged_guardrail_are_usually_proven():
             assert np.mean(verdicts == "pass") >= 0.8
 
 
-@pytest.mark.parametrize("margin", [0.05, 0.2])
+@pytest.mark.parametrize("margin", [0.01, 0.05, 0.2])
 def test_the_fewest_units_are_enough_for_any_score(margin):
     def passes(units, score):
         pairs = [[[(Reading(score), Reading(score))]]] * units
         return played(quality_terms(units, margin), pairs, BETTING_2).verdict == "pass"
 
     fewest = BETTING_2.fewest_units(quality_terms(1, margin).goal)
-    assert all(passes(units, score) for units in range(fewest, fewest + 8) for score in (1, 0.5))
+    assert all(
+        passes(units, score) for units in (fewest, fewest + 1, fewest + 8) for score in (1, 0.5)
+    )
     assert not (passes(fewest - 1, 1) and passes(fewest - 1, 0.5))
+    assert fewest <= 1.12 * math.log(0.05) / math.log(1 - margin)
     assert BETTING_2.smallest_margin(fewest, 0.05) == margin
 
 

@@ -88,7 +88,8 @@ def test_a_plan_that_was_too_short_leaves_wealth_to_go_on_with():
 @pytest.mark.parametrize(("size", "least"), [(100, 0.38), (250, 0.74), (500, 0.93)])
 def test_an_equal_candidate_passes_often(size, least):
     trials = 1000 if size == 500 else 6000
-    assert np.mean(sim.play(simulated(sim.equal, size, trials))[0] == "pass") >= least
+    passes = np.mean(sim.play(simulated(sim.equal, size, trials))[0] == "pass")
+    assert passes >= least
 
 
 @pytest.mark.parametrize(

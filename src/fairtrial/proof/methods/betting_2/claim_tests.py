@@ -31,7 +31,7 @@ FIRST_UNITS = 10  # that choose the test
 _EXACT_PLANS = range(2 * FIRST_UNITS, 401)
 _TYPICAL_STAKE = 6.5  # over the root of the planned units, as is the slack
 _TYPICAL_SLACK = 0.6
-_EXTRA_Z = 2.0  # likewise; on few units a ranking that is too bold costs much power
+_EXTRA_Z = 0.2  # a ranking that is too bold costs far more power than one that is too cautious
 _Z_STEP = 0.2  # few rankings, each of which is worked out once
 _STEPS = 10_000  # in a slack of 1
 _PROBES = 24  # slacks that are tried side by side in the search for the least
@@ -194,7 +194,7 @@ def _ranking_z(first_gains: Floats, alpha: float, planned: int) -> Floats:
     growth = np.prod(1 + stake * (np.minimum(first_gains, 1) + slack), axis=0)
     z = -NormalDist().inv_cdf(alpha)
     # That is how fast a normal quantile moves with the logarithm of its level.
-    z_at_level = z - np.log(growth) / (z + 0.45) + _EXTRA_Z / math.sqrt(planned)
+    z_at_level = z - np.log(growth) / (z + 0.45) + _EXTRA_Z
     return np.asarray(np.clip(np.round(z_at_level / _Z_STEP) * _Z_STEP, 1, z + 1))
 
 

@@ -1,0 +1,1 @@
+"""A check as it runs: its tasks, its journal, its phase and its result."""

@@ -1,0 +1,234 @@
+"""A worker process for one arm of a check against a revision.
+
+It follows the protocol of `execution/pools/messages.py`, but loads the study from its own tree
+instead of being sent the code, and says what it found before it says that it is ready.
+
+A baseline's process runs only the agent, and hands back its answer. A candidate's process scores
+that answer just as it scores its own, so that one scorer judges both arms.
+"""
+
+import dataclasses
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from fairtrial.core.draws import Stream
+from fairtrial.core.errors import InputError
+from fairtrial.core.limits import Limits
+from fairtrial.core.outcome import Run
+from fairtrial.core.records.check import ArmName
+from fairtrial.core.records.proposal import Arm
+from fairtrial.core.space import Rejected
+from fairtrial.engine.doubts import inputs_of
+from fairtrial.engine.revisions.checkout import Checkout
+from fairtrial.engine.revisions.guards import (
+    ArmInputs,
+    TreeFinder,
+    WorkingTreeGuard,
+    check_no_installed_copy,
+)
+from fairtrial.engine.revisions.loading import StudyHome, load_setup
+from fairtrial.engine.setup import Setup, after_adopting
+from fairtrial.execution.pools.worker import StudyConnection, serve
+from fairtrial.execution.pools.worker_spec import WorkerSpec
+from fairtrial.execution.run_builder import Job, RunBuilder
+from fairtrial.execution.runner import JobResult, Runner
+from fairtrial.identity.objects import definition_of, innermost, peek
+from fairtrial.metering.context import Interceptor
+from fairtrial.reads.places import owner_of
+from fairtrial.steps.cache import Resume
+from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
+from fairtrial.store.history import History
+
+
+class ArmOrder(NamedTuple):
+    """What an arm's process is told first. The options here are the working tree's."""
+
+    arm: ArmName
+    checkout: Checkout
+    home: StudyHome
+    study: str
+    import_path: list[str]
+    command_line: list[str]
+    adoptions: Sequence[tuple[str, Arm]]  # a baseline's id, and what took its place
+    config: dict[str, Any] | None  # in place of the study's baseline
+    stream: Stream
+    claimed: Sequence[str]
+    retries: int
+    resume: Resume
+    interceptor: Interceptor
+
+
+class ArmLoaded(NamedTuple):
+    """What an arm's process found."""
+
+    agent: str  # its qualified name
+    baseline_id: str  # of the config that the study names
+    config: dict[str, Any]
+    limits: Limits | None
+    has_scorer: bool
+
+
+class _Answered(Exception):
+    """The baseline's agent has answered, and another process is to score that."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ArmRunner(Runner):
+    arm: ArmName
+    config: BaseModel
+    guard: WorkingTreeGuard | None
+
+    def __call__(self, job: Job) -> JobResult:
+        if self.guard is not None:
+            self.guard.task_text = repr(job.task.content)
+        result = super().__call__(job._replace(config=self.config))
+        if self.guard is not None and self.guard.fault is not None:  # such as in a thread
+            return JobResult(job, spend=result.spend, fault=self.guard.fault)
+        if isinstance(result.fault, _Answered):
+            result.fault = None
+        return result
+
+    def _run(self, result: JobResult) -> Run:
+        job = result.job
+        if job.config_id == self.arm:
+            return super()._run(result)
+        assert job.answer is not None  # this agent must never answer for the other arm
+        implementations = self.step_cache.implementations
+        try:
+            output = implementations.decode_by_name(
+                job.answer.output, implementations.of(self.agent)
+            )
+        except Unstorable as error:
+            raise InputError(
+                f"The baseline's output holds a {error.value}, a class that the working tree does "
+                "not have, so its scorer cannot be given it. Keep that class for this change."
+            ) from None
+        result.answer = job.answer
+        return self._score(result, RunBuilder(job, job.answer.agent), output)
+
+    def _score(self, result: JobResult, builder: RunBuilder, output: Any) -> Run:
+        if self.arm == "candidate":
+            return super()._score(result, builder, output)
+        answer = self._answer(result.job, builder.agent, output)
+        if answer is None:
+            raise InputError(
+                f"The baseline's output, of type {type(output).__name__}, cannot be passed to the "
+                f"working tree's scorer. It may hold only {STORABLE_KINDS}, and no credential."
+            )
+        self.step_cache.keep(answer.to_json())
+        raise _Answered
+
+
+def main() -> None:
+    """Execute jobs until the check kills this process, or is gone."""
+    study = StudyConnection()
+    order: ArmOrder = pickle.loads(study.packed_spec)
+    checkout = order.checkout
+    tree = checkout.copy if order.arm == "baseline" else checkout.root
+    sys.path[:] = order.import_path
+    sys.argv[:] = order.command_line
+    sys.meta_path.insert(0, TreeFinder(checkout, tree))
+    guard = None
+    if order.arm == "baseline":
+        guard = WorkingTreeGuard(checkout)
+        sys.addaudithook(guard)
+
+    with study.reporting_failure_to_load():
+        setup, loaded = _load(order, tree, guard)
+    study.send(loaded)  # type: ignore[arg-type]  # only a check's pool expects it
+
+    spec = WorkerSpec(
+        code=setup.code,
+        addresses=[],
+        stream=order.stream,
+        claimed=order.claimed,
+        retry_on=setup.retry_on,
+        retries=order.retries,
+        resume=order.resume,
+        interceptor=order.interceptor,
+        inputs=_arm_inputs(setup, order, tree),
+    )
+    config = setup.space.baseline if order.config is None else setup.space.load(order.config)
+    serve(study, spec, lambda **parts: _ArmRunner(**parts, arm=order.arm, config=config, guard=guard))
+
+
+def _load(order: ArmOrder, tree: Path, guard: WorkingTreeGuard | None) -> tuple[Setup, ArmLoaded]:
+    checkout = order.checkout
+    where = f"at {checkout.ref}" if order.arm == "baseline" else "in the working tree"
+    name = order.home.file.relative_to(checkout.root)
+    try:
+        setup = load_setup(order.home, tree / name, order.study, where=where)
+    finally:
+        if guard is not None and guard.fault is not None:
+            raise guard.fault
+    check_no_installed_copy(checkout)
+    _check_agent_is_of_tree(setup, order, tree, where)
+
+    named_baseline = setup.space.baseline_id
+    setup = after_adopting(setup, order.adoptions)
+    config, limits = setup.baseline, setup.baseline_limits
+    if order.config is not None:
+        try:
+            config, limits = order.config, setup.limits_of(setup.space.load(order.config))
+        except Rejected as error:
+            raise InputError(f"The candidate is not a valid config {where}: {error.why}.") from None
+    agent = agent_name(setup)
+    return setup, ArmLoaded(agent, named_baseline, config, limits, setup.score is not None)
+
+
+def agent_name(setup: Setup) -> str:
+    return str(definition_of(innermost(setup.agent)).__qualname__)
+
+
+def _check_agent_is_of_tree(setup: Setup, order: ArmOrder, tree: Path, where: str) -> None:
+    """Refuses an agent that would be the same in both arms, whatever has changed."""
+    agent, checkout = innermost(setup.agent), order.checkout
+    files = [Path(inputs_file) for inputs_file in _defining_files(agent)]
+    for file in files:
+        real = file.resolve()
+        is_shared = any(real.is_relative_to(checkout.root / name) for name in checkout.linked)
+        is_new_study = real == checkout.copy / order.home.file.relative_to(checkout.root) and (
+            real.relative_to(checkout.copy).as_posix() not in checkout.files
+        )
+        if is_new_study:
+            raise InputError(
+                f"The study's agent cannot be found {where}: it is defined in {file.name}, which "
+                "that revision does not have. Commit it first, or compare two configs with --set."
+            )
+        if is_shared or not real.is_relative_to(tree):
+            raise InputError(
+                f"The study's agent cannot be found {where}: it comes from {real}, which git does "
+                "not track here, so both arms would run the same code. Commit it, and install "
+                "your package as editable, as with `pip install -e .`. Nothing was run."
+            )
+
+
+def _defining_files(agent: object) -> list[str]:
+    """The file of a function or of an object's class, or the programs on a command's line."""
+    declared = peek(agent, "__fairtrial_declared__")
+    if isinstance(declared, dict) and "command" in declared:
+        return [str(file) for file in declared["files"][:1]]
+    definition = definition_of(agent)
+    code = getattr(definition, "__code__", None)
+    file = code.co_filename if code else getattr(sys.modules[definition.__module__], "__file__", "")
+    return [] if owner_of(file) == "fairtrial" else [file]
+
+
+def _arm_inputs(setup: Setup, order: ArmOrder, tree: Path) -> ArmInputs:
+    """Names are relative to the repository, so that the two arms' reads can be compared."""
+    inputs = inputs_of(setup, History(), system="")
+    return ArmInputs(
+        project=os.path.normpath(tree),
+        files=inputs.files,
+        names=inputs.names,
+        config_classes=inputs.config_classes,
+        unwatched=inputs.unwatched,
+        arm=order.arm,
+        differing=order.checkout.changed | order.checkout.added,
+    )

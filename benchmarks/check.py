@@ -34,7 +34,7 @@ RUNS = (SuiteRun(0.0), SuiteRun(1.0))
 def recorded_systems(file):
     """For each system with enough tasks, its chance of success on each."""
     qualities = defaultdict(lambda: defaultdict(list))
-    with open(file, newline="") as rows:
+    with file.open(newline="") as rows:
         for row in csv.DictReader(rows):
             if row["quality"]:
                 qualities[row["system"]][row["task"]].append(float(row["quality"]))
@@ -78,7 +78,9 @@ def played(baseline, candidate, seed):
     )
 
     def runs_of(pair):
-        return tuple(RUNS[int(generator.random() < arm[pair.task])] for arm in (baseline, candidate))
+        return tuple(
+            RUNS[int(generator.random() < arm[pair.task])] for arm in (baseline, candidate)
+        )
 
     test, follow_up = play(terms, runs_of, tested_pairs=MOST_PAIRS, follow_up_pairs=0)
     wanted = []

@@ -7,6 +7,7 @@ from fairtrial.core.version import VERSION
 from fairtrial.reads import hooks as _hooks
 
 if TYPE_CHECKING:
+    from fairtrial.api.checking import Check
     from fairtrial.api.comparing import Comparison, compare
     from fairtrial.api.results import Found, Result, Summary
     from fairtrial.api.serving import Rollout
@@ -45,6 +46,7 @@ _hooks.install()
 
 # Loaded on first use, so that a service or `--help` pays only for what it needs.
 _HOMES = {
+    "api.checking": ("Check",),
     "api.comparing": ("Comparison", "compare"),
     "core.budget": ("Budget", "Spent"),
     "core.draws": ("keyed_uniform",),
@@ -80,6 +82,7 @@ _HOMES = {
 __all__ = [
     "Budget",
     "Canary",
+    "Check",
     "Command",
     "Comparison",
     "FairtrialError",

@@ -16,7 +16,7 @@ from fairtrial.readers.text import read_text
 _MOST_READINGS = 1024
 
 
-def checked_candidate(space: Space, candidate: object) -> dict[str, Any]:
+def checked_candidate(space: Space, candidate: object, *, action: str = "prove") -> dict[str, Any]:
     """The candidate as JSON, once the config's own validators have accepted it."""
     if isinstance(candidate, str | os.PathLike):
         candidate = _read_changes(Path(candidate))
@@ -28,8 +28,8 @@ def checked_candidate(space: Space, candidate: object) -> dict[str, Any]:
         ) from None
     if space.id(config) == space.baseline_id:
         raise InputError(
-            "The candidate is the same as the baseline, so there is nothing to prove. Change at "
-            "least one field."
+            f"The candidate is the same as the baseline, so there is nothing to {action}. Change "
+            "at least one field."
         )
     return config
 

@@ -14,6 +14,7 @@ from typing import Any, Generic, Literal, Self
 
 from fairtrial.api import options
 from fairtrial.api.candidates import checked_candidate
+from fairtrial.api.checking import Check, adoptions_in, run_check
 from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.api.results import (
     ConfigT,
@@ -47,7 +48,8 @@ from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.released_keys import with_key_rules
 from fairtrial.engine.replay.commands import declare_harmless, recheck
-from fairtrial.engine.setup import Setup, checked_limits
+from fairtrial.engine.revisions.loading import home_of_caller, stop_if_loading
+from fairtrial.engine.setup import Setup, after_adopting, checked_limits
 from fairtrial.engine.subject import CodeAddresses
 from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.execution.pools.choosing import checked_executor
@@ -59,7 +61,6 @@ from fairtrial.report.csv_table import columns
 from fairtrial.report.sources.runs import run_rows
 from fairtrial.report.sources.study import study_report
 from fairtrial.rollout import Desk
-from fairtrial.rollout.log import adopted
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
 from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
@@ -181,6 +182,7 @@ class Study(Generic[ConfigT]):
         unwatched: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         file = _calling_file()
+        self._home = home_of_caller()
         self._folder = folder = file.parent if file else Path.cwd()
         if name is None:
             name = file.stem if file else getattr(agent, "__name__", "study")
@@ -390,6 +392,40 @@ class Study(Generic[ConfigT]):
         with self._engine(watch, searches=True) as engine:
             return result_of(self._setup, engine.run())
 
+    def check(
+        self,
+        *,
+        against: str | None = None,
+        candidate: ConfigT | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        minimize: str | None = None,
+        margin: float | None = None,
+        deterministic: bool = False,
+        budget: Budget | None = None,
+        watch: Watcher | None = None,
+    ) -> Check:
+        """Test, with fresh runs, whether a change stays within the margins on these tasks.
+
+        Args:
+            against: The git revision that is the baseline. The candidate is the working tree.
+            candidate: Another config of the working tree's code, as for `prove`.
+            minimize: A metric that must also be proven lower. The study's own is not claimed.
+            margin: In place of the study's.
+            deterministic: Say so if a run always gives the same result. One sweep then decides.
+            budget: Caps this check; by default the study's does. Raising it continues the check.
+        """
+        stop_if_loading(self._setup)
+        return run_check(
+            self._setup,
+            self._home,
+            against=against,
+            candidate=candidate,
+            minimize=minimize,
+            margin=margin,
+            deterministic=deterministic,
+            budget=budget,
+            watch=watch,
+        )
+
     def explain(
         self, *, config: str | None = None, task: int = 1, repetition: int = 0
     ) -> Explanation:
@@ -483,6 +519,7 @@ class Study(Generic[ConfigT]):
 
     @contextmanager
     def _engine(self, watch: Watcher | None, *, searches: bool) -> Iterator[Engine]:
+        stop_if_loading(self._setup)
         restart = searches and self._setup.resume == "forbid"
         with Store(self._setup.store) as store, store.hold(self.name):
             setup = _after_adoptions(with_key_rules(self._setup, store, remember=True), store)
@@ -511,11 +548,4 @@ def _after_adoptions(setup: Setup, store: Store | None) -> Setup:
     """The setup with the baseline that adoptions have led to, from the one that it names."""
     if store is None:
         return setup
-    for release in adopted(store, setup.name):
-        if release.baseline.id == setup.space.baseline_id:
-            setup = dataclasses.replace(
-                setup,
-                space=Space(setup.space.load(release.candidate.config)),
-                baseline_limits=release.candidate.loaded_limits(),
-            )
-    return setup
+    return after_adopting(setup, adoptions_in(store, setup.name))

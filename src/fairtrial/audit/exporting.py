@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError
 from fairtrial.engine.replay.keeping import latest_check_key
-from fairtrial.store import ROLLOUT, Journal, Store, StoredResult, events
+from fairtrial.store import CHECK, ROLLOUT, Journal, Store, StoredResult, events
 from fairtrial.store.history import read_events, recorded_runs
 
 # Results that say how the ledger of looks and the study's keys are to be read. The ledger is the
@@ -20,7 +20,9 @@ def export(store: Store, study: str, file: Path) -> None:
         raise InputError(f"{file} exists already, or its folder does not. Name a new file.")
     journal = Journal(store, study)
     study_events = [event for _, event in read_events(journal)]
-    if not journal.head:
+    checks = [Journal(store, name) for name in store.check_journals(study + CHECK)]
+    study_events += [event for check in checks for _, event in read_events(check)]
+    if not (journal.head or checks):
         raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
     with tempfile.TemporaryDirectory() as folder, Store(folder) as copy:
         for event in study_events:
@@ -33,6 +35,8 @@ def export(store: Store, study: str, file: Path) -> None:
                 copy.write(results=[StoredResult.of(value) for _, value in latest])
         # Another command may have added entries since, whose results have not been copied.
         rows = [*islice(store.rows(study), journal.length), *store.rows(study + ROLLOUT)]
+        for check in checks:
+            rows += islice(store.rows(check.study), check.length)
         copy.write(rows, _bookkeeping(store), store.looks())
         copy.seal(study, journal.head, file)
 

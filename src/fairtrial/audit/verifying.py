@@ -7,6 +7,7 @@ derived again from what came before it. Invented runs that are consistent throug
 
 from collections.abc import Iterable
 
+from fairtrial.audit.checks import check_suite_verdict
 from fairtrial.audit.replaying import Differs, SearchReplay, check_assessment, is_installed
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Verdict
@@ -16,7 +17,7 @@ from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.proving.nomination import Nominee, claim_bounds
 from fairtrial.proof.methods import method_named
 from fairtrial.search.policies import POLICIES, default_policy
-from fairtrial.store import ROLLOUT, Journal, Store, events
+from fairtrial.store import CHECK, ROLLOUT, Journal, Store, events
 from fairtrial.store.history import History, SearchLog, read_events, recorded_runs
 
 
@@ -31,6 +32,7 @@ class Verification(Record):
     rounds_derived: int = 0
     not_derived: tuple[str, ...] = ()  # why other rounds could not be
     verdict: Verdict | None = None
+    checks: dict[str, Verdict] = {}  # noqa: RUF012 (of each finished check, by its id)
 
     @property
     def ok(self) -> bool:
@@ -42,12 +44,15 @@ def verify(store: Store, study: str) -> Verification:
     journal = Journal(store, study)
     audit = _Audit(store)
     difference = None
+    check_journals = store.check_journals(study + CHECK)
+    checks: dict[str, Verdict] = {}
     try:
         audit.check_journal(journal)
+        checks = _verdicts_of_checks(store, check_journals)
         audit.check_results()
     except (Differs, StoreError) as error:
         difference = str(error)
-    if not journal.head:
+    if not (journal.head or check_journals):
         raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
 
     history = audit.history
@@ -64,7 +69,22 @@ def verify(store: Store, study: str) -> Verification:
         rounds_derived=0 if difference else sum(map(is_installed, decided_by)),
         not_derived=tuple(sorted(not_derived)),
         verdict=history.concluded.verdict if history.concluded and not difference else None,
+        checks={} if difference else checks,
     )
+
+
+def _verdicts_of_checks(store: Store, journals: Iterable[str]) -> dict[str, Verdict]:
+    verdicts = {}
+    for name in journals:
+        audit = _Audit(store)
+        try:
+            audit.check_journal(Journal(store, name))
+        except Differs as error:
+            raise Differs(f"In the check {name.partition(CHECK)[2]}: {error}") from None
+        log = audit.history.check
+        if log is not None and log.concluded is not None:
+            verdicts[log.begun.course] = log.concluded.assessment.verdict
+    return verdicts
 
 
 class _Audit:
@@ -118,6 +138,10 @@ class _Audit:
                 self._check_drawn(event)
             case events.Concluded():
                 self._check_concluded(event)
+            case events.CheckConcluded():
+                if self.history.check is None:
+                    raise Differs("no check had begun")
+                check_suite_verdict(self.history.check, self._runs, event)
 
     def _check_frozen(self, event: events.Frozen) -> None:
         proposal = event.proposal

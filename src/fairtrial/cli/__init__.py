@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from fairtrial.cli.check_commands import app as check_commands_app
 from fairtrial.cli.report_commands import app as report_commands_app
 from fairtrial.cli.rollout_commands import app as rollout_commands_app
 from fairtrial.cli.study_commands import app as study_commands_app
@@ -27,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(study_commands_app)
+app.add_typer(check_commands_app)
 app.add_typer(report_commands_app)
 app.add_typer(rollout_commands_app)
 

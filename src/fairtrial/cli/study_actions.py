@@ -23,7 +23,7 @@ from fairtrial.report.terminal.progress import live_progress
 from fairtrial.report.terminal.results import report_view
 from fairtrial.report.words import printable
 from fairtrial.rollout import Status
-from fairtrial.store import existing_store
+from fairtrial.store import CHECK, existing_store
 
 __all__ = ["command_output", "load_study"]  # so that a command needs only one late import
 
@@ -144,7 +144,9 @@ def pin(
 
 def _verify_store(location: str) -> list[verifying.Verification]:
     with existing_store(location) as store:
-        verifications = [verifying.verify(store, name) for name in store.studies()]
+        checked = {journal.partition(CHECK)[0] for journal in store.check_journals()}
+        names = sorted({*store.studies(), *checked})
+        verifications = [verifying.verify(store, name) for name in names]
     if not verifications:
         raise InputError(f"{location} holds no study. Name a store that a study has run in.")
     return verifications

@@ -10,7 +10,7 @@ from fairtrial.core.record import Record
 class Progress(Record):
     """Where a running study stands. `fraction` is the part of this stage that is behind it."""
 
-    stage: Literal["search", "proof"]
+    stage: Literal["search", "proof", "check"]
     spent: Spent
     fraction: float
     leader: dict[str, Any] | None = None

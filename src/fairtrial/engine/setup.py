@@ -1,7 +1,7 @@
 """A study's settings, after they have been checked."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.records.options import Canary, Thresholds
+from fairtrial.core.records.proposal import Arm
 from fairtrial.core.space import Space
 from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import Task, TaskSet
@@ -128,6 +129,11 @@ class Setup(Settings):
             raise InputError("The study has no budget. Give it one: budget=ft.Budget(usd=50).")
         return self.budget
 
+    @property
+    def can_search(self) -> bool:
+        has_aim = self.goal.minimize is not None or not self.goal.margin
+        return has_aim and bool(self.experts)
+
     def check_searchable(self) -> None:
         """Refuse a search that has no aim, or nothing to try. Such a study can still prove."""
         name_one = "name a candidate, with `fairtrial prove --set FIELD=VALUE` or prove(candidate=)"
@@ -158,6 +164,18 @@ class Setup(Settings):
         except Exception as error:
             raise InputError(f"limits= raised {error!r} for {config!r:.200}. Mend it.") from error
         return checked_limits(f"What limits= returns for {config!r:.120}", limits)
+
+
+def after_adopting(setup: Setup, adoptions: Iterable[tuple[str, Arm]]) -> Setup:
+    """The setup with the baseline that adoptions have led to, from the one that it names.
+
+    Each adoption is the id of a baseline, and what took its place.
+    """
+    for replaced, adopted in adoptions:
+        if replaced == setup.space.baseline_id:
+            space = Space(setup.space.load(adopted.config))
+            setup = replace(setup, space=space, baseline_limits=adopted.loaded_limits())
+    return setup
 
 
 def checked_limits(name: str, limits: object) -> Limits | None:

@@ -67,6 +67,8 @@ class Scope(NamedTuple):
     proposal: str
     arm: str
     shares: Sharing
+    # Whether pure steps are kept apart too. Those stored earlier may be of either git revision.
+    holds_pure_steps: bool = False
 
 
 class StoredWork(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 from fairtrial.core.errors import InputError
 from fairtrial.report.csv_table import render_csv
 from fairtrial.report.html.page import render_page
+from fairtrial.report.junit import render_junit
 from fairtrial.report.markdown import render_markdown
 from fairtrial.report.model import ReportData
 
@@ -18,6 +19,18 @@ def write_report(report: ReportData, file: Path) -> Path:
     if render is None:
         raise InputError(f"{file} must end in .html or .md, or for a study's runs in .csv.")
     return _save(file, render(report))
+
+
+def check_name_of_check_report(file: Path) -> None:
+    if file.suffix.lower() not in (*_RENDERERS, ".xml"):
+        raise InputError(f"{file} must end in .md or .html, or for JUnit in .xml.")
+
+
+def write_check(report: ReportData, file: Path, *, allow_inconclusive: bool) -> Path:
+    check_name_of_check_report(file)
+    if file.suffix.lower() == ".xml":
+        return _save(file, render_junit(report, allow_inconclusive=allow_inconclusive))
+    return write_report(report, file)
 
 
 def write_runs(rows: Iterable[Mapping[str, Any]], file: Path) -> Path:

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from fairtrial.report.model import ReportData
+from fairtrial.core.records.check import CheckedTask
+from fairtrial.report.model import CheckSubject, ReportData
 from fairtrial.report.wording import claims, overview, slices
+from fairtrial.report.wording.check import TASK_HEADER, task_row
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.words import printable
 
 # What GitHub would read as formatting, a mention, an issue, mathematics or a bare link.
 _MARKUP = re.compile(r"[\\`*_\[\]<|#&~@$]|:(?=//)|(?<=www)\.")
 _ABOVE_THE_CLAIMS = {FactKind.HARM, FactKind.EARLIER}
+# GitHub takes 65,536 characters in a comment.
+_MOST_TASKS, _LONGEST_TEXT = 15, 200
 
 
 def render_markdown(report: ReportData) -> str:
@@ -28,7 +32,29 @@ def render_markdown(report: ReportData) -> str:
     if report.proof is not None and report.proof.slices:
         slice_rows = map(slices.table_row, slices.in_table_order(report.proof))
         lines += ["", *_table(slices.table_header(report.proof), slice_rows)]
+    if isinstance(report.subject, CheckSubject):
+        lines += _changed_tasks(report.subject)
     return "\n".join(lines) + "\n"
+
+
+def _changed_tasks(check: CheckSubject) -> list[str]:
+    """The tasks that are proven to have changed, and folded away, those that may only be flaky."""
+
+    def table(tasks: Sequence[CheckedTask]) -> list[str]:
+        rows = (task_row(task, longest=_LONGEST_TEXT) for task in tasks[:_MOST_TASKS])
+        shown = ["", *_table(TASK_HEADER, rows)]
+        if unshown := tasks[_MOST_TASKS:]:
+            shown += ["", f"And {len(unshown):,} more."]
+        return shown
+
+    lines = []
+    for status in ("worse", "better"):
+        if changed := check.tasks_that_are(status):
+            lines += table(changed)
+    if others := check.tasks_that_are("unsettled", "flaky"):
+        summary = f"<details><summary>Flaky or not settled: {len(others):,}</summary>"
+        lines += ["", summary, *table(others), "", "</details>"]
+    return lines
 
 
 def _bullet(fact: Fact) -> str:

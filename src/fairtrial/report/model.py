@@ -1,6 +1,6 @@
 """The read model: everything that a view may show of a result, as typed values.
 
-A study, a comparison and a release that awaits approval all fill the same `ReportData`. What they
+A study, a check, a comparison and a release that awaits approval all fill `ReportData`. What they
 have in common is a field of it, and what only one of them has is in its `subject`. A part that a
 result lacks is None or empty, and views leave it out.
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.goal import Goal, Loss, Reason, Verdict
     from fairtrial.core.records.changes import InputChange
+    from fairtrial.core.records.check import CheckedTask, TaskStatus
     from fairtrial.core.records.evidence import Accuracy
     from fairtrial.core.records.finding import ClaimStatus, SliceEffect
     from fairtrial.core.records.replay import ReplayCheck
@@ -212,7 +213,23 @@ class ApprovalSubject:
     doubts: Sequence[InputChange] = ()  # what has changed since the proof
 
 
-ReportSubject = StudySubject | ComparisonSubject | ApprovalSubject
+@dataclass(frozen=True, kw_only=True)
+class CheckSubject:
+    """A change that was tested on a fixed suite. The report's standings are its two arms."""
+
+    study: str
+    goal: Goal
+    commit: str | None  # of the baseline, if that is a git revision
+    tasks: Sequence[CheckedTask]  # those that got worse first
+    pairs: int
+    exact: bool  # whether the agent's declared determinism decided it
+    spent: Spent
+
+    def tasks_that_are(self, *statuses: TaskStatus) -> list[CheckedTask]:
+        return [task for task in self.tasks if task.status in statuses]
+
+
+ReportSubject = StudySubject | ComparisonSubject | ApprovalSubject | CheckSubject
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -87,6 +87,12 @@ def listed(phrases: Sequence[str]) -> str:
     return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
 
 
+def shortened(text: str, longest: int) -> str:
+    """`text` on one line of at most `longest` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= longest else line[: longest - 3] + "..."
+
+
 def held_out_units(count: int, *, grouped: bool) -> str:
     if grouped:
         return counted(count, "held-out group")

@@ -89,6 +89,18 @@ class Implementations:
         """Read a result of the step with this identity."""
         return decode(text, lambda class_name: self._find_class(identity, *class_name))
 
+    def decode_by_name(self, text: str, identity: Identity) -> Any:
+        """Read a value that another revision wrote, whose classes may have had other fields."""
+
+        def find_class(class_name: list[Any]) -> type:
+            module, name, _ = class_name
+            for cls in self._candidate_classes(identity, module, name):
+                if isinstance(cls, type) and cls.__qualname__ == name:
+                    return cls
+            raise Unstorable(name)
+
+        return decode(text, find_class)
+
     def encode_failure(self, key: str, error: Exception) -> str:
         """The stored text of a step's error: its class and its message."""
         self._failures[key] = error

@@ -160,7 +160,9 @@ class KeyedCall:
         if scope.shares == "nothing":  # latency is claimed, so even a pure step must really run
             return [scope.proposal, scope.arm, attempt.task, attempt.repetition]
         if self._step.seed is not SeedSource.EXTERNAL:
-            return []
+            if not scope.holds_pure_steps:
+                return []
+            return [scope.proposal, "both arms" if scope.shares == "steps" else scope.arm]
         if scope.shares == "steps" or self._step.is_model_call:
             return [scope.proposal]
         return [scope.proposal, scope.arm]

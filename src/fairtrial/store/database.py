@@ -39,6 +39,7 @@ from fairtrial.store.sqlite import SQLite
 FORMAT = 1
 # A rollout's journal is named after its study, with this suffix. No study's name has a tab.
 ROLLOUT = "\trollout"
+CHECK = "\tcheck "  # between a study's name and the rest of the name of one of its checks
 
 _VALUES_PER_QUERY = 500  # databases limit the number of a statement's parameters
 _ENTRIES_PER_PAGE = 5000
@@ -194,7 +195,17 @@ class Store:
         return [name for name in self.journals() if not name.endswith(ROLLOUT)]
 
     def journals(self) -> list[str]:
-        """Returns the names of all the journals, those of rollouts included, sorted."""
+        """Returns the names of all the journals, those of rollouts included, sorted.
+
+        Those of checks are left out, since a check bears on no search, proof or rollout.
+        """
+        return [name for name in self._journal_names() if CHECK not in name]
+
+    def check_journals(self, prefix: str = "") -> list[str]:
+        """Returns the names of the checks' journals that begin with `prefix`, sorted."""
+        return [name for name in self._journal_names() if CHECK in name and name.startswith(prefix)]
+
+    def _journal_names(self) -> list[str]:
         rows = self._execute("SELECT study FROM fairtrial_journal WHERE number = 1")
         return sorted(name for (name,) in rows)
 

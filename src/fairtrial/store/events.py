@@ -4,7 +4,7 @@ Their kinds and fields are the stored format: none is ever renamed or removed, a
 added needs a default. `course` is the id of the phase, a search or a proof, that an event is about.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
+from fairtrial.core.records.check import CheckAssessment, CheckTerms
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.proposal import Candidate, Condition, Proposal
 from fairtrial.core.records.replay import ReplayCheck
@@ -262,6 +263,27 @@ class Concluded(Record):
         return self.assessment.finding if self.assessment else None
 
 
+class CheckBegun(Record):
+    """The first event of a check, which has a journal of its own."""
+
+    kind: Literal["check_begun"] = "check_begun"
+    course: str
+    terms: CheckTerms
+    commit: str | None  # of the baseline, if that is a git revision
+    baseline: dict[str, Any]  # its config
+    candidate: dict[str, Any]
+
+
+class CheckConcluded(Record):
+    """A check's verdict. `doubts` withhold a pass for a cause that its runs do not show."""
+
+    kind: Literal["check_concluded"] = "check_concluded"
+    course: str
+    assessment: CheckAssessment
+    budget: Budget
+    doubts: tuple[Reason, ...] = ()
+
+
 StudyEvent = Annotated[
     SearchBegun
     | Restarted
@@ -274,6 +296,8 @@ StudyEvent = Annotated[
     | SearchStopped
     | Frozen
     | Drawn
+    | CheckBegun
+    | CheckConcluded
     | Concluded,
     Field(discriminator="kind"),
 ]

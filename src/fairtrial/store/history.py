@@ -119,6 +119,14 @@ class ProofLog(PhaseLog):
 
 
 @dataclass
+class CheckLog(PhaseLog):
+    """One check: its terms, and its verdict unless it has gone on since."""
+
+    begun: events.CheckBegun
+    concluded: events.CheckConcluded | None = None
+
+
+@dataclass
 class History:
     """Every search and proof under one study's name, and what they have cost."""
 
@@ -127,6 +135,7 @@ class History:
     search: SearchLog | None = None  # the latest, unless a proof has been frozen without one
     proof: ProofLog | None = None  # the latest, unless search has moved on from its candidate
     concluded: events.Concluded | None = None  # likewise
+    check: CheckLog | None = None  # only in the journal of a check, which holds nothing else
     total: Amount = field(default_factory=Amount)  # reservations not yet settled included
     seconds: float = 0.0
     reuse: events.Reuse = field(default_factory=events.Reuse)
@@ -149,7 +158,7 @@ class History:
         return Spent(usd=usd, runs=runs, seconds=round(self.seconds, 3))
 
     def log(self, course: str) -> PhaseLog:
-        return self.searches.get(course) or self.proofs[course]
+        return self.check or self.searches.get(course) or self.proofs[course]
 
     def system_of(self, code: str) -> str:
         """The system address that replay has left to the code whose own address is `code`."""
@@ -197,6 +206,10 @@ class History:
                 self.searches[event.course].spent += cost
                 self.searches[event.course].settled += cost
                 self.total += cost
+            case events.CheckBegun():
+                self.check = CheckLog(event)
+            case events.CheckConcluded() if self.check is not None:
+                self.check.concluded = event
             case events.Restarted():
                 self.restarts += 1
             case events.Replayed():
@@ -231,6 +244,8 @@ class History:
 
     def _worked(self, event: events.Worked) -> None:
         log = self.log(event.course)
+        if self.check is not None:
+            self.check.concluded = None
         change = self._change_in_spend(event)
         log.spent += change
         self.total += change

@@ -111,8 +111,8 @@ class Checker:
         if self._revision is not None:
             revision = self._revision
             place = [revision.home.file.relative_to(revision.checkout.root).as_posix()]
-            options = [setup.baseline, setup.versions, setup.real_failures, revision.home.variable]
-            code = [revision.checkout.tree, self._digests, place, options]
+            study = [setup.baseline, setup.versions, setup.real_failures, revision.home.variable]
+            code = [revision.checkout.tree, self._digests, place, study]
         options = [METHOD, self._deterministic, setup.seed, setup.goal.addressed_content()]
         tasks = [task.id for task in self._tasks]
         return address("check question", [code, self._config, options, tasks])
@@ -129,12 +129,12 @@ class Checker:
                 return None
             if not _is_larger(self._budget, concluded.budget):
                 return None
-        return recorder if self._reads_hold(log) else None
+        return recorder if self._reads_hold(log, recorder.history) else None
 
-    def _reads_hold(self, log: CheckLog) -> bool:
+    def _reads_hold(self, log: CheckLog, history: History) -> bool:
         """Whether the files and variables that its runs read are as they were."""
         if self._revision is None:
-            return not inputs_of(self._setup, History(), system="").differences(log.reads)
+            return not inputs_of(self._setup, history, system="").differences(log.reads)
         reads = {
             (key, digest)
             for run in each_run(self._store, log.results.items())
@@ -143,7 +143,7 @@ class Checker:
             if ArmInputs.is_comparable(key, digest)
         }
         project = str(self._revision.checkout.root)
-        inputs = Inputs(project, (), (), (), self._setup.unwatched, written=log.written)
+        inputs = Inputs(project, (), (), (), self._setup.unwatched, written=history.written)
         return not inputs.differences(reads)
 
     def _open_arms(self, recorder: Recorder, check_id: str) -> _Arms:
@@ -291,7 +291,9 @@ class Checker:
         verdicts = [log.concluded.assessment.verdict for log in logs if log and log.concluded]
         if not verdicts:
             return []
-        message = f"This same change was checked before. The latest verdicts: {', '.join(verdicts)}."
+        message = (
+            f"This same change was checked before. The latest verdicts: {', '.join(verdicts)}."
+        )
         return [Reason.of("checked_before", message)]
 
 

@@ -22,6 +22,8 @@ from fairtrial.proof.suite.method import SuiteTest
 from fairtrial.proof.suite.pairs import SuitePair, SuiteRun
 from fairtrial.store.events import CheckBegun
 
+_LEAST_KNOWN_SHARE = 0.9
+
 
 def check_record(
     study: str,
@@ -69,11 +71,14 @@ def check_record(
 
 
 def _metric_means(pairs: Sequence[SuitePair], names: Sequence[str]) -> dict[str, dict[str, float]]:
-    """By arm, the mean of each metric that both have."""
+    """By arm, the mean of each metric that nearly all pairs have. The rest may be any size."""
     by_arm: dict[str, dict[str, float]] = {"baseline": {}, "candidate": {}}
     for name in names:
         column = metric_claim("lower", name, baseline_bound=0, candidate_bound=0)
-        if means := suite_means(column, pairs):
+        known = sum(
+            name in pair.baseline.metrics and name in pair.candidate.metrics for pair in pairs
+        )
+        if known >= _LEAST_KNOWN_SHARE * len(pairs) and (means := suite_means(column, pairs)):
             by_arm["baseline"][name], by_arm["candidate"][name] = means
     return by_arm
 
@@ -85,7 +90,7 @@ def _with_text(
     by_slot = {(tasks[pair.task].id, pair.repetition): pair for pair in pairs}
     checked = []
     for found in assessment.tasks:
-        outputs = {}
+        outputs: dict[str, Any] = {}
         pair = by_slot.get((found.id, found.repetition))
         if pair is not None and found.status != "same":
             outputs = {

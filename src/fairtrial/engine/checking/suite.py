@@ -15,8 +15,8 @@ def suite_of(setup: Setup) -> tuple[tuple[Task, ...], list[Reason]]:
     Held-out tasks are spared if the study can search, or if the user listed them. That does not
     depend on the store, since a check in CI has none and would see them without a record.
     """
-    tasks = setup.tasks
-    if not tasks.held_out or (setup.splits_by_share and not setup.can_search):
+    tasks = setup.tasks  # a study that cannot search has no experts here
+    if not tasks.held_out or (setup.splits_by_share and not setup.experts):
         return (*tasks.search, *tasks.held_out), []
     remark = Reason.of(
         "held_out_spared",
@@ -27,7 +27,9 @@ def suite_of(setup: Setup) -> tuple[tuple[Task, ...], list[Reason]]:
     return tasks.search, [remark]
 
 
-def slices_of(tasks: Sequence[Task], fields: Sequence[str]) -> dict[str, dict[str, tuple[int, ...]]]:
+def slices_of(
+    tasks: Sequence[Task], fields: Sequence[str]
+) -> dict[str, dict[str, tuple[int, ...]]]:
     """By field and value, the positions of the tasks in each slice."""
     reader = SliceReader(fields)
     positions: dict[str, dict[str, list[int]]] = {field: defaultdict(list) for field in fields}

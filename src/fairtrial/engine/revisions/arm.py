@@ -155,7 +155,9 @@ def main() -> None:
         inputs=_arm_inputs(setup, order, tree),
     )
     config = setup.space.baseline if order.config is None else setup.space.load(order.config)
-    serve(study, spec, lambda **parts: _ArmRunner(**parts, arm=order.arm, config=config, guard=guard))
+    serve(
+        study, spec, lambda **parts: _ArmRunner(**parts, arm=order.arm, config=config, guard=guard)
+    )
 
 
 def _load(order: ArmOrder, tree: Path, guard: WorkingTreeGuard | None) -> tuple[Setup, ArmLoaded]:

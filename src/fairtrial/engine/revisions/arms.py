@@ -36,14 +36,33 @@ from fairtrial.execution.pools.messages import LoadFailed
 from fairtrial.execution.pools.remote import RemoteWorkers
 from fairtrial.execution.pools.threads import ThreadPool
 from fairtrial.execution.runner import Job, JobResult
+from fairtrial.reads import hooks
 from fairtrial.reads.places import owner_of
 from fairtrial.store import Store
 
 _ARM_COMMAND = "from fairtrial.engine.revisions.arm import main; main()"
 _POLL_SECONDS = 0.05
 # Files that Python reads itself, where the read is seen. Native code may read any other kind.
-_SEEN_SUFFIXES = (".py", ".txt", ".md", ".rst", ".j2", ".jinja", ".jinja2", ".prompt", ".yaml", ".yml")
-_DEPENDENCY_FILES = ("requirements", "uv.lock", "poetry.lock", "Pipfile", "package-lock", "yarn.lock")
+_SEEN_SUFFIXES = (
+    ".py",
+    ".txt",
+    ".md",
+    ".rst",
+    ".j2",
+    ".jinja",
+    ".jinja2",
+    ".prompt",
+    ".yaml",
+    ".yml",
+)
+_DEPENDENCY_FILES = (
+    "requirements",
+    "uv.lock",
+    "poetry.lock",
+    "Pipfile",
+    "package-lock",
+    "yarn.lock",
+)
 _ENVIRONMENT_NAMES = (".", "venv", "env", "node_modules")
 
 
@@ -122,13 +141,13 @@ def checked_out(
         check_no_workspace_link(checkout)
         study_file = checkout.copy / home.file.relative_to(root)
         if not study_file.exists():
-            _lend_study(setup, home.file, checkout)
+            _lend_study(home.file, checkout)
         yield Revision(checkout, with_variable(home, setup), adoptions, setup.space.baseline_id)
 
 
-def _lend_study(setup: Setup, file: Path, checkout: Checkout) -> None:
+def _lend_study(file: Path, checkout: Checkout) -> None:
     """Give a revision from before the study was written the study's file, and its tasks."""
-    for lent in (file, *setup.tasks_files):
+    for lent in (file, *(Path(path).resolve() for path in hooks.tasks_files)):
         if lent.is_file() and lent.is_relative_to(checkout.root):
             target = checkout.copy / lent.relative_to(checkout.root)
             if not target.exists():

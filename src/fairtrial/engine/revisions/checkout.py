@@ -19,7 +19,18 @@ from fairtrial.reads.digests import ABSENT, SCRIPT_SUFFIXES
 from fairtrial.reads.relevance import is_named_as_state
 
 _BUILD_FOLDERS = frozenset({"bin", "build", "dist", "out", "target", ".next", ".fairtrial"})
-_BUILT_SUFFIXES = (".so", ".pyd", ".dll", ".dylib", ".jar", ".class", ".wasm", ".js", ".mjs", ".cjs")
+_BUILT_SUFFIXES = (
+    ".so",
+    ".pyd",
+    ".dll",
+    ".dylib",
+    ".jar",
+    ".class",
+    ".wasm",
+    ".js",
+    ".mjs",
+    ".cjs",
+)
 _SUBMODULE_MODE = "160000"
 
 

@@ -80,7 +80,9 @@ class TreeFinder(MetaPathFinder):
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         others = (finder for finder in list(sys.meta_path) if finder is not self)
-        spec = next(filter(None, (other.find_spec(fullname, path, target) for other in others)), None)
+        spec = next(
+            filter(None, (other.find_spec(fullname, path, target) for other in others)), None
+        )
         if spec is None or not spec.has_location or owner_of(spec.origin or "") != "user":
             return spec
         file = Path(spec.origin or "").resolve()

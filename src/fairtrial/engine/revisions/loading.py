@@ -119,5 +119,7 @@ def _studies_in_traceback(stop: _StudyReached, file: Path) -> dict[str, Setup]:
 
 
 def _studies_among(variables: dict[str, object]) -> dict[str, Setup]:
-    held = {name: inspect.getattr_static(value, "_setup", None) for name, value in variables.items()}
+    held = {
+        name: inspect.getattr_static(value, "_setup", None) for name, value in variables.items()
+    }
     return {name: setup for name, setup in held.items() if isinstance(setup, Setup)}

@@ -36,7 +36,9 @@ def baseline_surroundings(checkout: Checkout) -> Surroundings:
 
     variables = {}
     for name, value in _without_working_tree_settings(own.variables, checkout).items():
-        variables[name] = os.pathsep.join(_moved(part, checkout) for part in value.split(os.pathsep))
+        variables[name] = os.pathsep.join(
+            _moved(part, checkout) for part in value.split(os.pathsep)
+        )
     # A Python program that the agent starts would find an editable install in the working tree.
     editable = [_moved(entry, checkout, if_absent=True) for entry in _editable_folders()]
     of_copy = [entry for entry in editable if Path(entry).is_relative_to(checkout.copy)]

@@ -5,7 +5,9 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Protocol
 
 import psutil
@@ -30,9 +32,17 @@ class Channel(Protocol):
 class ProcessChannel:
     """A `Channel` to a new worker process on this machine, over its standard input and output."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        command: str = _WORKER_COMMAND,
+        *,
+        folder: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _WORKER_COMMAND],
+            [sys.executable, "-c", command],
+            cwd=folder,
+            env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C must not reach it, and `kill_tree` finds its children

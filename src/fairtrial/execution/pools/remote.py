@@ -67,13 +67,14 @@ class RemoteWorkers:
         self._workers: list[_RemoteWorker] = []
         self._idle: queue.SimpleQueue[_RemoteWorker] = queue.SimpleQueue()
 
-    def __call__(self, job: Job) -> JobResult:
+    def __call__(self, job: Job, paid: Decimal = Decimal(0)) -> JobResult:
+        """`paid` is what another pool has spent on the job already."""
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
             worker = _RemoteWorker(self)
             self._workers.append(worker)
-        result = JobResult(job, answer=job.answer)
+        result = JobResult(job, spend=paid, answer=job.answer)
         try:
             worker.run(result)
         except Exception as fault:

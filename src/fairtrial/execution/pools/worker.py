@@ -9,8 +9,9 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
@@ -47,7 +48,7 @@ from fairtrial.steps.cache import Resume, StepCache
 from fairtrial.steps.entry import StepEntry
 
 
-class _StudyConnection:
+class StudyConnection:
     """The worker's end of the channel, on standard input and output. Any thread may use it."""
 
     def __init__(self) -> None:
@@ -82,6 +83,15 @@ class _StudyConnection:
         self._write(Envelope(message, request_number))
         return answer
 
+    @contextmanager
+    def reporting_failure_to_load(self) -> Iterator[None]:
+        """If the block raises, tell the study, and wait to be ended."""
+        try:
+            yield
+        except FairtrialError as error:
+            self.send(LoadFailed(error))
+            threading.Event().wait()  # an exit could be noticed before the message is
+
     def _write(self, envelope: Envelope) -> None:
         pickled = pickle.dumps(envelope)
         with self._write_lock:
@@ -105,7 +115,7 @@ class _StepCacheProxy(StepCache):
     """Passes claims and entries on to the study's step cache."""
 
     def __init__(
-        self, study: _StudyConnection, resume: Resume, identify: Callable[..., Identity]
+        self, study: StudyConnection, resume: Resume, identify: Callable[..., Identity]
     ) -> None:
         super().__init__(None, resume, identify)
         self._study = study
@@ -131,7 +141,7 @@ class _StepCacheProxy(StepCache):
 class _SpendTrackerProxy(SpendTracker):
     """Passes reservations on to the study's spend tracker, which knows whose they are."""
 
-    def __init__(self, study: _StudyConnection) -> None:
+    def __init__(self, study: StudyConnection) -> None:
         super().__init__(Decimal(0))
         self._study = study
 
@@ -148,7 +158,7 @@ class _OutagesProxy(Outages):
     """Shares a service's waits with the study, and stops when the study does."""
 
     def __init__(
-        self, study: _StudyConnection, retry_on: Iterable[type[BaseException]], retries: int
+        self, study: StudyConnection, retry_on: Iterable[type[BaseException]], retries: int
     ) -> None:
         super().__init__(retry_on, retries)
         self.stopping = study.stopping
@@ -162,7 +172,7 @@ class _OutagesProxy(Outages):
 class _AttemptReporter(AttemptListener):
     """Tells the study of each attempt, so that it can time it."""
 
-    def __init__(self, study: _StudyConnection, outages: Outages) -> None:
+    def __init__(self, study: StudyConnection, outages: Outages) -> None:
         self._study = study
         self._loss_is_outage = any(map(outages.cause, (WorkerLost(), Overtime(0))))
 
@@ -181,14 +191,16 @@ class _AttemptReporter(AttemptListener):
 
 def main() -> None:
     """Execute jobs until the study kills this process, or is gone."""
-    study = _StudyConnection()
-    try:
+    study = StudyConnection()
+    with study.reporting_failure_to_load():
         spec = WorkerSpec.unpacked(study.packed_spec)
-    except FairtrialError as error:
-        study.send(LoadFailed(error))
-        threading.Event().wait()  # an exit could be noticed before the message is
+    serve(study, spec, Runner)
+
+
+def serve(study: StudyConnection, spec: WorkerSpec, make_runner: Callable[..., Runner]) -> None:
+    """Say that this process is ready, and execute its jobs. It never returns."""
     outages = _OutagesProxy(study, spec.retry_on, spec.retries)
-    runner = Runner(
+    runner = make_runner(
         agent=spec.code.agent,
         score=spec.code.score,
         stream=spec.stream,

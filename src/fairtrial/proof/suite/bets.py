@@ -66,8 +66,8 @@ def best_chances(gap: float, centers: Floats, variances: Floats) -> Floats:
     deviations = np.sqrt(variances)
     for_noise = deviations.mean() * deviations / gap
     for_range = (1 + np.abs(centers)) / MOST_RISKED
-    shares: Floats = (for_noise**4 + for_range**4) ** 0.25
-    return shares / shares.sum()
+    shares = (for_noise**4 + for_range**4) ** 0.25
+    return np.asarray(shares / shares.sum(), dtype=np.float64)
 
 
 class LowerBound:

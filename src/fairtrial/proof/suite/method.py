@@ -121,6 +121,8 @@ class SuiteTest:
         self.pairs.append(pair)
         self._missing_pairs += baseline.score is None or candidate.score is None
         if allocation is not None:
+            if self.slice_tests and self.verdict == "pass":
+                self._draws_for_slices += 1
             for test, wagers in zip(self._tests, allocation.wagers, strict=True):
                 test.add_draw(pair, wagers)
             self._go_on_or_stop()
@@ -200,8 +202,6 @@ class SuiteTest:
         wanted = self._next_pair_on(int(cumulative.searchsorted(point, side="right")))
         self._pending.append((wanted, self._allocation))
         self._draws += 1
-        if self.slice_tests and self.verdict == "pass":
-            self._draws_for_slices += 1
         return wanted
 
     def _allocate(self) -> _Allocation:

@@ -18,12 +18,14 @@ from fairtrial.report.html.parts import (
 from fairtrial.report.model import (
     QUALITY,
     Checklist,
+    CheckSubject,
     ComparisonSubject,
     Contender,
     ReportData,
     StudySubject,
 )
 from fairtrial.report.wording import slices
+from fairtrial.report.wording.check import TASK_HEADER, task_row
 from fairtrial.report.wording.rollout import canary_facts, canary_stage
 from fairtrial.report.wording.study import describe_reuse
 
@@ -41,6 +43,7 @@ def sections(report: ReportData) -> list[PageSection]:
         _configs(report),
         _systems(report),
         _losses(report),
+        _checked_tasks(report),
         _checks(report),
         _search(report),
         _canary(report),
@@ -161,6 +164,24 @@ def _losses(report: ReportData) -> PageSection | None:
     if rows:
         parts.append(PageTable(header, rows))
     return PageSection("Tasks that got worse", parts)
+
+
+def _checked_tasks(report: ReportData) -> PageSection | None:
+    if not isinstance(report.subject, CheckSubject):
+        return None
+    rows = []
+    for task in report.subject.tasks_that_are("worse", "better", "unsettled", "flaky"):
+        text, finding, means, *outputs = task_row(task)
+        status = PageCell(finding, "failure" if task.status == "worse" else "plain")
+        shown = [PageCell(output, "verbatim") for output in outputs]
+        rows.append([PageCell(text, "verbatim"), status, PageCell(means), *shown])
+    if not rows:
+        return None
+    caption = (
+        "A task is said to have got worse or better only once that is proven. A flaky one varies "
+        "within an arm. The outputs are those of the pair of runs that differed most."
+    )
+    return PageSection("Tasks", [caption, PageTable(TASK_HEADER, rows)])
 
 
 def _checks(report: ReportData) -> PageSection | None:

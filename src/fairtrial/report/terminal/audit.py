@@ -1,5 +1,6 @@
 """Verifications, explanations and pins, for the terminal."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
@@ -32,6 +33,12 @@ def verification_view(verification: Verification) -> Text:
     if verification.verdict:
         verdict = f"{verification.verdict}, derived again from the recorded outcomes"
     rows.append(("Verdict", verdict))
+    if verification.checks:
+        counts = Counter(verification.checks.values())
+        verdicts = ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
+        rows.append(("Checks", f"{verdicts}, each derived again from its recorded runs"))
+        if not verification.entries:  # the study has never searched or proven anything
+            rows = [row for row in rows if row[0] in ("Results", "Checks")]
     return screen(f"{study}: the record is whole.", rows, style="bold green")
 
 

@@ -47,6 +47,8 @@ def progress_view(progress: Progress, seconds_left: float | None) -> Text:
 
     if progress.stage == "proof":
         detail = f"{progress.units:,} held-out units done"
+    elif progress.stage == "check":
+        detail = f"{progress.units:,} pairs of runs done"
     elif progress.leader and progress.baseline is not None:
         changes = describe_changes(field_changes(progress.baseline, progress.leader))
         detail = f"leader of {progress.tried} tried: {changes}"

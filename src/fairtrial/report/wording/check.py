@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairtrial.core.records.check import CheckedTask, TaskStatus
 from fairtrial.report import words
 from fairtrial.report.model import CheckSubject, ProofResult, ReportData
-from fairtrial.report.wording.claims import refuted_names, score_guarantees
+from fairtrial.report.wording.claims import refuted_names
 from fairtrial.report.wording.facts import Fact, FactKind
 
 TASK_HEADER = ("Task", "Finding", "Mean score", "Baseline's output", "Candidate's output")
@@ -94,15 +94,17 @@ class CheckWording:
         return self.report.proof
 
     def _guarantees(self) -> str:
-        proven = score_guarantees(self.report.claims)
-        if self.check.exact:  # a margin of 0 is then met by a tie
-            proven = [phrase.replace("has higher", "loses no") for phrase in proven]
+        proven: list[str] = []
         for claim in self.report.claims:
             name = words.metric_name(claim.name)
             if claim.kind == "lower":
                 proven.insert(0, f"lowers {name} by about {claim.uncapped_saving or 0:.0%}")
             elif claim.kind == "guardrail":
                 proven.insert(0, f"keeps {name} within its guardrail")
+            elif claim.threshold:
+                proven.append(f"loses no more than {-100 * claim.threshold:g} points of {name}")
+            else:
+                proven.append(f"loses no {name}")
         return words.listed(proven)
 
     def _task_counts(self) -> str:

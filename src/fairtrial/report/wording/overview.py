@@ -3,8 +3,15 @@
 from collections.abc import Iterator
 
 from fairtrial.report.changes import describe_change
-from fairtrial.report.model import ApprovalSubject, ComparisonSubject, ReportData, StudySubject
+from fairtrial.report.model import (
+    ApprovalSubject,
+    CheckSubject,
+    ComparisonSubject,
+    ReportData,
+    StudySubject,
+)
 from fairtrial.report.wording import slices
+from fairtrial.report.wording.check import CheckWording
 from fairtrial.report.wording.claims import effect_with_status
 from fairtrial.report.wording.comparison import ComparisonWording
 from fairtrial.report.wording.facts import Fact, FactKind, Wording
@@ -35,7 +42,7 @@ def facts(report: ReportData) -> list[Fact]:
 
 def document_facts(report: ReportData) -> list[Fact]:
     """The facts for HTML and Markdown, without those that a page gives a table or a chart."""
-    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS}
+    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS, FactKind.WORSE, FactKind.BETTER}
     if isinstance(report.subject, StudySubject) and report.contenders:
         left_out |= {FactKind.EXPERTS, FactKind.REUSED}
     return [fact for fact in facts(report) if fact.kind not in left_out]
@@ -47,6 +54,8 @@ def _wording(report: ReportData) -> Wording:
             return StudyWording(report, report.subject)
         case ComparisonSubject():
             return ComparisonWording(report, report.subject)
+        case CheckSubject():
+            return CheckWording(report, report.subject)
         case ApprovalSubject():
             return ApprovalWording(report.subject)
 

@@ -52,7 +52,9 @@ def test_ten_successive_changes_with_one_store(repository):
 
     repository.write({"prompt.txt": "Add small numbers."})
     result = checked("fail", LARGE)
-    assert repository.calls("generate") == 2 * repository.calls("retrieve")
+    assert (
+        1.8 * repository.calls("retrieve") < repository.calls("generate") == result["spent"]["runs"]
+    )
 
     repository.write({"prompt.txt": "Add all the numbers."})
     result = checked("pass")

@@ -15,11 +15,8 @@ from fairtrial.proof.suite.follow_up import FollowUp
 from fairtrial.proof.suite.method import SuiteTest
 from fairtrial.proof.suite.pairs import SuitePair, SuiteRun, WantedPair
 
-CLAIM_REFUTED = "suite_claim_refuted"
-SLICE_HARMED = "suite_slice_harmed"
 OUT_OF_BUDGET = "suite_budget_spent"
 RUNS_MISSING = "suite_runs_missing"
-NOT_DETERMINISTIC = "not_deterministic"
 
 RunsOfPair = Callable[[WantedPair], tuple[SuiteRun, SuiteRun]]
 
@@ -79,12 +76,12 @@ def _claim_reasons(test: SuiteTest) -> Iterator[Reason]:
         for tested in test.claim_tests:
             if tested.status == "refuted":
                 message = f"The claim on {tested.claim.column} is refuted on these tasks."
-                yield Reason.of(CLAIM_REFUTED, message)
+                yield Reason.of("suite_claim_refuted", message)
     elif test.verdict == "pass" or test.gave_up:
         return
     elif not test.done:
         yield Reason.of(
-            OUT_OF_BUDGET,
+            "suite_budget_spent",
             f"The budget ended after {pairs}, before the claims were decided.",
             "Raise the budget and run the same command: the check goes on from here.",
         )
@@ -121,13 +118,13 @@ def _slice_reasons(test: SuiteTest, finding: Finding) -> Iterator[Reason]:
     for effect in finding.slices:
         if effect.status == "harmed":
             yield Reason.of(
-                SLICE_HARMED,
+                "suite_slice_harmed",
                 f"Where {effect.field} is {effect.value}, {effect.score} is proven to fall by more "
                 "than the margin.",
             )
     if test.verdict == "pass" and not test.done:
         yield Reason.of(
-            OUT_OF_BUDGET,
+            "suite_budget_spent",
             "The budget ended while a slice that looks harmed was still being tested.",
             "Raise the budget and run the same command: the check goes on from here.",
         )
@@ -136,7 +133,7 @@ def _slice_reasons(test: SuiteTest, finding: Finding) -> Iterator[Reason]:
 def _remarks_on_runs(test: SuiteTest) -> Iterator[Reason]:
     if test.unrepeatable is not None:
         yield Reason.of(
-            NOT_DETERMINISTIC,
+            "not_deterministic",
             "The agent is declared deterministic, but a task that was run again did not give the "
             "same result. The suite was repeated as for any other agent.",
             "Leave out `deterministic`, or remove the randomness.",
@@ -146,7 +143,7 @@ def _remarks_on_runs(test: SuiteTest) -> Iterator[Reason]:
     for arm, runs in arms.items():
         if missing := [run for run in runs if run.score is None]:
             yield Reason.of(
-                RUNS_MISSING,
+                "suite_runs_missing",
                 f"{len(missing):,} of the {arm}'s {len(runs):,} runs have no result, most often "
                 f"with: {_commonest_error(missing)}. They count against a pass and a fail alike.",
                 "Mend the cause. If the baseline fails like this in production too, name the "

@@ -17,7 +17,8 @@ from fairtrial.core.arrays import Floats
 _PRIOR_RUNS = 4  # the weight of the suite's variance in a task's
 _PRIOR_SQUARES = 0.25  # so that a suite with no noise so far is not taken to have none
 _LEAST_DISTANCE = 0.1  # of a task's level from the suite's
-_CHANCE_SQUARES = 3  # a task's mean gain counts once its squared z-score is above this
+_CHANCE_SQUARES = 3  # a task's mean gain counts once its squared t-score is above this
+_PRIOR_PAIRS = 1  # so that two equal gains are not yet taken for a lasting difference
 
 
 class NoiseEstimate(NamedTuple):
@@ -48,7 +49,8 @@ class TaskNoise:
         """Every task must have a pair."""
         pairs, gains = self._pairs, self._gains
         # James-Stein shrinkage: most tasks are unchanged, and a center from chance adds noise.
-        chance_share = _CHANCE_SQUARES * self._gain_squares / np.maximum(gains**2, 1e-12)
+        scatter = self._gain_squares - gains**2 / pairs + _PRIOR_PAIRS * self._gain_squares / pairs
+        chance_share = _CHANCE_SQUARES * scatter / np.maximum(gains**2, 1e-12)
         centers = gains / pairs * np.maximum(1 - chance_share, 0)
         residuals = np.maximum(self._gain_squares - 2 * centers * gains + pairs * centers**2, 0)
 

@@ -18,7 +18,7 @@ from fairtrial.core.records.finding import (
 )
 from fairtrial.proof.claims import Claim
 from fairtrial.proof.suite.claim_test import ClaimTest
-from fairtrial.proof.suite.method import SliceTest, SuiteTest
+from fairtrial.proof.suite.method import SuiteSlice, SuiteTest
 from fairtrial.proof.suite.pairs import SuitePair
 from fairtrial.proof.table_builder import TableBuilder
 
@@ -137,7 +137,7 @@ def _unmeasured(claim: Claim, pairs: Sequence[SuitePair]) -> ByArm:
     )
 
 
-def _slice_effect(sliced: SliceTest, pairs: Sequence[SuitePair]) -> SliceEffect:
+def _slice_effect(sliced: SuiteSlice, pairs: Sequence[SuitePair]) -> SliceEffect:
     tasks = set(sliced.test.tasks.tolist())
     figures = _figures(sliced.test, [pair for pair in pairs if pair.task in tasks])
     return SliceEffect(

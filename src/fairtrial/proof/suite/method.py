@@ -43,7 +43,7 @@ _FEWEST_MISSING_TO_GIVE_UP = 10
 SuiteStage = Literal["sweep", "repeats", "draws", "done"]
 
 
-class SliceTest(NamedTuple):
+class SuiteSlice(NamedTuple):
     field: str
     value: str
     test: ClaimTest
@@ -223,12 +223,12 @@ def suite_claims(goal: Goal) -> list[Claim]:
     )
 
 
-def _slice_tests(terms: CheckTerms, claims: Sequence[Claim]) -> list[SliceTest]:
+def _slice_tests(terms: CheckTerms, claims: Sequence[Claim]) -> list[SuiteSlice]:
     """Harm is tested with allowance for the number of slices and scores."""
     alpha = terms.goal.alpha
     count = len(claims) * sum(map(len, terms.slices.values()))
     return [
-        SliceTest(field, value, ClaimTest(claim, tasks, alpha=alpha, alpha_against=alpha / count))
+        SuiteSlice(field, value, ClaimTest(claim, tasks, alpha=alpha, alpha_against=alpha / count))
         for field, slices in sorted(terms.slices.items())
         for value, tasks in sorted(slices.items())
         for claim in claims

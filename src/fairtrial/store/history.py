@@ -56,6 +56,7 @@ class SearchLog(PhaseLog):
     versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
     decided_by: list[dict[str, str]] = field(default_factory=list)  # for each round
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
+    spent_at_stop: Amount = field(default_factory=Amount)  # runs that measure noise come later
 
     @property
     def system(self) -> str:
@@ -297,6 +298,7 @@ class History:
     def _stopped(self, event: events.SearchStopped) -> None:
         self.search = self.searches[event.course]
         self.search.stopped = event
+        self.search.spent_at_stop = self.search.spent
         # If it picks a config that has been put to the proof before, that proof is the latest.
         question = self.search.begun.subject.question
         self.proof = None

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 import fairtrial as ft
 from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import split_tasks, task_id
-from fairtrial.engine.held_out import held_out_units
+from fairtrial.engine.held_out import units_left
 from fairtrial.engine.proving import concluding, freezing
 from fairtrial.engine.searching import budget
 from fairtrial.store.location import database_file
@@ -244,7 +244,9 @@ def test_a_verdict_that_counted_copies_separately_stands_with_a_warning(tmp_path
     copies = study(tmp_path, copied(range(60)))
     with monkeypatch.context() as patch:  # as the first release chose the units
         for module in (budget, concluding, freezing):
-            patch.setattr(module, "unseen_units", lambda setup, _, **__: held_out_units(setup))
+            patch.setattr(
+                module, "unseen_units", lambda setup, _, **__: units_left(setup, setup.tasks.search)
+            )
         first = copies.run()
     again = copies.run()
     assert (again.verdict, again.finding) == ("pass", first.finding)

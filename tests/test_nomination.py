@@ -70,7 +70,7 @@ def test_each_candidate_has_its_own_proof_on_tasks_that_no_other_saw(tmp_path):
     failed = made.prove({"model": "small"})
     assert (passed.verdict, failed.verdict) == ("pass", "fail")
     assert listed(made).isdisjoint(revealed)
-    assert made.run().summary.tried > 0
+    assert made.with_options(budget=ft.Budget(runs=600)).run().summary.tried > 0
 
     again = made.prove(MEDIUM)
     assert (again.summary.proposal, again.verdict) == (passed.summary.proposal, "pass")
@@ -94,15 +94,15 @@ def test_it_resumes_to_the_same_finding(tmp_path, world):
 
 
 def test_it_goes_on_with_new_tasks_even_after_a_search_ran_its_old_ones(tmp_path):
-    few = study(tmp_path, tasks=tasks(70), margin=0.05, budget=ft.Budget(runs=130))
-    first = few.prove({"top_k": 3})
+    first = study(tmp_path, tasks=tasks(70)).prove({"top_k": 3})
     assert first.verdict == "inconclusive"
-    study(tmp_path, tasks=tasks(70), name="other").search()
-    study(tmp_path, tasks=tasks(70)).prove()
+    study(tmp_path, tasks=tasks(70), name="other").search(budget=ft.Budget(runs=60))
 
     more = study(tmp_path, tasks=tasks(140))
     later = more.prove({"top_k": 3})
+    assert later.summary.proposal == first.summary.proposal
     assert later.finding.units > first.finding.units
+    assert "held_out_reused" not in [reason.code for reason in later.reasons]
     assert more.verify().ok
 
 
@@ -140,6 +140,20 @@ def test_a_limit_is_the_cap_and_the_canary_s_limits_come_from_the_proof(tmp_path
     desk.submit(*made.evidence())
     release, _ = desk.review()
     assert 10 <= release.bounds.max_cost_usd / price(Config(**MEDIUM)) <= 15
+
+
+def test_a_candidate_that_cannot_run_is_no_fail_and_goes_on_once_it_can(tmp_path, world):
+    def no_access(config, task):
+        if config.model == "medium":
+            raise PermissionError("no access to this model")
+
+    made = study(tmp_path, watched_agent, tasks=tasks(150))
+    world.hook = no_access
+    with pytest.raises(ft.StudyError, match="no access to this model"):
+        made.prove(MEDIUM)
+    assert len({task for _, task, _ in world.calls}) == 5
+    world.hook = lambda config, task: None
+    assert made.prove(MEDIUM).verdict == made.verify().verdict == "pass"
 
 
 def test_an_agent_that_reports_no_cost_spends_few_tasks(tmp_path):

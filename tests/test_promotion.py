@@ -66,6 +66,9 @@ def test_no_held_out_task_is_spent_on_a_proof_that_would_be_void(tmp_path):
     def reporting(config, task):
         return ft.Outcome(quality=1, cost_usd=0.01 if config.model == "large" else 0.004)
 
+    named = study(tmp_path / "named", reporting, **options).run()
+    assert (codes(named)[0], named.finding.units) == ("decision_coverage_incomplete", 30)
+    study(tmp_path, reporting, **options).search()
     assert codes(study(tmp_path, reporting, **options).run()) == ["decision_coverage_incomplete"]
     options["limits"] = ft.Limits(max_tool_calls=1)  # which has no need to see the cost
     assert study(tmp_path, reporting, **options).run().verdict == "pass"
@@ -140,8 +143,7 @@ def test_a_guardrail_at_zero_is_not_proven_whether_reported_or_not(tmp_path, rep
 
     result = study(tmp_path, act, experts=MEDIUM, guardrails={"errors": 0.1}).run()
     assert result.verdict == "inconclusive"
-    code = "claim_unprovable" if reported else "nothing_to_prove"
-    assert code in [reason.code for reason in result.reasons]
+    assert "claim_unprovable" in [reason.code for reason in result.reasons]
 
 
 def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):
@@ -155,7 +157,7 @@ def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):
 
 def test_a_crash_of_the_baseline_is_tried_again_when_the_proof_goes_on(tmp_path, world):
     def flaky(config, task):
-        if config.model == "large" and task["n"] % 10 == 0:
+        if config.model == "large" and task["n"] % 5 == 0:
             raise ValueError
 
     made = study(tmp_path, watched_agent, experts=MEDIUM)

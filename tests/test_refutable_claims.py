@@ -163,6 +163,7 @@ def test_where_no_cap_is_raised_the_methods_measure_the_same(name):
 )
 def test_a_study_spends_no_held_out_task_on_an_event_that_search_never_met(tmp_path, goal):
     rare = study(tmp_path, lambda small: {"leaks": 0}, **goal)
+    rare.search()
     result = rare.run()
     assert (result.verdict, codes(result)) == ("inconclusive", ["claim_unprovable"])
     plan = rare.plan()
@@ -172,6 +173,7 @@ def test_a_study_spends_no_held_out_task_on_an_event_that_search_never_met(tmp_p
 
 def test_a_study_freezes_a_cap_above_its_ceiling_and_verifies(tmp_path):
     capped = study(tmp_path, lambda small: {}, maximize="quality", ceiling={"cost_usd": 0.02})
+    capped.search()
     result = capped.run()
     proposal, _ = capped.evidence()
     assert (result.verdict, proposal.protocol.method) == ("pass", "betting/2")
@@ -185,6 +187,7 @@ def test_a_verdict_of_the_first_method_stands_and_verifies_under_its_own_rules(
     earlier = study(tmp_path, lambda small: {"leaks": 0}, guardrails={"leaks": 0})
     with monkeypatch.context() as first_release:
         first_release.setattr(methods, "DEFAULT_METHOD", "betting/1")
+        earlier.search()
         assert earlier.run().verdict == "pass"
     verification = earlier.verify()
     assert (verification.ok, verification.verdict) == (True, "pass")

@@ -239,6 +239,7 @@ def test_a_config_that_never_ran_is_reported_and_tried_again(tmp_path, world, er
 
     world.hook = failing
     options = {"experts": [Shortlist([Config(model="medium")])], "retries": 0}
+    study(tmp_path, watched_agent, **options).search()
     first = study(tmp_path, watched_agent, **options).run()
     assert (
         "1 completed no run" in first.reasons[0].message and str(error) in first.reasons[0].message

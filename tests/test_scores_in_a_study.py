@@ -122,9 +122,9 @@ def test_the_plan_gives_the_chance_of_all_claims_together(tmp_path):
 
 
 def test_a_margin_too_narrow_for_the_tasks_is_refused_with_one_that_would_do(tmp_path):
-    with pytest.raises(ft.InputError, match=r"margin 0\.01 on faithful.*'faithful': 0\.04"):
+    with pytest.raises(ft.InputError, match=r"margin 0\.01 on faithful.*'faithful': 0\.02"):
         study(tmp_path, margins={"faithful": 0.01}).run()
-    assert study(tmp_path, margins={"faithful": 0.04}).plan().refusal is None
+    assert study(tmp_path, margins={"faithful": 0.02}).plan().refusal is None
 
 
 class Retrieval(BaseModel):

@@ -118,7 +118,7 @@ def test_a_slice_that_lost_in_search_is_run_until_it_is_cleared(tmp_path):
 
 
 def test_the_pass_stands_if_the_budget_ends_first(tmp_path):
-    budget = ft.Budget(usd=2.5)
+    budget = ft.Budget(usd=1.5)
     result = study_of(tmp_path, harmed=False, slices="language", budget=budget).run()
     assert result.verdict == "pass"
     assert statuses(result)["Basque"] == "too_small"

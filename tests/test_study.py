@@ -281,8 +281,11 @@ class Fixed(BaseModel):
     [
         ({"tasks": []}, "tasks is empty"),
         ({"baseline": Fixed()}, "nothing to vary"),
-        ({"tasks": tasks(60)}, r"No proof could pass on \d+ held-out.*at least \d+.*margin=0\.1"),
-        ({"budget": ft.Budget(runs=100)}, r"ft.Budget\(runs=\d+\)"),
+        (
+            {"tasks": tasks(60), "margin": 0.02},
+            r"No proof could pass on \d+ .*at least \d+.*margin=0\.1",
+        ),
+        ({"budget": ft.Budget(runs=40)}, r"ft.Budget\(runs=\d+\)"),
         ({"budget": None}, "no budget"),
         ({"budget": 50}, "must be an ft.Budget"),
         ({"margin": 5}, "0.05 is five points"),

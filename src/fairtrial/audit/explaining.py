@@ -17,7 +17,7 @@ from fairtrial.core.trace import StepRecord
 from fairtrial.engine.setup import Setup
 from fairtrial.steps.entry import StepEntry
 from fairtrial.store import Store
-from fairtrial.store.history import History, SearchLog, recorded_runs
+from fairtrial.store.history import History, ProofLog, SearchLog, recorded_runs
 
 _MOST_CALLS_COMPARED = 300
 _WHY_NOT_STORED = {
@@ -55,6 +55,8 @@ def explain(
 ) -> Explanation:
     """A run of the latest search. With no `config`, the first on the task in which a step ran."""
     search = history.search
+    if search is None and history.proof is not None:
+        return _explain_in_proof(setup, store, history.proof, config, task, repetition)
     if search is None:
         raise InputError(f"The study {setup.name!r} has no runs to explain. Run it first.")
 
@@ -87,6 +89,42 @@ def explain(
         task_number=task,
         task=stored_text(contents.get(task_id)),
         stored_before=run.key not in search.executed,
+        steps=tuple(_explained_steps(store, run, earlier_runs)),
+    )
+
+
+def _explain_in_proof(
+    setup: Setup, store: Store, proof: ProofLog, config: str | None, task: int, repetition: int
+) -> Explanation:
+    """The same for a proof that followed no search, whose tasks count in the order drawn."""
+    proposal = proof.frozen.proposal
+    (candidate,) = proposal.candidates
+    task_ids = [task_id for drawn in proof.drawn for task_id in drawn.tasks][task - 1 : task]
+    keys = [
+        proof.frozen.run_key(candidate, condition, task_id, repetition)
+        for task_id in task_ids
+        for condition in ("baseline", "candidate")
+    ]
+    results = [(key, proof.results[key]) for key in keys if key in proof.results]
+    pair = list(recorded_runs(store, results).values())
+    id_prefix = {"baseline": proposal.baseline.id, "best": candidate.id}.get(config or "", config)
+    runs = [run for run in pair if run.config.startswith(id_prefix or "")]
+    if not runs:
+        raise InputError(
+            f"The latest proof has no run of {config or 'any config'!r} on task {task}, "
+            f"repetition {repetition}. Name an earlier task, and 'baseline' or 'best'."
+        )
+    run = next(filter(_executed_a_step, runs), runs[0])
+    current = setup.proof_tasks(both_sides=True).get(run.task)
+    earlier_runs = [other for other in pair if other.began < run.began]
+    return Explanation(
+        study=setup.name,
+        run=run,
+        config=candidate.config if run.config == candidate.id else proposal.baseline.config,
+        baseline=proposal.baseline.config,
+        task_number=task,
+        task=stored_text(current.content if current else None),
+        stored_before=run.key not in proof.executed,
         steps=tuple(_explained_steps(store, run, earlier_runs)),
     )
 

@@ -1,12 +1,11 @@
 """Puts together what one command needs to run a study, and hands each part only what it uses."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, Self
 
 from fairtrial.core.budget import Budget
 from fairtrial.core.goal import Reason
-from fairtrial.core.tasks import Task
 from fairtrial.engine.dispatch import Dispatcher
 from fairtrial.engine.doubts import inputs_of
 from fairtrial.engine.held_out import add_missing_fingerprints
@@ -22,6 +21,7 @@ from fairtrial.engine.proving.nomination import (
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.replay.deciding import ReplayChecker
 from fairtrial.engine.replay.keeping import is_news, keep_as_latest
+from fairtrial.engine.searching.few_configs import candidate_without_search, tasks_that_run_searches
 from fairtrial.engine.searching.searcher import Searcher
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, current_subject
@@ -78,29 +78,35 @@ class Engine:
         return self._summary()
 
     def run(self) -> StudySummary:
-        """Search, then prove the pick."""
-        return self._prove_pick(
-            lambda: self._searcher.search(None, proof_follows=True), self._setup.tasks.search
-        )
+        """Search, then prove the pick. With one candidate there is nothing to search for."""
+        setup, history, subject = self._setup, self._recorder.history, self._subject
+        only = candidate_without_search(setup, history, subject)
+
+        def nominate() -> Nomination | Reason:
+            if only is not None:
+                return nomination_by_name(setup, subject, history, only)
+            stopped = self._searcher.search(None, proof_follows=True)
+            return nomination_from_search(setup, history, stopped)
+
+        to_search = tasks_that_run_searches(setup, history, subject)
+        self._prover.prove_latest(nominate, to_search=to_search, past_a_named_fail=True)
+        return self._summary()
 
     def prove_pick(self) -> StudySummary:
         """Go on with the latest proof, or prove the pick of a search that has finished."""
-        return self._prove_pick(self._searcher.finished, ())
+
+        def nominate() -> Nomination | Reason:
+            stopped = self._searcher.finished()
+            return nomination_from_search(self._setup, self._recorder.history, stopped)
+
+        self._prover.prove_latest(nominate, to_search=(), past_a_named_fail=False)
+        return self._summary()
 
     def prove(self, candidate: dict[str, Any]) -> StudySummary:
         """Prove a candidate that no search chose, or go on with its proof."""
         history = self._recorder.history
         nomination = nomination_by_name(self._setup, self._subject, history, candidate)
         self._prover.prove_nomination(nomination)
-        return self._summary()
-
-    def _prove_pick(
-        self, search: Callable[[], events.SearchStopped], to_search: Sequence[Task]
-    ) -> StudySummary:
-        def nominate() -> Nomination | Reason:
-            return nomination_from_search(self._setup, self._recorder.history, search())
-
-        self._prover.prove_latest(nominate, to_search=to_search)
         return self._summary()
 
     def _drive(self, phase: Phase) -> events.Stop:

@@ -26,13 +26,6 @@ from fairtrial.store import Store, StoredResult
 TasksByUnit = dict[str, list[Task]]
 
 
-def held_out_units(setup: Setup) -> TasksByUnit:
-    units: TasksByUnit = defaultdict(list)
-    for task in setup.tasks.held_out:
-        units[task.unit].append(task)
-    return units
-
-
 def units_left(setup: Setup, searched: Iterable[Task]) -> TasksByUnit:
     """The units that are left for a proof once search has run the tasks in `searched`."""
     spent = {task.unit for task in searched}

@@ -1,6 +1,7 @@
 """What a budget buys and how likely a proof is, worked out before anything is spent."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -9,12 +10,18 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
+from fairtrial.core.tasks import Task
 from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.doubts import doubts_about
-from fairtrial.engine.held_out import TasksByUnit, held_out_units, units_left, unseen_units
+from fairtrial.engine.held_out import TasksByUnit, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.proof_plan import ProofPlanner, RepetitionsOption
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
+from fairtrial.engine.searching.few_configs import (
+    only_candidate,
+    tasks_that_run_searches,
+    tasks_to_search,
+)
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.engine.subject import current_subject
@@ -77,7 +84,8 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     proof = history.proof if history.proof and history.proof.frozen.subject == subject else None
     if proof is not None and doubts_about(setup, history, proof).rule_out_reuse:
         proof = None
-    units = _usable_units(setup, store, proof, has_searched=_has_searched(history, subject))
+    to_search = tasks_that_run_searches(setup, history, subject)
+    units = _usable_units(setup, store, proof, () if _has_searched(history, subject) else to_search)
     sizing = ProofSizing.of(setup, units)
     search_runs = math.inf
     if budget is not None:
@@ -106,8 +114,8 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         spent=history.spent,
         configs=int(setup.space.size) if math.isfinite(setup.space.size) else None,
         fixed=dict(setup.space.fixed),
-        search_tasks=len(setup.tasks.search),
-        held_out_tasks=len(setup.tasks.held_out),
+        search_tasks=len(to_search),
+        held_out_tasks=len(setup.tasks.search) + len(setup.tasks.held_out) - len(to_search),
         duplicates=setup.tasks.duplicates,
         grouped=setup.group_by is not None,
         unseen_units=sizing.units,
@@ -138,8 +146,11 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
 
 
 def check_provable(setup: Setup, bill: Decimal | None = None) -> None:
-    """Refuse a study whose proof could not pass, on its tasks or within its budget."""
-    sizing = ProofSizing.of(setup, held_out_units(setup))
+    """Refuse a study whose proof could not even earn a share, on its tasks or in its budget."""
+    if only_candidate(setup) is not None:
+        check_provable_without_search(setup)
+        return
+    sizing = ProofSizing.of(setup, units_left(setup, tasks_to_search(setup)))
     sizing.check_units(setup.held_out_share)
     sizing.check_budget(setup.require_budget(), sizing.price(bill))
 
@@ -153,7 +164,8 @@ def check_provable_without_search(setup: Setup) -> None:
 
 def _refusal(setup: Setup, bill: Decimal) -> str | None:
     try:
-        setup.check_searchable()
+        if only_candidate(setup) is None:
+            setup.check_searchable()
         check_provable(setup, bill)
     except InputError as error:
         return str(error)
@@ -168,12 +180,12 @@ def _has_searched(history: History, subject: Subject) -> bool:
 
 
 def _usable_units(
-    setup: Setup, store: Store | None, proof: ProofLog | None, *, has_searched: bool
+    setup: Setup, store: Store | None, proof: ProofLog | None, to_search: Sequence[Task]
 ) -> TasksByUnit:
     """The units that nobody has seen, and those that a proof under way has drawn for itself."""
-    uses_both_sides = proof.frozen.both_sides if proof else has_searched
-    searched = () if uses_both_sides else None
-    units = unseen_units(setup, store, searched=searched)
+    if proof is not None:
+        to_search = () if proof.frozen.both_sides else setup.tasks.search
+    units = unseen_units(setup, store, searched=to_search)
     if proof is not None:
         drawn = {event.unit for event in proof.drawn}
         units |= {unit: tasks for unit, tasks in units_left(setup, ()).items() if unit in drawn}

@@ -84,7 +84,7 @@ def held_out_reused(sizing: ProofSizing) -> Reason:
     return Reason(
         code="held_out_reused",
         message=f"Only {sizing.units} held-out {sizing.noun} have results that nobody has seen, "
-        f"and a proof needs {sizing.needed}. A change made after seeing results cannot be "
+        f"and a proof needs {sizing.least}. A change made after seeing results cannot be "
         "proven on them.",
         remedy=f"Add new {sizing.noun} and run the study again.",
     )
@@ -94,7 +94,7 @@ def no_budget_for_proof(spent: Spent, sizing: ProofSizing) -> Reason:
     return Reason(
         code="budget_spent",
         message=f"After {_so_far(spent)}, the rest of the budget does not pay for the "
-        f"{sizing.needed} held-out {sizing.noun} that a proof needs.",
+        f"{sizing.least} held-out {sizing.noun} that a proof needs.",
         remedy=_RAISE_THE_BUDGET,
     )
 

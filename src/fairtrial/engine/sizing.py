@@ -1,7 +1,7 @@
 """How many units a proof needs and what they cost, and so its share of a budget."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Self
@@ -19,6 +19,8 @@ PROOF_SHARE = 0.6  # the most that the proof takes, unless it would then have ha
 MOST_AUTO_REPETITIONS = 10
 _LARGEST_PROOF_SHARE = 0.85
 _PRICE_HEADROOM = Decimal("1.1")  # held-out tasks may cost more than search's did
+_MARGINS_FOR_A_SHARE = 3  # a share is offered up to a loss bound of so many margins
+_WIDEST_MARGIN = 0.99
 _SPLIT_HEADROOM = 1.15  # a keyed split may hold out less than its share
 
 
@@ -57,9 +59,16 @@ class ProofSizing:
             needed = max(needed, math.ceil(self.thresholds.min_pairs / self.runs_per_unit))
         return needed
 
+    @cached_property
+    def least(self) -> int:
+        """The fewest on which it could earn a share of traffic. With no margin it must pass."""
+        widest_margin = min(_MARGINS_FOR_A_SHARE * self.goal.margin, _WIDEST_MARGIN)
+        return replace(self, goal=self.goal.model_copy(update={"margin": widest_margin})).needed
+
     @property
     def has_enough_units(self) -> bool:
-        return self.units >= self.needed
+        """Whether a proof could give anything to act on: a pass, or a safe share."""
+        return self.units >= self.least
 
     def price(self, baseline: Decimal | None, candidate: Decimal | None = None) -> Amount:
         """What to allow for one unit, which is a little more than it is likely to cost."""
@@ -94,7 +103,7 @@ class ProofSizing:
         return max(planned, min(planned * MOST_AUTO_REPETITIONS, budget.buys(price) * PROOF_SHARE))
 
     def check_units(self, held_out_share: float | None) -> None:
-        """Refuse a study that holds out too little for any candidate to pass."""
+        """Refuse a study that holds out too little for any candidate to earn a share."""
         if self.has_enough_units:
             return
         needed = self.needed
@@ -107,14 +116,14 @@ class ProofSizing:
         raise InputError(
             f"No proof could pass on {self.units} held-out {self.noun}: at "
             f"{self._deciding_margin()}, it takes {needed} even for a candidate that never does "
-            f"worse than the baseline. {remedy}{self._wider_margin(self.units)}. `fairtrial plan` "
-            "says how many make a pass likely."
+            f"worse than the baseline{self._for_a_share()}. {remedy}"
+            f"{self._wider_margin(self.units)}. `fairtrial plan` says how many make a pass likely."
         )
 
     def check_budget(self, budget: Budget, price: Amount) -> None:
-        """Refuse a budget whose share for the proof is too small for any candidate to pass."""
+        """Refuse a budget whose part for the proof could not earn any candidate a share."""
         planned = self.planned(budget.amount, price)
-        if planned >= self.needed:
+        if planned >= self.least:
             return
         enough = price * (self.needed / (PROOF_SHARE if self.after_search else 1))
         raised = []
@@ -125,10 +134,16 @@ class ProofSizing:
         for_search = " Two or three times that leaves search a fair chance."
         raise InputError(
             f"The budget pays for a proof on {planned} held-out {self.noun}, and at "
-            f"{self._deciding_margin()} none could pass on fewer than {self.needed}. Raise it to "
-            f"at least ft.Budget({', '.join(raised)}){self._wider_margin(planned)}."
+            f"{self._deciding_margin()} none could pass on fewer than {self.needed}"
+            f"{self._for_a_share()}. Raise it to at least "
+            f"ft.Budget({', '.join(raised)}){self._wider_margin(planned)}."
             f"{for_search if self.after_search else ''}"
         )
+
+    def _for_a_share(self) -> str:
+        if self.least == self.needed:
+            return ""
+        return f", and even a safe share of traffic takes {self.least}"
 
     def _fewest_units_with(self, margins: dict[str, float]) -> int:
         """The fewest units for the claim on quality and the claims on these scores alone."""

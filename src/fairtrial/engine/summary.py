@@ -17,6 +17,7 @@ from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.doubts import Doubts, doubt_reason, doubts_about
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.reasons import last_check, replay_reasons
+from fairtrial.engine.searching.few_configs import tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
 from fairtrial.proof.eligibility import expired
@@ -129,8 +130,11 @@ def _is_stale(
             return subject_then.question != subject.question
         return subject_then != subject
     if search is not None:
-        tasks = {task.id for task in setup.tasks.search}
-        return search.begun.subject != subject or tasks != set(search.begun.tasks)
+        tasks = set(search.begun.tasks)
+        return search.begun.subject != subject or all(
+            tasks != {task.id for task in current}
+            for current in (setup.tasks.search, tasks_to_search(setup))
+        )
     return concluded is not None and concluded.subject != subject
 
 

@@ -16,6 +16,7 @@ from fairtrial.execution.runner import Job
 _MISSING_IN_A_ROW = 12
 _FAILURES_IN_A_ROW = 25
 _LEAST_UNITS = 8  # failures on fewer may come from bad tasks
+_FIRST_UNITS = 5  # on all of which a named candidate must fail to stop its proof
 _LEAST_UNTESTED_CONFIGS = 8  # fewer may share one unreachable model
 
 
@@ -93,3 +94,33 @@ class Watchdog:
                 "name its exception in retry_on=; if it is a real failure, in fail_on=.",
                 streak.start,
             )
+
+
+class CandidatePilot:
+    """Stops a proof whose candidate, which no search has tried, does not run at all.
+
+    The likely cause is a wrong model name or key, and a fail on those grounds would be final. The
+    runs are made again on resuming. That is no second chance for a candidate near the margin, which
+    all but never fails on each of its first tasks.
+    """
+
+    def __init__(self, candidate: str, real_failures: Iterable[str]) -> None:
+        self._candidate = candidate
+        self._real_failures = frozenset(real_failures)
+        self._failed_units: set[str] = set()
+
+    def works(self, job: Job, run: Run) -> bool:
+        """Whether this run is a result of the candidate's own. Raises `Stalled`."""
+        if job.config_id != self._candidate:
+            return False
+        is_accident = run.status == "crashed" and self._real_failures.isdisjoint(run.error_types)
+        if not is_accident and run.status != "missing":
+            return True
+        self._failed_units.add(job.task.unit)
+        if len(self._failed_units) >= _FIRST_UNITS:
+            raise Stalled(
+                f"The candidate completed no run on its first {_FIRST_UNITS} tasks, so the proof "
+                f"has stopped to save the others. The last said: {run.error}. Mend the cause and "
+                "run the same command, or name another candidate."
+            )
+        return False

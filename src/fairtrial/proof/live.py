@@ -15,6 +15,7 @@ from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof import slice_stopping
 from fairtrial.proof.claims import claims_of
+from fairtrial.proof.coverage import check_coverage
 from fairtrial.proof.first_units import with_caps
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
@@ -134,9 +135,11 @@ class LiveProofWithoutCaps:
         self._proof = LiveProof(proposal, candidate, production_retries=self._production_retries)
         for unit in proposal.protocol.held_out[: self.units]:
             self._proof.add(unit, self._first_runs)
-        # With caps on which no runs could pass, further tasks would be spent for nothing.
+        # With caps on which no runs could pass, or limits that do not see all of a run, further
+        # tasks would be spent for nothing.
         terms = proposal.terms(candidate)
         obstacles = method_named(proposal.protocol.method).obstacles(terms, claims_of(terms))
+        obstacles += check_coverage(self._first_runs.values())
         self.decided = self._proof.decided or bool(obstacles)
 
 

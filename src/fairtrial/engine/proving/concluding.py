@@ -55,14 +55,16 @@ class Prover:
         self._drive = drive
         self._standing = StandingProofs(setup, subject, recorder.store, recorder.history)
 
-    def prove_latest(self, nominate: Nominate, *, to_search: Sequence[Task]) -> None:
+    def prove_latest(
+        self, nominate: Nominate, *, to_search: Sequence[Task], past_a_named_fail: bool
+    ) -> None:
         """The latest proof goes on. Only without one is `nominate` called.
 
-        `to_search` has the tasks that it may run. If there are any, a named candidate that has
-        failed gives way to the search.
+        `to_search` has the tasks that it may run. With `past_a_named_fail`, it is also called if
+        the latest proof is of a named candidate that failed.
         """
         named = self._standing.latest_named()
-        if to_search and named and named.concluded and named.concluded.verdict == "fail":
+        if past_a_named_fail and named and named.concluded and named.concluded.verdict == "fail":
             named = None
         self._conclude(named or self._standing.latest() or self._propose(nominate, to_search))
 

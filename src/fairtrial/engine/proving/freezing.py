@@ -59,7 +59,7 @@ def freeze(
     if not sizing.has_enough_units:
         return too_few_unseen(setup, recorder.store, sizing)
     affordable = affordable_units(setup, nomination, sizing, recorder.seconds)
-    if affordable < sizing.needed:
+    if affordable < sizing.least:
         return reasons.no_budget_for_proof(history.spent, sizing)
 
     planned = int(min(sizing.units, affordable))

@@ -22,7 +22,7 @@ from fairtrial.engine.proving.jobs import ScheduledJob, scheduled_units
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.pilot import Pilot
 from fairtrial.engine.setup import Setup
-from fairtrial.engine.watchdog import Watchdog
+from fairtrial.engine.watchdog import CandidatePilot, Watchdog
 from fairtrial.execution.runner import Job
 from fairtrial.proof.live import LiveProof, LiveProofWithoutCaps
 from fairtrial.search.trials import PILOT_TASKS
@@ -86,7 +86,9 @@ class ProofPhase:
         live = LiveProofWithoutCaps if frozen.proposal.protocol.bounding_units else LiveProof
         self._proof = live(frozen.proposal, candidate, production_retries=setup.production_retries)
         self._pilot: Pilot | None = None  # until the baseline has shown that the study works
+        self._candidate_pilot: CandidatePilot | None = None
         if frozen.search is None:
+            self._candidate_pilot = CandidatePilot(candidate.id, setup.real_failures)
             size = PILOT_TASKS * setup.repetitions
             self._pilot = Pilot(setup.goal, frozen.subject.baseline, [budget], size=size)
 
@@ -96,7 +98,7 @@ class ProofPhase:
 
     def ask(self) -> list[Job]:
         lookahead = self._lookahead
-        if self._pilot is not None:
+        if self._pilot is not None or self._candidate_pilot is not None:
             # A task is spent once it is drawn, so few are until the study is known to work.
             lookahead = 0 if self._pending else min(lookahead, _RUNS_AHEAD_IN_PILOT)
         jobs = []
@@ -124,10 +126,12 @@ class ProofPhase:
             self._unit_runs = {}
         self.harness.see(job, run)
         if not self.decided:
-            self._check_pilot(run)
+            self._check_pilots(job, run)
             self.harness.check()
 
-    def _check_pilot(self, run: Run) -> None:
+    def _check_pilots(self, job: Job, run: Run) -> None:
+        if self._candidate_pilot is not None and self._candidate_pilot.works(job, run):
+            self._candidate_pilot = None
         if self._pilot is None:
             return
         self._pilot.see(run, position=len(self._pilot.runs))

@@ -40,7 +40,8 @@ class SearchBudget:
         self._study_budget = setup.budget
         self._search_budget = search_budget
         self._proof_follows = proof_follows
-        self._sizing = ProofSizing.of(setup, unseen_units(setup, recorder.store))
+        searched = setup.search_order[: len(log.begun.tasks)]
+        self._sizing = ProofSizing.of(setup, unseen_units(setup, recorder.store, searched=searched))
         self._earlier_proofs = list(recorder.history.proofs.values())
         self._spent_elsewhere = recorder.history.total - log.spent
         self._lost_to_kills = log.spent - log.settled

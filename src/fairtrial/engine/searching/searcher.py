@@ -15,6 +15,7 @@ from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.phase import Drive
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.consulting import ExpertPanel
+from fairtrial.engine.searching.few_configs import tasks_of_search
 from fairtrial.engine.searching.phase import SearchPhase
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Runner
@@ -90,7 +91,8 @@ class Searcher:
     def _beginning(self) -> events.SearchBegun:
         """The event that would begin the first search of the study as it stands."""
         setup = self._setup
-        tasks = tuple(task.id for task in setup.search_order)
+        to_search = tasks_of_search(setup, self._recorder.history, self._subject)
+        tasks = tuple(task.id for task in to_search)
         problem = Problem.of(
             setup.space,
             setup.goal,

@@ -84,7 +84,9 @@ def _budget(plan: Plan) -> Iterator[LabelledText]:
         proof_price += f", about {dollars(plan.proof_usd)}"
     yield "Proof", f"Set aside first: up to {proof_units} ({proof_price})"
 
-    if plan.search_runs is not None:
+    if not plan.search_tasks:
+        yield "Search", "None is needed: there is only one candidate"
+    elif plan.search_runs is not None:
         search = f"The rest: about {counted(plan.search_runs, 'run')}"
         if plan.run_usd:
             search += f" at the baseline's {dollars(plan.run_usd)} each"

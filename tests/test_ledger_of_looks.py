@@ -206,13 +206,20 @@ def test_a_proof_uses_one_copy_of_each_question_and_none_of_a_search_task(tmp_pa
 
 
 def test_copies_on_both_sides_stop_a_study_before_it_spends_and_group_by_mends_it(tmp_path):
-    result = study(tmp_path, copied(range(160))).run()
+    # Under strict thresholds, search may run its whole side, as it does among many configs.
+    result = study(tmp_path, copied(range(160)), thresholds="strict").run()
     assert (result.verdict, result.spent.runs) == ("inconclusive", 0)
     assert reasons_of(result).keys() == {"held_out_reused", "near_copies"}
 
     result = study(tmp_path, copied(range(160)), group_by="q").run()
     assert result.verdict == "pass"
     assert "near_copies" not in reasons_of(result)
+
+
+def test_with_no_search_a_proof_takes_one_of_each_set_of_copies_from_either_side(tmp_path):
+    copies = study(tmp_path, copied(range(60)))
+    copies.run()
+    assert len(copies.evidence()[0].protocol.held_out) == 60
 
 
 def test_grouping_by_the_id_says_that_the_tasks_differ(tmp_path):

@@ -303,7 +303,7 @@ def test_a_study_that_cannot_work_runs_nothing(tmp_path, world, options, words):
 
 
 def test_the_remedies_of_a_refusal_are_accepted(tmp_path):
-    few = study(tmp_path, tasks=tasks(80))
+    few = study(tmp_path, tasks=tasks(80), margin=0.02)
     margin = float(few.plan().refusal.split("margin=")[1].split(". ")[0])
     assert study(tmp_path, tasks=tasks(80), margin=margin).plan().refusal is None
     poor = study(tmp_path, budget=ft.Budget(runs=100))

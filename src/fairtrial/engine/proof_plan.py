@@ -17,6 +17,7 @@ from fairtrial.engine.prospects import (
 )
 from fairtrial.engine.proving.freezing import affordable_units
 from fairtrial.engine.proving.nomination import Nomination, Nominee, nomination_from_search
+from fairtrial.engine.searching.few_configs import candidate_without_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.methods import method_named
@@ -148,7 +149,8 @@ class ProofPlanner:
 
     def _before_search(self) -> ProofPlan:
         setup = self.setup
-        sizing = ProofSizing.of(setup, self.units)
+        has_search = candidate_without_search(setup, self.history, self.subject) is None
+        sizing = replace(ProofSizing.of(setup, self.units), after_search=has_search)
         prospects = self._prospects(sizing, self._earlier_sample())
         units, affordable = sizing.units, math.inf
         if setup.budget is not None:

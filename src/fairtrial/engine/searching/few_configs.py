@@ -66,9 +66,10 @@ def tasks_that_run_searches(setup: Setup, history: History, subject: Subject) ->
 
 def _few_candidates(setup: Setup) -> list[dict[str, Any]]:
     """Every config but the baseline that search could try. Empty unless they are known and few."""
-    # A proof cannot use the search side of a user's own split, and a strict one needs forecasts
-    # from many search runs.
-    if not setup.splits_by_share or setup.thresholds.strict or not setup.experts:
+    if not setup.splits_by_share or not setup.experts:  # a proof keeps to a user's own list
+        return []
+    # These learn more from search than a pick: forecasts, and the agent's own noise.
+    if setup.thresholds.strict or setup.auto_repetitions:
         return []
     space = setup.space
     lists = [expert for expert in setup.experts if type(expert) is Shortlist]

@@ -306,7 +306,7 @@ def test_the_remedies_of_a_refusal_are_accepted(tmp_path):
     few = study(tmp_path, tasks=tasks(80), margin=0.02)
     margin = float(few.plan().refusal.split("margin=")[1].split(". ")[0])
     assert study(tmp_path, tasks=tasks(80), margin=margin).plan().refusal is None
-    poor = study(tmp_path, budget=ft.Budget(runs=100))
+    poor = study(tmp_path, budget=ft.Budget(runs=40))
     runs = int(poor.plan().refusal.split("runs=")[1].split(")")[0])
     assert poor.with_options(budget=ft.Budget(runs=runs)).plan().refusal is None
 

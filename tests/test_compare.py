@@ -94,6 +94,9 @@ def test_a_workbook_a_frame_and_a_file_for_each_system(tmp_path):
     assert read_tasks(file, base=tmp_path)[14]["task"] == "007"
     book.create_sheet("Notes").append(["hello"])
     book.save(file)
+    assert "not the few lines on ['Notes']" in ft.compare(file, baseline="große").notes[1]
+    book["Notes"].append(["another", "table"])
+    book.save(file)
     with pytest.raises(ft.InputError, match=r"runs\.xlsx#Sheet"):
         judged(file)
     assert judged(f"{file}#Sheet") == judged(rows())

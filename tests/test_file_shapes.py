@@ -263,3 +263,17 @@ def test_a_column_of_right_answers_is_not_taken_for_the_quality(rival):
     assert means(ft.compare(rows, baseline="large", columns={"quality": rival})) == (0.8, 0.6)
     results = [row | {"correct": row[rival]} for row in rows]
     assert says(ft.compare(results, baseline="large"), "Quality is the column 'correct'")
+
+
+def test_a_system_that_is_spelled_in_two_ways():
+    rows = [row | {"system": "LARGE."} if n < 9 else row for n, row in enumerate(ROWS)]
+    found = ft.compare(rows, baseline="large")
+    assert (len(found.matches), found.baseline.runs) == (1, 40) and says(found, "'LARGE.' was read")
+    twins = [row | {"system": row["system"].replace("small", "Large")} for row in ROWS]
+    assert means(ft.compare(twins, baseline="large")) == (0.8, 0.6)
+
+
+def test_the_grades_of_the_quality_do_not_turn_a_further_score_round():
+    rows = [row | {"quality": "no", "score.safe": "yes"} for row in ROWS]
+    found = ft.compare(rows, baseline="large", grades={"yes": 0, "no": 1})
+    assert (found.baseline.quality, found.baseline.scores) == (1, {"safe": 1})

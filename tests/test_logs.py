@@ -301,3 +301,13 @@ def test_a_damaged_log_is_explained_without_an_exception(save, tmp_path):
     (file := tmp_path / "joined.jsonl").write_text("\n".join(joined))
     with pytest.raises(ft.InputError, match="file of its own"):
         ft.compare(file)
+
+
+def test_a_named_score_or_a_variable_takes_no_role_by_its_name(save):
+    logs = {name: promptfoo_log(name, range(4)) for name in ("old", "new")}
+    for result in logs["old"]["results"]["results"] + logs["new"]["results"]["results"]:
+        result["namedScores"] = {"quality": 0.25, "tokens": 1}
+        result["vars"]["status"] = 503
+    found = ft.compare(save(**logs))
+    assert (means(found), found.baseline.tokens) == ((0.5, 0.5), None)
+    assert means(ft.compare(save(**logs), columns={"quality": "scores.quality"})) == (0.25, 0.25)

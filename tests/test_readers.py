@@ -81,7 +81,7 @@ def test_files_as_people_save_them(read, name):
     assert read(name, SAVED[name]) == TASKS
 
 
-@pytest.mark.parametrize("top", ["", "My tasks, 2024\n\n", "# Exported: today\n"])
+@pytest.mark.parametrize("top", ["", "Tasks\n\n", "My tasks, 2024\n\n", "# Exported: today\n"])
 def test_one_column_keeps_its_commas_and_quotes(read, top):
     text = 'question\nParis, France\nred,green\n"Hi" she said\n\n"a, ""b""\nc"\na;b\n'
     cells = ["Paris, France", "red,green", '"Hi" she said', 'a, "b"\nc', "a;b"]
@@ -104,6 +104,12 @@ def test_one_column_keeps_its_commas_and_quotes(read, top):
 )
 def test_nothing_is_dropped_or_retyped(read, name, text, tasks):
     assert read(name, text) == tasks
+
+
+@pytest.mark.parametrize("title", ["Tasks", "tasks", "Tasks\nExported today", "Export"])
+def test_a_title_right_above_the_header(read, title):
+    assert read("t.csv", f"{title}\ncity,label\nRome,1\n") == [{"city": "Rome", "label": "1"}]
+    assert read("t.csv", f"{title}\nquestion\nWhy\n") == [{"question": "Why"}]
 
 
 def test_a_very_long_cell_leaves_the_csv_modules_limit_alone(read):

@@ -127,6 +127,8 @@ def assign_roles(
         *claimed
     }
     free_columns = [column for column in table.columns if column not in taken]
+    if table.score_names:  # a log's score may have any name, such as `quality` or `tokens`
+        free_columns = [column for column in free_columns if not column.startswith("scores.")]
     for role in _NAME_TIERS:
         if role not in roles:
             column = _guess_column(table, role, free_columns)

@@ -46,7 +46,7 @@ def parse_table(text: str, path: Path, delimiter: str | None = None) -> Table:
     columns, lines = _read_columns(batches_below, (header_line, header), layout.delimiter, path)
     named_columns = _name_columns(columns, header, header_line, path)
     table = Table(path, named_columns, lines, header_line, delimiter=layout.delimiter)
-    if title := [line for line in above if line.strip(delimiters + ' "')]:
+    if title := list(filter(None, (line.strip(delimiters + ' "') for line in above))):
         table.notes.append(
             f"Line {header_line} is the header. The {len(title)} line(s) above it were skipped as "
             f"a title: {' / '.join(title)!r:.200}."
@@ -150,7 +150,7 @@ def _name_columns(
     """Returns the columns by name, without those that have neither a name nor data."""
     index_by_name: dict[str, int] = {}
     # promptfoo writes the same few names after each provider's column.
-    repeats_by_design = header.count("Grader Reason") > 1
+    repeats_by_design = [name.strip().lower() for name in header].count("grader reason") > 1
     for index, cells in enumerate(columns):
         name = header[index].strip()
         if not name:

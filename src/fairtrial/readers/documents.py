@@ -59,6 +59,16 @@ def rows_of_columns(document: dict[Any, Any]) -> list[Any] | None:
     return None
 
 
+def keyed_records(document: dict[Any, Any]) -> list[Any] | None:
+    """Returns the records of an object that holds each under its id, or None if it is not one."""
+    records = list(document.values())
+    if len(records) < 2 or not all(isinstance(record, dict) for record in records):
+        return None
+    if not set.intersection(*map(set, records)):
+        return None
+    return [{"id": key, **record} for key, record in document.items()]
+
+
 def is_record_list(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 

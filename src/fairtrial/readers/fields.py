@@ -5,6 +5,7 @@ cells become text, so that 7 in a JSON file and "7" in a CSV file are the same v
 """
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,6 +61,11 @@ def _field_cell(cell: object) -> str | tuple[str, ...]:
     if type(cell).__name__ in ("NAType", "NaTType"):  # pandas' missing values
         return ""
     return cell_text(cell)
+
+
+def folded(text: str) -> str:
+    """Returns a text without what nobody means by it: case, spacing and Unicode's variant forms."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def cell_text(cell: object) -> str:

@@ -19,6 +19,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _YAML_SUFFIXES = (".yaml", ".yml")
 _DOCUMENT_SUFFIXES = (".json", *JSON_LINES_SUFFIXES, *_YAML_SUFFIXES)
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SUFFIXES_WITH_PARTS = (*_WORKBOOK_SUFFIXES, *_DOCUMENT_SUFFIXES, ".txt")
 
 _STARTS_WITH_RECORD = re.compile(r'\s*\[?\s*\{\s*"')
 _STARTS_WITH_BRACKET = re.compile(r"\s*[\[{]")
@@ -45,7 +46,7 @@ def locate(source: str | os.PathLike[str], base: Path) -> tuple[Path, str | None
             return candidate, None
 
     file_name, _, part = name.rpartition("#")
-    if file_name.lower().removesuffix(".gz").endswith(_WORKBOOK_SUFFIXES + _DOCUMENT_SUFFIXES):
+    if file_name.lower().removesuffix(".gz").endswith(_SUFFIXES_WITH_PARTS):
         file, _ = locate(file_name, base)
         return file, part
     raise InputError(

@@ -6,7 +6,7 @@ from numbers import Real
 
 from fairtrial.core.arrays import Floats
 from fairtrial.core.errors import InputError
-from fairtrial.readers.fields import cell_text
+from fairtrial.readers.fields import cell_text, folded
 from fairtrial.readers.numbers import read_numbers, unreadable_words
 from fairtrial.readers.table import Table
 
@@ -27,6 +27,11 @@ def checked_grades(grades: object, scale: float) -> dict[str, float | None]:
                 f"{scale:g}, or None (--grade '{word}=missing') for a missing run."
             )
     return {_folded(word): score for word, score in given.items()}
+
+
+def unreadable_grades(grades: Grades) -> Grades:
+    """Leaves out grades such as `yes` and `1`, which mean what they say in a further score."""
+    return {word: grades[word] for word in unreadable_words(list(grades))}
 
 
 def read_scores(
@@ -57,7 +62,7 @@ def read_scores(
 
 
 def _folded(cell: object) -> str:
-    return cell_text(cell).casefold()
+    return folded(cell_text(cell))
 
 
 def _percentage(score: float | None, scale: float) -> str | float:

@@ -38,7 +38,7 @@ def _dict_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decode = json.JSONDecoder(object_pairs_hook=_dict_without_repeats).raw_decode
-_decode_line = partial(jiter.from_json, catch_duplicate_keys=True)
+_decode_line = partial(jiter.from_json, catch_duplicate_keys=True, cache_mode="keys")
 
 
 def parse_json(text: str, path: Path) -> JsonDocuments:

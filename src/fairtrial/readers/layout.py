@@ -18,12 +18,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.core.column_names import role_of
 from fairtrial.readers.text import error_at
 
 _SAMPLE_CHARACTERS = 100_000  # below the csv module's limit on a cell
 _SAMPLE_ROWS = 100
 _HEADER_SEARCH_ROWS = 10
 _LOOKS_LIKE_NAME = re.compile(r"[^\W\d][\w\-./()%$# ]{0,39}(?<!\.)")
+_NAMES_OF_QUESTIONS = ("question", "prompt", "input", "query")
 _COMMON_NAME = re.compile(
     r"(\w+[ _-])?(id|task|question|prompt|input|query|text|answer|expected|output|target|label"
     r"|system|model|score|quality|passed|correct)",
@@ -119,7 +121,7 @@ def _check_not_single_column(guess: _LayoutGuess, path: Path) -> None:
     if guess.header_index == 0 or len(first.cells) > 1:
         return
     if header.has_common_name:
-        if not _may_be_a_cell(header, above=guess.rows[: guess.header_index]):
+        if not _may_be_a_cell(guess):
             return
     elif not first.has_common_name and (header.after_blank or _is_title(first, header)):
         return
@@ -132,14 +134,18 @@ def _check_not_single_column(guess: _LayoutGuess, path: Path) -> None:
     )
 
 
-def _may_be_a_cell(header: _SampleRow, above: list[_SampleRow]) -> bool:
-    """Says whether a header's one common name may be a word of a task, as in `yes,correct`."""
-    common_names = sum(bool(_COMMON_NAME.fullmatch(cell)) for cell in header.filled_cells)
-    if header.after_blank or common_names > 1 or header.filled_cells[0].lower().endswith("id"):
+def _may_be_a_cell(guess: _LayoutGuess) -> bool:
+    """Says whether a header with a common name may be a task with a comma, as `yes,correct` is."""
+    header = guess.header
+    if guess.delimiter != "," or header.after_blank or len(header.cells) > 2:
         return False
-    # A title is one line or has several words, and starts with a capital.
-    [name] = above[0].filled_cells
-    return name.isidentifier() and (len(above) > 1 or name.islower())
+    roles = {role_of(cell) for cell in header.filled_cells}
+    if "unknown" not in roles or "id" in roles:
+        return False
+    # A column is named by one word in the singular. A title of one word starts with a capital.
+    [name] = guess.rows[0].filled_cells
+    is_one_word = name.isidentifier() and not name.endswith("s")
+    return is_one_word and (name.islower() or guess.header_index > 1)
 
 
 def _lacks_padding(row: _SampleRow, delimiter: str) -> bool:
@@ -224,5 +230,14 @@ def _single_column_header_line(rows: list[_SampleRow]) -> int:
         follows_title = row.has_common_name and row.after_blank
         only_notes_above = all(above.cells[0].startswith("# ") for above in rows[:index])
         if follows_title or (only_notes_above and row.looks_like_names):
-            return row.line
-    return rows[0].line
+            return _below_title(rows[index : index + 3]).line
+    return _below_title(rows[:3]).line
+
+
+def _below_title(rows: list[_SampleRow]) -> _SampleRow:
+    """Returns the first row, unless it is no usual name and a row such as `question` follows."""
+    if not rows[0].has_common_name:
+        for row in rows[1:]:
+            if len(row.cells) == 1 and row.cells[0].strip().lower() in _NAMES_OF_QUESTIONS:
+                return row
+    return rows[0]

@@ -25,6 +25,7 @@ _FALSE_WORDS = {"false", "no", "n", "fail", "failed", "incorrect", "failure", "f
 _CURRENCY = re.compile(r"us\$|[$€£¥]|usd|eur|gbp")
 _SPACE_OR_APOSTROPHE = re.compile(r"[\s'\u2019]")  # thousands marks that are never decimal marks
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 and 1,234
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}  # East Asian forms
 _THOUSANDS_MARK = {".": ",", ",": "."}  # by decimal mark
 
 
@@ -138,7 +139,7 @@ def _currencies_in(cell: str) -> list[str]:
 
 def _bare_number(text: str) -> str:
     """Strips currency, spaces and a percent sign from a cell in lower case."""
-    number = _SPACE_OR_APOSTROPHE.sub("", _CURRENCY.sub("", text))
+    number = _SPACE_OR_APOSTROPHE.sub("", _CURRENCY.sub("", text.translate(_FROM_FULL_WIDTH)))
     return number.replace("\u2212", "-").removesuffix("%")
 
 

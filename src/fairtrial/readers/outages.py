@@ -45,6 +45,8 @@ def is_outage_text(cell: object) -> bool:
 def outage_rows(table: Table, failed: Flags, output_column: str | None) -> Flags:
     """Says which of the `failed` rows record an outage, and notes their number."""
     tests = {name: is_outage for name in table.columns if _ERROR_COLUMN.fullmatch(normalized(name))}
+    if table.score_names:  # a log's other columns are its scores and its tasks' variables
+        tests = {name: is_outage for name in tests if name == "error"}
     if output_column:
         tests[output_column] = is_outage_text
     outages = np.zeros(len(failed), dtype=np.bool_)

@@ -20,6 +20,7 @@ import numpy as np
 from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 from fairtrial.readers.columns import normalized
+from fairtrial.readers.fields import folded
 from fairtrial.readers.systems import SystemRuns
 from fairtrial.readers.table import Table
 
@@ -35,7 +36,7 @@ ContentById = dict[str, str]
 
 
 def content_column(table: Table, roles: Mapping[str, str]) -> str | None:
-    """Returns the column that holds what was asked, unless the task's id is all there is."""
+    """Returns the column that holds what was asked, if there is one."""
     if table.score_names:
         return "content" if "content" in table.columns else None
     names = list(_QUESTION_NAMES)
@@ -47,7 +48,7 @@ def content_column(table: Table, roles: Mapping[str, str]) -> str | None:
             if normalized(column.rpartition(".")[2]) != name:
                 continue
             if column == roles["task"]:
-                return None
+                return column
             if column not in (roles["quality"], roles.get("system")) and _holds_questions(cells):
                 return column
     return None
@@ -87,7 +88,10 @@ def pair_by_content(systems: list[SystemRuns]) -> list[str]:
         cause = (
             f"{len(disputed):,} ids, such as {min(disputed)!r:.60}, stand for different questions"
         )
-    return [f"{cause} from one system to another, so tasks were paired by their content."]
+    return [
+        f"{cause} from one system to another, so tasks were paired by their content. To pair them "
+        "by id, give --column content=none."
+    ]
 
 
 def _content_by_id(system: SystemRuns) -> ContentById:
@@ -100,7 +104,7 @@ def _content_by_id(system: SystemRuns) -> ContentById:
 
 
 def _tidied(content: str) -> str:
-    return TARGET_MARK.join(" ".join(part.split()) for part in content.split(TARGET_MARK))
+    return TARGET_MARK.join(map(folded, content.split(TARGET_MARK)))
 
 
 def _disputed_ids(first: ContentById, second: ContentById) -> list[str]:

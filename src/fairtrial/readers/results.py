@@ -16,7 +16,13 @@ from fairtrial.core.errors import InputError
 from fairtrial.readers import logs
 from fairtrial.readers.columns import assign_roles, check_same_measure, names_question, role_of
 from fairtrial.readers.directions import Directions
-from fairtrial.readers.documents import is_record_list, only_list, part_of, rows_of_columns
+from fairtrial.readers.documents import (
+    is_record_list,
+    keyed_records,
+    only_list,
+    part_of,
+    rows_of_columns,
+)
 from fairtrial.readers.fields import FieldReader, field_cells
 from fairtrial.readers.files import locate, read_file
 from fairtrial.readers.frames import frame_rows
@@ -233,10 +239,5 @@ def _records_in(document: Any, path: Path, notes: list[str]) -> list[Any]:
             for system, runs in document.items()
             for run in runs
         ]
-    records = rows_of_columns(document) or only_list(document, path, notes)
-    if records:
-        return records
-    # {"task 1": run, "task 2": run}
-    if len(values) > 1 and all(isinstance(value, dict) for value in values):
-        return [{"id": key, **run} for key, run in document.items()]
-    return [document]
+    records = rows_of_columns(document) or keyed_records(document)
+    return records or only_list(document, path, notes) or [document]

@@ -10,7 +10,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.readers.columns import LABEL_ROLES, in_seconds
 from fairtrial.readers.directions import Directions
-from fairtrial.readers.fields import cell_text
+from fairtrial.readers.fields import cell_text, folded
 from fairtrial.readers.grades import read_scores
 from fairtrial.readers.numbers import FORMULA_ERRORS, decimal_mark, read_numbers
 from fairtrial.readers.options import ReadOptions
@@ -51,6 +51,7 @@ def runs_by_system(
     labels = _read_labels(table, roles)
     repetitions = labels.pop("repetition", None)
     rows_by_system = _rows_by_system(table, labels.pop("system", None))
+    _join_spellings(table, rows_by_system, labels["task"], repetitions)
     for system, selection in rows_by_system.items():
         runs = SystemRuns(
             name=system,
@@ -88,6 +89,29 @@ def _rows_by_system(table: Table, systems: LabelColumn | None) -> dict[str, Ints
     numbers = np.fromiter(map(number_of.__getitem__, names), dtype=np.intp, count=len(names))
     rows = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
     return dict(zip(number_of, rows, strict=True))
+
+
+def _join_spellings(
+    table: Table,
+    rows_by_system: dict[str, Ints],
+    tasks: LabelColumn,
+    repetitions: LabelColumn | None,
+) -> None:
+    """Joins `GPT-4o` to `gpt-4o`, unless they have the same run and so must be two systems."""
+
+    def runs(rows: Ints) -> set[tuple[str, str]]:
+        return {(tasks[row], "" if repetitions is None else repetitions[row]) for row in rows}
+
+    usual_spellings: dict[str, str] = {}
+    for name in sorted(rows_by_system, key=lambda name: (-len(rows_by_system[name]), name)):
+        usual = usual_spellings.setdefault(folded(name).rstrip("."), name)
+        if usual == name:
+            continue
+        if runs(rows_by_system[usual]).isdisjoint(runs(rows_by_system[name])):
+            rows_by_system[usual] = np.union1d(rows_by_system[usual], rows_by_system.pop(name))
+            table.notes.append(f"The system {name!r} was read as {usual!r}.")
+        else:
+            table.notes.append(f"{name!r} and {usual!r} were read as two systems.")
 
 
 def _read_values(table: Table, roles: dict[str, str], options: ReadOptions) -> dict[str, Floats]:

@@ -20,7 +20,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import clip_rounding_error
 from fairtrial.readers.columns import columns_named_like, normalized
 from fairtrial.readers.directions import Directions, sounds_lower_is_better
-from fairtrial.readers.grades import read_scores
+from fairtrial.readers.grades import read_scores, unreadable_grades
 from fairtrial.readers.numbers import decimal_mark, is_fraction, read_numbers
 from fairtrial.readers.options import ReadOptions
 from fairtrial.readers.table import Table
@@ -95,7 +95,7 @@ class ScoreReader:
     def __init__(self, options: ReadOptions, directions: Directions) -> None:
         self._scale = options.scale
         self._decimal = options.decimal
-        self._grades = options.grades
+        self._grades = unreadable_grades(options.grades)
         self._directions = directions
         self._first_divisors: dict[str, tuple[float, Table]] = {}
 

@@ -7,8 +7,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fairtrial.core.column_names import role_of
 from fairtrial.core.errors import InputError
-from fairtrial.readers.documents import note_other_keys, only_list, part_of, rows_of_columns
+from fairtrial.readers.documents import (
+    keyed_records,
+    note_other_keys,
+    only_list,
+    part_of,
+    rows_of_columns,
+)
 from fairtrial.readers.files import (
     GENERIC_SUFFIXES,
     JSON_LINES_SUFFIXES,
@@ -51,7 +58,7 @@ def read_tasks(source: object, *, base: Path, encoding: str | None = None) -> li
 def _from_file(path: Path, part: str | None, encoding: str | None) -> list[Any]:
     content, notes = read_file(path, part, encoding)
     if isinstance(content, Table):
-        tasks = _from_table(content)
+        tasks = _from_table(content, notes)
     else:
         values = [value for _, value in content]
         if part:
@@ -74,10 +81,15 @@ def _from_json(values: list[Any], path: Path, notes: list[str]) -> list[Any]:
         return values
     description = "one value"
     if isinstance(document, dict):
-        if tasks := only_list(document, path, notes):
-            return tasks
         if tasks := rows_of_columns(document):
             notes.append(f"Each of the keys {[*document]!s:.200} was read as a column.")
+            return tasks
+        if tasks := keyed_records(document):
+            notes.append(
+                f"Each of its {len(tasks):,} entries was read as a task, with its key as id."
+            )
+            return tasks
+        if tasks := only_list(document, path, notes):
             return tasks
         # The tasks need not be objects, as in {"questions": ["...", "..."]}.
         keys = [key for key, value in document.items() if isinstance(value, list) and value]
@@ -91,10 +103,13 @@ def _from_json(values: list[Any], path: Path, notes: list[str]) -> list[Any]:
     )
 
 
-def _from_table(table: Table) -> list[Any]:
+def _from_table(table: Table, notes: list[str]) -> list[Any]:
     if promptfoo_csv.recognizes(table):
         return promptfoo_csv.tasks(table)
     _check_has_header(table)
+    name, *others = table.columns
+    if not others and (role_of(name) == "unknown" or name.endswith("s") or " " in name):
+        notes.append(f"Line {table.header_line}, {name!r:.80}, was read as the column's name.")
     rows = zip(*table.columns.values(), strict=True)
     return [dict(zip(table.columns, row, strict=True)) for row in rows]
 

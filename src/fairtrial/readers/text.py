@@ -20,7 +20,9 @@ _ENCODINGS = """
     ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be
     cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5
 """
-_NAME_THE_ENCODING = 'name its encoding, as in encoding="cp1252" (--encoding), or save it as UTF-8'
+_NAME_THE_ENCODING = (
+    'name its encoding, as in encoding="cp1252" (for `compare`, --encoding), or save it as UTF-8'
+)
 # Windows-1252 is the library's answer for plain English, and needs no evidence. When it took such
 # a file for another code page, its confidence was below this.
 _LEAST_CONFIDENCE = 0.1

@@ -14,7 +14,9 @@ from typing import Any
 from fairtrial.core import column_names
 from fairtrial.core.errors import InputError
 from fairtrial.readers.columns import has_column_for, normalized, role_of
+from fairtrial.readers.fields import folded
 from fairtrial.readers.grades import read_scores
+from fairtrial.readers.numbers import decimal_mark
 from fairtrial.readers.options import ReadOptions
 from fairtrial.readers.scores import names_an_amount
 from fairtrial.readers.systems import file_label
@@ -23,6 +25,7 @@ from fairtrial.readers.table import Table
 _SEPARATOR = re.compile(r"[_ .:/]+")
 _MEASURES = ("quality", "cost_usd", "latency_ms", "tokens", "model_calls", "tool_calls", "output")
 _ERROR = "error"
+_FLAG = re.compile(r"(is|has|needs)_")  # says something of the task
 
 
 def one_row_a_run(table: Table, options: ReadOptions) -> Table:
@@ -30,10 +33,13 @@ def one_row_a_run(table: Table, options: ReadOptions) -> Table:
     if table.score_names or "system" in options.columns or has_column_for(table, "system"):
         return table
     measures: dict[str, dict[str, str]] = defaultdict(dict)  # each system's column, by measure
+    spellings = {folded(name): name for name in options.systems}
     for column in table.columns:
         system, measure = column, "quality"
-        if column not in options.systems:
+        if folded(column) not in spellings:
             system, measure = _split(column, options.scores)
+        if system not in options.systems and spellings.get(folded(system)) not in table.columns:
+            system = spellings.get(folded(system), system)
         measures[system].setdefault(measure, column)
 
     named = set(options.systems) - {file_label(table.path)}
@@ -72,13 +78,12 @@ def _has_results(table: Table, columns: dict[str, str], options: ReadOptions) ->
     is_spoken_for = column in (*options.columns.values(), *options.slices, *options.scores)
     if is_spoken_for or role_of(column) != column or names_an_amount(column):
         return False
-    if column_names.role_of(column) in ("id", "label", "note"):
+    if column_names.role_of(column) in ("id", "label", "note") or _FLAG.match(normalized(column)):
         return False
     scratch = replace(table, columns={column: list(table.columns[column])}, notes=[])
+    mark = decimal_mark(table, [column], options.decimal)
     try:
-        values = read_scores(
-            scratch, column, options.decimal, grades=options.grades, scale=options.scale
-        )
+        values = read_scores(scratch, column, mark, grades=options.grades, scale=options.scale)
     except InputError:
         return False
     return bool((values >= 0).any() and not (values > max(options.scale, 1)).any())

@@ -17,6 +17,7 @@ from fairtrial.readers.table import Table
 _XLSX_ERROR_CELL = re.compile(rb"""\st=["']e["']""")
 _XLSX_UNCALCULATED_CELL = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
 _XLSX_EMPTY_TEXT_CELL = re.compile(rb't="str"[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>')
+_MOST_LINES_OF_A_NOTE = 5
 _ODS_ERROR_CELL = b'value-type="error"'
 
 
@@ -25,11 +26,11 @@ def read_workbook(
 ) -> Table:
     """Returns the table on one sheet. `sheets_xml` is the source of all, if they are in XML."""
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    sheet = _choose_sheet(workbook, path, sheet)
+    notes: list[str] = []
+    sheet = _choose_sheet(workbook, path, sheet, notes)
     rows: list[list[Any]] = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
 
     # Calamine is fast and reads every kind of workbook, but gives "" for a cell with no value.
-    notes = []
     has_errors = False
     for xml in sheets_xml:
         has_errors = has_errors or bool(_XLSX_ERROR_CELL.search(xml))
@@ -69,17 +70,28 @@ def _restore_errors(rows: list[list[Any]], data: bytes, sheet: str) -> list[str]
     ]
 
 
-def _choose_sheet(workbook: CalamineWorkbook, path: Path, requested: str | None) -> str:
-    """Returns the requested sheet, or with none requested the only one that has data."""
-    with_data = [name for name in workbook.sheet_names if workbook.get_sheet_by_name(name).start]
+def _choose_sheet(
+    workbook: CalamineWorkbook, path: Path, requested: str | None, notes: list[str]
+) -> str:
+    """Returns the requested sheet, or with none requested the only one that has a table."""
+    sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+    with_data = [name for name, sheet in sheets.items() if sheet.start]
     if requested and requested in with_data:
         return requested
-    if not requested and len(with_data) == 1:
-        return with_data[0]
-    example = with_data[0] if with_data else "Sheet1"
-    raise InputError(
-        f"{path} has data on the sheets {with_data}. Name one, as in '{path.name}#{example}'."
-    )
+    if not with_data:
+        raise InputError(f"{path} has only empty sheets. Add a header and a row for each record.")
+    tables = [
+        name
+        for name in with_data
+        if sheets[name].width > 1 or sheets[name].height > _MOST_LINES_OF_A_NOTE
+    ] or with_data
+    if requested or len(tables) > 1:
+        raise InputError(
+            f"{path} has data on the sheets {with_data}. Name one, as in '{path.name}#{tables[0]}'."
+        )
+    if skipped := [name for name in with_data if name not in tables]:
+        notes.append(f"The sheet {tables[0]!r} was read, and not the few lines on {skipped}.")
+    return tables[0]
 
 
 def _cell_text(cell: object) -> str:

@@ -1,7 +1,8 @@
 """One system's recorded runs, sorted and summarised for `compare`."""
 
+import operator
 from collections.abc import Mapping
-from itertools import repeat
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -173,6 +174,8 @@ def _overall_means(task_means: Mapping[str, Floats]) -> dict[str, float]:
 
 def sorted_names(names: list[str]) -> tuple[list[str], Ints]:
     """Returns the distinct names in order, and where each of `names` stands among them."""
+    if all(map(operator.lt, names, islice(names, 1, None))):
+        return list(names), np.arange(len(names))
     # Files are nearly sorted, so this is several times faster than a dict of a million names.
     order = np.array(sorted(range(len(names)), key=names.__getitem__), dtype=np.intp)
     in_order = np.array(names, dtype=object)[order]

@@ -46,7 +46,7 @@ def _task(case: dict[str, Any]) -> dict[str, Any]:
     task = {name: case[name] for name in _TASK_FIELDS if case.get(name) is not None}
     if "input" not in task and "scenario" not in task:
         # Later turns of a conversation depend on the system's replies.
-        turns = case.get("turns") or case["testCases"]
+        turns = case.get("turns") or case.get("testCases") or ()
         openings = (
             turn.get("input") or turn["content"]
             for turn in turns
@@ -65,9 +65,11 @@ def _run(case: dict[str, Any]) -> dict[str, Any]:
     # A metric that could not be measured fails its test case, unless it is marked as flaky.
     grader_failed = any(metric.get("error") and not metric.get("flaky") for metric in metrics)
     seconds = case.get("completionTime")
+    # A test case's name is its position, or that of the test function.
+    content = as_text(task["input"] if task.keys() == {"input"} else task)
     return {
-        # A test case's name is its position, or that of the test function.
-        "task": as_text(task["input"] if task.keys() == {"input"} else task),
+        "task": content,
+        "content": content,
         "input": task.get("input") or task.get("scenario"),
         "name": case.get("name"),
         "scores": {"success": None if grader_failed else case.get("success"), **scores},

@@ -27,6 +27,8 @@ def recognizes(document: dict[str, Any]) -> bool:
     # A retrieval data set may have a `doc_id` and a `doc` too, beside its question.
     is_bare = document.keys() <= {*_NOT_METRICS}
     has_own_field = any(name in document for name in _OWN_FIELDS)
+    if "model" in document or "system" in document:
+        return False
     return "doc_id" in document and "doc" in document and (has_own_field or is_bare)
 
 

@@ -101,8 +101,6 @@ def system_names(columns: Sequence[PromptColumn]) -> dict[PromptColumn, str]:
 def table_of_runs(path: Path, rows: list[dict[str, Any]], names: dict[PromptColumn, str]) -> Table:
     table = table_of_samples(path, rows)
     table.columns["quality"] = table.columns["scores.success"]
-    # A score is that of an assertion, which gives more for a pass whatever it is called.
-    table.lower_is_better = {f"scores.{name}": False for name in table.score_names or ()}
     if len({(column.provider, column.prompt) for column in names}) < len(names):
         table.notes.append(
             "A provider is listed several times with no label, so its configs are numbered in "

@@ -7,6 +7,7 @@ Older ones write the status and the score in front of the output, as in `[PASS] 
 import re
 from typing import Any
 
+from fairtrial.core.errors import InputError
 from fairtrial.readers.delimited import without_repeat_number
 from fairtrial.readers.logs import promptfoo
 from fairtrial.readers.outages import is_outage_text
@@ -14,10 +15,10 @@ from fairtrial.readers.table import Table
 
 _HEADER = re.compile(r"(\[(?P<provider>[^\]]*)\] )?(?P<prompt>.*)", re.DOTALL)
 _MARKED_OUTPUT = re.compile(
-    r"\[(?P<Status>PASS|FAIL|ERROR)\] ?(\((?P<Score>[\d.]+)[^)]*\) ?)?(?P<output>.*)", re.DOTALL
+    r"\[(?P<status>PASS|FAIL|ERROR)\] ?(\((?P<score>[\d.]+)[^)]*\) ?)?(?P<output>.*)", re.DOTALL
 )
-_METRIC = "Metric: "
-_DETAILS = ("Status", "Score", "Named Scores", "Grader Reason", "Comment", _METRIC)
+_METRIC = "metric: "
+_DETAILS = ("status", "score", "named scores", "grader reason", "comment", _METRIC)
 _DESCRIPTION = "Description"
 
 
@@ -51,9 +52,9 @@ def results(table: Table) -> Table:
         description = table.columns[_DESCRIPTION][row] if _DESCRIPTION in table.columns else None
         task = promptfoo.task_fields(description, variables, row)
         for output, details in outputs.items():
-            cells = {without_repeat_number(name): table.columns[name][row] for name in details}
+            cells = {_detail(name): table.columns[name][row] for name in details}
             cells["output"] = table.columns[output][row]
-            if "Status" not in cells and (marked := _MARKED_OUTPUT.fullmatch(cells["output"])):
+            if "status" not in cells and (marked := _MARKED_OUTPUT.fullmatch(cells["output"])):
                 cells |= marked.groupdict()
             rows.append({"system": names[columns[output]], **task, **_run(cells)})
     runs = promptfoo.table_of_runs(table.path, rows, names)
@@ -63,16 +64,16 @@ def results(table: Table) -> Table:
 
 
 def _run(cells: dict[str, Any]) -> dict[str, Any]:
-    status = (cells.get("Status") or "").strip().upper()
+    status = (cells.get("status") or "").strip().upper()
     _, _, old_reason = cells["output"].partition("Fail Reason: ")
-    reasons = (cells.get("Grader Reason"), old_reason, cells["output"])
+    reasons = (cells.get("grader reason"), old_reason, cells["output"])
     missing = None
     if status in ("ERROR", ""):
         missing = promptfoo.PROVIDER_ERROR
     elif status == "FAIL" and any(map(is_outage_text, reasons)):
         missing = promptfoo.GRADER_ERROR
     named = {name.removeprefix(_METRIC): cells[name] for name in cells if name.startswith(_METRIC)}
-    scores = promptfoo.scores_of(status, cells.get("Score"), named)
+    scores = promptfoo.scores_of(status, cells.get("score"), named)
     return {
         "scores": dict.fromkeys(scores) if missing else scores,
         "missing": missing,
@@ -83,16 +84,27 @@ def _run(cells: dict[str, Any]) -> dict[str, Any]:
 def _output_columns(table: Table) -> dict[str, list[str]]:
     """Returns each column of outputs, with the columns of details that follow it."""
     names = list(table.columns)
-    plain_names = [without_repeat_number(name) for name in names]
-    has_statuses = "Named Scores" in plain_names and "Grader Reason" in plain_names
+    plain_names = [_detail(name) for name in names]
+    has_statuses = "named scores" in plain_names and "grader reason" in plain_names
     outputs: dict[str, list[str]] = {}
     details: list[str] = []
     for name, plain_name, following in zip(names, plain_names, [*plain_names[1:], ""], strict=True):
-        if (has_statuses and following == "Status") or _is_marked(name, table.columns[name]):
+        if (has_statuses and following == "status") or _is_marked(name, table.columns[name]):
             details = outputs[name] = []
         elif plain_name.startswith(_DETAILS):
             details.append(name)
+    if has_statuses and (not outputs or any(_detail(name) in _DETAILS for name in outputs)):
+        raise InputError(
+            f"{table.path} has the columns of promptfoo's CSV in another order, so their providers "
+            "cannot be told. Have promptfoo write it again, as CSV or JSON."
+        )
     return outputs
+
+
+def _detail(name: str) -> str:
+    """Returns the name of a column of details in lower case, but for that of its metric."""
+    kind, colon, metric = without_repeat_number(name).partition(":")
+    return kind.lower() + colon + metric
 
 
 def _is_marked(name: str, cells: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Time and memory of `fairtrial compare`, beside pandas only reading the same file.
+"""CPU time and memory of `fairtrial compare`, beside pandas only reading the same file.
 
 uv run python benchmarks/compare.py
 """
@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 MAKE = """
@@ -23,11 +22,10 @@ frame.to_json(sys.argv[2] + ".jsonl", orient="records", lines=True)
 
 
 def measured(*arguments):
-    began = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1, 3)
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """How often a check passes and fails, and on how many pairs, beside the usual "score fell" gate.
 
-    python benchmarks/check.py DATA_FOLDER [--suites 1000] [--through-study]
+    FAIRTRIAL_DATA=FOLDER python benchmarks/check.py [--suites 1000] [--through-study]
 
 Each suite is 50 tasks of one recorded system, both drawn at random. A run succeeds with the share
 of that task's recorded runs that did, so the two arms share nothing. The margin is 5 points, and
@@ -12,6 +12,8 @@ about ten times slower.
 
 import argparse
 import csv
+import json
+import os
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -91,6 +93,21 @@ def played(baseline, candidate, seed):
     return test.verdict, len(test.pairs) + len(follow_up.pairs), worse
 
 
+def plain_bets(baseline, candidate, seed):
+    """A peer: whole sweeps, each with one Kelly stake for all tasks. It never fails."""
+    generator = np.random.default_rng([1, seed])
+    log_wealth, squares = 0.0, 1.0
+    for pairs in range(0, MOST_PAIRS, TASKS):
+        before, after = (generator.random(TASKS) < arm for arm in (baseline, candidate))
+        gains = after.astype(float) - before + MARGIN
+        stake = min(MARGIN * (pairs + 6) / squares, 0.9)
+        log_wealth += np.log1p(stake * gains).sum()
+        squares += (gains**2).sum()
+        if log_wealth >= np.log(20):
+            return "pass", pairs + TASKS, []
+    return "inconclusive", MOST_PAIRS, []
+
+
 class Config(BaseModel):
     changed: bool = False
 
@@ -107,7 +124,7 @@ def through_study(baseline, candidate, seed):
     with tempfile.TemporaryDirectory() as store:
         study = ft.Study(agent, baseline=Config(), tasks=tasks, held_out=0, seed=seed, store=store)
         result = study.check(candidate={"changed": True}, budget=ft.Budget(runs=2 * MOST_PAIRS))
-    numbers = [int(task.task.split(",")[0].split(":")[1]) for task in result.worse]
+    numbers = [json.loads(task.task)["number"] for task in result.worse]
     return result.verdict, result.pairs, numbers
 
 
@@ -132,7 +149,6 @@ def measure(systems, change, suites, check=played):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
     parser.add_argument("--suites", type=int, default=1000)
     parser.add_argument("--through-study", action="store_true")
     parser.add_argument("--only", choices=list(CHANGES))
@@ -140,7 +156,9 @@ def main():
     check = through_study if arguments.through_study else played
     print("| tasks | change | pass | fail | pairs | named worse | any misnamed | score fell |")
     for name, file in FILES.items():
-        systems = recorded_systems(arguments.data / file)
+        systems = recorded_systems(Path(os.environ["FAIRTRIAL_DATA"]) / file)
+        peer = measure(systems, CHANGES["unchanged"], arguments.suites, plain_bets)
+        print(f"| {name} | unchanged, plain bets | {peer['pass']:.1%} | | {peer['pairs']:.0f} |")
         for label, change in CHANGES.items():
             if arguments.only not in (None, label):
                 continue

@@ -1,5 +1,6 @@
 """`Study.check` on two configs of one agent."""
 
+import asyncio
 import json
 from typing import Literal
 from xml.etree import ElementTree
@@ -227,6 +228,19 @@ def test_a_baseline_that_cannot_run_stops_the_check_early(study):
     tasks = [{"number": n, "trouble": "baseline crashes"} for n in range(50)]
     with pytest.raises(ft.StudyError, match=r"10 of the baseline's 10 runs.*no such table"):
         study(unreliable_agent, tasks=tasks).check(candidate={"change": "yes"})
+
+
+async def hanging_agent(config, task):
+    if config.change and task["number"] == 0:
+        await asyncio.sleep(10)
+    return ft.Outcome(output="right", latency_ms=1)
+
+
+def test_a_timeout_counts_at_its_full_length_in_a_claim_on_latency(study):
+    checked = study(hanging_agent, timeout=0.05, margin=0.5, guardrails={"latency_ms": 0.5})
+    result = checked.check(candidate={"change": "hangs"}, budget=ft.Budget(runs=160))
+    assert result.finding.quality.status == "proven" and result.verdict != "pass"
+    assert result.candidate.metrics["latency_ms"] > 3
 
 
 @ft.step

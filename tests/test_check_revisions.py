@@ -204,6 +204,80 @@ def test_a_program_and_a_study_that_the_revision_lacks(tmp_path, loopback):
     assert "study_not_in_revision" in reason_codes(result)
 
 
+HIDDEN_READS = """
+import functools, importlib, os, subprocess, sys
+from pathlib import Path
+
+import fairtrial as ft
+
+HERE = Path(__file__).parent
+AT_IMPORT = (HERE / "prompts/0.txt").read_text()
+PLUGINS = {}
+importlib.import_module("plug" + "in").register(PLUGINS)
+
+@functools.cache
+def cached():
+    return (HERE / "prompts/1.txt").read_text()
+
+@ft.step
+def constant(task):
+    return AT_IMPORT
+
+@ft.step
+def kept(task):
+    return cached()
+
+@ft.step(seed=ft.SeedSource.NONE)
+def pure():
+    return Path("prompts/2.txt").read_text()
+
+@ft.step
+def program(task):
+    return subprocess.check_output(["sh", "-c", "cat prompts/3.*"], text=True)
+
+@ft.step
+def imported(task):
+    return importlib.import_module("la" + "zy").WORD
+
+@ft.step
+def registered(task):
+    return PLUGINS["word"]()
+
+@ft.step
+def by_variable(task):
+    return Path(os.environ["PROMPTS"], "credentials_help.txt").read_text()
+
+def agent(config, task):
+    steps = [constant, kept, lambda _: pure(), program, imported, registered, by_variable]
+    return steps[task["a"] % 7](task)
+"""
+
+
+@pytest.mark.slow
+def test_no_step_is_shared_that_the_change_touched(tmp_path, monkeypatch):
+    touched = {f"prompts/{name}.txt": "good" for name in (0, 1, 2, 3, "credentials_help")}
+    touched["lazy.py"] = "WORD = 'good'"
+    touched["plugin.py"] = "def register(plugins):\n    plugins['word'] = lambda: 'good'"
+    scoring = "def score(task, output):\n    return float(output == 'good')"
+    files = FILES | touched | {"agent.py": HIDDEN_READS, "scoring.py": scoring}
+    repository = Repository(tmp_path, files)
+    monkeypatch.setenv("PROMPTS", str(repository.root / "prompts"))
+    for name in touched:
+        repository.edit(name, "good", "poor")
+    _, result = repository.check("--deterministic")
+    assert worse(result) == list(range(20)), result
+
+
+@pytest.mark.slow
+def test_an_edit_during_the_check_withholds_a_pass(repository):
+    edit = f"Path({str(repository.root / 'helper.py')!r}).open('a').write('#')"
+    repository.edit(
+        "scoring.py", "    return", f"    from pathlib import Path\n    {edit}\n    return"
+    )
+    status, result = repository.check("--deterministic")
+    assert (status, reason_codes(result)) == (3, ["working_tree_edited"])
+
+
 def test_the_working_tree_and_the_index_are_left_alone(repository):
     def state():
         files = [file for file in repository.root.rglob("*") if ".fairtrial" not in file.parts]

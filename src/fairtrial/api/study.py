@@ -474,6 +474,7 @@ class Study(Generic[ConfigT]):
         `check` compares instead. `accept` says that changed outputs are meant, and `reset` starts
         the file anew. By default it is NAME.pins.json beside the study.
         """
+        stop_if_loading(self._setup)
         path = Path(file) if file else self._folder / f"{self._file_name}.pins.json"
         return pin(self._setup, path, check=check, accept=accept, reset=reset)
 

@@ -10,6 +10,7 @@ that answer just as it scores its own, so that one scorer judges both arms.
 import dataclasses
 import os
 import pickle
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,6 +46,11 @@ from fairtrial.steps.cache import Resume
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.store.history import History
 
+# Programs that run the source in their working folder, although no argument names a file.
+_LAUNCHERS = re.compile(
+    r"(python[\d.]*|uv|poetry|node|npm|npx|pnpm|yarn|bun|deno|go|cargo|dotnet|make|sh|bash)(\.exe)?"
+)
+
 
 class ArmOrder(NamedTuple):
     """What an arm's process is told first. The options here are the working tree's."""
@@ -72,6 +78,7 @@ class ArmLoaded(NamedTuple):
     config: dict[str, Any]
     limits: Limits | None
     has_scorer: bool
+    has_file: bool  # whether a file of its tree defines the agent, or is its program
 
 
 class _Answered(Exception):
@@ -180,8 +187,14 @@ def _load(order: ArmOrder, tree: Path, guard: WorkingTreeGuard | None) -> tuple[
             config, limits = order.config, setup.limits_of(setup.space.load(order.config))
         except Rejected as error:
             raise InputError(f"The candidate is not a valid config {where}: {error.why}.") from None
-    agent = agent_name(setup)
-    return setup, ArmLoaded(agent, named_baseline, config, limits, setup.score is not None)
+    return setup, ArmLoaded(
+        agent=agent_name(setup),
+        baseline_id=named_baseline,
+        config=config,
+        limits=limits,
+        has_scorer=setup.score is not None,
+        has_file=bool(_defining_files(innermost(setup.agent))),
+    )
 
 
 def agent_name(setup: Setup) -> str:
@@ -191,7 +204,14 @@ def agent_name(setup: Setup) -> str:
 def _check_agent_is_of_tree(setup: Setup, order: ArmOrder, tree: Path, where: str) -> None:
     """Refuses an agent that would be the same in both arms, whatever has changed."""
     agent, checkout = innermost(setup.agent), order.checkout
-    files = [Path(inputs_file) for inputs_file in _defining_files(agent)]
+    files = [Path(file) for file in _defining_files(agent)]
+    command = _declared_command(agent).get("command")
+    if command and not files and not _LAUNCHERS.fullmatch(command[0]):
+        raise InputError(
+            f"The study's agent cannot be found {where}: `{command[0]}` is an installed program, "
+            "so both arms would run the same one. Give ft.Command a script that git tracks, which "
+            "builds or starts it from its source. Nothing was run."
+        )
     for file in files:
         real = file.resolve()
         is_shared = any(real.is_relative_to(checkout.root / name) for name in checkout.linked)
@@ -212,14 +232,19 @@ def _check_agent_is_of_tree(setup: Setup, order: ArmOrder, tree: Path, where: st
 
 
 def _defining_files(agent: object) -> list[str]:
-    """The file of a function or of an object's class, or the programs on a command's line."""
-    declared = peek(agent, "__fairtrial_declared__")
-    if isinstance(declared, dict) and "command" in declared:
+    """The file of a function or of an object's class, or the first on a command's line."""
+    if declared := _declared_command(agent):
         return [str(file) for file in declared["files"][:1]]
     definition = definition_of(agent)
     code = getattr(definition, "__code__", None)
     file = code.co_filename if code else getattr(sys.modules[definition.__module__], "__file__", "")
     return [] if owner_of(file) == "fairtrial" else [file]
+
+
+def _declared_command(agent: object) -> dict[str, Any]:
+    """What an `ft.Command` says of itself. It is empty for any other agent."""
+    declared = peek(agent, "__fairtrial_declared__")
+    return declared if isinstance(declared, dict) and "command" in declared else {}
 
 
 def _arm_inputs(setup: Setup, order: ArmOrder, tree: Path) -> ArmInputs:

@@ -298,6 +298,11 @@ def _check_loaded(setup: Setup, revision: Revision, loaded: dict[ArmName, ArmLoa
             f"{revision.home.file.name} makes another agent or baseline than this study has. Make "
             "the study at the top level of that file, and if the code was edited, import it again."
         )
+    if candidate.has_file and not loaded["baseline"].has_file:
+        raise InputError(
+            f"The study's agent cannot be found at {ref}: that revision lacks its program. If git "
+            "ignores it as a build, give ft.Command a tracked script that builds and starts it."
+        )
     if candidate.has_scorer != loaded["baseline"].has_scorer:
         raise InputError(
             f"The study has a score= function in only one of {ref} and the working tree, so one "

@@ -18,7 +18,8 @@ from fairtrial.core.errors import InputError
 from fairtrial.reads.digests import ABSENT, SCRIPT_SUFFIXES
 from fairtrial.reads.relevance import is_named_as_state
 
-_BUILD_FOLDERS = frozenset({"bin", "build", "dist", "out", "target", ".next", ".fairtrial"})
+_STORE_FOLDER = ".fairtrial"
+_BUILD_FOLDERS = frozenset({"bin", "build", "dist", "out", "target", ".next", _STORE_FOLDER})
 _BUILT_SUFFIXES = (
     ".so",
     ".pyd",
@@ -49,9 +50,7 @@ class Checkout:
     @cached_property
     def changed(self) -> frozenset[str]:
         """The revision's files that the working tree has changed or deleted."""
-        return frozenset(
-            name for name in self.files if not _is_same(self.root / name, self.copy / name)
-        )
+        return self._changed_now()
 
     @cached_property
     def added(self) -> frozenset[str]:
@@ -62,13 +61,16 @@ class Checkout:
         return frozenset(name for name in names - set(self.files) if (self.root / name).is_file())
 
     def digests(self) -> dict[str, str]:
-        """Of each file that differs at this moment, but for logs and caches."""
-        changed = {name for name in self.files if not _is_same(self.root / name, self.copy / name)}
+        """Of each file that differs from the revision's at this moment, but logs and caches."""
         return {
             name: _digest(self.root / name)
-            for name in sorted(changed | self.added)
+            for name in sorted(self._changed_now() | self.added)
             if not is_named_as_state(name)
         }
+
+    def _changed_now(self) -> frozenset[str]:
+        names = (name for name in self.files if _STORE_FOLDER not in name.split("/"))
+        return frozenset(name for name in names if not _is_same(self.root / name, self.copy / name))
 
 
 def repository_of(folder: Path) -> Path | None:

@@ -19,7 +19,7 @@ from fairtrial.metering.context import FRAME
 from fairtrial.reads.inputs import Inputs, bare
 from fairtrial.reads.places import caller_of, owner_of
 
-_A_SUBPROCESS = "environment:a subprocess"
+A_SUBPROCESS = "environment:a subprocess"
 
 
 @dataclass
@@ -44,12 +44,12 @@ class ArmInputs(Inputs):
         return super().key(kind, target)
 
     def command_keys(self, words: tuple[str, ...], folder: str) -> Iterator[tuple[str, str]]:
-        yield _A_SUBPROCESS, __file__
+        yield A_SUBPROCESS, __file__
         yield from super().command_keys(words, folder)
 
     def today(self, key: str) -> str | None:
         kind, _, name = bare(key).partition(":")
-        if bare(key) == _A_SUBPROCESS or (kind == "file" and name in self.differing):
+        if bare(key) == A_SUBPROCESS or (kind == "file" and name in self.differing):
             return self.arm
         return super().today(key)
 
@@ -88,7 +88,7 @@ class TreeFinder(MetaPathFinder):
         file = Path(spec.origin or "").resolve()
         root = self._checkout.root
         is_shared = any(file.is_relative_to(root / name) for name in self._checkout.linked)
-        if self._tree != root and file.is_relative_to(root) and not is_shared:
+        if file.is_relative_to(root) and not (is_shared or file.is_relative_to(self._tree)):
             folder = file.parents[1] if spec.submodule_search_locations else file.parent
             spec = PathFinder.find_spec(fullname, [str(self._tree / folder.relative_to(root))])
             if spec is None:

@@ -94,14 +94,13 @@ def load_setup(home: StudyHome, file: Path, study: str, *, where: str) -> Setup:
 
     if home.variable in studies:
         return studies[home.variable]
-    if home.variable is None and reached is not None:
-        return reached
-    named = [setup for setup in studies.values() if setup.name == study]
-    if len(named) == 1:
-        return named[0]
+    if home.variable is None:
+        named = [reached] if reached else [held for held in studies.values() if held.name == study]
+        if len(named) == 1:
+            return named[0]
     raise InputError(
-        f"The study's agent cannot be found {where}: importing {file.name} makes no study named "
-        f"{study!r}, or several. Make it at the top level of that file, as in `study = "
+        f"The study's agent cannot be found {where}: importing {file.name} makes no single study "
+        f"named {home.variable or study!r}. Make it at the top level of that file, as in `study = "
         "ft.Study(...)`, and check against a revision that does so too. Nothing was run."
     )
 

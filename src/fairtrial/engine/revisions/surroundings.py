@@ -39,6 +39,8 @@ def baseline_surroundings(checkout: Checkout) -> Surroundings:
         variables[name] = os.pathsep.join(
             _moved(part, checkout) for part in value.split(os.pathsep)
         )
+    # `uv run` would install the copy into the environment that both arms share.
+    variables["UV_NO_SYNC"] = "1"
     # A Python program that the agent starts would find an editable install in the working tree.
     editable = [_moved(entry, checkout, if_absent=True) for entry in _editable_folders()]
     of_copy = [entry for entry in editable if Path(entry).is_relative_to(checkout.copy)]

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.check import CheckAssessment, CheckTerms
 from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.terms import Terms
+from fairtrial.proof.blind_spots.unknown_usage import check_unknown_usage
 from fairtrial.proof.blind_spots.weak_baseline import check_baseline_scores
 from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.retries import RetryCounts, check_retries
@@ -33,6 +35,7 @@ def assess_suite(
             "doubts": doubts,
             "slices": list(_slice_reasons(test, finding)),
             "baseline": check_baseline_scores(terms.goal, finding),
+            "usage": check_unknown_usage(Terms(goal=terms.goal, planned=finding.planned), finding),
             "retries": check_retries(
                 _retry_counts(test.pairs), terms.goal, production_retries=terms.production_retries
             ),

@@ -8,9 +8,8 @@ of one pair. Once a pair has passed that cap, the uncapped gains must bear the v
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +53,10 @@ class ClaimTest:
         self._noise = TaskNoise(len(tasks))
         self._estimate: NoiseEstimate | None = None
         self._sweep: list[tuple[float, float]] = []
-        self._uncapped: dict[int, list[float]] = defaultdict(list)  # a metric's gains, by task
+        # A metric's known gains before the cap: by task their count and sum, and all their squares.
+        self._uncapped_pairs = np.zeros(len(tasks))
+        self._uncapped_gains = np.zeros(len(tasks))
+        self._uncapped_squares = 0.0
 
     @property
     def status(self) -> ClaimStatus:
@@ -150,7 +152,9 @@ class ClaimTest:
             level = (pair.baseline.value(self.claim) or 0.0) / 2
             level += (pair.candidate.value(self.claim) or 0.0) / 2
         elif least == most:
-            self._uncapped[pair.task].append(least)
+            self._uncapped_pairs[self._position[pair.task]] += 1
+            self._uncapped_gains[self._position[pair.task]] += least
+            self._uncapped_squares += least * least
             self.capped_gains += least > self.cap
             self.capped_losses += least < -self.cap
         least = min(max(least / self.cap, -1.0), 1.0)
@@ -186,10 +190,13 @@ class ClaimTest:
         """Whether the uncapped mean gain is significantly above 0, or with -1 below it."""
         if not (self.capped_gains or self.capped_losses):
             return True
-        by_task = self._uncapped.values()
-        spread = variance([gain for gains in by_task for gain in gains])
-        error = math.sqrt(spread * sum(1 / len(gains) for gains in by_task)) / len(by_task)
-        return direction * fmean(map(fmean, by_task)) > NormalDist().inv_cdf(1 - alpha) * error
+        known = self._uncapped_pairs > 0
+        pairs, gains = self._uncapped_pairs[known], self._uncapped_gains[known]
+        # Pooled over the tasks, which errs on the large side.
+        variance = (self._uncapped_squares - gains.sum() ** 2 / pairs.sum()) / (pairs.sum() - 1)
+        error = math.sqrt(max(variance, 0) * (1 / pairs).sum()) / len(pairs)
+        mean = float((gains / pairs).mean())
+        return direction * mean > NormalDist().inv_cdf(1 - alpha) * error
 
 
 def _cap_from(claim: Claim, sweep: Sequence[SuitePair]) -> float:

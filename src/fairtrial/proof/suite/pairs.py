@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
-from fairtrial.core.outcome import Run, RunStatus
+from fairtrial.core.outcome import LATENCY, Run, RunStatus
 from fairtrial.proof.claims import QUALITY, Claim
 
 
@@ -30,7 +30,11 @@ class SuiteRun(NamedTuple):
         is_baseline_crash = run.config == "baseline" and run.status == "crashed"
         if is_baseline_crash and set(real_failures).isdisjoint(run.error_types):
             score = None
-        return cls(score, run.status, run.scores, run.metrics, run.output, run.error, run.retries)
+        metrics = run.metrics
+        if run.config == "candidate" and run.status == "crashed":
+            # A run that was ended at its time limit has no latency, and may be far beyond any cap.
+            metrics = {LATENCY: 1000 * max(run.ended - run.began, 0)} | metrics
+        return cls(score, run.status, run.scores, metrics, run.output, run.error, run.retries)
 
     def value(self, claim: Claim) -> float | None:
         """Its value in the claim's column. A run that failed has 0 on every score."""

@@ -73,6 +73,8 @@ class CheckWording:
         yield Fact(FactKind.TASKS, self._task_counts())
         yield from self._named_tasks("worse", FactKind.WORSE)
         yield from self._named_tasks("better", FactKind.BETTER)
+        if self.report.verdict != "pass" and not self.check.tasks_that_are("worse"):
+            yield from self._named_tasks("unsettled", FactKind.UNSETTLED)
         pairs = f"{words.counted(self.check.pairs, 'pair')} of fresh runs"
         basis = f"A wrong pass has a chance of at most {100 * self.check.goal.alpha:g}%."
         if self.check.exact:

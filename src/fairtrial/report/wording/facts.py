@@ -20,6 +20,7 @@ class FactKind(StrEnum):
     TASKS = "Tasks"
     WORSE = "Worse"
     BETTER = "Better"
+    UNSETTLED = "Unsettled"
     BOUND = "Bound"
     SLICES = "Slices"
     HOW_SURE = "How sure"

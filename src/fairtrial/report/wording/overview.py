@@ -42,7 +42,8 @@ def facts(report: ReportData) -> list[Fact]:
 
 def document_facts(report: ReportData) -> list[Fact]:
     """The facts for HTML and Markdown, without those that a page gives a table or a chart."""
-    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS, FactKind.WORSE, FactKind.BETTER}
+    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS}
+    left_out |= {FactKind.WORSE, FactKind.BETTER, FactKind.UNSETTLED}
     if isinstance(report.subject, StudySubject) and report.contenders:
         left_out |= {FactKind.EXPERTS, FactKind.REUSED}
     return [fact for fact in facts(report) if fact.kind not in left_out]

@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Generic, Self
 
-from fairtrial.core.checks import names, number, versions
-from fairtrial.core.errors import InputError
+from fairtrial.core.checks import number, versions
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Outcome
 from fairtrial.core.records.options import Metering
@@ -84,8 +83,10 @@ class Rollout(Generic[ServedConfigT]):
         """Returns one run for the user whose id is `unit`.
 
         Use the turn in a `with` or `async with` block, to meter the run and enforce its limits.
+        A request with no user, which is None or an empty id, takes no part in a canary.
         """
-        return Turn(self._process_link(), self._service.fallback, str(unit))
+        user = "" if unit is None else str(unit)
+        return Turn(self._process_link(), self._service.fallback, user)
 
     def report(
         self,
@@ -152,10 +153,6 @@ def _absolute_place(place: str) -> str:
 
 def _readable_keys(trust: keys.Trust) -> frozenset[str]:
     """Reads the trusted keys. One that cannot be read must not keep a service from starting."""
-    public_keys: set[str] = set()
-    for source in names("trust", trust):
-        try:
-            public_keys |= keys.trusted(source)
-        except InputError as error:
-            logger.error("%s Its approvals will not count.", error)
-    return frozenset(public_keys)
+    return keys.trusted(
+        trust, on_error=lambda error: logger.error("%s Its approvals will not count.", error)
+    )

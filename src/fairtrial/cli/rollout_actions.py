@@ -69,12 +69,13 @@ def open_desk(
 ) -> Desk:
     """The desk of the study that `target` names. `submit` puts its latest pass up for approval.
 
-    With a store, a study's name is enough. None of its code is loaded then, and what is up for
-    approval stays as it was.
+    With a store, a study's name is enough. None of its code is loaded then.
     """
     if store is not None and not Path(target).exists():
         desk = _desk_by_name(target, store)
         if desk is not None:
+            if submit:
+                desk.submit_latest()
             return desk
 
     from fairtrial.cli.loading import load_study  # a stop by name should not wait for SciPy
@@ -108,6 +109,9 @@ def approve(
     release, assessment = desk.review()
     changes = desk.changes()
     output.show_always(report_view(approval_report(release, assessment, changes)))
+    if not desk.sees_code:
+        unchecked = "The study's code was not loaded, so edits since its last run are unchecked."
+        output.show_always(Text(f"\n{unchecked} Name its file to check them."))
     if changes and yes is not False and not harmless:
         raise unsigned_changes(changes)
     if yes is None:
@@ -154,15 +158,15 @@ def show_canary(output: CommandOutput, canary: Status) -> None:
 
 
 def _desk_by_name(name: str, location: str) -> Desk | None:
-    """None if the store has no rollout under `name`, and it could be a file or a module."""
+    """None if the store has nothing under `name`, and it could be a file or a module."""
     with existing_store(location) as store:
         has_rollout = next(store.rows(name + ROLLOUT), None) is not None
         studies = store.studies()
-    if has_rollout:
+    if has_rollout or name in studies:
         return Desk(location, study=name)
     if any(separator in name for separator in ":./"):
         return None
     raise InputError(
-        f"Nothing of {name!r} is up for approval in this store, which has {studies}. Check "
-        "the name, or name the study's file."
+        f"This store has no study {name!r}. It has {studies}. Check the name, or name the "
+        "study's file."
     )

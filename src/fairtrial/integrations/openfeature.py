@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from fairtrial.core.errors import missing_extra
+from fairtrial.rollout.routing import logger
 from fairtrial.rollout.turn import Turn
 
 try:
@@ -62,10 +63,16 @@ class Provider(AbstractProvider):
             return
         if not evaluation_context or not evaluation_context.targeting_key:
             return
-        quality = tracking_event_details.value
-        scores: Any = tracking_event_details.attributes.get("scores")
-        cost: Any = tracking_event_details.attributes.get("cost_usd")
-        turn = self._rollout._flag_turn(evaluation_context.targeting_key, for_report=True)
+        try:
+            self._report(evaluation_context.targeting_key, tracking_event_details)
+        except Exception as error:  # the client does not catch it, and the request must go on
+            logger.error("A quality event of %r was not recorded: %s", self._rollout.study, error)
+
+    def _report(self, user: str, details: TrackingEventDetails) -> None:
+        quality = details.value
+        scores: Any = details.attributes.get("scores")
+        cost: Any = details.attributes.get("cost_usd")
+        turn = self._rollout._flag_turn(str(user), for_report=True)
         if quality is None and cost is None:
             # Scores that come after the run must not count as another one.
             self._rollout.report(turn.id, quality=None, scores=scores)
@@ -77,7 +84,7 @@ class Provider(AbstractProvider):
     ) -> Any:
         if not context or not context.targeting_key:
             raise TargetingKeyMissingError("Give the user's id as the targeting key.")
-        turn = self._rollout._flag_turn(context.targeting_key)
+        turn = self._rollout._flag_turn(str(context.targeting_key))
         value = self._flag_value(turn.config.model_dump(mode="json"), flag_key)
         # Not isinstance, to which a bool is an int.
         if type(value) not in allowed_types:

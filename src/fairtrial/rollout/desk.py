@@ -20,7 +20,7 @@ from fairtrial.core.records.options import DAY
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine.replay.reasons import carried_over_to_proof
 from fairtrial.proof.assessment import assess
-from fairtrial.rollout import events, keys
+from fairtrial.rollout import events, keys, proofs
 from fairtrial.rollout.decisions import Decision, Release, Signed
 from fairtrial.rollout.log import RolloutLog, canary_id
 from fairtrial.rollout.machine import CanaryState
@@ -50,6 +50,11 @@ class Desk:
         self._clock = clock
         self._find_changes = find_changes
 
+    @property
+    def sees_code(self) -> bool:
+        """Whether the desk can tell what has changed since a proof."""
+        return self._find_changes is not None
+
     def submit(self, proposal: Proposal, evidence: Evidence) -> Assessment:
         """Puts evidence up for approval, and notes in the store that its tasks have been seen."""
         assessment = assess(proposal, evidence, now=self._clock())
@@ -74,6 +79,29 @@ class Desk:
                 elif changes not in (None, log.changes):
                     log.record(events.Submitted(result=submission.address, changes=changes))
         return assessment
+
+    def submit_latest(self) -> None:
+        """Submits the study's latest finished proof from the store, unless a later one is up.
+
+        No code is loaded, so only the edits that the store has recorded can be noticed.
+        """
+        with self._reading() as log:
+            has_submission = log.submitted is not None
+            history = History.read(Journal(log.journal.store, self.study))
+            latest = proofs.latest_proof(log.journal.store, history)
+        if latest is None and not has_submission:
+            raise InputError(f"{self.study!r} has no finished proof to approve. Run it first.")
+        if latest is None:
+            return
+        proposal, evidence = latest
+        if has_submission and self._submission()[1].sealed_at >= evidence.sealed_at:
+            return
+        assessment = assess(proposal, evidence, now=self._clock())
+        if assessment.verdict == "pass":
+            proofs.refuse_if_edited(history, proposal)
+            self.submit(proposal, evidence)
+        elif not has_submission:
+            raise _baseline_stays(assessment)
 
     def changes(self) -> tuple[InputChange, ...]:
         """What has changed since the submitted proof, among all that its runs depend on."""
@@ -219,10 +247,7 @@ class Desk:
         proposal, evidence = self._submission()
         assessment = assess(proposal, evidence, now=self._clock())
         if assessment.verdict != "pass":
-            raise InputError(
-                f"The verdict is {assessment.verdict}, so the baseline stays. "
-                f"{assessment.reasons[0]}"
-            )
+            raise _baseline_stays(assessment)
         return Release.of(self.study, proposal, evidence, assessment), assessment
 
     def _submission(self) -> tuple[Proposal, Evidence]:
@@ -277,6 +302,12 @@ def unsigned_changes(changes: tuple[InputChange, ...]) -> InputError:
         f"The pass is in doubt, because this has changed since its proof: {listed(changes)}. Run "
         "the study again. Or, if you know that no result would differ, sign for that with "
         "--harmless; in Python, with harmless=desk.changes()."
+    )
+
+
+def _baseline_stays(assessment: Assessment) -> InputError:
+    return InputError(
+        f"The verdict is {assessment.verdict}, so the baseline stays. {assessment.reasons[0]}"
     )
 
 

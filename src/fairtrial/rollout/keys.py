@@ -1,9 +1,10 @@
 """OpenSSH Ed25519 keys: making one, signing with it, and reading the keys that are trusted."""
 
 import base64
+import logging
 import os
-import re
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -14,12 +15,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from fairtrial.core.checks import names
 from fairtrial.core.errors import InputError
 from fairtrial.readers.text import detect_encoding
+from fairtrial.rollout.key_lines import PUBLIC_KEY, KeyLine, parse_line
 
 File = str | os.PathLike[str]
 Trust = File | Iterable[File]  # public keys, each as a file or as its text
 
-# A key may stand anywhere in a line, as it does in .pub, authorized_keys and allowed_signers files.
-_PUBLIC_KEY = re.compile(r"(?<!\S)ssh-ed25519[ \t]+([A-Za-z0-9+/=]{68})(?!\S)")
+_logger = logging.getLogger("fairtrial.rollout")
 
 
 class NeedsPassphrase(InputError):
@@ -67,34 +68,59 @@ def is_signed(message: str, key: str, signature: str) -> bool:
     return True
 
 
-def trusted(trust: Trust) -> frozenset[str]:
-    """Returns the public keys that are given as text, or in files with one to a line."""
-    public_keys: set[str] = set()
+def trusted(
+    trust: Trust, *, on_error: Callable[[InputError], None] | None = None
+) -> frozenset[str]:
+    """Returns the public keys that are given as text, or in files with one to a line.
+
+    A line that gives no trust (see `key_lines.py`) is left out and logged. It is an `InputError`
+    if a source cannot be read or no key is left. With `on_error`, that is passed to it instead.
+    """
+    errors = []
+    lines: list[tuple[str, KeyLine]] = []
     for source in names("trust", trust):
-        public_keys.update(_public_keys_in(source))
-    if not public_keys:
-        raise InputError(
-            "trust is empty, so no approval could count. Name an approver's .pub file."
-        )
-    return frozenset(public_keys)
+        try:
+            lines += _key_lines_in(source)
+        except InputError as error:
+            errors.append(error)
+
+    revoked = {line.key for _, line in lines if line.revokes}
+    public_keys = frozenset(line.key for _, line in lines if not line.refusal) - revoked
+    refusals = [f"The key on {place} {line.refusal}." for place, line in lines if line.refusal]
+    if public_keys:
+        for refusal in refusals:
+            _logger.warning("%s It is not trusted.", refusal)
+    elif refusals:
+        errors.append(InputError(f"{' '.join(refusals)} No key is left to trust. Name another."))
+    elif not errors:
+        message = "trust is empty, so no approval could count. Name an approver's .pub file."
+        errors.append(InputError(message))
+
+    for problem in errors:
+        if on_error is None:
+            raise problem
+        on_error(problem)
+    return public_keys
 
 
-def _public_keys_in(source: str) -> list[str]:
-    public_keys = []
-    for line in _read_source(source).splitlines():
-        match = _PUBLIC_KEY.search(line)
-        if match and not line.strip().startswith("#"):
-            public_keys.append(f"ssh-ed25519 {match[1]}")
-    if not public_keys:
+def _key_lines_in(source: str) -> list[tuple[str, KeyLine]]:
+    """Returns each line that has a key, with its place as a message would name it."""
+    name = "the text in trust" if PUBLIC_KEY.search(source) else source
+    lines = []
+    for number, text in enumerate(_read_source(source).splitlines(), start=1):
+        line = parse_line(text, now=time.time())
+        if line is not None:
+            lines.append((f"line {number} of {name}", line))
+    if not lines:
         raise InputError(
             f"{source} holds no ssh-ed25519 public key. Name the approver's .pub file."
         )
-    return public_keys
+    return lines
 
 
 def _read_source(source: str) -> str:
     """Returns `source` itself if it holds a key, or else the text of the file that it names."""
-    if _PUBLIC_KEY.search(source):
+    if PUBLIC_KEY.search(source):
         return source
     try:
         data = Path(source).expanduser().read_bytes()

@@ -179,7 +179,7 @@ class Turn(Generic[ServedConfigT]):
             routing = link.routing
             canary = routing.canary
             side = None
-            if canary is not None and canary.is_live(link.clock()):
+            if canary is not None and self._unit and canary.is_live(link.clock()):
                 side = side_of(canary, self._unit)
             if canary is not None and side is not None:
                 yield from self._join_canary(routing, canary, side)

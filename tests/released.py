@@ -76,3 +76,10 @@ def claiming(margins, mean=1.0):
         return case
 
     return make
+
+
+def set_provider(provider, domain):
+    from openfeature import api
+
+    # In the oldest SDK that is supported, `set_provider` itself waits.
+    getattr(api, "set_provider_and_wait", api.set_provider)(provider, domain)

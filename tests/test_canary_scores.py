@@ -11,7 +11,7 @@ from openfeature.evaluation_context import EvaluationContext
 from openfeature.track import TrackingEventDetails
 from own_runner import Case
 from pydantic import BaseModel
-from released import Released, claiming, serve
+from released import Released, claiming, serve, set_provider
 
 import fairtrial as ft
 from fairtrial.integrations.openfeature import Provider
@@ -167,7 +167,7 @@ def test_a_turn_that_raises_scores_zero_in_every_claim(released):
 def test_openfeature_carries_scores_with_the_quality_or_after_it(released, monkeypatch):
     monkeypatch.setattr(Case, "limits", None)
     made = released(case=FAITHFUL)
-    api.set_provider_and_wait(Provider(made.rollout()), "scores")
+    set_provider(Provider(made.rollout()), "scores")
     client = api.get_client("scores")
     for user in map(EvaluationContext, map(str, range(20))):
         client.get_integer_value("n", 99, user)
@@ -232,7 +232,7 @@ def test_the_minimum_binds_a_flag_clients_later_turns(released, monkeypatch):
     monkeypatch.setattr(Case, "limits", None)
     made = released(min_quality=0.5)
     rollout = made.rollout()
-    api.set_provider_and_wait(Provider(rollout), "minimum")
+    set_provider(Provider(rollout), "minimum")
     client = api.get_client("minimum")
     user = EvaluationContext(str(first_turn(rollout)[0]))
     client.track("quality", user, TrackingEventDetails(1))

@@ -13,7 +13,7 @@ from openfeature.evaluation_context import EvaluationContext
 from openfeature.track import TrackingEventDetails
 from opentelemetry.sdk.trace import TracerProvider
 from own_runner import Case
-from released import Config, Released, serve
+from released import Config, Released, serve, set_provider
 
 import fairtrial as ft
 from fairtrial.integrations.openfeature import Provider
@@ -382,7 +382,7 @@ def test_openfeature_serves_and_tracks_but_never_drops_limits(released, limited,
     if not limited:
         monkeypatch.setattr(Case, "limits", None)
     made = released()
-    api.set_provider_and_wait(Provider(made.rollout()), domain := f"test {limited}")
+    set_provider(Provider(made.rollout()), domain := f"test {limited}")
     client, seen = api.get_client(domain), set()
     for user in map(EvaluationContext, map(str, range(30))):
         found = client.get_integer_details("n", 99, user)

@@ -10,7 +10,7 @@ from openfeature import api
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.track import TrackingEventDetails
 from own_runner import Case
-from released import Released, serve
+from released import Released, serve, set_provider
 from typer.testing import CliRunner
 
 import fairtrial as ft
@@ -83,7 +83,7 @@ def test_track_logs_a_bad_event_and_raises_nothing(tmp_path, caplog, monkeypatch
     monkeypatch.setattr(Case, "limits", None)
     made = Released(tmp_path)
     with made.rollout() as rollout:
-        api.set_provider_and_wait(Provider(rollout), "bad events")
+        set_provider(Provider(rollout), "bad events")
         client, user = api.get_client("bad events"), EvaluationContext("user")
         client.get_integer_value("n", 9, user)
         bad = [(5, {}), (None, {}), (1, {"cost_usd": "free"}), (1, {"scores": [1]})]

@@ -19,7 +19,6 @@ PROOF_SHARE = 0.6  # the most that the proof takes, unless it would then have ha
 MOST_AUTO_REPETITIONS = 10
 _LARGEST_PROOF_SHARE = 0.85
 _PRICE_HEADROOM = Decimal("1.1")  # held-out tasks may cost more than search's did
-_MARGINS_FOR_A_SHARE = 3  # a share is offered up to a loss bound of so many margins
 _WIDEST_MARGIN = 0.99
 _SPLIT_HEADROOM = 1.15  # a keyed split may hold out less than its share
 
@@ -62,7 +61,8 @@ class ProofSizing:
     @cached_property
     def least(self) -> int:
         """The fewest on which it could earn a share of traffic. With no margin it must pass."""
-        widest_margin = min(_MARGINS_FOR_A_SHARE * self.goal.margin, _WIDEST_MARGIN)
+        widest_margin = min(self.method.widest_bound(self.goal.margin), _WIDEST_MARGIN)
+        widest_margin = max(widest_margin, self.goal.margin)
         return replace(self, goal=self.goal.model_copy(update={"margin": widest_margin})).needed
 
     @property

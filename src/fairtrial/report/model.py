@@ -99,7 +99,7 @@ class ProofResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Price:
+class FurtherSpend:
     """What further runs are likely to cost. `usd` is 0 if runs are free, or their cost unknown."""
 
     usd: float

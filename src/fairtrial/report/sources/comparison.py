@@ -9,7 +9,7 @@ from fairtrial.report.model import (
     ComparisonSubject,
     Contender,
     ContenderRole,
-    Price,
+    FurtherSpend,
     ReportData,
     TaskChanges,
 )
@@ -59,7 +59,7 @@ def comparison_report(comparison: ComparisonRecord) -> ReportData:
     )
 
 
-def _price_of_more_units(comparison: ComparisonRecord) -> Price | None:
+def _price_of_more_units(comparison: ComparisonRecord) -> FurtherSpend | None:
     """What it would cost to run both systems on the units that a pass still needs."""
     finding = comparison.finding
     if not finding.units_needed or not finding.units:
@@ -71,7 +71,7 @@ def _price_of_more_units(comparison: ComparisonRecord) -> Price | None:
     usd = 0.0
     if all(COST in system.metrics for system in systems):
         usd = sum(system.metrics[COST] * system.runs for system in systems)
-    return Price(usd=growth * usd, runs=growth * sum(system.runs for system in systems))
+    return FurtherSpend(usd=growth * usd, runs=growth * sum(system.runs for system in systems))
 
 
 def _compared_metrics(comparison: ComparisonRecord) -> list[str]:

@@ -13,7 +13,7 @@ from fairtrial.report.model import (
     QUALITY,
     ClaimResult,
     ClaimType,
-    Price,
+    FurtherSpend,
     ProofResult,
     ReasonRole,
     ReportedReason,
@@ -66,7 +66,7 @@ def reported_reasons(
     ]
 
 
-def distinct_remedies(reasons: Iterable[Reason], *, more_units: Price | None) -> list[str]:
+def distinct_remedies(reasons: Iterable[Reason], *, more_units: FurtherSpend | None) -> list[str]:
     """What the reasons advise. `more_units` is the price of those that a pass would still need."""
     remedies = []
     for reason in reasons:

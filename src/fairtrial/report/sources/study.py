@@ -22,8 +22,8 @@ from fairtrial.report.model import (
     QUALITY,
     Contender,
     ContenderRole,
+    FurtherSpend,
     LeaderAtSpend,
-    Price,
     ProofResult,
     ReportData,
     StudySubject,
@@ -124,7 +124,7 @@ def _remedies(summary: StudySummary) -> list[str]:
         return [reason.remedy for reason in summary.reasons if reason.code in _OF_CHANGES]
     price = None
     if (needed := summary.spend_needed) is not None:
-        price = Price(usd=needed.usd, runs=needed.runs)
+        price = FurtherSpend(usd=needed.usd, runs=needed.runs)
     return distinct_remedies(summary.reasons, more_units=price)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fairtrial.core.goal import Goal
 from fairtrial.report import words
-from fairtrial.report.model import ClaimResult, Price, ProofResult
+from fairtrial.report.model import ClaimResult, FurtherSpend, ProofResult
 from fairtrial.report.wording.facts import Fact, FactKind
 
 _DIGITS = 6  # beyond these, a product of floats holds only rounding error
@@ -56,7 +56,7 @@ def share_step(proof: ProofResult) -> list[str]:
     return [f"{step}."]
 
 
-def priced(remedy: str, price: Price) -> str:
+def priced(remedy: str, price: FurtherSpend) -> str:
     """The advice to go on with more tasks, with what they would cost."""
     runs = words.counted(price.runs, "run")
     if price.usd:

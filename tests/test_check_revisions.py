@@ -269,15 +269,28 @@ def test_no_step_is_shared_that_the_change_touched(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_edit_during_the_check_withholds_a_pass(repository):
-    edit = f"Path({str(repository.root / 'helper.py')!r}).open('a').write('#')"
-    repository.edit(
-        "scoring.py", "    return", f"    from pathlib import Path\n    {edit}\n    return"
-    )
+def test_an_edit_meanwhile_and_a_file_that_the_baseline_lacks_withhold_a_pass(repository):
+    repository.edit("agent.py", "< config.largest", '< 100 * os.path.exists("index.txt")')
+    repository.commit()
+    edit = f"open({str(repository.root / 'helper.py')!r}, 'a').write('#')"
+    repository.edit("scoring.py", "    return", f"    {edit}\n    return")
+    repository.write({"index.txt": "untracked"})
     status, result = repository.check("--deterministic")
-    assert (status, reason_codes(result)) == (3, ["working_tree_edited"])
+    assert (status, reason_codes(result)) == (3, ["working_tree_edited", "baseline_lacks_file"])
 
 
+@pytest.mark.slow
+def test_the_baseline_is_not_judged_by_a_file_that_the_candidate_wrote(tmp_path):
+    agent = (
+        "def agent(config, task):\n    with open('answer', 'w') as file:\n        file.write('1')"
+    )
+    scoring = "def score(task, output):\n    return float(open('answer').read())"
+    repository = Repository(tmp_path, FILES | {"agent.py": agent, "scoring.py": scoring})
+    repository.edit("agent.py", "'1'", "'0'")
+    assert "judged by the candidate's work" in repository.refusal()
+
+
+@pytest.mark.slow
 def test_the_working_tree_and_the_index_are_left_alone(repository):
     def state():
         files = [file for file in repository.root.rglob("*") if ".fairtrial" not in file.parts]

@@ -15,8 +15,8 @@ from fairtrial.core.records.check import CheckRecord
 from fairtrial.core.records.proposal import Arm
 from fairtrial.engine.checking.checker import Checker
 from fairtrial.engine.progress import Watcher
-from fairtrial.engine.revisions.arms import checked_out
 from fairtrial.engine.revisions.loading import StudyHome
+from fairtrial.engine.revisions.revision import checked_out
 from fairtrial.engine.setup import Setup, after_adopting
 from fairtrial.report import files
 from fairtrial.report.html.page import render_fragment

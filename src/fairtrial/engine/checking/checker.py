@@ -24,7 +24,6 @@ from fairtrial.core.goal import Reason
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Record
-from fairtrial.core.records.changes import WRITTEN
 from fairtrial.core.records.check import ArmName, CheckRecord, CheckTerms
 from fairtrial.engine.checking.phase import CheckPhase, RunnableArm
 from fairtrial.engine.checking.result import check_record
@@ -35,8 +34,9 @@ from fairtrial.engine.held_out import keep_fingerprints
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.recorder import Recorder
-from fairtrial.engine.revisions.arms import Revision, RevisionWorkers
-from fairtrial.engine.revisions.guards import A_SUBPROCESS, ArmInputs
+from fairtrial.engine.revisions.arms import RevisionWorkers
+from fairtrial.engine.revisions.guards import ArmInputs
+from fairtrial.engine.revisions.revision import Revision
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import subject_of
 from fairtrial.engine.workers import Workers
@@ -44,8 +44,7 @@ from fairtrial.metering.context import Scope, Sharing
 from fairtrial.proof.suite.assessment import OUT_OF_BUDGET, RUNS_MISSING, assess_suite
 from fairtrial.proof.suite.follow_up import FollowUp
 from fairtrial.proof.suite.method import METHOD, SuiteTest
-from fairtrial.reads.digests import SCRIPT_SUFFIXES
-from fairtrial.reads.inputs import Inputs, bare
+from fairtrial.reads.inputs import Inputs
 from fairtrial.store import CHECK, Journal, Store, events
 from fairtrial.store.history import CheckLog, History, each_run
 
@@ -137,14 +136,15 @@ class Checker:
         """Whether the files and variables that its runs read are as they were."""
         if self._revision is None:
             return not inputs_of(self._setup, history, system="").differences(log.reads)
-        reads = [read for read in self._candidate_reads(log) if ArmInputs.is_comparable(*read)]
+        reads = {
+            read
+            for run in each_run(self._store, log.results.items())
+            for read in run.reads.items()
+            if run.config == "candidate" and ArmInputs.is_comparable(*read)
+        }
         project = str(self._revision.checkout.root)
         inputs = Inputs(project, (), (), (), self._setup.unwatched, written=history.written)
         return not inputs.differences(reads)
-
-    def _candidate_reads(self, log: CheckLog) -> set[tuple[str, str]]:
-        runs = each_run(self._store, log.results.items())
-        return {read for run in runs if run.config == "candidate" for read in run.reads.items()}
 
     def _open_arms(self, recorder: Recorder, check_id: str) -> _Arms:
         setup = dataclasses.replace(self._setup, seed=_seed_of(check_id))
@@ -243,7 +243,10 @@ class Checker:
         drive(test)
         follow_up = FollowUp(test)
         drive(follow_up)
-        doubts = self._edits_meanwhile(log)
+        doubts: tuple[Reason, ...] = ()
+        if self._revision is not None:
+            runs = each_run(self._store, log.results.items())
+            doubts = tuple(self._revision.doubts(runs, self._digests))
         assessment = assess_suite(test, follow_up, doubts)
         recorder.record(
             events.CheckConcluded(
@@ -270,26 +273,6 @@ class Checker:
             remarks=self._remarks,
             spent=recorder.history.spent,
         )
-
-    def _edits_meanwhile(self, log: CheckLog) -> tuple[Reason, ...]:
-        if self._revision is None:
-            return ()
-        now = self._revision.checkout.digests()
-        edited = sorted({name for name, _ in now.items() ^ self._digests.items()})
-        if edited:
-            # A file that is neither code nor read is the agent's own output, or has no bearing.
-            read = {bare(key) for key, digest in self._candidate_reads(log) if digest != WRITTEN}
-            edited = [
-                name
-                for name in edited
-                if name.endswith(SCRIPT_SUFFIXES)
-                or not read.isdisjoint((f"file:{name}", A_SUBPROCESS))
-            ]
-        if not edited:
-            return ()
-        message = f"{edited[0]} changed while the check ran, so its runs may be of two versions."
-        remedy = "Run the check again. If the agent writes that file, have git ignore it."
-        return (Reason.of("working_tree_edited", message, remedy),)
 
     def _earlier_verdicts(self, journals: Sequence[str]) -> list[Reason]:
         """Whoever repeats a check until it passes has more than alpha's chance of a wrong pass."""

@@ -3,25 +3,23 @@
 It follows the protocol of `execution/pools/messages.py`, but loads the study from its own tree
 instead of being sent the code, and says what it found before it says that it is ready.
 
-A baseline's process runs only the agent, and hands back its answer. A candidate's process scores
-that answer just as it scores its own, so that one scorer judges both arms.
+An arm's process runs only the agent, and hands back its answer. Further processes of the working
+tree score the answers of both arms, and never run an agent. So nothing that the candidate leaves in
+memory can be taken for the baseline's work.
 """
 
-import dataclasses
 import os
 import pickle
 import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from pydantic import BaseModel
 
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
-from fairtrial.core.outcome import Run
 from fairtrial.core.records.check import ArmName
 from fairtrial.core.records.proposal import Arm
 from fairtrial.core.space import Rejected
@@ -34,16 +32,14 @@ from fairtrial.engine.revisions.guards import (
     check_no_installed_copy,
 )
 from fairtrial.engine.revisions.loading import StudyHome, load_setup
+from fairtrial.engine.revisions.runners import AgentRunner, ScoringRunner
 from fairtrial.engine.setup import Setup, after_adopting
 from fairtrial.execution.pools.worker import StudyConnection, serve
 from fairtrial.execution.pools.worker_spec import WorkerSpec
-from fairtrial.execution.run_builder import Job, RunBuilder
-from fairtrial.execution.runner import JobResult, Runner
 from fairtrial.identity.objects import definition_of, innermost, peek
 from fairtrial.metering.context import Interceptor
 from fairtrial.reads.places import owner_of
 from fairtrial.steps.cache import Resume
-from fairtrial.steps.codec import STORABLE_KINDS, Unstorable
 from fairtrial.store.history import History
 
 # Programs that run the source in their working folder, although no argument names a file.
@@ -56,6 +52,7 @@ class ArmOrder(NamedTuple):
     """What an arm's process is told first. The options here are the working tree's."""
 
     arm: ArmName
+    only_scores: bool
     checkout: Checkout
     home: StudyHome
     study: str
@@ -79,57 +76,6 @@ class ArmLoaded(NamedTuple):
     limits: Limits | None
     has_scorer: bool
     has_file: bool  # whether a file of its tree defines the agent, or is its program
-
-
-class _Answered(Exception):
-    """The baseline's agent has answered, and another process is to score that."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _ArmRunner(Runner):
-    arm: ArmName
-    config: BaseModel
-    guard: WorkingTreeGuard | None
-
-    def __call__(self, job: Job) -> JobResult:
-        if self.guard is not None:
-            self.guard.task_text = repr(job.task.content)
-        result = super().__call__(job._replace(config=self.config))
-        if self.guard is not None and self.guard.fault is not None:  # such as in a thread
-            return JobResult(job, spend=result.spend, fault=self.guard.fault)
-        if isinstance(result.fault, _Answered):
-            result.fault = None
-        return result
-
-    def _run(self, result: JobResult) -> Run:
-        job = result.job
-        if job.config_id == self.arm:
-            return super()._run(result)
-        assert job.answer is not None  # this agent must never answer for the other arm
-        implementations = self.step_cache.implementations
-        try:
-            output = implementations.decode_by_name(
-                job.answer.output, implementations.of(self.agent)
-            )
-        except Unstorable as error:
-            raise InputError(
-                f"The baseline's output holds a {error.value}, a class that the working tree does "
-                "not have, so its scorer cannot be given it. Keep that class for this change."
-            ) from None
-        result.answer = job.answer
-        return self._score(result, RunBuilder(job, job.answer.agent), output)
-
-    def _score(self, result: JobResult, builder: RunBuilder, output: Any) -> Run:
-        if self.arm == "candidate":
-            return super()._score(result, builder, output)
-        answer = self._answer(result.job, builder.agent, output)
-        if answer is None:
-            raise InputError(
-                f"The baseline's output, of type {type(output).__name__}, cannot be passed to the "
-                f"working tree's scorer. It may hold only {STORABLE_KINDS}, and no credential."
-            )
-        self.step_cache.keep(answer.to_json())
-        raise _Answered
 
 
 def main() -> None:
@@ -161,10 +107,11 @@ def main() -> None:
         interceptor=order.interceptor,
         inputs=_arm_inputs(setup, order, tree),
     )
-    config = setup.space.baseline if order.config is None else setup.space.load(order.config)
-    serve(
-        study, spec, lambda **parts: _ArmRunner(**parts, arm=order.arm, config=config, guard=guard)
-    )
+    if order.only_scores:
+        serve(study, spec, partial(ScoringRunner, checkout=checkout))
+    else:
+        config = setup.space.baseline if order.config is None else setup.space.load(order.config)
+        serve(study, spec, partial(AgentRunner, config=config, guard=guard))
 
 
 def _load(order: ArmOrder, tree: Path, guard: WorkingTreeGuard | None) -> tuple[Setup, ArmLoaded]:

@@ -138,15 +138,19 @@ def _shared_names(root: Path) -> Iterator[str]:
     entries = _listed(root, "--others", "--ignored", "--exclude-standard", "--directory")
     for entry in entries:
         name = entry.rstrip("/")
-        path = root / name
         # Git also lists a folder that is not ignored itself, if all that it holds is.
         holds_entries = entry.endswith("/") and any(
             other.startswith(entry) and other != entry for other in entries
         )
         is_built = not _BUILD_FOLDERS.isdisjoint(name.split("/")) or name.endswith(_BUILT_SUFFIXES)
-        is_state = is_named_as_state(entry) or "cache" in path.name.lower()
-        if not (holds_entries or is_built or is_state):
+        if not (holds_entries or is_built or is_state(name)):
             yield name
+
+
+def is_state(name: str) -> bool:
+    """Whether an untracked file or folder is named like a cache or a log."""
+    is_cache = "cache" in name.rpartition("/")[2].lower()
+    return is_cache or is_named_as_state(name) or is_named_as_state(f"{name}/")
 
 
 def _listed(repository: Path, *options: str, index: Path | None = None) -> list[str]:

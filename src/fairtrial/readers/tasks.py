@@ -108,7 +108,8 @@ def _from_table(table: Table, notes: list[str]) -> list[Any]:
         return promptfoo_csv.tasks(table)
     _check_has_header(table)
     name, *others = table.columns
-    if not others and (role_of(name) == "unknown" or name.endswith("s") or " " in name):
+    is_capitalized = role_of(name) == "unknown" and not name.islower()
+    if not others and (is_capitalized or name.endswith("s") or " " in name):  # as a title may be
         notes.append(f"Line {table.header_line}, {name!r:.80}, was read as the column's name.")
     rows = zip(*table.columns.values(), strict=True)
     return [dict(zip(table.columns, row, strict=True)) for row in rows]

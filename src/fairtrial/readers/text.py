@@ -11,15 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fairtrial.core.encoding import detect_encoding
 from fairtrial.core.errors import InputError
 
 MOST_BYTES = 2_000_000_000  # of a file, and of what an archive unpacks to
 
-# What editors, shells and spreadsheets write. Each rarer encoding would only add wrong guesses.
-_ENCODINGS = """
-    ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be
-    cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5
-"""
 _NAME_THE_ENCODING = (
     'name its encoding, as in encoding="cp1252" (for `compare`, --encoding), or save it as UTF-8'
 )
@@ -85,17 +81,6 @@ def line_blocks(text: str) -> Iterator[tuple[int, int]]:
         end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
         yield start, end
         start = end
-
-
-def detect_encoding(data: bytes) -> tuple[str, float]:
-    """Returns the codec that `data` seems to be in, and the library's confidence from 0 to 1."""
-    import chardet  # only a process that reads a file should wait for it
-
-    found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS.split(), compat_names=False
-    )
-    # It names none for text that is dense with control characters, such as a terminal's colours.
-    return found["encoding"] or "utf-8", found["confidence"]
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None) -> Decoded:

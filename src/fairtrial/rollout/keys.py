@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fairtrial.core.checks import names
+from fairtrial.core.encoding import detect_encoding
 from fairtrial.core.errors import InputError
-from fairtrial.readers.text import detect_encoding
 from fairtrial.rollout.key_lines import PUBLIC_KEY, KeyLine, parse_line
 
 File = str | os.PathLike[str]

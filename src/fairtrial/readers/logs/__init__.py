@@ -75,7 +75,7 @@ def _reporting_missing_parts(path: Path, log_format: LogFormat) -> Iterator[None
         yield
     except InputError:
         raise
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         problem = "a part of it has another form than the tool gives it"
         if isinstance(error, KeyError):
             problem = f"it lacks the field {error.args[0]!r:.60}"

@@ -42,7 +42,7 @@ def results(documents: list[Any], path: Path) -> Table:
         for (sample_id, epoch), run in runs.items()
     ]
     table = table_of_samples(path, rows)
-    table.suite = spec["task"]
+    table.suite = str(spec["task"])
     table.settings = as_text([spec.get("model_generate_config"), spec.get("model_args")])
     table.lower_is_better = dict.fromkeys(_graded_by_letter(log["samples"]), False)
     status = log.get("status", "started")

@@ -166,7 +166,14 @@ def plain_rows(model, numbers):
     ]
 
 
-@pytest.mark.parametrize("write", [inspect_log, promptfoo_log, lm_eval_log, plain_rows])
+def nested_rows(model, numbers):
+    rows = plain_rows(model, numbers)
+    return [{"input": {"text": row.pop("question")}, **row} for row in rows]
+
+
+@pytest.mark.parametrize(
+    "write", [inspect_log, promptfoo_log, lm_eval_log, plain_rows, nested_rows]
+)
 def test_samples_pair_by_content_and_not_by_position(save, write):
     old = write("old", range(80))
     shuffled = random.Random(0).sample(range(80), 80)

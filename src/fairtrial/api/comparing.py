@@ -126,7 +126,9 @@ def compare(
     goal_of_match = goal.model_copy(update={"alpha": goal.alpha / len(candidates)})
     design = Design(goal=goal_of_match, bound=bound, planned=planned, group_by=group_by)
     baseline_system = RecordedSystem(baseline_runs)
-    matches = [match(baseline_system, RecordedSystem(runs), design) for runs in candidates]
+    matches = [
+        match(baseline_system, RecordedSystem(runs, baseline_system), design) for runs in candidates
+    ]
     matches.sort(key=lambda result: _rank(result, metric))
     sliced = {effect.field for result in matches for effect in result.finding.slices}
     return Comparison(

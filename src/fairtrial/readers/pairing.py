@@ -26,7 +26,10 @@ from fairtrial.readers.table import Table
 
 TARGET_MARK = "\x1f"  # in a task's content, between the question and what must match exactly
 
-_QUESTION_NAMES = ("question", "user_input", "query", "problem", "instruction", "input", "prompt")
+_QUESTION_NAMES = (  # the surest first
+    "question question_text user_input query problem problem_statement task_description "
+    "instruction utterance sentence input input_text inputs prompt"
+)
 _NUMBER = re.compile(r"[\d\s.,]*")
 _SAMPLED_ROWS = 200
 _FEW_TEXTS = 10  # fewer may be the names of templates
@@ -39,13 +42,14 @@ def content_column(table: Table, roles: Mapping[str, str]) -> str | None:
     """Returns the column that holds what was asked, if there is one."""
     if table.score_names:
         return "content" if "content" in table.columns else None
-    names = list(_QUESTION_NAMES)
+    names = _QUESTION_NAMES.split()
     # The systems of one file share their ids, and its prompts are often the thing compared.
     if "system" in roles and len(set(map(str, table.columns[roles["system"]]))) > 1:
         names.remove("prompt")
     for name in names:
         for column, cells in table.columns.items():
-            if normalized(column.rpartition(".")[2]) != name:
+            # Either part of a nested name may tell, as in `vars.question` and `input.text`.
+            if name not in map(normalized, column.split(".")):
                 continue
             if column == roles["task"]:
                 return column

@@ -38,7 +38,7 @@ from fairtrial.readers.scores import (
     marked_columns,
     unmarked_fractions,
 )
-from fairtrial.readers.systems import SystemRuns, merge_systems
+from fairtrial.readers.systems import SystemRuns, merge_systems, repack_tasks
 from fairtrial.readers.table import Table, table_of_records
 from fairtrial.readers.wide import one_row_a_run
 
@@ -66,6 +66,12 @@ class FileNotes(NamedTuple):
 
 def read_results(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], list[FileNotes]]:
     """Returns each system's runs, and notes for the user on how they were read."""
+    systems, notes = _read_systems(source, options)
+    repack_tasks(systems)
+    return systems, notes
+
+
+def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], list[FileNotes]]:
     parts: list[SystemRuns] = []
     notes: list[FileNotes] = []
     first_measures: dict[str, tuple[Table, str]] = {}  # the first table and column, by role

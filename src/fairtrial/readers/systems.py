@@ -68,6 +68,23 @@ def merge_systems(parts: list[SystemRuns]) -> list[SystemRuns]:
     return [_concatenate(system_parts) for system_parts in systems]
 
 
+def repack_tasks(systems: list[SystemRuns]) -> None:
+    """Makes the tasks' names anew, side by side in memory, once their tables are gone.
+
+    They were allocated among all the other cells, and would keep Python from giving back any of
+    that memory: a fifth of the peak, on a million rows.
+    """
+    lengths = [len(system.labels["task"]) for system in systems]
+    joined = ["\0".join(system.labels["task"].tolist()) for system in systems]
+    if any(text.count("\0") >= length for text, length in zip(joined, lengths, strict=True)):
+        return  # a name holds the separator
+    for system in systems:
+        del system.labels["task"]
+    names_by_text = {text: np.array(text.split("\0"), dtype=object) for text in set(joined)}
+    for system, text in zip(systems, joined, strict=True):
+        system.labels["task"] = names_by_text[text]
+
+
 def _are_one_evaluation(parts: list[SystemRuns]) -> bool:
     if len({(part.suite, part.settings) for part in parts}) > len({part.suite for part in parts}):
         return False  # two configs of one model, on one benchmark

@@ -2,8 +2,10 @@
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +89,10 @@ def _as_dict(record: Any, place: str) -> dict[Any, Any]:
     return dict(record)
 
 
-def _flat_columns(rows: Sequence[dict[Any, Any]], path: Path) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {}
+def _flat_columns(rows: Sequence[dict[Any, Any]], path: Path) -> dict[str, Sequence[Any]]:
+    columns: dict[str, Sequence[Any]] = {}
 
-    def add(name: str, cells: list[Any]) -> None:
+    def add(name: str, cells: Sequence[Any]) -> None:
         if name in columns:  # a field may be dotted in some records, and nested in others
             pairs = zip(columns[name], cells, strict=True)
             cells = [earlier if cell is None else cell for earlier, cell in pairs]
@@ -109,7 +111,12 @@ def _flat_columns(rows: Sequence[dict[Any, Any]], path: Path) -> dict[str, list[
     return columns
 
 
-def _by_key(rows: Sequence[dict[Any, Any]], path: Path) -> dict[Any, list[Any]]:
+def _by_key(rows: Sequence[dict[Any, Any]], path: Path) -> dict[Any, Sequence[Any]]:
+    width = len(rows[0])
+    if 1 < width <= _MAX_FIELDS and set(map(len, rows)) == {width}:
+        with suppress(KeyError):  # the usual case, in which all rows have the same keys
+            columns = zip(*map(itemgetter(*rows[0]), rows), strict=True)
+            return dict(zip(rows[0], columns, strict=True))
     keys = dict.fromkeys(chain.from_iterable(rows))
     _check_width(path, len(keys))
     return {key: list(map(dict.get, rows, repeat(key))) for key in keys}

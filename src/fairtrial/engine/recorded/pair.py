@@ -130,7 +130,7 @@ def units_in_keyed_order(unit_names: list[str]) -> Ints:
     if not all(map(str.isascii, keys)):
         # A name from a file may hold a lone surrogate, which cannot be encoded as it is.
         keys = [name.encode(errors="backslashreplace").decode() for name in keys]
-    draws = keyed_uniform(stream=study_stream(0), columns=["compare", np.array(keys, dtype=object)])
+    draws = keyed_uniform(stream=study_stream(0), columns=["compare", keys])
     ranks = np.empty(len(keys), dtype=np.intp)
     ranks[np.argsort(draws, kind="stable")] = np.arange(len(keys))
     return ranks[positions]

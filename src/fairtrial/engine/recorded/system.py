@@ -43,8 +43,14 @@ class RecordedSystem:
         summary: The system's means, as they are shown.
     """
 
-    def __init__(self, runs: SystemRuns) -> None:
-        self.tasks, task_of_run = sorted_names(runs.labels["task"].tolist())
+    def __init__(self, runs: SystemRuns, baseline: "RecordedSystem | None" = None) -> None:
+        self._task_names = runs.labels["task"]
+        # Systems often have the same tasks in the same order, which need be sorted only once.
+        if baseline and np.array_equal(baseline._task_names, self._task_names):
+            self.tasks: list[str] = baseline.tasks
+            task_of_run = baseline._task_of_row()
+        else:
+            self.tasks, task_of_run = sorted_names(self._task_names.tolist())
         # Floating-point sums depend on their order, so runs are sorted by task and then by value.
         sort_keys: list[Floats | Ints] = [task_of_run]
         if len(self.tasks) < len(task_of_run):

@@ -290,7 +290,7 @@ def test_logs_that_the_current_inspect_writes(tmp_path, monkeypatch):
         ft.compare([whole, broken])
     found = ft.compare([whole, broken], columns={"quality": "match"})
     assert (found.tasks, found.baseline.runs, found.baseline.quality) == (4, 8, 0.75)
-    assert found.finding.missing.candidate == 2 and "2 samples ended in an error" in found.notes[0]
+    assert found.finding.missing.candidate == 2 and "2 samples ended in an error" in found.notes[1]
     with pytest.raises(ft.InputError, match="no scored sample"):
         ft.compare([whole, log("unscored", None)])
 

@@ -43,15 +43,34 @@ def two_models(config, task):
     return float(ft.draw("difficulty") < 0.8)
 
 
-def test_one_candidate_takes_no_search(tmp_path):
+def test_one_candidate_takes_ten_tasks_and_still_has_standings(tmp_path):
     made = study(tmp_path, two_models, baseline=TwoModels(), tasks=tasks(150))
-    assert made.plan().proof_units == 150
+    assert made.plan().proof_units == 140
     result = made.run()
     searched, listed = sides(made)
     assert (result.verdict, result.summary.best) == ("pass", {"model": "small"})
-    assert (len(searched), len(listed)) == (0, 150)
+    assert (len(searched), len(listed)) == (10, 140)
+    assert len(result.summary.standings) == 2 and result.decisions
     assert made.run().spent.runs == result.spent.runs
     assert made.explain(config="best", task=2).config == {"model": "small"}
+
+
+@pytest.mark.parametrize(("losses", "verdict"), [(1, "pass"), (8, "inconclusive")])
+def test_the_only_candidate_is_proven_unless_search_rules_it_out(tmp_path, losses, verdict):
+    def agent(config, task):
+        ft.charge(cost_usd=0.01 if config.model == "large" else 0.002)
+        return float(config.model == "large" or task["n"] not in lost)
+
+    options = {"baseline": TwoModels(), "tasks": tasks(150)}
+    first = study(tmp_path, two_models, **options)._setup.search_order[:losses]
+    lost = frozenset(task.content["n"] for task in first)
+    made = study(tmp_path, agent, **options)
+    assert made.search().summary.best == {"model": "large"}
+
+    result = made.run()
+    assert result.verdict == verdict and not made.status().stale and made.verify().ok
+    assert ("nothing_to_prove" in [reason.code for reason in result.reasons]) == (losses == 8)
+    assert made.run().spent.runs == result.spent.runs
 
 
 def test_a_task_that_another_study_searched_never_joins_a_proof(tmp_path):

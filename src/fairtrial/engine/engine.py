@@ -21,7 +21,7 @@ from fairtrial.engine.proving.nomination import (
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.replay.deciding import ReplayChecker
 from fairtrial.engine.replay.keeping import is_news, keep_as_latest
-from fairtrial.engine.searching.few_configs import candidate_without_search, tasks_that_run_searches
+from fairtrial.engine.searching.few_configs import only_candidate_with_a_chance, tasks_of_search
 from fairtrial.engine.searching.searcher import Searcher
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, current_subject
@@ -78,17 +78,14 @@ class Engine:
         return self._summary()
 
     def run(self) -> StudySummary:
-        """Search, then prove the pick. With one candidate there is nothing to search for."""
+        """Search, then prove the pick."""
         setup, history, subject = self._setup, self._recorder.history, self._subject
-        only = candidate_without_search(setup, history, subject)
 
         def nominate() -> Nomination | Reason:
-            if only is not None:
-                return nomination_by_name(setup, subject, history, only)
             stopped = self._searcher.search(None, proof_follows=True)
-            return nomination_from_search(setup, history, stopped)
+            return self._nomination(stopped)
 
-        to_search = tasks_that_run_searches(setup, history, subject)
+        to_search = tasks_of_search(setup, history, subject)
         self._prover.prove_latest(nominate, to_search=to_search, past_a_named_fail=True)
         return self._summary()
 
@@ -96,8 +93,7 @@ class Engine:
         """Go on with the latest proof, or prove the pick of a search that has finished."""
 
         def nominate() -> Nomination | Reason:
-            stopped = self._searcher.finished()
-            return nomination_from_search(self._setup, self._recorder.history, stopped)
+            return self._nomination(self._searcher.finished())
 
         self._prover.prove_latest(nominate, to_search=(), past_a_named_fail=False)
         return self._summary()
@@ -108,6 +104,15 @@ class Engine:
         nomination = nomination_by_name(self._setup, self._subject, history, candidate)
         self._prover.prove_nomination(nomination)
         return self._summary()
+
+    def _nomination(self, stopped: events.SearchStopped) -> Nomination | Reason:
+        """Search's pick, or else the only candidate if ten tasks could not rule it out."""
+        setup, history = self._setup, self._recorder.history
+        nomination = nomination_from_search(setup, history, stopped)
+        has_no_pick = isinstance(nomination, Reason) and nomination.code == "nothing_to_prove"
+        if has_no_pick and (only := only_candidate_with_a_chance(setup, stopped)):
+            return nomination_by_name(setup, self._subject, history, only.config)
+        return nomination
 
     def _drive(self, phase: Phase) -> events.Stop:
         self._record_check()

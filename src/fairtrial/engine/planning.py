@@ -17,11 +17,7 @@ from fairtrial.engine.held_out import TasksByUnit, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.proof_plan import ProofPlanner, RepetitionsOption
 from fairtrial.engine.searching.budget import LOGICAL_SHARE
-from fairtrial.engine.searching.few_configs import (
-    only_candidate,
-    tasks_that_run_searches,
-    tasks_to_search,
-)
+from fairtrial.engine.searching.few_configs import tasks_of_search, tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.engine.subject import current_subject
@@ -84,7 +80,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     proof = history.proof if history.proof and history.proof.frozen.subject == subject else None
     if proof is not None and doubts_about(setup, history, proof).rule_out_reuse:
         proof = None
-    to_search = tasks_that_run_searches(setup, history, subject)
+    to_search = tasks_of_search(setup, history, subject)
     units = _usable_units(setup, store, proof, () if _has_searched(history, subject) else to_search)
     sizing = ProofSizing.of(setup, units)
     search_runs = math.inf
@@ -147,9 +143,6 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
 
 def check_provable(setup: Setup, bill: Decimal | None = None) -> None:
     """Refuse a study whose proof could not even earn a share, on its tasks or in its budget."""
-    if only_candidate(setup) is not None:
-        check_provable_without_search(setup)
-        return
     sizing = ProofSizing.of(setup, units_left(setup, tasks_to_search(setup)))
     sizing.check_units(setup.held_out_share)
     sizing.check_budget(setup.require_budget(), sizing.price(bill))
@@ -164,8 +157,7 @@ def check_provable_without_search(setup: Setup) -> None:
 
 def _refusal(setup: Setup, bill: Decimal) -> str | None:
     try:
-        if only_candidate(setup) is None:
-            setup.check_searchable()
+        setup.check_searchable()
         check_provable(setup, bill)
     except InputError as error:
         return str(error)

@@ -17,7 +17,6 @@ from fairtrial.engine.prospects import (
 )
 from fairtrial.engine.proving.freezing import affordable_units
 from fairtrial.engine.proving.nomination import Nomination, Nominee, nomination_from_search
-from fairtrial.engine.searching.few_configs import candidate_without_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.methods import method_named
@@ -149,8 +148,7 @@ class ProofPlanner:
 
     def _before_search(self) -> ProofPlan:
         setup = self.setup
-        has_search = candidate_without_search(setup, self.history, self.subject) is None
-        sizing = replace(ProofSizing.of(setup, self.units), after_search=has_search)
+        sizing = ProofSizing.of(setup, self.units)
         prospects = self._prospects(sizing, self._earlier_sample())
         units, affordable = sizing.units, math.inf
         if setup.budget is not None:

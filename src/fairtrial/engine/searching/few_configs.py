@@ -3,7 +3,8 @@
 Every task that search runs is lost to the proof. Telling the best of c candidates from the others
 takes a number of tasks that grows with log c. So with few candidates, search is given only the
 start of its side of the split: a tenth of all tasks for each doubling of c. With one candidate
-there is no choice to make, and `run` proves it without a search.
+there is no choice to make. Search then takes only enough to price both arms, to set the caps on
+their metrics, and to notice a broken agent before a held-out task is spent.
 
 This shortens the list of tasks that a policy is given, and changes none of a policy's rules.
 """
@@ -12,16 +13,19 @@ import math
 from contextlib import suppress
 from typing import Any
 
+from fairtrial.core.records.search import Estimate
 from fairtrial.core.space import Rejected
 from fairtrial.core.tasks import Task
 from fairtrial.engine.setup import Setup
 from fairtrial.search.experts.builtin import Crossover, Mutation, Shortlist, SpaceFilling
-from fairtrial.store.events import Subject
+from fairtrial.search.trials import PILOT_TASKS
+from fairtrial.store.events import SearchStopped, Subject
 from fairtrial.store.history import History
 
 _MOST_CANDIDATES = 16
 _SHARE_PER_DOUBLING = 0.1
 _LEAST_TASKS = 20
+_LEAST_CHANCE = 0.01  # of a pass, as search sees it
 
 
 def tasks_to_search(setup: Setup) -> tuple[Task, ...]:
@@ -29,8 +33,10 @@ def tasks_to_search(setup: Setup) -> tuple[Task, ...]:
     candidates = _few_candidates(setup)
     if not candidates or not setup.tasks.held_out:  # with none held out, no proof is meant
         return setup.search_order
+    if len(candidates) == 1:
+        return setup.search_order[:PILOT_TASKS]
     all_tasks = len(setup.tasks.search) + len(setup.tasks.held_out)
-    share = _SHARE_PER_DOUBLING * math.log2(max(len(candidates), 2))
+    share = _SHARE_PER_DOUBLING * math.log2(len(candidates))
     return setup.search_order[: max(round(share * all_tasks), _LEAST_TASKS)]
 
 
@@ -43,25 +49,15 @@ def tasks_of_search(setup: Setup, history: History, subject: Subject) -> tuple[T
     return tasks_to_search(setup)
 
 
-def only_candidate(setup: Setup) -> dict[str, Any] | None:
-    """The one config that a search could pick, if there is only one."""
-    candidates = _few_candidates(setup)
-    return candidates[0] if len(candidates) == 1 else None
+def only_candidate_with_a_chance(setup: Setup, stopped: SearchStopped) -> Estimate | None:
+    """The study's only candidate, unless its few search tasks leave it next to no chance.
 
-
-def candidate_without_search(
-    setup: Setup, history: History, subject: Subject
-) -> dict[str, Any] | None:
-    """The only candidate, which `run` proves at once. A search that has begun goes on instead."""
-    has_begun = any(log.begun.subject == subject for log in history.searches.values())
-    return None if has_begun else only_candidate(setup)
-
-
-def tasks_that_run_searches(setup: Setup, history: History, subject: Subject) -> tuple[Task, ...]:
-    """The tasks that `run` may spend before it proves."""
-    if candidate_without_search(setup, history, subject) is not None:
-        return ()
-    return tasks_of_search(setup, history, subject)
+    Search is too doubtful after ten tasks to pick even an equal candidate a third of the time, and
+    there is no other candidate to keep the held-out tasks for.
+    """
+    if len(_few_candidates(setup)) != 1:
+        return None
+    return next((leader for leader in stopped.leaders if leader.chance >= _LEAST_CHANCE), None)
 
 
 def _few_candidates(setup: Setup) -> list[dict[str, Any]]:

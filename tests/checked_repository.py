@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import fairtrial as ft
 from fairtrial.cli import app
+from fairtrial.execution.code import imported_files
 
 SOURCE = str(Path(ft.__file__).parents[1])
 
@@ -119,6 +120,7 @@ class Repository:
         with (
             contextlib.chdir(self.root),
             mock.patch.dict(os.environ, self.variables()),
+            mock.patch.dict(imported_files),
             mock.patch.object(sys, "path", list(sys.path)),
             mock.patch.object(sys, "dont_write_bytecode", True),
         ):

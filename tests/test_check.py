@@ -131,6 +131,16 @@ def test_workers_an_interruption_and_a_raised_budget_change_no_decision(study, t
     assert study().verify().checks == {resumed.id: "fail"}
 
 
+def test_a_budget_that_ends_within_the_first_sweep(study):
+    checked = study(guardrails={"cost_usd": 0.2}, slices=["language"])
+    first = checked.check(candidate={"change": "nothing"}, budget=ft.Budget(runs=40))
+    short = checked.check(candidate={"change": "nothing"}, budget=ft.Budget(usd=0.1))
+    assert (short.verdict, short.pairs) == ("inconclusive", 5) and short.id != first.id
+    assert short.finding.guardrails["cost_usd"].high == pytest.approx(0.012)
+    assert sum(effect.units for effect in short.finding.slices) == 5
+    assert checked.verify().ok
+
+
 def reading_agent(config, task):
     with open(task["file"]) as prompt:  # noqa: PTH123
         return prompt.read() if config.change else "right"

@@ -128,7 +128,7 @@ class Checker:
             codes = {reason.code for reason in concluded.assessment.reasons}
             if concluded.doubts or OUT_OF_BUDGET not in codes:
                 return None
-            if not _is_larger(self._budget, concluded.budget):
+            if not _is_raised(self._budget, concluded.budget, recorder.history):
                 return None
         return recorder if self._reads_hold(log, recorder.history) else None
 
@@ -293,9 +293,12 @@ def _seed_of(check_id: str) -> int:
     return int(check_id[:12], 16)
 
 
-def _is_larger(budget: Budget, earlier: Budget) -> bool:
+def _is_raised(budget: Budget, earlier: Budget, history: History) -> bool:
+    """Whether some cap is higher than it was, and none is below what has been spent."""
     caps = zip(dataclasses.astuple(budget), dataclasses.astuple(earlier), strict=True)
-    return any((cap or math.inf) > (earlier_cap or math.inf) for cap, earlier_cap in caps)
+    is_higher = any((cap or math.inf) > (earlier_cap or math.inf) for cap, earlier_cap in caps)
+    has_time = history.seconds <= (budget.seconds or math.inf)
+    return is_higher and has_time and history.total.within(budget.amount)
 
 
 def _check_buys_a_sweep(budget: Budget, tasks: int) -> None:

@@ -162,7 +162,7 @@ def _remarks_on_runs(test: SuiteTest) -> Iterator[Reason]:
 
 def _commonest_error(runs: Sequence[SuiteRun]) -> str:
     ((error, _),) = Counter(run.error for run in runs).most_common(1)
-    return f"{error or 'no error':.300}"
+    return f"{error or 'no error':.300}".rstrip(".")
 
 
 def _retry_counts(pairs: Sequence[SuitePair]) -> RetryCounts:

@@ -74,6 +74,10 @@ class ClaimTest:
         return self.cap > 0 and self.exact_range is None
 
     @property
+    def has_swept(self) -> bool:
+        return bool(self._sweep)
+
+    @property
     def gain_bounds(self) -> tuple[float, float]:
         """The bounds on the mean gain, in the column's own unit."""
         if self.exact_range is not None:
@@ -98,7 +102,7 @@ class ClaimTest:
         """`sweep` has one pair for each task of the suite, in order."""
         pairs = [sweep[task] for task in self.tasks]
         if not self.claim.is_score:
-            self.cap = _cap_from(self.claim, pairs)
+            self.cap = cap_from(self.claim, pairs)
             if not self.cap:
                 return
         self._sweep = [self._observe(pair) for pair in pairs]
@@ -199,7 +203,7 @@ class ClaimTest:
         return direction * mean > NormalDist().inv_cdf(1 - alpha) * error
 
 
-def _cap_from(claim: Claim, sweep: Sequence[SuitePair]) -> float:
+def cap_from(claim: Claim, sweep: Sequence[SuitePair]) -> float:
     """At least the baseline's mean, so that a sweep of ties cannot set a cap that hides a rise."""
     gains = [least for least, most in (gain_range(claim, pair) for pair in sweep) if least == most]
     if not gains:

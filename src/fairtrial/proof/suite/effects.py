@@ -17,7 +17,7 @@ from fairtrial.core.records.finding import (
     SliceStatus,
 )
 from fairtrial.proof.claims import Claim
-from fairtrial.proof.suite.claim_test import ClaimTest
+from fairtrial.proof.suite.claim_test import ClaimTest, cap_from
 from fairtrial.proof.suite.method import SuiteSlice, SuiteTest
 from fairtrial.proof.suite.pairs import SuitePair
 from fairtrial.proof.table_builder import TableBuilder
@@ -99,6 +99,9 @@ def _figures(tested: ClaimTest, pairs: Sequence[SuitePair]) -> dict[str, Any]:
         baseline, candidate = claim.factor * means[0], means[1]
         difference = candidate - baseline
     low, high = tested.gain_bounds
+    if not (claim.is_score or tested.has_swept):  # nothing is known within the cap so far
+        high = cap_from(claim, pairs)
+        low = -high
     if not claim.higher_is_better:
         low, high = -high, -low
     evidence, evidence_against = tested.evidence
@@ -139,12 +142,13 @@ def _unmeasured(claim: Claim, pairs: Sequence[SuitePair]) -> ByArm:
 
 def _slice_effect(sliced: SuiteSlice, pairs: Sequence[SuitePair]) -> SliceEffect:
     tasks = set(sliced.test.tasks.tolist())
-    figures = _figures(sliced.test, [pair for pair in pairs if pair.task in tasks])
+    in_slice = [pair for pair in pairs if pair.task in tasks]
+    figures = _figures(sliced.test, in_slice)
     return SliceEffect(
         field=sliced.field,
         value=sliced.value,
         score=sliced.test.claim.column,
-        units=len(tasks),
+        units=len({pair.task for pair in in_slice}),
         **{name: figures[name] for name in ("baseline", "candidate", "difference", "low", "high")},
         status=_SLICE_STATUS[sliced.test.status],
         blocks_pass=True,

@@ -18,9 +18,9 @@ class Released:
         self.now, self.store, self.key = now, store or folder / "store", folder / "approver"
         self.trust = [make_key(self.key)]
         self.desk = Desk(self.store, study="support", clock=self.clock)
-        self.case = (case or Case)(
-            strict=strict, canary={"share": 0.5} | canary, frozen_at=now - 3600
-        )
+        # With no window, a canary can pass while the clock stands still.
+        canary = {"share": 0.5, "window_seconds": 0} | canary
+        self.case = (case or Case)(strict=strict, canary=canary, frozen_at=now - 3600)
         self.desk.submit(self.case.proposal, self.case.evidence())
         self.release, _ = self.desk.review()
         self.opened = []
@@ -64,6 +64,19 @@ def serve(rollout, users, quality=lambda turn: 1.0, cost=0.004):
                 turn.report(quality=score)
         arms.append(turn.arm)
     return arms
+
+
+def of_released_rules(case=Case):
+    """A maker of cases whose canary is as a release that knew only `canary/1` froze it."""
+
+    def make(**options):
+        made = case(**options)
+        unknown = dict.fromkeys(("rules", "window_seconds", "soft_limits"))
+        canary = made.proposal.canary.model_copy(update=unknown)
+        made.proposal = made.proposal.model_copy(update={"canary": canary})
+        return made
+
+    return make
 
 
 def claiming(margins, mean=1.0):

@@ -9,8 +9,8 @@ import pytest
 from canary import simulate
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
-from released import Released
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from released import Released, of_released_rules
 
 from fairtrial.core.goal import Reason
 from fairtrial.rollout import events
@@ -19,12 +19,11 @@ from fairtrial.rollout.machine import MOVES, CanaryState
 
 
 @cache
-def approval():
+def approval(rules="canary/1"):
+    case = of_released_rules() if rules == "canary/1" else None
+    limits = {"max_admissions": 90, "max_seconds": 1000, "max_spend_usd": 1}
     with tempfile.TemporaryDirectory() as folder:
-        made = Released(
-            Path(folder), start=False, max_admissions=90, max_seconds=1000, max_spend_usd=1
-        )
-        return made.approve()
+        return Released(Path(folder), start=False, case=case, **limits).approve()
 
 
 def release():
@@ -66,11 +65,15 @@ def test_the_stated_chance_is_the_simulated_one():
     )
 
 
+def scores(canary):
+    return [canary.trial.values("quality", side) for side in ("candidate", "control")]
+
+
 class Canaries(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.now = approval().decision.valid_from
-        self.record = [events.Started(canary="c", at=self.now, approval=approval())]
+    @initialize(rules=st.sampled_from(["canary/1", "canary/2"]))
+    def it_starts(self, rules):
+        self.now = approval(rules).decision.valid_from
+        self.record = [events.Started(canary="c", at=self.now, approval=approval(rules))]
         self.canary, self.users = CanaryState(self.record[0]), 0
 
     def take(self, kind, **fields):
@@ -90,8 +93,8 @@ class Canaries(RuleBasedStateMachine):
         if due := self.canary.due_move(self.now):
             assert due.move in MOVES[self.canary.stage]
             if due.move == "clear":
-                assert self.canary.bets.proven() == (True, False) and self.canary.is_live(self.now)
-                assert self.canary.spend <= 1 and len(self.canary.scores) >= 20
+                assert not self.canary.showed_harm() and self.canary.is_live(self.now)
+                assert self.canary.spend <= 1 and len(scores(self.canary)[0]) >= 20
             self.apply(events.Moved(canary="c", at=self.now, move=due.move, reason=due.reason))
 
     @rule(count=st.sampled_from([1, 45]), own=st.sampled_from([None, 0, 1, 1]))
@@ -105,11 +108,10 @@ class Canaries(RuleBasedStateMachine):
 
     @rule(user=st.integers(0, 9), quality=st.floats(0, 1))
     def a_report_comes_late_or_again(self, user, quality):
-        first = self.canary.scores.get(
-            user := str(user), quality if user in self.canary.users else None
-        )
-        self.take(events.Reported, user=user, quality=quality)
-        assert self.canary.scores.get(user) == first
+        self.take(events.Reported, user=str(user), quality=quality)
+        first = scores(self.canary)
+        self.take(events.Reported, user=str(user), quality=1 - quality)
+        assert scores(self.canary) == first
 
     @rule(cost=st.sampled_from([None, 0.01, 5]))
     def a_run_ends(self, cost):
@@ -132,9 +134,9 @@ class Canaries(RuleBasedStateMachine):
         again = CanaryState(self.record[0])
         for event in self.record[1:]:
             again.apply(event)
-        assert (again.stage, again.scores, again.spend) == (
+        assert (again.stage, scores(again), again.spend) == (
             self.canary.stage,
-            self.canary.scores,
+            scores(self.canary),
             self.canary.spend,
         )
 

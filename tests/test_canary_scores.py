@@ -11,13 +11,13 @@ from openfeature.evaluation_context import EvaluationContext
 from openfeature.track import TrackingEventDetails
 from own_runner import Case
 from pydantic import BaseModel
-from released import Released, claiming, serve, set_provider
+from released import Released, claiming, of_released_rules, serve, set_provider
 
 import fairtrial as ft
 from fairtrial.integrations.openfeature import Provider
 from fairtrial.report.sources.approval import approval_report
 from fairtrial.report.terminal.results import canary_view, report_view
-from fairtrial.rollout.bets import chance
+from fairtrial.rollout.outlook import chance
 from fairtrial.store import ROLLOUT, Store
 
 FAITHFUL = claiming({"faithful": 0.2})
@@ -178,21 +178,21 @@ def test_openfeature_carries_scores_with_the_quality_or_after_it(released, monke
     assert status.runs == status.candidate.admitted > 0
 
 
-def test_a_canary_that_uses_nothing_new_writes_only_the_released_fields(released):
-    made = released()
+def test_a_canary_of_the_released_rules_writes_only_the_released_fields(released):
+    made = released(case=of_released_rules())
     serve(made.rollout(), range(400))
     made.adopt()
     with Store(made.store) as store:
         bodies = [row.body for row in store.rows("support" + ROLLOUT)]
         bodies += [result.body for result in store.results()]
-    for added in ("margins", "score_means", "scores", "max_quality_regression"):
+    for added in ("margins", "score_means", "scores", "rules", "turn", "max_quality_regression"):
         assert not any(f'"{added}"' in body for body in bodies)
     release = json.loads(bodies[1])["event"]["signed"]["decision"]["release"]
     assert release["min_quality"] is None and "min_quality" not in release["bounds"]
 
 
 def test_error_rates_with_several_scores(released):
-    case = claiming({"faithful": 0.05, "polite": 0.05}, mean=0.8)
+    case = of_released_rules(claiming({"faithful": 0.05, "polite": 0.05}, mean=0.8))
     release = released(case=case, start=False, max_admissions=400).release
     limit = 0.05 + 0.014  # two standard errors
     passed, _ = simulate_claims(release, (0.95, 0.95, 0.75), trials=1000, admissions=400)

@@ -215,6 +215,9 @@ def checked_canary(given: object, goal: Goal, thresholds: Thresholds) -> Canary:
     if not isinstance(canary, Canary):
         raise InputError(f"canary is {given!r:.80}. Give one such as ft.Canary(share=0.1).")
     least = thresholds.min_quality if thresholds.strict else 0.0
-    if problem := canary.problem(margin=goal.margin, strict=thresholds.strict, min_quality=least):
+    problem = canary.problem(
+        margin=goal.margin, strict=thresholds.strict, min_quality=least, maximize=goal.maximizes
+    )
+    if problem:
         raise InputError(problem)
     return canary

@@ -99,10 +99,10 @@ class Rollout(Generic[ServedConfigT]):
 
         `quality` is whatever a scorer returns: a number, or an `Outcome` with its further scores.
         Those may also be given as `scores`, and in a report of their own, with `quality=None`.
-        The first value of each score counts, and a NaN is no value.
+        A turn's first value of each score counts, and a NaN is no value.
 
-        Returns True once the outcome is durable, or if it is not needed. Returns False if it was
-        reported before, or if the store did not answer, in which case it is tried again.
+        Returns True once the outcome is durable, or if the turn was in no canary. Returns False if
+        it was reported before, or if the store did not answer, in which case it is tried again.
         """
         outcome = reported_outcome(quality, scores)
         return report_turn(self._process_link(), str(id), outcome)

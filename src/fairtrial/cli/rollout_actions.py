@@ -18,6 +18,7 @@ from fairtrial.report.terminal.results import canary_view, report_view
 from fairtrial.rollout import Desk, Status, make_key
 from fairtrial.rollout.desk import unsigned_changes
 from fairtrial.rollout.keys import NeedsPassphrase
+from fairtrial.rollout.log import canary_id
 from fairtrial.store import ROLLOUT, existing_store
 
 __all__ = ["command_output"]  # so that a command needs only one late import
@@ -126,7 +127,7 @@ def approve(
         output.show(Text("\nRecorded a signed no. No canary will start."))
         return
     canary = desk.status()
-    if canary is not None and canary.release.proposal == release.proposal:
+    if canary is not None and canary_id(canary.release) == canary_id(release):
         next_step = f"Its one canary is {canary.stage} already."
     else:
         next_step = "Next: `fairtrial canary start --trust KEY.pub`."

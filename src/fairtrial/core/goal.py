@@ -26,6 +26,11 @@ class Goal(Record):
     _released_fields = "minimize margin alpha ceiling guardrails"
 
     @property
+    def maximizes(self) -> bool:
+        """Whether a pass needs higher quality, with no metric to lower."""
+        return not self.minimize and self.margin == 0
+
+    @property
     def metrics(self) -> list[str]:
         """Every metric that a claim is about."""
         if self.metric is None:

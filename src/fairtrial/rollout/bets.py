@@ -1,4 +1,4 @@
-"""The canary's two sequential tests: that the candidate is within the margin, and that it is not.
+"""The two sequential tests of `canary/1`: that the candidate is within the margin, and is not.
 
 A canary is looked at after every score, which would invalidate a fixed-sample test. So each test
 is a bet against its null hypothesis. It starts with a wealth of 1, and rejects when the wealth
@@ -38,7 +38,7 @@ import numpy as np
 from fairtrial.core.arrays import Flags, Floats
 from fairtrial.core.draws import generator, study_stream
 from fairtrial.core.records.options import FLOOR
-from fairtrial.rollout.decisions import Bounds, Release
+from fairtrial.rollout.decisions import Release
 
 Side = Literal["candidate", "control"]
 
@@ -46,11 +46,11 @@ Side = Literal["candidate", "control"]
 _PASS = 0
 _HARM = 1
 
-_MAX_STAKE = 0.9
+MAX_STAKE = 0.9
 _HARM_STAKES = (0.2, 0.45, 0.7)
-_PASS_WEIGHTS = (0.75, 0.15, 0.1)
+PASS_WEIGHTS = (0.75, 0.15, 0.1)
 _HARM_WEIGHTS = (0.2, 0.55, 0.25)
-_LOG_WEIGHTS = np.log([_PASS_WEIGHTS, _HARM_WEIGHTS])
+_LOG_WEIGHTS = np.log([PASS_WEIGHTS, _HARM_WEIGHTS])
 
 _MIN_VARIANCE = 0.01  # of one score; a baseline that was always right would otherwise give 0
 _MAX_HORIZON = 5000  # the most blocks that stakes are sized for, and that `chance` simulates
@@ -82,7 +82,10 @@ class Bets:
         claims = 1 + len(release.margins)
         self._log_thresholds = (-math.log(release.alpha), -math.log(release.alpha / claims))
         # By test and stake.
-        self._stakes = _stakes(bounds, self.baseline_mean, self._log_thresholds[_PASS])
+        stakes = pass_stakes(
+            bounds.max_admissions, bounds.controls, self.baseline_mean, self._log_thresholds[_PASS]
+        )
+        self._stakes = np.array([stakes, _HARM_STAKES])
         # By block and test. With no score known, a gain is -1 to the pass test and 1 to the other.
         self._gains = np.tile([-1.0, 1.0], (bounds.max_admissions, 1))
         # By number of blocks played, test and stake.
@@ -147,15 +150,16 @@ class Bets:
         return rejects
 
 
-def _stakes(bounds: Bounds, baseline_mean: float, log_threshold: float) -> Floats:
-    """Chooses each test's stakes from the signed release alone, before any score is known."""
+def pass_stakes(
+    candidate_users: float, controls: int, baseline_mean: float, log_threshold: float
+) -> list[float]:
+    """Chooses the pass test's stakes from the signed release alone, before any score is known."""
     score_variance = max(baseline_mean * (1 - baseline_mean), _MIN_VARIANCE)
-    gain_variance = score_variance * (1 + 1 / bounds.controls)
-    horizon = min(bounds.max_admissions, _MAX_HORIZON)
+    gain_variance = score_variance * (1 + 1 / controls)
+    horizon = min(candidate_users, _MAX_HORIZON)
     # This stake is the likeliest to win by the last admission. Larger ones end a clear case sooner.
     tuned = math.sqrt(2 * log_threshold / (horizon * gain_variance))
-    pass_stakes = (tuned, 2 * tuned, _MAX_STAKE)
-    return np.minimum([pass_stakes, _HARM_STAKES], _MAX_STAKE)
+    return [min(stake, MAX_STAKE) for stake in (tuned, 2 * tuned, MAX_STAKE)]
 
 
 def chance(release: Release) -> float:

@@ -18,7 +18,7 @@ from fairtrial.core.record import Options
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import SLACK, Evidence
-from fairtrial.core.records.options import Metering
+from fairtrial.core.records.options import Metering, RunLimit
 from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
 
@@ -38,6 +38,11 @@ class Bounds(Options):
     margin: float
     max_missing: float
     min_quality: float | None = None  # of every run, if the canary has a minimum of its own
+    scored: float = 1.0
+    voluntary: bool = False
+    window_seconds: float = 0.0
+    soft_limits: tuple[RunLimit, ...] = ()
+    rules: Literal["canary/1", "canary/2"] = "canary/1"
 
     _released_fields = """
         share controls max_admissions max_seconds max_spend_usd max_latency_ms max_cost_usd
@@ -65,6 +70,7 @@ class Release(Options):
     margins: dict[str, float] = {}  # noqa: RUF012 (of the further scores that are claimed)
     score_means: dict[str, float] = {}  # noqa: RUF012 (as `quality`, for each of those)
     metering: Metering | None = None
+    attempt: int = 1  # which of the proposal's canaries this is for
 
     _released_fields = """
         study proposal evidence baseline candidate bounds alpha min_quality workload versions
@@ -83,15 +89,19 @@ class Release(Options):
             if run.condition == "candidate"
         ]
 
-        canary = proposal.canary.completed(
-            margin=proposal.goal.margin,
-            strict=thresholds.strict,
-            latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
-            cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
-        )
+        canary = proposal.canary
+        if not canary.has_released_rules:
+            canary = canary.completed(
+                margin=proposal.goal.margin,
+                maximize=proposal.goal.maximizes,
+                strict=thresholds.strict,
+                latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
+                cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
+            )
         strict_minimum = thresholds.min_quality if thresholds.strict else None
         problem = canary.problem(
             margin=proposal.goal.margin,
+            maximize=proposal.goal.maximizes,
             strict=thresholds.strict,
             min_quality=max(strict_minimum or 0.0, proposal.protocol.min_quality),
         )
@@ -107,7 +117,7 @@ class Release(Options):
             evidence=passed.evidence,
             baseline=proposal.baseline,
             candidate=Arm(config=candidate.config, limits=candidate.limits),
-            bounds=Bounds(**dict(canary)),
+            bounds=Bounds(**canary.model_dump(exclude_none=True)),
             alpha=proposal.goal.alpha,
             min_quality=strict_minimum,
             workload=proposal.protocol.workload,
@@ -124,6 +134,11 @@ class Release(Options):
     @property
     def strict(self) -> bool:
         return self.min_quality is not None
+
+    @property
+    def claimed_margins(self) -> dict[str, float]:
+        """The margin of each claim by the name of its score, with quality first."""
+        return {"quality": self.bounds.margin} | self.margins
 
     @property
     def least_quality(self) -> float:

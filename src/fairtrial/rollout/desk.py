@@ -167,7 +167,7 @@ class Desk:
         with self._writing() as log:
             log.record(events.Decided(signed=signed))
             canary = log.latest_canary
-            if not yes and canary is not None and canary.id == canary_id(release):
+            if not yes and canary is not None and canary.release.proposal == release.proposal:
                 log.roll_back(now, Reason.of("stopped", f"{reviewer} said no."))
         return signed
 
@@ -180,20 +180,20 @@ class Desk:
         # Raising inside the transaction would also undo a due move that it has recorded.
         if refusal:
             raise InputError(f"Nothing was started: {refusal}. See `fairtrial approve --help`.")
-        return status_of(self.study, self._latest_canary(log))
+        return status_of(self.study, self._latest_canary(log), self._clock())
 
     def status(self) -> Status | None:
         """Returns the status of the latest canary, or None if none was ever started."""
         with self._reading() as log:
             if log.latest_canary is None:
                 return None
-            return status_of(self.study, log.latest_canary)
+            return status_of(self.study, log.latest_canary, self._clock())
 
     def stop(self, *, why: str = "It was stopped by hand.") -> Status:
-        """Rolls the canary back, for good. One that has ended stays as it is."""
+        """Rolls the canary back. One that has ended stays as it is."""
         with self._writing() as log:
             log.roll_back(self._clock(), Reason.of("stopped", why))
-        return status_of(self.study, self._latest_canary(log))
+        return status_of(self.study, self._latest_canary(log), self._clock())
 
     def adopt(
         self, *, key: keys.File, reviewer: str, reference: str, passphrase: str | None = None
@@ -221,12 +221,12 @@ class Desk:
             log.record(
                 events.Moved(canary=canary.id, at=now, move="adopt", reason=reason, adoption=signed)
             )
-        return status_of(self.study, canary)
+        return status_of(self.study, canary, self._clock())
 
     def adoptable(self) -> Status:
         """Returns the status of the canary that `adopt` would act on."""
         with self._reading() as log:
-            return status_of(self.study, self._adoptable_canary(log))
+            return status_of(self.study, self._adoptable_canary(log), self._clock())
 
     def undo(self) -> Status:
         """Takes back the latest adoption. Like a stop it needs no key, since it only goes back."""
@@ -241,14 +241,16 @@ class Desk:
             # A later canary that is still running has been compared with the adopted config.
             lost_control = Reason.of("runtime_changed", "The adoption of its control was undone.")
             log.roll_back(now, lost_control)
-        return status_of(self.study, canary)
+        return status_of(self.study, canary, self._clock())
 
     def _passed_submission(self) -> tuple[Release, Assessment]:
         proposal, evidence = self._submission()
         assessment = assess(proposal, evidence, now=self._clock())
         if assessment.verdict != "pass":
             raise _baseline_stays(assessment)
-        return Release.of(self.study, proposal, evidence, assessment), assessment
+        with self._reading() as log:
+            release = log.next_attempt(Release.of(self.study, proposal, evidence, assessment))
+        return release, assessment
 
     def _submission(self) -> tuple[Proposal, Evidence]:
         with self._writing() as log:
@@ -317,12 +319,16 @@ def _try_to_start(
     """Records the start of the release's canary, or returns the reason for refusing to."""
     new_id = canary_id(release)
     if new_id in log.canaries:
-        return f"this proposal has had its one canary, which is {log.canaries[new_id].stage}"
+        if log.canaries[new_id].showed_harm():
+            return "this proposal has had its one canary, which showed harm"
+        return f"this approval has had its one canary, which is {log.canaries[new_id].stage}"
     if log.latest_canary is not None and log.latest_canary.stage == "running":
         return "another canary is running"
 
     decisions = [signed for signed in log.decisions if canary_id(signed.decision.release) == new_id]
     trusted_decisions = [signed for signed in decisions if signed.is_valid(log.study, trusted)]
+    if not trusted_decisions and release.attempt > 1:
+        return "the last approval has had its one canary, and another needs a new, trusted one"
     if not trusted_decisions:
         refusal = "no trusted key has signed a decision on this proposal"
         if decisions:

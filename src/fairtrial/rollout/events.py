@@ -2,7 +2,7 @@
 
 Services of several releases share one journal, and each refuses a signed record with a field that
 it does not know, since it could not honour it. So a field that is not in `_released_fields` is
-written only when it is set, and a canary that uses nothing new can be served by an older release.
+written only when it is set, and a canary of the rules `canary/1` can be served by an older release.
 """
 
 from typing import Annotated, Literal
@@ -16,6 +16,8 @@ from fairtrial.rollout.bets import Side
 from fairtrial.rollout.decisions import Signed
 
 Move = Literal["clear", "lapse", "roll_back", "adopt", "undo"]
+# A failure is an exception or a limit reached. An overrun is a run above a soft limit.
+IncidentKind = Literal["failure", "overrun"]
 
 
 class Submitted(Record):
@@ -75,14 +77,42 @@ class Admitted(CanaryEvent):
 
 
 class Reported(CanaryEvent):
-    """Scores of an admitted user arrived. The first value of each score is the one that counts."""
+    """Scores of an admitted user arrived. A turn's first value of each is the one that counts."""
 
     kind: Literal["reported"] = "reported"
     user: str
     quality: float | None
     scores: dict[str, float] = {}  # noqa: RUF012 (further ones)
+    turn: str = ""  # its name within the user; the first turn's is empty
+    raised: bool = False  # the scores are the zeros of an exception
 
     _released_fields = "kind canary at user quality"
+
+    def all_scores(self) -> dict[str, float]:
+        """The scores by name, with the quality if there is one."""
+        if self.quality is None:
+            return self.scores
+        return {"quality": self.quality} | self.scores
+
+
+class Began(CanaryEvent):
+    """A later turn of a user began in their window, so it owes a score."""
+
+    kind: Literal["began"] = "began"
+    user: str
+    turn: str
+
+    _released_fields = "kind canary at user turn"
+
+
+class Incident(CanaryEvent):
+    """A run of a user, on either side, went wrong in a way that none of theirs had before."""
+
+    kind: Literal["incident"] = "incident"
+    user: str
+    what: IncidentKind
+
+    _released_fields = "kind canary at user what"
 
 
 class Ran(CanaryEvent):
@@ -109,6 +139,6 @@ class Moved(CanaryEvent):
 
 
 RolloutEvent = Annotated[
-    Submitted | Decided | Started | Joined | Admitted | Reported | Ran | Moved,
+    Submitted | Decided | Started | Joined | Admitted | Began | Reported | Incident | Ran | Moved,
     Field(discriminator="kind"),
 ]

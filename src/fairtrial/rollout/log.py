@@ -79,6 +79,12 @@ class RolloutLog:
         if canary is not None and canary.stage == "running":
             self.record(events.Moved(canary=canary.id, at=now, move="roll_back", reason=reason))
 
+    def next_attempt(self, release: Release) -> Release:
+        """Returns the release for the proposal's next canary, or its last if none may follow."""
+        while (earlier := self.canaries.get(canary_id(release))) and earlier.allows_another():
+            release = release.model_copy(update={"attempt": release.attempt + 1})
+        return release
+
     def adoptions(self, trusted: Container[str] | None) -> list[Signed]:
         """Returns the adoptions in force, oldest first, that are signed by a `trusted` key.
 
@@ -105,8 +111,8 @@ class RolloutLog:
             case events.Decided():
                 self.decisions.append(event.signed)
             case events.Started():
-                # A proposal gets one canary, however it ends. A second would be a second chance
-                # at a false pass, and so would the same approval under another id.
+                # An approval starts one canary, however that ends. Another would be a second
+                # chance at a false pass that nobody had signed for.
                 approved_id = canary_id(event.approval.decision.release)
                 if event.canary == approved_id and event.canary not in self.canaries:
                     self.latest_canary = CanaryState(event)
@@ -116,7 +122,9 @@ class RolloutLog:
 
 
 def canary_id(release: Release) -> str:
-    return release.proposal[:16]
+    if release.attempt == 1:
+        return release.proposal[:16]
+    return f"{release.proposal[:16]}-{release.attempt}"
 
 
 def adopted(store: Store, study: str) -> list[Release]:

@@ -20,17 +20,22 @@ because runs that were under way at a pass can still breach a limit or prove har
 The order of the checks in `due_move` is a safety rule: a breach, proven harm and an expiry all
 come before a pass. Reordering them, or changing the stage anywhere but in `apply`, could let a
 canary pass that should have been rolled back.
+
+Who owes a score and what the scores prove is up to the canary's rules, in `rules/`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from fairtrial.core.budget import exact
 from fairtrial.core.goal import Reason
 from fairtrial.rollout import events
-from fairtrial.rollout.bets import Bets, Side
+from fairtrial.rollout.bets import Side
 from fairtrial.rollout.events import Move
+from fairtrial.rollout.rules import trial_of
+from fairtrial.rollout.rules.seam import QUALITY, Admitted
+from fairtrial.rollout.rules.windowed import WindowedTrial
 
 CanaryStage = Literal["running", "passed", "inconclusive", "rolled_back", "adopted", "undone"]
 
@@ -49,11 +54,6 @@ _MAX_CLOCK_SKEW_SECONDS = 60  # between hosts
 class DueMove(NamedTuple):
     move: Move
     reason: Reason
-
-
-class AdmittedUser(NamedTuple):
-    side: Side
-    position: int  # in the order of admission to that side, from 0
 
 
 class CanaryState:
@@ -77,36 +77,41 @@ class CanaryState:
         self.last_move: events.Moved | None = None
         self.runtimes: dict[str, dict[str, str]] = {}  # by scope
 
-        self.users: dict[str, AdmittedUser] = {}  # by digest
-        self.scores: dict[str, float] = {}  # of quality, by digest
-        # By name and digest, whether they are claimed or not.
-        self.further_scores: dict[str, dict[str, float]] = {}
-        self.admitted: dict[Side, int] = {"candidate": 0, "control": 0}
-        self.bets = Bets(self.release)  # on quality
-        self.further_bets = {name: Bets(self.release, name) for name in self.release.margins}
+        self.trial = trial_of(self.release)
+        self._margins = self.release.claimed_margins
+        self._passed_on_proof = False
 
         self.runs = 0
         self.unmeasured_runs = 0
         self.spend = Decimal(0)
         self._first_breach: Reason | None = None
+        self._has_failed_run = False
+
+    @property
+    def users(self) -> Mapping[str, Admitted]:
+        """The admitted users, by digest."""
+        return self.trial.users
+
+    @property
+    def admitted(self) -> dict[Side, int]:
+        return self.trial.admitted
 
     @property
     def missing_scores(self) -> int:
         """The number of users who lack a score, in the claim for which most do."""
-        reported = [len(self.further_scores.get(name, ())) for name in self.further_bets]
-        return len(self.users) - min([len(self.scores), *reported])
+        return max(self.trial.missing(name) for name in self._margins)
 
     def is_proven(self) -> bool:
-        """Says whether every claim is proven to be within its margin."""
-        return all(bets.proven().within_margin for bets in (self.bets, *self.further_bets.values()))
+        """Says whether the canary has passed, and its scores bore that out when it did."""
+        return self._passed_on_proof
 
-    def unreported(self, user: str, scores: Mapping[str, float]) -> dict[str, float]:
-        """Returns those of the further `scores` that the user has no value for yet."""
-        return {
-            name: value
-            for name, value in scores.items()
-            if user not in self.further_scores.get(name, ())
-        }
+    def showed_harm(self) -> bool:
+        """Says whether the candidate was shown to be worse, even after the canary had ended."""
+        return self._has_failed_run or self._proven_harm() is not None
+
+    def allows_another(self) -> bool:
+        """Says whether a new approval may give the same proposal another canary."""
+        return self.stage in ("inconclusive", "rolled_back") and not self.showed_harm()
 
     def is_live(self, now: float) -> bool:
         """Says whether the candidate may be served at `now`, even if a due move is unrecorded."""
@@ -115,21 +120,21 @@ class CanaryState:
 
     def has_room(self, side: Side) -> bool:
         """Says whether one more user can be admitted to `side`."""
-        capacity = self.bounds.max_admissions
-        if side == "control":
-            capacity *= self.bounds.controls
-        return self.stage == "running" and self.admitted[side] < capacity
+        return self.stage == "running" and self.trial.has_room(side)
 
     def apply(self, event: events.CanaryEvent) -> None:
         """Folds one event into the state. An event that is not allowed is ignored."""
         self._latest_event_at = max(self._latest_event_at, event.at)
+        trial = self.trial
         match event:
-            case events.Admitted():
-                self._admit(event.user, event.side)
-            case events.Reported():
-                if event.quality is not None:
-                    self._score(event.user, event.quality)
-                self._score_further(event.user, event.scores)
+            case events.Admitted() if event.user not in self.users and self.has_room(event.side):
+                trial.admit(event)
+            case events.Reported() if event.user in self.users:
+                self._score(event)
+            case events.Began() if event.user in self.users and isinstance(trial, WindowedTrial):
+                trial.begin(event)
+            case events.Incident() if event.user in self.users and isinstance(trial, WindowedTrial):
+                trial.count_incident(event)
             case events.Ran():
                 self._count_run(event)
             case events.Joined():
@@ -137,6 +142,8 @@ class CanaryState:
             case events.Moved() if event.move in MOVES[self.stage]:
                 self.stage = MOVES[self.stage][event.move]
                 self.last_move = event
+                if event.move == "clear":
+                    self._passed_on_proof = self._earns_pass(event.at)
 
     def quality_fault(self, quality: float) -> str | None:
         """Describes the fault of a run that scored below the release's minimum."""
@@ -145,15 +152,26 @@ class CanaryState:
         return None
 
     def breach(self, run: events.Ran) -> Reason | None:
-        """Returns the limit that this run, or the spend so far, has breached."""
+        """Returns the hard limit that this run, or the spend so far, has breached."""
         bounds = self.bounds
-        for subject, value, limit in (
-            ("The spend in dollars", float(self.spend), bounds.max_spend_usd),
-            ("A run's cost in dollars", run.cost_usd or 0, bounds.max_cost_usd),
-            ("A run's latency in ms", run.latency_ms or 0, bounds.max_latency_ms),
+        for name, subject, value in (
+            ("max_spend_usd", "The spend in dollars", float(self.spend)),
+            ("max_cost_usd", "A run's cost in dollars", run.cost_usd or 0),
+            ("max_latency_ms", "A run's latency in ms", run.latency_ms or 0),
         ):
-            if value > limit:
+            limit = getattr(bounds, name)
+            if value > limit and name not in bounds.soft_limits:
                 return Reason.of("limit_breached", f"{subject} was {value:.4g}, above {limit:.4g}.")
+        return self._failure(run)
+
+    def is_overrun(self, cost_usd: float | None, latency_ms: float | None) -> bool:
+        """Says whether a run is above a soft limit."""
+        bounds = self.bounds
+        if (cost_usd or 0) > bounds.max_cost_usd and "max_cost_usd" in bounds.soft_limits:
+            return True
+        return (latency_ms or 0) > bounds.max_latency_ms and "max_latency_ms" in bounds.soft_limits
+
+    def _failure(self, run: events.Ran) -> Reason | None:
         if run.quality is not None and self.quality_fault(run.quality):
             return self._low_quality(run.quality)
         if self.release.strict:
@@ -189,60 +207,75 @@ class CanaryState:
                 reason = Reason.of("approval_expired", "The approval has expired.")
             return DueMove("roll_back", reason)
 
-        missing = self.missing_scores
         if now >= self.deadline:
-            if missing > self.bounds.max_missing * len(self.users):
+            # Windows close with no traffic, so a pass may have fallen due with nobody looking.
+            if self.bounds.window_seconds and self._earns_pass(now):
+                return DueMove("clear", self._all_proven())
+            allowed = self.bounds.max_missing * sum(self.trial.owing.values())
+            if self.missing_scores > allowed and not self.bounds.voluntary:
                 return DueMove("roll_back", self._too_many_missing())
-            return DueMove("lapse", self._not_proven())
+            return DueMove("lapse", self._not_proven(now))
 
-        # Under strict, a score that is still to come could be the one failure that is too many.
-        awaits_scores = self.release.strict and missing > 0
-        if self.is_proven() and not awaits_scores:
+        if self._earns_pass(now):
             return DueMove("clear", self._all_proven())
-        more_can_come = missing > 0 or self.has_room("candidate") or self.has_room("control")
-        if not more_can_come:
-            return DueMove("lapse", self._not_proven())
+        has_room = self.has_room("candidate") or self.has_room("control")
+        if not (has_room or self.missing_scores or self.trial.is_waiting(now)):
+            return DueMove("lapse", self._not_proven(now))
         return None
+
+    def is_within_margin(self, name: str, now: float) -> bool:
+        """Says whether the claim on that score is proven. No window closes after the end."""
+        until = self.deadline
+        if self.stage in ("inconclusive", "rolled_back") and self.last_move is not None:
+            until = min(until, self.last_move.at)
+        return self.trial.is_within_margin(name, min(now, until))
+
+    def _earns_pass(self, now: float) -> bool:
+        if not all(self.is_within_margin(name, now) for name in self._margins):
+            return False
+        # Under strict, a score that is still to come could be the one failure that is too many.
+        awaits_scores = self.release.strict and self.missing_scores > 0
+        return not awaits_scores and self.trial.objection_to_pass() is None
 
     def _proven_harm(self) -> Reason | None:
-        if self.bets.proven().harm:
-            return Reason.of("harm_proven", f"The loss is proven beyond {_margin(self.bets)}.")
-        for name, bets in self.further_bets.items():
-            if bets.proven().harm:
-                message = f"The loss in {name!r} is proven beyond {_margin(bets)}."
-                return Reason.of("harm_proven", message)
-        return None
+        for name, margin in self._margins.items():
+            if self.trial.is_harmed(name):
+                loss = "The loss" if name == QUALITY else f"The loss in {name!r}"
+                return Reason.of(
+                    "harm_proven", f"{loss} is proven beyond the margin of {margin:g}."
+                )
+        return self.trial.harm_in_runs()
 
-    def _claims(self) -> list[tuple[str, Bets]]:
-        """Returns each claim's bets, with the subject of a sentence about it."""
-        further = [(f"The score {name!r}", bets) for name, bets in self.further_bets.items()]
-        return [("Quality", self.bets), *further]
+    def _about_claims(self, names: Iterable[str], verb: str) -> str:
+        """Says of each claim that it `verb` to be within its margin."""
+        among = " among the users who answered" if self.bounds.voluntary else ""
+        sentences = []
+        for name in names:
+            subject = "Quality" if name == QUALITY else f"The score {name!r}"
+            margin = self._margins[name]
+            sentences.append(f"{subject}{among} {verb} to be within the margin of {margin:g}.")
+        return " ".join(sentences)
 
     def _all_proven(self) -> Reason:
-        sentences = [
-            f"{subject} is proven to be within {_margin(bets)}." for subject, bets in self._claims()
-        ]
-        return Reason.of("quality_proven", " ".join(sentences))
+        return Reason.of("quality_proven", self._about_claims(self._margins, "is proven"))
 
-    def _not_proven(self) -> Reason:
+    def _not_proven(self, now: float) -> Reason:
+        open_claims = [name for name in self._margins if not self.is_within_margin(name, now)]
+        objection = self.trial.objection_to_pass()
+        if objection and not open_claims:
+            return Reason.of(objection.code, f"{objection.message} So the pass was withheld.")
         # With every claim proven, the time ran out before a strict canary had all of its scores.
-        open_claims = [
-            (subject, bets) for subject, bets in self._claims() if not bets.proven().within_margin
-        ]
-        sentences = [
-            f"{subject} was not proven to be within {_margin(bets)}."
-            for subject, bets in open_claims or self._claims()
-        ]
-        return Reason.of("not_proven", " ".join(sentences))
+        message = self._about_claims(open_claims or self._margins, "was not proven")
+        return Reason.of("not_proven", message)
 
     def _too_many_missing(self) -> Reason:
-        users = len(self.users)
+        users = sum(self.trial.owing.values())
         sentences = []
-        if len(self.scores) < users:
-            sentences.append(f"{users - len(self.scores):,} of {users:,} outcomes never came.")
-        for name in self.further_bets:
-            missing = users - len(self.further_scores.get(name, ()))
-            if missing:
+        for name in self._margins:
+            missing = self.trial.missing(name)
+            if missing and name == QUALITY:
+                sentences.append(f"{missing:,} of {users:,} outcomes never came.")
+            elif missing:
                 sentences.append(f"For {missing:,} of {users:,} users, {name!r} never came.")
         return Reason.of("too_many_missing", " ".join(sentences))
 
@@ -252,28 +285,13 @@ class CanaryState:
         minimum = f"the canary's min_quality of {self.release.least_quality:g}"
         return Reason.of("run_failed", f"A run had quality {quality:g}, below {minimum}.")
 
-    def _admit(self, user: str, side: Side) -> None:
-        if self.has_room(side) and user not in self.users:
-            self.users[user] = AdmittedUser(side, position=self.admitted[side])
-            self.admitted[side] += 1
-
-    def _score(self, user: str, quality: float) -> None:
-        if user not in self.users or user in self.scores:
+    def _score(self, event: events.Reported) -> None:
+        is_new = self.trial.report(event)
+        if not is_new or event.quality is None or self.users[event.user].side != "candidate":
             return
-        side, position = self.users[user]
-        self.scores[user] = quality
-        self.bets.score(side, position, quality)
-        if side == "candidate" and self._first_breach is None and self.quality_fault(quality):
-            self._first_breach = self._low_quality(quality)
-
-    def _score_further(self, user: str, scores: Mapping[str, float]) -> None:
-        if user not in self.users:
-            return
-        side, position = self.users[user]
-        for name, value in self.unreported(user, scores).items():
-            self.further_scores.setdefault(name, {})[user] = value
-            if name in self.further_bets:
-                self.further_bets[name].score(side, position, value)
+        if self.quality_fault(event.quality):
+            self._has_failed_run = True
+            self._first_breach = self._first_breach or self._low_quality(event.quality)
 
     def _count_run(self, run: events.Ran) -> None:
         self.runs += 1
@@ -285,10 +303,9 @@ class CanaryState:
             self.spend += exact(run.cost_usd)
         if self._first_breach is None:
             self._first_breach = self.breach(run)
-
-
-def _margin(bets: Bets) -> str:
-    return f"the margin of {bets.margin:g}"
+        # A run that was only unmeasured says nothing against the candidate.
+        if run.fault and self._failure(run):
+            self._has_failed_run = True
 
 
 def _strict_failure(fault: str) -> Reason:

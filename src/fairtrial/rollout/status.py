@@ -1,14 +1,16 @@
 """The summary of a canary that `Desk` returns and `fairtrial canary status` prints."""
 
-from collections.abc import Mapping
 from statistics import fmean
 
 from fairtrial.core.goal import Reason
 from fairtrial.core.record import Record
 from fairtrial.core.records.finding import ClaimStatus
-from fairtrial.rollout.bets import Side, chance
+from fairtrial.rollout.bets import Side
 from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.machine import CanaryStage, CanaryState
+from fairtrial.rollout.outlook import chance, outlook
+from fairtrial.rollout.rules.seam import QUALITY
+from fairtrial.rollout.rules.windowed import WindowedTrial
 
 
 class Users(Record):
@@ -17,6 +19,10 @@ class Users(Record):
     admitted: int
     reported: int
     quality: float | None
+    scored: int = 0  # who were drawn to give a score
+    # Who met an exception or a limit, and who had a run above a soft limit. None under `canary/1`.
+    failed: int | None = None
+    overran: int | None = None
 
 
 class FurtherScore(Record):
@@ -35,7 +41,11 @@ class FurtherScore(Record):
 
 
 class Status(Record):
-    """Where a canary stands. `chance` is the probability that an equally good candidate passes."""
+    """Where a canary stands.
+
+    `chance` is the probability that an equally good candidate passes, as it was before the start.
+    `chance_now` goes on from the scores so far, at the present rates of traffic and reporting.
+    """
 
     study: str
     stage: CanaryStage
@@ -51,10 +61,14 @@ class Status(Record):
     spend_usd: float
     chance: float
     scores: dict[str, FurtherScore] = {}  # noqa: RUF012 (each that is claimed or was reported)
+    chance_now: float | None = None  # while it runs, once there are rates to go by
+    seconds_left: float = 0.0
+    warnings: tuple[Reason, ...] = ()
 
 
-def status_of(study: str, canary: CanaryState) -> Status:
-    names = sorted({*canary.release.margins, *canary.further_scores})
+def status_of(study: str, canary: CanaryState, now: float) -> Status:
+    names = sorted({*canary.release.margins, *canary.trial.names()})
+    ahead = outlook(canary, now)
     return Status(
         study=study,
         stage=canary.stage,
@@ -69,29 +83,39 @@ def status_of(study: str, canary: CanaryState) -> Status:
         unmeasured_runs=canary.unmeasured_runs,
         spend_usd=float(canary.spend),
         chance=chance(canary.release),
-        scores={name: _further_score(canary, name) for name in names},
+        scores={name: _further_score(canary, name, now) for name in names},
+        chance_now=ahead.chance,
+        seconds_left=max(canary.ends_at - now, 0) if canary.stage == "running" else 0,
+        warnings=ahead.warnings,
     )
 
 
 def _users_of(canary: CanaryState, side: Side) -> Users:
-    scores = _values_on(side, canary, canary.scores)
+    trial = canary.trial
+    scores = trial.values(QUALITY, side)
+    failed = overran = None
+    if isinstance(trial, WindowedTrial):
+        failed = trial.rates["failure"].affected[side]
+        overran = trial.rates["overrun"].affected[side]
     return Users(
-        admitted=canary.admitted[side],
+        admitted=trial.admitted[side],
         reported=len(scores),
         quality=fmean(scores) if scores else None,
+        scored=trial.owing[side],
+        failed=failed,
+        overran=overran,
     )
 
 
-def _further_score(canary: CanaryState, name: str) -> FurtherScore:
-    by_user = canary.further_scores.get(name, {})
-    candidate = _values_on("candidate", canary, by_user)
-    control = _values_on("control", canary, by_user)
+def _further_score(canary: CanaryState, name: str, now: float) -> FurtherScore:
+    trial = canary.trial
+    candidate = trial.values(name, "candidate")
+    control = trial.values(name, "control")
     status: ClaimStatus = "open"
-    if name in canary.further_bets:
-        proven = canary.further_bets[name].proven()
-        if proven.harm:
+    if name in canary.release.margins:
+        if trial.is_harmed(name):
             status = "refuted"
-        elif proven.within_margin:
+        elif canary.is_proven() or canary.is_within_margin(name, now):
             status = "proven"
     return FurtherScore(
         margin=canary.release.margins.get(name),
@@ -100,9 +124,5 @@ def _further_score(canary: CanaryState, name: str) -> FurtherScore:
         control=fmean(control) if control else None,
         candidate_reported=len(candidate),
         control_reported=len(control),
-        missing=len(canary.users) - len(by_user),
+        missing=trial.missing(name),
     )
-
-
-def _values_on(side: Side, canary: CanaryState, by_user: Mapping[str, float]) -> list[float]:
-    return [value for user, value in by_user.items() if canary.users[user].side == side]

@@ -177,10 +177,10 @@ class _Reader:
         )
 
     def _is_present(self, attempt: _Attempt) -> bool:
-        """Whether it is the result being shown, or a canary of it that has not been taken back."""
+        """Whether it is the result being shown, or a canary of it whose pass stands."""
         verdict = attempt.verdict
         if verdict.proposal != self.wanted.proposal:
             return False
         if verdict.outcome == "fail":
             return attempt.evidence == self.wanted.evidence
-        return verdict.outcome not in ("rolled_back", "undone")
+        return verdict.kind == "proof" or verdict.outcome == "pass"

@@ -9,9 +9,10 @@ A turn starts out with the fallback, so giving up at any point serves the fallba
 
 Its id is all that `Rollout.report` needs, in any process:
 
-    CANARY.USER     the user's first turn, which gives the user's one value of each score
-    CANARY.later    another turn on the candidate, whose quality matters only to a minimum
-    unscored        any other turn
+    CANARY.USER        the user's first turn
+    CANARY.USER.TURN   a later one
+    CANARY.later       under `canary/1`, a later turn on the candidate, for a minimum quality
+    unscored           any other turn
 """
 
 import asyncio
@@ -34,10 +35,12 @@ from fairtrial.metering.meter import Meter
 from fairtrial.rollout import commands
 from fairtrial.rollout.assignment import side_of, user_digest
 from fairtrial.rollout.bets import Side
-from fairtrial.rollout.events import Ran
+from fairtrial.rollout.events import IncidentKind, Ran
 from fairtrial.rollout.link import StoreLink
 from fairtrial.rollout.machine import CanaryState
 from fairtrial.rollout.routing import Routing, ServedConfig
+from fairtrial.rollout.rules.users import is_scored, new_turn
+from fairtrial.rollout.rules.windowed import WindowedTrial
 
 ServedConfigT = TypeVar("ServedConfigT", bound=BaseModel)
 TurnArm = Literal["candidate", "control", "baseline", "fallback"]
@@ -49,7 +52,7 @@ _UNSCORED = "unscored"
 class Turn(Generic[ServedConfigT]):
     """One run: its `config`, its `arm`, and the `id` by which to report it later.
 
-    A user's first turn in a canary gives that user's scores. An exception or a timeout gives 0.
+    `scored` says whether a canary is owed its scores. An exception or a timeout gives 0.
     """
 
     # Whether reading `config` outside a `with` block is recorded as a run of unknown cost.
@@ -64,7 +67,12 @@ class Turn(Generic[ServedConfigT]):
         self._served = fallback
         self._id = _UNSCORED
         self._config: ServedConfigT | None = None
-        self._canary: CanaryState | None = None  # set only if this turn runs the candidate
+        self._scored = False
+        # These are set only if the user is in a canary.
+        self._canary: CanaryState | None = None
+        self._side: Side | None = None
+        self._user = ""  # the digest
+        self._turn_to_begin: str | None = None  # a later turn that owes a score once it runs
 
         self._run_recorded = False
         self._reported_cost: float | None = None
@@ -78,6 +86,7 @@ class Turn(Generic[ServedConfigT]):
         if self._config is None:
             self._config = self._served.copy()
             if self._attempt is None and self._reading_is_a_run:
+                self._begin()
                 self._record_run(ended=True)
         return self._config
 
@@ -92,6 +101,12 @@ class Turn(Generic[ServedConfigT]):
         """The id to give to `Rollout.report`."""
         self._decide()
         return self._id
+
+    @property
+    def scored(self) -> bool:
+        """Whether a canary needs this turn's scores. If not, the cost of scoring can be saved."""
+        self._decide()
+        return self._scored
 
     def report(
         self,
@@ -119,6 +134,7 @@ class Turn(Generic[ServedConfigT]):
 
     def __enter__(self) -> Self:
         self._decide()
+        self._begin()
         self._attempt = Attempt(Meter(self._served.limits), interceptor=self._served.interceptor)
         self._frame = Frame(self._attempt)
         self._run_recorded = False
@@ -139,8 +155,7 @@ class Turn(Generic[ServedConfigT]):
             return
         self._record_run(ended=True, fault=f"raised {kind.__name__}")
         if self._id != _UNSCORED:
-            canary_id, _dot, user = self._id.partition(".")
-            self._link.send(partial(commands.report_failure, canary_id, user))
+            self._link.send(partial(commands.report_failure, self._id))
 
     async def __aenter__(self) -> Self:
         waits = self._choose_config()
@@ -204,38 +219,62 @@ class Turn(Generic[ServedConfigT]):
 
         if not admitted:
             self._serve("baseline", routing.baseline)
-        elif side == "candidate" and routing.candidate is not None:
-            self._serve(side, routing.candidate)
-            self._canary = canary
-        else:
-            self._serve(side, routing.baseline)
+            return
+        self._serve(side, _config_of(side, routing, canary))
+        self._canary, self._side, self._user = canary, side, user
 
+        trial = canary.trial
         if first_turn:
             self._id = f"{canary.id}.{user}"
-        elif self._canary is not None:
+            self._scored = is_scored(user, canary.bounds.scored)
+        elif isinstance(trial, WindowedTrial):
+            self._scored = trial.is_in_window(user, self._link.clock())
+            turn = new_turn(in_window=self._scored)
+            self._id = f"{canary.id}.{user}.{turn}"
+            if self._scored:
+                self._turn_to_begin = turn
+        elif side == "candidate":
             self._id = f"{canary.id}.{commands.LATER_TURN}"
+
+    def _begin(self) -> None:
+        """Records that this turn owes a score, so that one which never comes is not overlooked."""
+        turn, self._turn_to_begin = self._turn_to_begin, None
+        if turn is not None and self._canary is not None:
+            self._link.send(partial(commands.begin, self._canary.id, self._user, turn))
 
     def _serve(self, arm: TurnArm, config: ServedConfig) -> None:
         self._arm = arm
         self._served = config
 
     def _record_run(self, *, ended: bool, fault: str | None = None) -> None:
-        """Records a run of the candidate once: when it has ended, or has breached a limit."""
+        """Records a run's incidents. Records a run of the candidate once it ends or breaches."""
         canary = self._canary
         if canary is None or self._run_recorded:
             return
-        run = self._measured_run(canary, fault)
+        cost, latency_ms, fault = self._measure(fault)
+        if fault:
+            self._count_incident(canary, "failure")
+        if canary.is_overrun(cost, latency_ms):
+            self._count_incident(canary, "overrun")
+        if self._side != "candidate":
+            return
+
+        now = self._link.clock()
+        run = Ran(canary=canary.id, at=now, cost_usd=cost, latency_ms=latency_ms, fault=fault)
         breach = canary.breach(run)
         if not (ended or breach):
             return
         self._run_recorded = True
-        user = user_digest(canary, self._unit)
-        future = self._link.send(partial(commands.record_run, user, run))
+        future = self._link.send(partial(commands.record_run, self._user, run))
         if breach:
             self._link.wait(future)  # for the rollback, so that this process serves no further run
 
-    def _measured_run(self, canary: CanaryState, fault: str | None) -> Ran:
-        """Describes the run so far. Outside a `with` block nothing is metered or timed."""
+    def _count_incident(self, canary: CanaryState, what: IncidentKind) -> None:
+        if isinstance(canary.trial, WindowedTrial):
+            self._link.send(partial(commands.count_incident, canary.id, self._user, what))
+
+    def _measure(self, fault: str | None) -> tuple[float | None, float | None, str | None]:
+        """The run's cost, latency and fault so far. Outside a `with` block nothing is metered."""
         cost = self._reported_cost
         latency_ms = None
         if self._attempt is not None:
@@ -247,8 +286,7 @@ class Turn(Generic[ServedConfigT]):
                 cost = max(float(meter.spend), cost or 0)
             if not fault and any(call.decision == "denied" for call in meter.trace):
                 fault = "reached a limit"
-        now = self._link.clock()
-        return Ran(canary=canary.id, at=now, cost_usd=cost, latency_ms=latency_ms, fault=fault)
+        return cost, latency_ms, fault
 
     def _annotate_span(self) -> None:
         # OpenTelemetry is not a dependency. A service that traces has imported it already.
@@ -271,7 +309,7 @@ class FlagTurn(Turn[ServedConfigT]):
     """A turn for a feature-flag client, which has no block in which to enforce limits.
 
     One run reads many flags, so a read is not a run. The client reports by user, with no turn's
-    id: `for_report` makes a turn that stands for that user's first one.
+    id: `for_report` makes a turn that stands for one of that user's.
     """
 
     _reading_is_a_run = False
@@ -295,11 +333,22 @@ class FlagTurn(Turn[ServedConfigT]):
         elif self._for_report:
             # A score admits nobody. Another process may have admitted the user, so the store,
             # and not this process's view of it, decides whether the score counts.
-            self._id = f"{canary.id}.{user_digest(canary, self._unit)}"
-            if side == "candidate":
-                self._canary = canary
+            self._canary, self._side, self._user = canary, side, user_digest(canary, self._unit)
+            self._id = f"{canary.id}.{self._user}.{commands.ANY_TURN}"
         else:
             yield from super()._join_canary(routing, canary, side)
+
+
+def _config_of(side: Side, routing: Routing, canary: CanaryState) -> ServedConfig:
+    candidate = routing.candidate
+    if candidate is None:
+        return routing.baseline
+    if side == "candidate":
+        return candidate
+    # Costs are compared between the sides, so controls are metered as the candidate is.
+    if candidate.interceptor and not routing.baseline.interceptor and canary.bounds.soft_limits:
+        return routing.baseline._replace(interceptor=candidate.interceptor)
+    return routing.baseline
 
 
 def reported_outcome(
@@ -322,8 +371,7 @@ def report_turn(link: StoreLink, turn_id: str, outcome: Outcome) -> bool:
     scores = commands.TurnScores.of(outcome)
     if turn_id == _UNSCORED or (scores.quality is None and not scores.further):
         return True
-    canary_id, _, user = turn_id.partition(".")
-    return bool(link.wait(link.send(partial(commands.report, canary_id, user, scores))))
+    return bool(link.wait(link.send(partial(commands.report, turn_id, scores))))
 
 
 def _resume(waits: StoreWaits, result: Any) -> Future[Any] | None:

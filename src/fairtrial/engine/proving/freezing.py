@@ -92,7 +92,7 @@ def freeze(
         protocol=protocol,
         thresholds=setup.thresholds,
         # Limits that are left open are set at approval, from the proof's runs.
-        canary=_canary(setup, nomination) if search else setup.canary,
+        canary=_canary(setup, nomination) if search else setup.canary.with_rules(),
         frozen_at=time.time(),
     )
     first_runs = search_runs[nomination.candidates[0].id]
@@ -239,6 +239,7 @@ def _canary(setup: Setup, nomination: Nomination) -> Canary:
     candidates = nomination.candidates
     return setup.canary.completed(
         margin=setup.goal.margin,
+        maximize=setup.goal.maximizes,
         strict=setup.thresholds.strict,
         latency_ms=max(arm.largest.get(LATENCY, 0) for arm in candidates),
         cost_usd=max(arm.largest.get(COST, 0) for arm in (nomination.baseline, *candidates)),

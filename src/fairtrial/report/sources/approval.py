@@ -7,8 +7,8 @@ from fairtrial.core.records.changes import InputChange
 from fairtrial.report.changes import arm_changes
 from fairtrial.report.model import ApprovalSubject, ReportData
 from fairtrial.report.sources.findings import proof_result, reported_reasons
-from fairtrial.rollout.bets import chance
 from fairtrial.rollout.decisions import Release
+from fairtrial.rollout.outlook import chance
 
 
 def approval_report(

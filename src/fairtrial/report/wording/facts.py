@@ -39,6 +39,7 @@ class FactKind(StrEnum):
     CHANCE = "Chance"
     CONTROL = "Control"
     SCOPES = "Scopes"
+    WARNING = "Warning"
     ENDS = "Ends"
 
 

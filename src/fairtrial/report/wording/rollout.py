@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fairtrial.core.records.options import ASSUMED_ANSWER_RATE
 from fairtrial.core.text import utc_time
 from fairtrial.report.changes import arm_changes, describe_change
 from fairtrial.report.model import ApprovalSubject
@@ -14,7 +15,7 @@ from fairtrial.report.words import counted, dollars, duration
 
 if TYPE_CHECKING:
     from fairtrial.rollout import Status
-    from fairtrial.rollout.decisions import Release
+    from fairtrial.rollout.decisions import Bounds, Release
     from fairtrial.rollout.status import FurtherScore
 
 _CANARY_STAGES = {
@@ -61,7 +62,8 @@ class ApprovalWording:
         yield Fact(FactKind.EVIDENCE, addresses)
         expiry = utc_time(release.expires_at)
         yield Fact(FactKind.EVIDENCE, f"Assessed again just now. It expires on {expiry}.")
-        yield from _canary_terms(release, self.approval.canary_chance)
+        yield from _canary_terms(release)
+        yield _chance_at_start(release, self.approval.canary_chance)
 
 
 def canary_stage(canary: Status) -> str:
@@ -76,12 +78,19 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
         yield Fact(FactKind.WHY, canary.reason.message)
 
     for kind, users in ((FactKind.CANDIDATE, canary.candidate), (FactKind.CONTROL, canary.control)):
-        text = f"{counted(users.admitted, 'user')}; {users.reported:,} reported"
+        text = f"{counted(users.admitted, 'user')}; "
+        if users.scored < users.admitted:
+            text += f"{users.scored:,} drawn for scoring; "
+        text += f"{users.reported:,} reported"
         if users.quality is not None:
             text += f", with quality {users.quality:.1%}"
+        if users.failed:
+            text += f"; {users.failed:,} met an exception or a limit"
+        if users.overran:
+            text += f"; {users.overran:,} had a run above a soft limit"
         yield Fact(kind, text)
     for name, score in canary.scores.items():
-        yield from _score_facts(name, score)
+        yield from _score_facts(name, score, voluntary=canary.release.bounds.voluntary)
 
     spend = f"{dollars(canary.spend_usd)} in {counted(canary.runs, 'run')}"
     if canary.unmeasured_runs:
@@ -90,11 +99,23 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
     yield Fact(FactKind.SCOPES, ", ".join(canary.scopes))
 
     if canary.stage == "running":
-        yield from _canary_terms(canary.release, canary.chance)
-        yield Fact(FactKind.ENDS, f"By {utc_time(canary.ends_at)}")
+        yield from _canary_terms(canary.release)
+        if canary.chance_now is None:
+            yield _chance_at_start(canary.release, canary.chance)
+        else:
+            yield Fact(
+                FactKind.CHANCE,
+                f"{canary.chance_now:.0%} that an equally good candidate passes from here, at the "
+                "present rates of traffic and reporting.",
+            )
+        for warning in canary.warnings:
+            yield Fact(FactKind.WARNING, str(warning))
+        yield Fact(
+            FactKind.ENDS, f"By {utc_time(canary.ends_at)}, in {duration(canary.seconds_left)}"
+        )
 
 
-def _score_facts(name: str, score: FurtherScore) -> Iterator[Fact]:
+def _score_facts(name: str, score: FurtherScore, *, voluntary: bool) -> Iterator[Fact]:
     reported = score.candidate_reported + score.control_reported
     if reported:
         candidate = _mean_of(score.candidate, counted(score.candidate_reported, "candidate user"))
@@ -104,11 +125,11 @@ def _score_facts(name: str, score: FurtherScore) -> Iterator[Fact]:
             claim = f"{_CLAIM_STATUSES[score.status]} {100 * score.margin:g} points"
         yield Fact(FactKind.EFFECT, f"{name}: {candidate}, and {control}; {claim}")
 
-    if score.margin is None or not score.missing:
+    if score.margin is None or not score.missing or (voluntary and reported):
         return
     if reported:
-        users = counted(reported + score.missing, "user")
-        text = f"{name} is missing for {score.missing:,} of {users}, which counts against a pass."
+        users = counted(score.missing, "user")
+        text = f"{name} is missing for {users}, which counts against a pass."
     else:
         text = (
             f"{name} is claimed, and is missing for every user so far. The canary cannot pass "
@@ -124,12 +145,12 @@ def _mean_of(mean: float | None, users: str) -> str:
     return f"{mean:.1%} for {users}"
 
 
-def _canary_terms(release: Release, chance_of_passing: float) -> Iterator[Fact]:
+def _canary_terms(release: Release) -> Iterator[Fact]:
     bounds = release.bounds
     terms = [
         f"{100 * bounds.share:g}% of users, up to {bounds.max_admissions:,} of them, "
         f"{duration(bounds.max_seconds)} and {dollars(bounds.max_spend_usd)}",
-        f"a run up to {dollars(bounds.max_cost_usd)} and {duration(bounds.max_latency_ms / 1000)}",
+        *_run_limits(bounds),
         f"a loss of at most {100 * bounds.margin:g} points",
     ]
     for name, margin in release.margins.items():
@@ -140,9 +161,48 @@ def _canary_terms(release: Release, chance_of_passing: float) -> Iterator[Fact]:
         terms.append("strict")
     yield Fact(FactKind.CANARY, "; ".join(terms))
 
-    users_needed = bounds.max_admissions / bounds.share
-    yield Fact(
+    if bounds.rules != "canary/1":
+        yield Fact(FactKind.CANARY, _scoring(bounds))
+    if bounds.voluntary:
+        yield Fact(
+            FactKind.NOTE,
+            "Feedback is voluntary, so a pass is a claim about the users who answer, and says "
+            "nothing of the others. It is withheld if the sides answer at different rates.",
+        )
+    if release.attempt > 1:
+        yield Fact(
+            FactKind.NOTE,
+            f"This is canary number {release.attempt} of this proposal. Each one is another "
+            f"chance, of up to {100 * release.alpha:g}%, that a worse candidate passes.",
+        )
+
+
+def _run_limits(bounds: Bounds) -> Iterator[str]:
+    limits = {
+        "max_cost_usd": dollars(bounds.max_cost_usd),
+        "max_latency_ms": duration(bounds.max_latency_ms / 1000),
+    }
+    if hard := [text for name, text in limits.items() if name not in bounds.soft_limits]:
+        yield f"a run up to {' and '.join(hard)}"
+    if soft := [text for name, text in limits.items() if name in bounds.soft_limits]:
+        yield f"runs above {' or '.join(soft)} about as rare as among the controls"
+
+
+def _scoring(bounds: Bounds) -> str:
+    who = "Every user" if bounds.scored == 1 else f"A drawn {100 * bounds.scored:g}% of its users"
+    verb = "may give" if bounds.voluntary else "must give"
+    if not bounds.window_seconds:
+        return f"{who} {verb} a score for their first turn."
+    return f"{who} {verb} a score for each turn in their first {duration(bounds.window_seconds)}."
+
+
+def _chance_at_start(release: Release, chance_of_passing: float) -> Fact:
+    bounds = release.bounds
+    reporting = "all are reported" if bounds.scored == 1 else "all who are drawn are reported"
+    if bounds.voluntary:
+        reporting = f"{ASSUMED_ANSWER_RATE:.0%} of those who are asked answer"
+    return Fact(
         FactKind.CHANCE,
         f"{chance_of_passing:.0%} that an equally good candidate passes, if "
-        f"{users_needed:,.0f} users come in time and all are reported.",
+        f"{bounds.max_admissions / bounds.share:,.0f} users come in time and {reporting}.",
     )

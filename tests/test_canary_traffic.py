@@ -46,13 +46,13 @@ def test_only_the_drawn_users_owe_a_score(released):
     status = made.desk.status()
     owing = status.candidate.scored + status.control.scored
     assert 30 < owing == status.candidate.reported + status.control.reported < 70
-    serve(made.rollout(), range(100, 400), lambda turn: 1 if turn.scored else None)
+    serve(made.rollout(), range(100, 700), lambda turn: 1 if turn.scored else None)
     assert made.ended() == ("passed", "quality_proven")
 
 
 def test_a_pass_waits_for_the_windows_and_needs_no_traffic_then(released):
     made = released(window_seconds=60, max_seconds=100)
-    serve(made.rollout(), range(200))
+    serve(made.rollout(), range(260))
     assert made.ended() == ("running", None)
     made.now += 500
     assert made.ended() == ("passed", "quality_proven") and made.adopt().stage == "adopted"
@@ -62,8 +62,8 @@ def test_a_pass_waits_for_the_windows_and_needs_no_traffic_then(released):
 def test_every_turn_in_the_window_counts(released, later, stage):
     made = released(window_seconds=60)
     rollout = made.rollout()
-    serve(rollout, range(200))
-    serve(rollout, range(200), lambda turn: later if turn.arm == "candidate" else 1)
+    serve(rollout, range(260))
+    serve(rollout, range(260), lambda turn: later if turn.arm == "candidate" else 1)
     rollout.close()
     made.now += 60
     assert made.ended()[0] == stage
@@ -162,14 +162,15 @@ def test_an_end_without_harm_allows_a_second_canary_on_a_new_approval(released):
     assert "canary number 2" in screen and "was not proven" in screen
     made.approve(made.desk.review()[0])
     assert made.desk.start(trust=made.trust).candidate.admitted == 0
-    serve(made.rollout(), range(200))
+    serve(made.rollout(), range(260))
     assert made.adopt().release.attempt == 2
     assert made.rollout().assign("anyone").config.n == 0
 
 
 def test_a_study_that_maximizes_gives_its_canary_a_margin(released):
     def case(canary, **options):
-        made = Case(goal=CHEAPER.model_copy(update={"minimize": None, "margin": 0}), **options)
+        goal = CHEAPER.model_copy(update={"minimize": None, "margin": 0})
+        made = Case(goal=goal, margin=0, **options)
         made.proposal = made.proposal.model_copy(update={"canary": ft.Canary()})
         made.runs = [
             run.model_copy(update={"quality": float(run.condition == "candidate" or n % 3 > 0)})

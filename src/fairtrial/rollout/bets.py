@@ -85,7 +85,7 @@ class Bets:
         stakes = pass_stakes(
             bounds.max_admissions, bounds.controls, self.baseline_mean, self._log_thresholds[_PASS]
         )
-        self._stakes = np.array([stakes, _HARM_STAKES])
+        self._stakes: Floats = np.array([stakes, _HARM_STAKES])
         # By block and test. With no score known, a gain is -1 to the pass test and 1 to the other.
         self._gains = np.tile([-1.0, 1.0], (bounds.max_admissions, 1))
         # By number of blocks played, test and stake.

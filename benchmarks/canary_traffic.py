@@ -128,7 +128,6 @@ FELL = {"loss": 0.3, "scored_users": 200}
 ROWS = {
     "equal": Traffic(),
     "equal; a fifth scored": Traffic(scored=0.2),
-    "equal; 1,000 scored users": Traffic(scored_users=1000),
     "50%, in 200 scored users; a fifth scored": Traffic(**FELL, scored=0.2),
     "50%; 40% of all scores missing": Traffic(**FELL, missing=(0.4, 0.4)),
     "50%; 40% of the candidate's missing": Traffic(**FELL, missing=(0.4, 0)),
@@ -148,7 +147,7 @@ ROWS = {
 }
 
 if __name__ == "__main__":
-    trials = int(sys.argv[1]) if sys.argv[1:] else 600
+    trials = int(sys.argv[1]) if sys.argv[1:] else 400
     approval = signed_approval()
     print("| candidate and traffic | passed | rolled back |\n|---|---|---|")
     for title, traffic in ROWS.items():

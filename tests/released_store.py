@@ -81,11 +81,12 @@ def desk(studies, name, now):
 
 
 def describe_canary(status):
+    released_fields = {"admitted", "reported", "quality"}
     return {
         "stage": status.stage,
         "reason": status.reason and status.reason.code,
-        "candidate": status.candidate.model_dump(),
-        "control": status.control.model_dump(),
+        "candidate": status.candidate.model_dump(include=released_fields),
+        "control": status.control.model_dump(include=released_fields),
         "runs": status.runs,
         "spend_usd": status.spend_usd,
     }

@@ -49,6 +49,7 @@ study = ft.Study(
     tasks=list(slips()),
     group_by="meant",
     budget=ft.Budget(runs=3000),
+    # With no window only a user's first turn owes a score, so a pass need not wait an hour.
     canary=ft.Canary(share=0.25, max_admissions=400, window_seconds=0),
     name="spelling",
     store=STORE,

@@ -90,7 +90,7 @@ def finding_named(name):
         finding = comparison(**COMPARISONS[name]).finding
     # Fields that the first release lacked are left out while they are empty.
     empty = {"scores": {}, "slices": [], "retries": {"baseline": 0, "candidate": 0}}
-    empty |= {"loss_bound": None, "safe_share": 0}
+    empty |= {"loss_bound": None, "safe_share": 0, "pairs": None}
     figures = {
         field: value
         for field, value in finding.to_json().items()

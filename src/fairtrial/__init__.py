@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fairtrial.core.outcome import Outcome
     from fairtrial.core.records.options import Canary, Thresholds
     from fairtrial.core.space import Log
+    from fairtrial.core.unlabelled import Unlabelled
     from fairtrial.engine.planning import Plan
     from fairtrial.integrations.metering.client import metered
     from fairtrial.integrations.metering.prices import Price
@@ -63,6 +64,7 @@ _HOMES = {
     "core.goal": ("Reason",),
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
+    "core.unlabelled": ("Unlabelled",),
     "integrations.optuna_expert": ("OptunaExpert",),
     "integrations.programs.command": ("Command",),
     "metering.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
@@ -107,6 +109,7 @@ __all__ = [
     "StudyError",
     "Summary",
     "Thresholds",
+    "Unlabelled",
     "WorkerLost",
     "charge",
     "compare",

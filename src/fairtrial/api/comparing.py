@@ -15,7 +15,7 @@ from fairtrial.core.records.comparison import ComparisonRecord, Match
 from fairtrial.engine.comparing import match
 from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.engine.recorded.testing import Design
-from fairtrial.proof.methods import default_method
+from fairtrial.engine.recorded.ties import check_comparable
 from fairtrial.readers.columns import chosen_roles, in_seconds, role_of
 from fairtrial.readers.directions import checked_directions
 from fairtrial.readers.grades import checked_grades
@@ -58,6 +58,7 @@ def compare(
     grades: Mapping[str, float | None] | None = None,
     better: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    ties: bool = False,
 ) -> Comparison:
     """The proof's verdict on recorded runs, paired by task.
 
@@ -82,6 +83,7 @@ def compare(
         grades: The score of each grade that is a word, or None for one that means a missing run.
         better: "lower" or "higher" for a column of scores, as in `{"toxicity": "lower"}`.
         encoding: That of the text files, such as "cp1250". By default it is detected.
+        ties: Count equal outputs as a tie, so that only tasks with differing outputs need scores.
     """
     metric = role_of(str(minimize)) if minimize else None
     if metric in ("quality", "system", "task", "repetition", "output"):
@@ -94,6 +96,11 @@ def compare(
         alpha=number("alpha", alpha, low=1e-12, high=0.5),
     )
     goal = with_scores_and_slices(goal, margins, slices)
+    if ties and (goal.margins or goal.slices or planned is not None):
+        raise InputError(
+            "Ties cannot be combined with margins, slices or planned, since a tie has no known "
+            "score. Leave those out, or score every run."
+        )
     if bound is not None:
         bound = number("bound", bound, low=1e-300)
         if metric == LATENCY and in_seconds(str(minimize)):
@@ -118,14 +125,17 @@ def compare(
         grades=checked_grades(grades, scale),
         lower_is_better=checked_directions(better),
         encoding=checked_encoding(encoding),
+        may_lack_scores=bool(ties),
     )
     systems, files = read_results(results, read_options)
     baseline_runs, candidates = _choose_systems(systems, baseline=baseline, candidate=candidate)
 
     # Any of the candidates could pass wrongly, so alpha is divided among them (Bonferroni).
     goal_of_match = goal.model_copy(update={"alpha": goal.alpha / len(candidates)})
-    design = Design(goal=goal_of_match, bound=bound, planned=planned, group_by=group_by)
-    baseline_system = RecordedSystem(baseline_runs)
+    design = Design(
+        goal=goal_of_match, bound=bound, planned=planned, group_by=group_by, ties=bool(ties)
+    )
+    baseline_system = _recorded(baseline_runs, design)
     matches = [
         match(baseline_system, RecordedSystem(runs, baseline_system), design) for runs in candidates
     ]
@@ -138,8 +148,17 @@ def compare(
         matches=tuple(matches),
         notes=tuple(note for file in files for note in file.worded(used_fields=sliced)),
         planned=planned,
-        method=default_method().name,
+        method=design.method.name,
     )
+
+
+def _recorded(runs: SystemRuns, design: Design) -> RecordedSystem:
+    system = RecordedSystem(runs)
+    if design.ties:
+        check_comparable(system)
+        # The runs that have a score are no fair sample.
+        system.summary = system.summary.model_copy(update={"quality": None, "scores": {}})
+    return system
 
 
 def _choose_systems(

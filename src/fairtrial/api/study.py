@@ -26,6 +26,8 @@ from fairtrial.api.results import (
     summary_of,
     with_track_record,
 )
+from fairtrial.api.sheets import ImportedLabels, export_sheet, import_sheet
+from fairtrial.api.unlabelled import check_suits_unlabelled, check_unlabelled
 from fairtrial.audit.explaining import Explanation, explain
 from fairtrial.audit.exporting import export
 from fairtrial.audit.pinning import Pinned, pin
@@ -41,6 +43,7 @@ from fairtrial.core.records.proposal import Proposal
 from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.core.space import Space
 from fairtrial.core.tasks import split_tasks
+from fairtrial.core.unlabelled import Unlabelled, split_inputs
 from fairtrial.engine.doubts import changes_to_sign, doubts_about
 from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, check_provable_without_search, plan
@@ -52,6 +55,8 @@ from fairtrial.engine.revisions.loading import home_of_caller, stop_if_loading
 from fairtrial.engine.setup import Setup, after_adopting, checked_limits
 from fairtrial.engine.subject import CodeAddresses
 from fairtrial.engine.summary import StudySummary, summarize
+from fairtrial.engine.unlabelled.inputs import with_inputs_in_use
+from fairtrial.engine.unlabelled.labelling import Labelling
 from fairtrial.execution.pools.choosing import checked_executor
 from fairtrial.integrations.metering.interception import HttpInterceptor
 from fairtrial.integrations.metering.prices import Price, Prices
@@ -76,7 +81,8 @@ class Study(Generic[ConfigT]):
         agent: `agent(config, task)`, sync or async. Returns its output, or without `score` its
             quality or an `Outcome`.
         baseline: The config in production. Its pydantic class is the space.
-        tasks: A file's path, or the tasks themselves.
+        tasks: A file's path, or the tasks themselves. A named candidate on unlabelled inputs
+            needs none.
         score: `score(task, output)`: a quality from 0 to 1, or an `Outcome`.
         minimize: The metric to lower, "cost_usd" unless `maximize` is given. With False, a
             named candidate need only keep its quality within the margin.
@@ -88,7 +94,7 @@ class Study(Generic[ConfigT]):
         slices: Task fields. Proven harm to the tasks with one of their values blocks a pass.
         budget: Caps all that is spent under the study's name. Raising it continues the study.
         name: By default the name of the file that makes the study.
-        held_out: The share of tasks kept for the proof, or tasks of its own.
+        held_out: The share of tasks kept for the proof, tasks of its own, or `Unlabelled` inputs.
         encoding: That of the files of tasks, such as "cp1250". By default it is detected.
         group_by: A field whose equal values keep tasks on one side, and make them one unit.
         repetitions: Runs of each config on each task. With "auto" search makes one, and the
@@ -137,7 +143,7 @@ class Study(Generic[ConfigT]):
         agent: Callable[[ConfigT, Any], Any],
         *,
         baseline: ConfigT,
-        tasks: Tasks,
+        tasks: Tasks | None = None,
         score: Callable[[Any, Any], Any] | None = None,
         minimize: str | Literal[False] | None = None,
         maximize: Literal["quality"] | None = None,
@@ -148,7 +154,7 @@ class Study(Generic[ConfigT]):
         slices: str | Iterable[str] | None = None,
         budget: Budget | None = None,
         name: str | None = None,
-        held_out: float | Tasks = 0.5,
+        held_out: float | Tasks | Unlabelled = 0.5,
         encoding: str | None = None,
         group_by: str | None = None,
         repetitions: int | Literal["auto"] = 1,
@@ -190,7 +196,11 @@ class Study(Generic[ConfigT]):
         space = Space(baseline)
         is_share = isinstance(held_out, Real)
         split: Any = held_out
-        if not is_share:
+        if isinstance(held_out, Unlabelled):
+            check_unlabelled(held_out)
+            split = read_tasks(held_out.inputs, base=folder, encoding=encoding)
+            tasks = () if tasks is None else tasks
+        elif not is_share:
             split = read_tasks(held_out, base=folder, encoding=encoding)
         tasks = read_tasks(tasks, base=folder, encoding=encoding)
         goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
@@ -203,12 +213,18 @@ class Study(Generic[ConfigT]):
             limits = options.checked_function("limits", limits, "config")
         else:
             limits = checked_limits("limits", limits)
+        inputs = None
+        if isinstance(held_out, Unlabelled):
+            task_set, inputs = split_inputs(tasks, split, held_out, group_by)
+        else:
+            task_set = split_tasks(tasks, held_out=split, group_by=group_by)
         self._setup = Setup(
             name=name,
             agent=agent,
             score=score,
             space=space,
-            tasks=split_tasks(tasks, held_out=split, group_by=group_by),
+            tasks=task_set,
+            inputs=inputs,
             held_out_share=split if is_share else None,
             group_by=group_by,
             goal=goal,
@@ -244,6 +260,7 @@ class Study(Generic[ConfigT]):
             unwatched=names("unwatched", unwatched),
             file=file,
         )
+        check_suits_unlabelled(self._setup)
         tested = self._setup.tasks.held_out or self._setup.tasks.search
         check_named_fields([task.content for task in tested], goal.slices, group_by=group_by)
 
@@ -286,7 +303,7 @@ class Study(Generic[ConfigT]):
     def plan(self) -> Plan:
         """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
         with self._reading() as (store, history):
-            return plan(_after_adoptions(with_key_rules(self._setup, store), store), store, history)
+            return plan(_after_adoptions(_in_store(self._setup, store), store), store, history)
 
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it. Calls no agent."""
@@ -298,7 +315,7 @@ class Study(Generic[ConfigT]):
         if not store_exists(self._setup.store):
             return self.status()
         with Store(self._setup.store) as store:
-            setup = with_key_rules(self._setup, store)
+            setup = _in_store(self._setup, store)
             history, code = recheck(setup, store, everything=everything)
             self._has_replayed_all |= everything
             return summary_of(self._summary(store, history, code))
@@ -309,7 +326,7 @@ class Study(Generic[ConfigT]):
         It is for an edit that replay cannot judge, and is refused if a replay shows a change.
         """
         with existing_store(self._setup.store) as store:
-            setup = with_key_rules(self._setup, store)
+            setup = _in_store(self._setup, store)
             history, code = declare_harmless(setup, store, reviewer, reason)
             return summary_of(self._summary(store, history, code))
 
@@ -327,11 +344,17 @@ class Study(Generic[ConfigT]):
             return files.write_runs(self._rows(), path)
         with existing_store(self._setup.store) as store:
             if replay:
-                history, code = recheck(with_key_rules(self._setup, store), store)
+                history, code = recheck(_in_store(self._setup, store), store)
             else:
                 history, code = History.read(Journal(store, self.name)), None
             summary = self._summary(store, history, code)
-            report = study_report(self._setup, store, history, summary, self.desk().status())
+            report = study_report(
+                with_inputs_in_use(self._setup, store),
+                store,
+                history,
+                summary,
+                self.desk().status(),
+            )
         return files.write_report(report, path)
 
     def to_frame(self) -> Any:
@@ -391,6 +414,32 @@ class Study(Generic[ConfigT]):
             check_provable(self._setup)
         with self._engine(watch, searches=True) as engine:
             return result_of(self._setup, engine.run())
+
+    def export_labels(self, file: str | os.PathLike[str]) -> int:
+        """Write the pairs that await a label to a new .csv or .xlsx sheet, and say how many."""
+        with self._labelling() as labelling:
+            return export_sheet(labelling, Path(file))
+
+    def import_labels(
+        self, file: str | os.PathLike[str], *, by: str | None = None
+    ) -> ImportedLabels:
+        """Journal the answers in a sheet, and give the verdict that they lead to.
+
+        `by` is who labelled the rows that name nobody. No new input is run.
+        """
+        with self._labelling() as labelling:
+            recorded, notes = import_sheet(labelling, file, by)
+        return ImportedLabels(recorded=recorded, notes=notes, summary=self._take_labels())
+
+    def _take_labels(self) -> Summary:
+        with self._engine(None, searches=False) as engine:
+            return summary_of(with_track_record(self._setup, engine.take_labels()))
+
+    @contextmanager
+    def _labelling(self) -> Iterator[Labelling]:
+        stop_if_loading(self._setup)
+        with existing_store(self._setup.store) as store, store.hold(self.name):
+            yield Labelling(_in_store(self._setup, store), store)
 
     def check(
         self,
@@ -488,7 +537,7 @@ class Study(Generic[ConfigT]):
             history = History.read(Journal(store, self.name))
             if proposal not in history.proofs:
                 return ()
-            setup = with_key_rules(self._setup, store)
+            setup = _in_store(self._setup, store)
             code = CodeAddresses.of(setup, history.restarts)
             doubts = doubts_about(setup, history, history.proofs[proposal])
             if not self._has_replayed_all or (doubts.changes and doubts.await_replay):
@@ -505,13 +554,15 @@ class Study(Generic[ConfigT]):
 
     def _rows(self) -> list[dict[str, Any]]:
         with self._reading() as (store, history):
-            return [*run_rows(self._setup, store, history)] if store else []
+            return (
+                [*run_rows(with_inputs_in_use(self._setup, store), store, history)] if store else []
+            )
 
     def _summary(
         self, store: Store | None, history: History, code: CodeAddresses | None = None
     ) -> StudySummary:
         """After an adoption, the record may be about the old baseline or the new."""
-        setup = with_key_rules(self._setup, store)
+        setup = _in_store(self._setup, store)
         code = code or CodeAddresses.of(setup, history.restarts)
         summary = summarize(setup, store, history, code)
         if summary.stale and (current := _after_adoptions(setup, store)) is not setup:
@@ -523,7 +574,7 @@ class Study(Generic[ConfigT]):
         stop_if_loading(self._setup)
         restart = searches and self._setup.resume == "forbid"
         with Store(self._setup.store) as store, store.hold(self.name):
-            setup = _after_adoptions(with_key_rules(self._setup, store, remember=True), store)
+            setup = _after_adoptions(_in_store(self._setup, store, remember=True), store)
             with Engine(setup, store, watch, restart=restart).running() as engine:
                 yield engine
 
@@ -543,6 +594,11 @@ def _calling_file() -> Path | None:
         frame = frame.f_back
     file = frame.f_globals.get("__file__") if frame else None
     return Path(file).absolute() if isinstance(file, str) and Path(file).is_file() else None
+
+
+def _in_store(setup: Setup, store: Store | None, *, remember: bool = False) -> Setup:
+    """The setup with the key rules and the unlabelled inputs that this store calls for."""
+    return with_key_rules(with_inputs_in_use(setup, store), store, remember=remember)
 
 
 def _after_adoptions(setup: Setup, store: Store | None) -> Setup:

@@ -10,10 +10,11 @@ from typing import Any
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.evidence import Evidence
+from fairtrial.core.records.evidence import Evidence, Observation
 from fairtrial.core.records.search import Estimate, Round
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.proving.gathering import observed
+from fairtrial.engine.unlabelled.pairs import pairs_among
 from fairtrial.proof.assessment import assess
 from fairtrial.proof.methods import method_named
 from fairtrial.search.policies import POLICIES
@@ -125,15 +126,20 @@ def check_assessment(
     """Check that the evidence is made of the journal's runs, and leads to the recorded verdict."""
     frozen = log.frozen
     for candidate, part in zip(frozen.proposal.candidates, evidence.parts, strict=False):
-        for observation in part.observations:
-            if observation.split != "held_out":
-                continue
+        held_out = [run for run in part.observations if run.split == "held_out"]
+        expected = []
+        for observation in held_out:
             task, repetition = observation.task, observation.repetition
             key = frozen.run_key(candidate, observation.condition, task, repetition)
             run = _recorded_run(runs, key, observation.config, task, repetition)
             # The store has no tasks, so their slices can only be taken from the evidence.
             slices, late = observation.slices, log.was_missing(run)
-            if observation != observed(run, observation.slot, late=late, slices=slices):
+            expected.append(observed(run, observation.slot, late=late, slices=slices))
+        if frozen.proposal.protocol.unlabelled is not None:
+            expected = _with_labels(log, runs, expected, held_out)
+        for observation, derived_run in zip(held_out, expected, strict=True):
+            if observation != derived_run:
+                task = observation.task
                 raise Differs(f"the evidence on task {task[:12]} is not what its run gave")
     if list(evidence.added) != log.added_units:
         raise Differs("the evidence does not have the tasks that were drawn")
@@ -144,6 +150,20 @@ def check_assessment(
         recorded_value = recorded_figures.get(name)
         if not _close(value, recorded_value):
             raise Differs(f"the proof's {name} is {recorded_value}, but its runs give {value}")
+
+
+def _with_labels(
+    log: ProofLog, runs: Mapping[str, Run], derived: list[Observation], recorded: list[Observation]
+) -> list[Observation]:
+    """`derived` with the journal's labels. What `same` said can only be taken from the evidence."""
+    plan = log.frozen.proposal.protocol.unlabelled
+    joined = {run.task for run in recorded if run.pair == "tie"} if plan and plan.same else set()
+    compared = {
+        run.slot: run
+        for pair in pairs_among(log, derived)
+        for run in pair.compared(is_tie=pair.is_equal or pair.task in joined, runs=runs)
+    }
+    return [compared[run.slot] for run in derived]
 
 
 def _decides_the_same(search: Search, recorded: Round) -> bool:

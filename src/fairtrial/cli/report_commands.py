@@ -50,6 +50,9 @@ def compare(
         typer.Option(metavar="COLUMN=lower", help="Whether a score is better lower or higher."),
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Of the files, such as cp1250.")] = None,
+    ties: Annotated[
+        bool, typer.Option("--ties", help="Equal outputs tie, and need no score.")
+    ] = False,
     report: Annotated[Path | None, typer.Option(help="Write a report: .html or .md.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -75,6 +78,7 @@ def compare(
             grades=actions.scores_by_grade(grade or []),
             better=actions.directions_by_column(better or []),
             encoding=encoding,
+            ties=ties,
         )
         actions.show_comparison(output, comparison, report_file=report)
 

@@ -12,6 +12,7 @@ from fairtrial.api.candidates import changes_from_settings
 from fairtrial.api.results import Result
 from fairtrial.api.study import Study
 from fairtrial.audit import verifying
+from fairtrial.cli.labelling import label_in_terminal
 from fairtrial.cli.loading import is_store, load_study
 from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.errors import InputError
@@ -84,6 +85,41 @@ def prove(
     with live_progress(output.stderr) as watch:
         result = study.prove(candidate, watch=watch)
     _show_result(output, study, result)
+
+
+def label(
+    output: CommandOutput,
+    study: Study[Any],
+    export: Path | None,
+    sheet: Path | None,
+    by: str | None,
+) -> None:
+    if export and sheet:
+        raise InputError("--export and --import were both given. Give one at a time.")
+    if export:
+        pairs = study.export_labels(export)
+        output.document = {"file": str(export), "pairs": pairs}
+        text = (
+            f"Wrote {pairs:,} pairs to {export}. From the top, put first, second, both, neither or "
+            f"skip in the column 'right'. Then: `fairtrial label --import {export}`."
+        )
+        output.show(Text(printable(text)))
+        return
+    details: dict[str, Any] = {}
+    if sheet:
+        imported = study.import_labels(sheet, by=by)
+        summary = imported.summary
+        details = {"recorded": imported.recorded, "notes": imported.notes}
+        for line in (f"Recorded {imported.recorded:,} answers.", *imported.notes, ""):
+            output.show(Text(printable(line)))
+    else:
+        with study._labelling() as labelling:
+            label_in_terminal(labelling, output.stderr, by)
+        summary = study._take_labels()
+    _show_summary(output, summary)
+    output.document |= details
+    is_current = summary.verdict is not None and not summary.stale
+    output.exit_status = VERDICT_STATUS[str(summary.verdict) if is_current else "inconclusive"]
 
 
 def status(output: CommandOutput, study: Study[Any]) -> None:

@@ -126,6 +126,26 @@ def prove(
 
 
 @app.command()
+def label(
+    study: StudyArgument = DEFAULT_STUDY,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a .csv or .xlsx sheet to fill in.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option("--import", metavar="FILE", help="Read a sheet's answers.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="Who gives the labels.")] = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Say, blind, which of two differing outputs is right, for a proof on unlabelled inputs."""
+    import fairtrial.cli.study_actions as actions
+
+    with actions.command_output(json) as output:
+        actions.label(output, actions.load_study(study, store=store), export, sheet, by)
+
+
+@app.command()
 def status(
     study: StudyArgument = DEFAULT_STUDY,
     workers: WorkersOption = None,

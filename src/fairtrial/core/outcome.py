@@ -144,8 +144,8 @@ class Run(Record):
     """One config on one task in one repetition, as stored.
 
     A crash has quality 0, and so has a run that a limit `stopped`. A run that the scorer broke
-    on (`unscored`) or that an outage prevented (`missing`) has none. A metric that nobody reported
-    is absent, never 0.
+    on (`unscored`) or that an outage prevented (`missing`) has none. Nor has a completed run on an
+    unlabelled input. A metric that nobody reported is absent, never 0.
     """
 
     kind: Literal["run"] = "run"
@@ -174,6 +174,9 @@ class Run(Record):
     unmetered: tuple[str, ...] = ()  # "agent" or "scorer", if it made a call of unreported cost
     warnings: tuple[str, ...] = ()  # about model calls that it does not show
     reads: dict[str, str] = {}  # noqa: RUF012 (a digest of each file, variable and source it used)
+    # In a study with unlabelled inputs, where outputs are compared before any cut.
+    whole_output: str | None = None  # as a step's result is stored
+    output_digest: str | None = None
 
     @property
     def bill(self) -> Decimal:

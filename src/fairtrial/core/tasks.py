@@ -41,6 +41,8 @@ class Task:
     id: str
     content: Any = dataclasses.field(compare=False)
     unit: str
+    labelled: bool = True  # otherwise it is never given to the scorer
+    keeps_output: bool = False  # whether its runs store their whole output
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,10 @@ def split_tasks(
     """
     if group_by is not None and not isinstance(group_by, str):
         raise InputError(f"group_by is {group_by!r:.80}, but it must be the name of one field.")
-    distinct = _distinct(tasks, "task", group_by)
+    distinct = distinct_tasks(tasks, "task", group_by)
     duplicates = len(tasks) - len(distinct)
     if isinstance(held_out, Sequence) and not isinstance(held_out, str):
-        held_out_tasks = _distinct(held_out, "held-out task", group_by)
+        held_out_tasks = distinct_tasks(held_out, "held-out task", group_by)
         _check_disjoint(distinct, held_out_tasks, group_by)
         duplicates += len(held_out) - len(held_out_tasks)
         return TaskSet(search=distinct, held_out=held_out_tasks, duplicates=duplicates)
@@ -95,7 +97,7 @@ def split_tasks(
     )
 
 
-def _distinct(contents: Sequence[Any], noun: str, group_by: str | None) -> tuple[Task, ...]:
+def distinct_tasks(contents: Sequence[Any], noun: str, group_by: str | None) -> tuple[Task, ...]:
     if len(contents) == 0:
         raise InputError(f"The list of {noun}s is empty. Give at least one.")
     by_id: dict[str, Task] = {}

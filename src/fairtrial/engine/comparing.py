@@ -61,7 +61,7 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
     unpaired = pair.unpaired_tasks()
     remarks = {"unpaired tasks": _unpaired_remarks(unpaired)}
     remarks["unused columns"] = _fallen_columns(pair, design.goal.margin)
-    if checked.verdict == "pass":
+    if checked.verdict == "pass" and not design.ties:
         claims = claims_of(checked.tested.terms)
         remarks["score gaps"] = unclaimed_score_gaps(checked.tested.finding)
         remarks["weighting"] = large_groups_differ(claims, checked.tested.table)
@@ -79,6 +79,8 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
             verdict_of_claims = "inconclusive"  # copies void a fail as much as a pass
 
     values = slice_values(pair, fields, design.goal.slices, design.group_by)
+    if design.ties:
+        values = {}  # a tie has no known quality, so a slice has no mean
     slices = slice_effects(independent.tested.table, values, design.goal)
     finding = with_slices(looks.with_valid_advice(checked.tested, design), slices)
     doubts["slices"], remarks["slices"] = check_slices(

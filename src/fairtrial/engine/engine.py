@@ -114,6 +114,11 @@ class Engine:
             return nomination_by_name(setup, self._subject, history, only.config)
         return nomination
 
+    def take_labels(self) -> StudySummary:
+        """Give the verdict that the labels so far lead to, with no new input."""
+        self._prover.take_labels()
+        return self._summary()
+
     def _drive(self, phase: Phase) -> events.Stop:
         self._record_check()
         return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()

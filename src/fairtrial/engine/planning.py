@@ -21,6 +21,7 @@ from fairtrial.engine.searching.few_configs import tasks_of_search, tasks_to_sea
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.engine.subject import current_subject
+from fairtrial.engine.unlabelled.outlook import LabelOutlook, label_outlook
 from fairtrial.proof.power import Power
 from fairtrial.proof.prospects.candidate import ENOUGH_TASKS, supposed_gain
 from fairtrial.store import Store
@@ -67,6 +68,7 @@ class Plan(Record):
     noise: float | None = None  # the agent's own share of the disagreement, once it is measured
     repetition_options: tuple[RepetitionsOption, ...] = ()
     shortlist_chances: tuple[float, ...] = ()  # of those that search chose, each in its turn
+    unlabelled: LabelOutlook | None = None  # `power` is then on its inputs
 
 
 def plan(setup: Setup, store: Store | None, history: History) -> Plan:
@@ -103,6 +105,9 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     ).plan(proof)
     prospects = planned.shortlist[0]
     measured_tasks = prospects.sample.tasks if prospects.sample.tasks >= ENOUGH_TASKS else 0
+    proof_usd = planned.usd(planned.repetitions) if baseline_runs else None
+    search = history.search if _has_searched(history, subject) else None
+    outlook = label_outlook(setup, store, search, units=planned.units, usd=proof_usd)
     return Plan(
         study=setup.name,
         goal=setup.goal,
@@ -119,12 +124,15 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         search_runs=int(search_runs) if math.isfinite(search_runs) else None,
         proof_units=planned.units,
         proof_runs=planned.runs(planned.repetitions),
-        proof_usd=planned.usd(planned.repetitions) if baseline_runs else None,
+        proof_usd=proof_usd,
+        unlabelled=outlook,
         disagreement=prospects.candidate.disagreement,
         quality_gain=supposed_gain(setup.goal),
         saving=prospects.candidate.saving(setup.goal.minimize) if setup.goal.minimize else None,
         measured_tasks=measured_tasks,
-        power=prospects.simulated(planned.repetitions).power(planned.units),
+        power=prospects.simulated(planned.repetitions).power(
+            outlook.inputs if outlook else planned.units
+        ),
         repetitions=planned.repetitions,
         auto_repetitions=setup.auto_repetitions,
         noise=prospects.sample.noise if measured_tasks else None,

@@ -14,11 +14,13 @@ from fairtrial.core.draws import Stream, keyed_order, study_stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
+from fairtrial.core.records.labels import LabelPlan
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Arm
 from fairtrial.core.space import Space
 from fairtrial.core.task_index import TaskIndex
 from fairtrial.core.tasks import Task, TaskSet
+from fairtrial.core.unlabelled import InputLog
 from fairtrial.execution.code import DEFAULT_KEY_RULES, Code, KeyRules, Settings
 from fairtrial.execution.outages import type_name
 from fairtrial.metering.context import Interceptor
@@ -70,6 +72,7 @@ class Setup(Settings):
     key_rules: KeyRules = DEFAULT_KEY_RULES  # no option; see `released_keys`
     unwatched: tuple[str, ...] = ()
     file: Path | None = None  # the one whose code made the study
+    inputs: InputLog | None = None  # if they are unlabelled; `tasks` holds out a pool of them
 
     @property
     def stream(self) -> Stream:
@@ -88,8 +91,20 @@ class Setup(Settings):
     @property
     def held_out(self) -> tuple[int, str]:
         """How many tasks are held out, and one address for them all."""
+        if self.inputs is not None:
+            return 0, "unlabelled"  # a log grows, which changes nothing about a verdict
         ids = [task.id for task in self.tasks.held_out]
         return len(ids), address("tasks", ids)
+
+    @property
+    def label_plan(self) -> LabelPlan | None:
+        if self.inputs is None:
+            return None
+        same, judge = (
+            self.code.identity(function).address if function else None
+            for function in (self.inputs.same, self.inputs.judge)
+        )
+        return LabelPlan(same=same, judge=judge, labels=self.inputs.labels)
 
     @property
     def splits_by_share(self) -> bool:
@@ -142,6 +157,8 @@ class Setup(Settings):
                 "With minimize=False, a search has nothing to aim at. Give minimize= a metric, or "
                 f"{name_one}."
             )
+        if self.inputs is not None and not self.tasks.search:
+            raise InputError(f"Search needs labelled tasks. Give the study tasks=, or {name_one}.")
         if not self.experts:
             raise InputError(
                 f"{self.space.model.__name__} has nothing to vary. Give a field choices, as in "

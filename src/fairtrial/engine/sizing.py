@@ -1,6 +1,7 @@
 """How many units a proof needs and what they cost, and so its share of a budget."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -10,6 +11,7 @@ from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.options import FLOOR, Thresholds
+from fairtrial.core.unlabelled import POOL
 from fairtrial.engine.held_out import TasksByUnit
 from fairtrial.engine.setup import Setup
 from fairtrial.proof.methods import default_method
@@ -20,7 +22,19 @@ MOST_AUTO_REPETITIONS = 10
 _LARGEST_PROOF_SHARE = 0.85
 _PRICE_HEADROOM = Decimal("1.1")  # held-out tasks may cost more than search's did
 _WIDEST_MARGIN = 0.99
+_USUAL_MARGIN = 0.05
+_AMPLE_VARIANCES = 2.5  # over the margin squared: 1,000 inputs at the usual margin
+_LEAST_AMPLE = 300
 _SPLIT_HEADROOM = 1.15  # a keyed split may hold out less than its share
+
+
+def most_planned(setup: Setup) -> int:
+    """A log has far more inputs than a proof needs, and bets that aim at its end are timid."""
+    if setup.inputs is None:
+        return sys.maxsize
+    margin = setup.goal.margin or _USUAL_MARGIN
+    ample = max(round(_AMPLE_VARIANCES / margin**2), _LEAST_AMPLE, setup.thresholds.min_tasks)
+    return min(max(ample, setup.inputs.labels), POOL)
 
 
 @dataclass(frozen=True)
@@ -44,7 +58,7 @@ class ProofSizing:
             goal=setup.goal,
             thresholds=setup.thresholds,
             method=default_method(),
-            units=len(units),
+            units=min(len(units), most_planned(setup)),
             runs_per_unit=tasks_per_unit * setup.repetitions,
             noun="groups" if setup.group_by else "tasks",
             may_repeat=setup.auto_repetitions,

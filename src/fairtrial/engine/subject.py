@@ -126,6 +126,8 @@ def subject_under(setup: Setup, system: str, timed_code: str | None = None) -> S
         setup.synthetic,
         setup.cache_condition,
     ]
+    if (plan := setup.label_plan) is not None:
+        content.append({"same": plan.same, "judge": plan.judge})
     if timed_code is not None:
         content.append(timed_code)
     question = address("question", content)

@@ -20,6 +20,8 @@ from fairtrial.engine.replay.reasons import last_check, replay_reasons
 from fairtrial.engine.searching.few_configs import tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
+from fairtrial.engine.unlabelled.agreement import describe_agreement
+from fairtrial.engine.unlabelled.inputs import describe_inputs
 from fairtrial.proof.eligibility import expired
 from fairtrial.store import Store, events
 from fairtrial.store.history import History, ProofLog, SearchLog
@@ -98,6 +100,9 @@ def summarize(
         timed=claims_time(setup),
         settled=settled,
     )
+    if setup.inputs and store and proof and summary.finding and summary.finding.pairs:
+        inputs = describe_inputs(setup.inputs, grouped=setup.group_by is not None)
+        notes = [*describe_agreement(store, proof), inputs, *notes]
     return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
 
 

@@ -5,8 +5,9 @@ agent's output as an `Answer`, and a later command scores it without calling the
 """
 
 import time
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -90,10 +91,19 @@ class Answer(Record):
         return f"{run_key}/answer"
 
 
+class PairToJudge(NamedTuple):
+    """Two whole outputs, in the order in which `judge` is to see them."""
+
+    judge: Callable[..., Any]
+    first: str
+    second: str
+
+
 class Job(NamedTuple):
     """A run that is wanted. `key` is the address of all that determines it.
 
-    The last three are what is left of an earlier effort at it, which an outage ended.
+    `lost`, `answer` and `failures_to_retry` are what is left of an earlier effort at it, which an
+    outage ended. With `to_judge`, it is a run of the judge and not of the agent.
     """
 
     key: str
@@ -106,6 +116,7 @@ class Job(NamedTuple):
     lost: LostTries | None = None
     answer: Answer | None = None
     failures_to_retry: frozenset[str] = frozenset()  # keys of steps
+    to_judge: PairToJudge | None = None
 
 
 class RunBuilder:

@@ -34,8 +34,9 @@ from fairtrial.core.loop import wait_for
 from fairtrial.core.outcome import COST, Outcome, Run, RunStatus
 from fairtrial.core.text import unsecret
 from fairtrial.execution import unmetered
+from fairtrial.execution.comparing import judge_run, read_output, with_whole_output
 from fairtrial.execution.outages import Outages, reached_limit
-from fairtrial.execution.run_builder import AgentPart, Answer, RunBuilder
+from fairtrial.execution.run_builder import AgentPart, Answer, PairToJudge, RunBuilder
 from fairtrial.execution.run_builder import Job as Job
 from fairtrial.execution.streams import for_scorer, read_to_end
 from fairtrial.execution.tries import failed_steps, lost_tries
@@ -176,6 +177,8 @@ class Runner:
 
     def _run(self, result: JobResult) -> Run:
         job = result.job
+        if job.to_judge is not None:
+            return self._judge(result, job.to_judge)
         if job.answer is not None:
             implementations = self.step_cache.implementations
             try:
@@ -215,6 +218,13 @@ class Runner:
             # A thread cannot be ended, and reused steps return at once, but production would not
             # have waited for this answer.
             return builder.build("crashed", error=overtime, quality=0.0)
+        if not job.task.labelled:
+            if isinstance(agent.value, Outcome) and output is None:
+                raise InputError(
+                    "The agent returned an Outcome with no output, so there is nothing to compare "
+                    "on an unlabelled input. Return ft.Outcome(output=...)."
+                )
+            return self._finish(builder, Outcome(), output)
         if self.score is not None:
             return self._score(result, builder, output)
         remedy = "Give the study a score= function, or return"
@@ -257,9 +267,27 @@ class Runner:
             who = "agent" if self.score is None else "scorer"
             error = NoScore(f"The {who} gave NaN as the quality")
             return builder.build("unscored", error=error, output=output, feedback=outcome.feedback)
-        return builder.build(
+        run = builder.build(
             "completed", quality=outcome.quality, output=output, feedback=outcome.feedback
         )
+        if not builder.job.task.keeps_output:
+            return run
+        return with_whole_output(run, output, self.step_cache.implementations)
+
+    def _judge(self, result: JobResult, pair: PairToJudge) -> Run:
+        job = result.job
+
+        def call_judge() -> Any:
+            implementations = self.step_cache.implementations
+            first = read_output(pair.first, implementations, self.agent)
+            second = read_output(pair.second, implementations, self.agent)
+            return pair.judge(
+                copy.deepcopy(job.task.content), for_scorer(first), for_scorer(second)
+            )
+
+        began = time.time()
+        judged = self.attempt(result, "scorer", call_judge)
+        return judge_run(job, judged.frame, judged.value, judged.error, began)
 
     def _review_unmetered(self, builder: RunBuilder) -> None:
         """Stop or warn if the run may have used a model in a way that it does not show."""

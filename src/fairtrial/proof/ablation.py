@@ -92,9 +92,11 @@ def _contrast(
 
 def _measures(run: Observation | None) -> list[float | None]:
     """A run's value of each of `_MEASURES`. NumPy reads None as NaN."""
-    if run is None or run.score is None:
+    if run is None or not run.has_result:
         return [None] * len(_MEASURES)
-    return [run.score, *map(run.metrics.get, _METRICS)]
+    # The pairs that have a label are no fair sample of unlabelled inputs.
+    quality = run.score if run.pair is None else None
+    return [quality, *map(run.metrics.get, _METRICS)]
 
 
 def _known_means(rows: Floats, *, starts: Ints) -> Floats:

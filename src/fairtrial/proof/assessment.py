@@ -36,6 +36,7 @@ from fairtrial.proof.retries import (
 from fairtrial.proof.slice_assessment import assess_slices
 from fairtrial.proof.slice_reasons import SliceReasons
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
+from fairtrial.proof.unlabelled import baseline_outputs, check_outputs_vary, with_pair_counts
 
 _ANOMALIES_SHOWN = 20  # of each kind
 
@@ -176,6 +177,7 @@ class _CandidateAssessor:
             builder.add(unit)
         table = builder.build()
         finding = self._method.judge(terms, claims, table)
+        finding = with_pair_counts(finding, self._proposal, runs.held_out)
         return assess_slices(finding, self._proposal, terms, runs, table)
 
     def _retry_doubts(
@@ -233,6 +235,7 @@ class _CandidateAssessor:
             ),
             "metrics measured": thresholds.check_metrics_measured(proposal, runs.held_out),
             "coverage": check_coverage(runs.held_out),
+            "outputs vary": check_outputs_vary(proposal, baseline_outputs(runs.held_out)),
             "calibration": calibration_faults,
         }
         # A mean breaches its threshold for good only once all that was planned has been seen.

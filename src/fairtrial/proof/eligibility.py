@@ -46,6 +46,9 @@ def require_well_formed(proposal: Proposal, evidence: Evidence) -> None:
         for metric in proposal.goal.metrics:
             if metric not in candidate.bounds and not protocol.bounding_units:
                 raise InputError(f"a candidate has no bounds on {metric}")
+    compared = (run.pair for part in evidence.parts for run in part.observations)
+    if protocol.unlabelled is None and any(compared):
+        raise InputError("it compares outputs, but the proposal is not on unlabelled inputs")
     if any(run.ended < run.began - SLACK for part in evidence.parts for run in part.observations):
         raise InputError("a run ended before it began")
 

@@ -72,7 +72,7 @@ def _settled(runs: Sequence[Observation]) -> list[Observation]:
 
     After an outage that spoilt most of them, the rest would be too few, and all count.
     """
-    scored = [run for run in runs if run.score is not None]
+    scored = [run for run in runs if run.has_result]
     first_tries = [run for run in scored if not run.late]
     return first_tries if 2 * len(first_tries) >= len(runs) else scored
 

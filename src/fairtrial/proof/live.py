@@ -25,6 +25,7 @@ from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_tests
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
 from fairtrial.proof.thresholds import check_every_pair, check_sample_size
+from fairtrial.proof.unlabelled import baseline_outputs, check_outputs_vary
 
 # Slices are tested on all units so far. Looking only after the proof has grown by a share keeps
 # the work for each unit constant, and pays for that share of units too many at most.
@@ -52,6 +53,7 @@ class LiveProof:
         self._retries = None if production_retries else _LiveRetries(proposal, terms)
         self._complete_units = 0
         self._complete_pairs = 0
+        self._baseline_outputs: set[str] = set()
         self.units = 0
         self.decided = False
 
@@ -72,6 +74,10 @@ class LiveProof:
                 self._test.add(self._untested.build())
                 self._untested = TableBuilder(self._claims)
 
+        if self._proposal.protocol.unlabelled is not None:
+            self._baseline_outputs |= baseline_outputs(
+                run for task in pairs for run, _ in task if run
+            )
         verdict = decide(self._test.verdict, self._checks(unit, runs)).verdict
         if self._retries is not None:
             self._retries.add(unit, runs, pairs)
@@ -93,7 +99,11 @@ class LiveProof:
         )
         return GateChecks(
             force_fail={"every pair": check_every_pair(self._proposal, pairs)},
-            withhold_pass={"sample size": sample_size, "schedule": self._check_plan_finished()},
+            withhold_pass={
+                "sample size": sample_size,
+                "schedule": self._check_plan_finished(),
+                "outputs vary": check_outputs_vary(self._proposal, self._baseline_outputs),
+            },
         )
 
     def _check_plan_finished(self) -> list[Reason]:

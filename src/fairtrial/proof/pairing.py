@@ -166,4 +166,4 @@ def _is_missing(run: Observation | None) -> bool:
     if run.condition == "shadow":
         # A shadow run that failed shows nothing of the overhead.
         return run.status != "completed"
-    return run.score is None
+    return not run.has_result

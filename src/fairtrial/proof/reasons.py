@@ -61,7 +61,7 @@ def reasons_for(
 ) -> tuple[Reason, ...]:
     """Gives every reason that applies to `finding`, the deciding ones first."""
     by_status = sorted(results, key=lambda result: _STATUS_ORDER.index(result.effect.status))
-    reasons = [_claim_reason(result.claim, result.effect) for result in by_status]
+    reasons = [_claim_reason(terms, result.claim, result.effect) for result in by_status]
     if finding.verdict == "inconclusive":
         if all(result.effect.status == "proven" for result in results):
             reasons = [*_uncapped_reasons(results), *reasons]
@@ -74,10 +74,12 @@ def reasons_for(
     return tuple(reasons)
 
 
-def _claim_reason(claim: Claim, effect: Effect) -> Reason:
+def _claim_reason(terms: Terms, claim: Claim, effect: Effect) -> Reason:
     statement, opposite = _statements(claim)
     subject = f"The candidate's mean {claim.column} is"
     figures = _figures(effect)
+    if terms.labels is not None and claim.is_score:
+        figures = _change_alone(effect)
     if claim.kind == "guardrail":
         figures += ". For a guardrail, lower is better"
     codes = _CODES[claim.kind]
@@ -120,6 +122,14 @@ def _figures(effect: Effect) -> str:
     change = _number(effect.difference, sign="+")
     interval = f"{_number(effect.low, sign='+')} to {_number(effect.high, sign='+')}"
     return f"{means}, a change of {change} ({100 * effect.level:.4g}% interval {interval})"
+
+
+def _change_alone(effect: Effect) -> str:
+    ends = f"{_number(effect.low, sign='+')} to {_number(effect.high, sign='+')}"
+    interval = f"{100 * effect.level:.4g}% interval {ends}"
+    if effect.difference is None:
+        return f"the change has the {interval}"
+    return f"a change of {_number(effect.difference, sign='+')} ({interval})"
 
 
 def _uncapped_reasons(results: Sequence[TestedClaim]) -> Iterator[Reason]:

@@ -40,16 +40,20 @@ class ArmRuns:
             not. A run with no quality is missing. A score with no column is unknown in every run.
         metrics: Columns that are finite and at least 0.
         late: Whether the run was missing at an earlier assessment, and has been tried again.
+        unlabelled: Whether the run is of an unlabelled input, and so not missing for want of a
+            quality. Its metrics count all the same.
     """
 
     pair: Ints
     scores: Mapping[str, Floats]
     metrics: Mapping[str, Floats]
     late: Flags
+    unlabelled: Flags | None = None
 
     @cached_property
     def missing(self) -> Flags:
-        return np.isnan(self.scores[QUALITY])
+        has_no_quality = np.isnan(self.scores[QUALITY])
+        return has_no_quality if self.unlabelled is None else has_no_quality & ~self.unlabelled
 
     def column(self, claim: Claim) -> Floats:
         """The values that `claim` is about. Nothing that a missing run reported is known."""
@@ -85,6 +89,9 @@ class PairedTable:
     With `exact_sums` the sum behind a mean is rounded only once, as studies do it. Without it the
     values are added in order, which is fast enough for a million recorded runs. The two can differ
     in the last bit, and a stored verdict must be derived again exactly, so neither may change.
+
+    On unlabelled inputs, `tied` marks the pairs with equal outputs. Both arms have a quality of 0
+    there, which stands for any equal value: only differences of quality mean anything.
     """
 
     def __init__(
@@ -95,7 +102,9 @@ class PairedTable:
         task_of_pair: Ints,
         unit_of_task: Ints,
         exact_sums: bool,
+        tied: Flags | None = None,
     ) -> None:
+        self.tied = tied
         self.baseline = baseline
         self.candidate = candidate
         self.task_of_pair = task_of_pair

@@ -14,6 +14,7 @@ import numpy as np
 from fairtrial.core.arrays import Floats
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import RunStatus
+from fairtrial.core.records.evidence import Observation
 from fairtrial.proof.claims import QUALITY, Claim
 from fairtrial.proof.table import ArmRuns, PairedTable
 
@@ -56,6 +57,7 @@ class TableBuilder:
         self._claimed_scores = {claim.column for claim in claims if claim.is_score}
         self._task_of_pair: list[int] = []
         self._unit_of_task: list[int] = []
+        self._tied: list[bool] = []
         self.units = 0
 
     def add(self, unit: UnitPairs) -> None:
@@ -66,19 +68,23 @@ class TableBuilder:
             self._unit_of_task.append(self.units)
             for baseline_run, candidate_run in pairs:
                 self._task_of_pair.append(task_number)
-                self._baseline.add(baseline_run)
-                self._candidate.add(candidate_run)
+                is_tie = _is_tied(baseline_run) and _is_tied(candidate_run)
+                self._tied.append(is_tie)
+                self._baseline.add(baseline_run, is_tie=is_tie)
+                self._candidate.add(candidate_run, is_tie=is_tie)
         self.units += 1
 
     def build(self) -> PairedTable:
         scores = {*self._claimed_scores, *self._baseline.scores, *self._candidate.scores}
         further_scores = sorted(scores - {QUALITY})
+        is_unlabelled = any(self._baseline.unlabelled) or any(self._candidate.unlabelled)
         return PairedTable(
             baseline=self._baseline.build(further_scores),
             candidate=self._candidate.build(further_scores),
             task_of_pair=np.array(self._task_of_pair, dtype=np.intp),
             unit_of_task=np.array(self._unit_of_task, dtype=np.intp),
             exact_sums=True,
+            tied=np.array(self._tied, dtype=np.bool_) if is_unlabelled else None,
         )
 
 
@@ -89,9 +95,21 @@ def count_complete_pairs(unit: UnitPairs) -> int:
         for baseline_run, candidate_run in pairs:
             if baseline_run is None or candidate_run is None:
                 continue
-            if baseline_run.score is not None and candidate_run.score is not None:
+            if _has_result(baseline_run) and _has_result(candidate_run):
                 count += 1
     return count
+
+
+def _is_unlabelled_output(run: ScoredRun | None) -> bool:
+    return isinstance(run, Observation) and run.pair is not None and run.status == "completed"
+
+
+def _is_tied(run: ScoredRun | None) -> bool:
+    return isinstance(run, Observation) and run.pair == "tie" and run.status == "completed"
+
+
+def _has_result(run: ScoredRun) -> bool:
+    return run.score is not None or _is_unlabelled_output(run)
 
 
 class _ArmBuilder:
@@ -103,16 +121,19 @@ class _ArmBuilder:
         self._late: list[bool] = []
         self._failed_rows: list[int] = []
         self.scores: dict[str, dict[int, float]] = {}  # the reported values of each, by row
+        self.unlabelled: list[bool] = []
 
-    def add(self, run: ScoredRun | None) -> None:
+    def add(self, run: ScoredRun | None, *, is_tie: bool) -> None:
         self._late.append(run is not None and run.late)
-        if run is None or (quality := run.score) is None:
+        self.unlabelled.append(_is_unlabelled_output(run))
+        if run is None or not _has_result(run):
             self._quality.append(math.nan)
             for column in self._metrics.values():
                 column.append(math.nan)
             return
         row = len(self._quality)
-        self._quality.append(_checked_score(QUALITY, quality))
+        quality = 0.0 if is_tie else run.score
+        self._quality.append(math.nan if quality is None else _checked_score(QUALITY, quality))
         if run.status == "completed":
             for score, value in run.scores.items():
                 self.scores.setdefault(score, {})[row] = _checked_score(score, value)
@@ -133,6 +154,7 @@ class _ArmBuilder:
                 for metric, column in self._metrics.items()
             },
             late=np.array(self._late, dtype=np.bool_),
+            unlabelled=np.array(self.unlabelled, dtype=np.bool_),
         )
 
     def _score_column(self, score: str) -> Floats:

@@ -43,7 +43,7 @@ def check_metrics_measured(proposal: Proposal, runs: Sequence[Observation]) -> l
     condition may lack it altogether.
     """
     strict = proposal.thresholds.strict
-    scored_runs = [run for run in runs if run.score is not None]
+    scored_runs = [run for run in runs if run.has_result]
     if not scored_runs:
         return []
     reasons = []

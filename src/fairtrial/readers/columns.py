@@ -96,6 +96,10 @@ def has_column_for(table: Table, role: str) -> bool:
     return any(role_of(column) == role for column in table.columns)
 
 
+def lacks_quality(table: Table) -> bool:
+    return not table.score_names and _guess_column(table, "quality", list(table.columns)) is None
+
+
 def assign_roles(
     table: Table, chosen: Mapping[str, str], minimize: str | None, claimed: Collection[str]
 ) -> dict[str, str]:

@@ -19,3 +19,4 @@ class ReadOptions:
     grades: Mapping[str, float | None] = field(default_factory=dict)  # by word, in lower case
     lower_is_better: Mapping[str, bool] = field(default_factory=dict)  # by column
     encoding: str | None = None
+    may_lack_scores: bool = False  # then a file with no column of quality has an empty one

@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
 from fairtrial.readers import logs
-from fairtrial.readers.columns import assign_roles, check_same_measure, names_question, role_of
+from fairtrial.readers.columns import (
+    assign_roles,
+    check_same_measure,
+    lacks_quality,
+    names_question,
+    role_of,
+)
 from fairtrial.readers.directions import Directions
 from fairtrial.readers.documents import (
     is_record_list,
@@ -82,6 +88,8 @@ def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], 
     for table in _tables(source, options.encoding):
         if not table.lines:
             raise InputError(f"{table.path} holds no runs. Give one row a run.")
+        if options.may_lack_scores and "quality" not in options.columns and lacks_quality(table):
+            table.columns["quality"] = [""] * len(table.lines)
         table = one_row_a_run(table, options)
         all_columns |= dict.fromkeys(table.columns)
         claimed = claimed_columns(table, options.scores)
@@ -116,7 +124,8 @@ def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], 
     systems = merge_systems(parts)
     notes.append(FileNotes("Pairing", pair_by_content(systems), {}))
     first_table, quality_column = first_measures["quality"]
-    if "quality" not in options.columns and not first_table.score_names:
+    is_guessed = "quality" not in options.columns and not first_table.score_names
+    if is_guessed and not options.may_lack_scores:
         check_quality_is_a_result(systems, quality_column, options.scores)
     return systems, notes
 

@@ -16,11 +16,12 @@ _BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read the file as UTF-8
 def render_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     rows = list(rows)
     names = columns(rows)
+    return csv_text([names, *([row.get(name) for name in names] for row in rows)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_cell(name) for name in names)
-    for row in rows:
-        writer.writerow(_cell(row.get(name)) for name in names)
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return _BYTE_ORDER_MARK + text.getvalue()
 
 

@@ -110,6 +110,8 @@ class Release(Options):
 
         costs = [metrics[COST] for metrics in run_metrics if COST in metrics]
         baseline_quality = passed.finding.quality.baseline if passed.finding else None
+        if proposal.protocol.unlabelled is not None:
+            baseline_quality = 0.5  # unknown, so the bets allow for the greatest variance
         effects = passed.finding.scores if passed.finding else {}
         return cls(
             study=study,

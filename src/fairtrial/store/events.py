@@ -15,6 +15,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.check import CheckAssessment, CheckTerms
 from fairtrial.core.records.finding import Finding
+from fairtrial.core.records.labels import PairAnswer
 from fairtrial.core.records.proposal import Candidate, Condition, Proposal
 from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate, Outlook, Problem, Round
@@ -246,6 +247,18 @@ class Drawn(Record):
     tasks: tuple[str, ...]
 
 
+class Labelled(Record):
+    """A person's answer on a pair of outputs. With no answer, it takes the last one back."""
+
+    kind: Literal["labelled"] = "labelled"
+    course: str
+    pair: str
+    task: str
+    answer: PairAnswer | None
+    by: str
+    at: float
+
+
 class Concluded(Record):
     """A verdict. With no course there was no proof, and the reasons say why."""
 
@@ -296,6 +309,7 @@ StudyEvent = Annotated[
     | SearchStopped
     | Frozen
     | Drawn
+    | Labelled
     | CheckBegun
     | CheckConcluded
     | Concluded,

@@ -21,6 +21,7 @@ from fairtrial.core.records.changes import WRITTEN
 from fairtrial.core.records.proposal import Unit
 from fairtrial.core.records.search import Round
 from fairtrial.store import Journal, JournalEntry, Store, events
+from fairtrial.store.labels import LabelLog
 
 _RUNS_READ_AT_ONCE = 50  # more would live long enough to set off full garbage collections
 
@@ -83,6 +84,8 @@ class ProofLog(PhaseLog):
     frozen: events.Frozen
     drawn: list[events.Drawn] = field(default_factory=list)
     concluded: events.Concluded | None = None
+    evidence: str | None = None  # the address of the latest, even if it has gone on since
+    labels: LabelLog = field(default_factory=LabelLog)
 
     @property
     def system(self) -> str:
@@ -91,6 +94,12 @@ class ProofLog(PhaseLog):
     @property
     def question(self) -> str:
         return self.frozen.subject.question
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether a judge scores its pairs. People's labels then only check the judge."""
+        plan = self.frozen.proposal.protocol.unlabelled
+        return plan is not None and plan.judge is not None
 
     @property
     def added_units(self) -> list[Unit]:
@@ -229,12 +238,36 @@ class History:
                 self.proof = self.proofs[event.course]
                 self.proof.drawn.append(event)
                 self.concluded = self.proof.concluded = None
+            case events.Labelled():
+                self._labelled(event)
             case events.Concluded():
                 self.concluded = event
                 self.proof = self.proofs[event.course] if event.course else None
                 if self.proof is not None:
                     self.proof.concluded = event
+                    self.proof.evidence = event.evidence
+                    self._reveal_labels(self.proof)
                     self._leave_search_unless_it_picked(self.proof)
+
+    def _labelled(self, event: events.Labelled) -> None:
+        """A pass that rests on a label which has now been changed must be assessed again."""
+        log = self.proofs[event.course]
+        counted = log.labels.counted(event.pair)
+        log.labels.add(event)
+        if counted is None or log.labels.counted(event.pair) == counted or log.is_judged:
+            return
+        if log.concluded is not None and log.concluded.verdict != "fail":
+            if self.concluded is log.concluded:
+                self.concluded = None
+            log.concluded = None
+            log.labels.reopen()
+
+    @staticmethod
+    def _reveal_labels(log: ProofLog) -> None:
+        # Views keep the arms of a judge's sample hidden until it is labelled, whatever the verdict.
+        is_unlabelled = log.frozen.proposal.protocol.unlabelled is not None
+        shown = log.drawn if is_unlabelled and log.final and not log.is_judged else []
+        log.labels.reveal(task for drawn in shown for task in drawn.tasks)
 
     def _leave_search_unless_it_picked(self, proof: ProofLog) -> None:
         """A proof that was frozen without a search is no answer to the latest search."""

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from fairtrial.core.outcome import RunStatus
 from fairtrial.core.record import Options
+from fairtrial.core.records.labels import PairState
 from fairtrial.core.records.proposal import (
     MOST_RUNS,
     MOST_TASKS,
@@ -50,6 +51,9 @@ class Observation(Options):
     retries: int = Field(default=0, ge=0)  # tries before its last, whose usage is in `metrics`
     # Its task's value in each field that is sliced. A tuple is of tags, each with its own slice.
     slices: dict[str, str | tuple[str, ...]] = {}  # noqa: RUF012
+    # On an unlabelled input: how its pair stands, and the digest of its whole output.
+    pair: PairState | None = None
+    output: str | None = None
 
     _released_fields = """
         task repetition cache condition split config limits began ended status quality metrics
@@ -72,6 +76,11 @@ class Observation(Options):
         if self.status == "completed":
             return self.quality
         return 0.0 if self.status in ("crashed", "stopped") else None
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it is not missing. On an unlabelled input, a result may have no score."""
+        return self.score is not None or (self.pair is not None and self.status == "completed")
 
 
 class Capability(Options):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from fairtrial.core.goal import Reason, Verdict
 from fairtrial.core.record import Record
+from fairtrial.core.records.labels import PairCounts
 
 ClaimStatus = Literal["proven", "refuted", "open"]
 SliceStatus = Literal["harmed", "within_margin", "open", "too_small"]
@@ -110,6 +111,8 @@ class Finding(Record):
     retries: ByArm = ByArm()
     loss_bound: float | None = None
     safe_share: float = 0.0
+    # On unlabelled inputs. `quality` then has no means, and a difference only if all are known.
+    pairs: PairCounts | None = None
 
     @property
     def earned_share(self) -> float:

@@ -15,6 +15,7 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Options
+from fairtrial.core.records.labels import LabelPlan
 from fairtrial.core.records.options import DAY, Canary, Metering, Thresholds
 from fairtrial.core.records.terms import Terms
 from fairtrial.core.trace import Basis
@@ -106,6 +107,7 @@ class Protocol(Options):
     # How many of the first units set the candidate's `bounds`, where no earlier run could.
     bounding_units: int = Field(default=0, ge=0)
     metering: Metering | None = None
+    unlabelled: LabelPlan | None = None  # if the held-out tasks have no labels
 
     _released_fields = """
         workload versions search_tasks held_out planned grouped repetitions cache_conditions
@@ -213,4 +215,5 @@ class Proposal(Options):
             planned=self.protocol.planned,
             grouped=self.protocol.grouped,
             skipped=self.protocol.bounding_units,
+            labels=self.protocol.unlabelled.labels if self.protocol.unlabelled else None,
         )

@@ -25,3 +25,4 @@ class Terms(Record):
     planned: int
     grouped: bool = False
     skipped: int = 0  # the first units, which set the bounds and so are no test of a metric
+    labels: int | None = None  # that are planned, if the inputs are unlabelled

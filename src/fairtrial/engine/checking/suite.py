@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Reason
 from fairtrial.core.slice_fields import SliceReader, slices_in
 from fairtrial.core.tasks import Task
@@ -16,6 +17,10 @@ def suite_of(setup: Setup) -> tuple[tuple[Task, ...], list[Reason]]:
     depend on the store, since a check in CI has none and would see them without a record.
     """
     tasks = setup.tasks  # a study that cannot search has no experts here
+    if setup.inputs is not None:
+        if not tasks.search:
+            raise InputError("A check needs labelled tasks. Give the study tasks=.")
+        return tasks.search, []
     if not tasks.held_out or (setup.splits_by_share and not setup.experts):
         return (*tasks.search, *tasks.held_out), []
     remark = Reason.of(

@@ -14,7 +14,7 @@ from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Observation, Part
-from fairtrial.core.records.proposal import Proposal
+from fairtrial.core.records.proposal import Candidate, Proposal
 from fairtrial.core.tasks import Task
 from fairtrial.engine import reasons
 from fairtrial.engine.copy_reasons import too_few_unseen
@@ -32,6 +32,8 @@ from fairtrial.engine.proving.standing import StandingProofs
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
+from fairtrial.engine.unlabelled.outlook import advise_unlabelled
+from fairtrial.engine.unlabelled.phase import UnlabelledPhase
 from fairtrial.proof import retries
 from fairtrial.proof.assessment import assess
 from fairtrial.proof.blind_spots.checks import is_checked
@@ -72,13 +74,19 @@ class Prover:
         """Prove these candidates, whatever was proven last."""
         self._conclude(self._propose(lambda: nomination, ()))
 
-    def _conclude(self, proof: ProofLog | Reason) -> None:
+    def take_labels(self) -> None:
+        """Assess the latest proof again if it stands, on the inputs that it has run."""
+        log = self._history.proof
+        if log and log.question == self._subject.question and self._standing.stands(log):
+            self._conclude(log, new_inputs=False)
+
+    def _conclude(self, proof: ProofLog | Reason, *, new_inputs: bool = True) -> None:
         if isinstance(proof, Reason):
             concluded = self._conclusion([proof])
         elif proof.concluded is not None and proof.final and self._still_holds(proof.concluded):
             concluded = proof.concluded
         else:
-            concluded = self._prove(proof)
+            concluded = self._prove(proof, new_inputs=new_inputs)
         if concluded != self._history.concluded:
             self._recorder.record(concluded)
         self._recorder.commit()
@@ -106,18 +114,18 @@ class Prover:
         nomination = with_noise_measured(self._setup, self._recorder, nomination, self._drive)
         return freeze(self._setup, self._subject, self._recorder, nomination)
 
-    def _prove(self, log: ProofLog) -> events.Concluded:
+    def _prove(self, log: ProofLog, *, new_inputs: bool) -> events.Concluded:
         """Test the candidates in turn, until one does not pass."""
         proposal, store, before = log.frozen.proposal, self._recorder.store, log.concluded
         _check_clock(proposal)
-        if before is not None:
+        if before is not None and new_inputs:
             self._take_back_baseline_crashes(log)
         search = self._history.searches[log.frozen.search] if log.frozen.search else None
         (cache,) = proposal.protocol.cache_conditions
         parts: list[Part] = []
         shared = SharedRuns()
         for candidate in proposal.candidates:
-            phase = ProofPhase(self._setup, self._recorder, log, candidate, shared)
+            phase = self._phase(log, candidate, shared, new_inputs=new_inputs)
             try:
                 stop = self._drive(phase)
             except BrokenHarness:
@@ -141,6 +149,7 @@ class Prover:
             explanation += advise_repetitions(
                 self._setup, self._recorder, log, assessment, phase.observations
             )
+            explanation += advise_unlabelled(self._setup, store, log, assessment)
         explanation += slicing.harm_found_before(
             self._setup, self._subject, self._history, assessment
         )
@@ -152,6 +161,14 @@ class Prover:
             return before
         self._recorder.keep(stored)
         return concluded
+
+    def _phase(
+        self, log: ProofLog, candidate: Candidate, shared: SharedRuns, *, new_inputs: bool
+    ) -> ProofPhase:
+        setup, recorder = self._setup, self._recorder
+        if log.frozen.proposal.protocol.unlabelled is None:
+            return ProofPhase(setup, recorder, log, candidate, shared)
+        return UnlabelledPhase(setup, recorder, log, candidate, shared, new_inputs=new_inputs)
 
     def _take_back_baseline_crashes(self, log: ProofLog) -> None:
         """They count as missing, so a proof that goes on tries them again."""

@@ -29,10 +29,11 @@ from fairtrial.engine.proving.nomination import Nomination, Nominee, claim_bound
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
+from fairtrial.engine.unlabelled.ties import check_ties
 from fairtrial.proof.calibration import bases
 from fairtrial.proof.forecasting import Forecaster
 from fairtrial.proof.gates import unfit_for_proof
-from fairtrial.proof.methods import default_method, method_named
+from fairtrial.proof.methods import LABELS_METHOD, default_method, method_named
 from fairtrial.proof.overruns import largest_overruns
 from fairtrial.proof.prospects.sample import Sample
 from fairtrial.search.trials import PILOT_TASKS
@@ -54,6 +55,8 @@ def freeze(
     if isinstance(unharmed, Reason):
         return unharmed
     nomination = unharmed
+    if setup.inputs and (unsafe := check_ties(setup, recorder.store, history, subject.system)):
+        return unsafe
     unseen = unseen_units(setup, recorder.store, searched=())
     sizing = ProofSizing.of(setup, unseen)
     if not sizing.has_enough_units:
@@ -171,6 +174,9 @@ def _protocol(
         "environment": f"fairtrial {VERSION} on {python}",
     }
     thresholds = setup.thresholds
+    if (label_plan := setup.label_plan) is not None:
+        units = units[:planned]  # if it goes on, it draws from the log as that then is
+        method = method if label_plan.judge else LABELS_METHOD
     return Protocol(
         workload=setup.name,
         versions=versions | setup.versions,
@@ -187,7 +193,8 @@ def _protocol(
         seed=setup.seed,
         synthetic=setup.synthetic,
         method=method,
-        slices=slicing.slice_sizes(setup, units),
+        slices={} if label_plan else slicing.slice_sizes(setup, units),
+        unlabelled=label_plan,
         metering=setup.interceptor.options,
     )
 

@@ -47,6 +47,7 @@ def observed(
         scores=run.scores,
         retries=run.retries,
         slices=dict(slices or {}),
+        output=run.output_digest if split == "held_out" else None,
     )
 
 

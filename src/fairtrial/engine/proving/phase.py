@@ -6,12 +6,13 @@ at no cost, and missing ones get another try.
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
-from fairtrial.core.records.proposal import Candidate, Slot
+from fairtrial.core.records.proposal import Candidate, Slot, Unit
 from fairtrial.core.slice_fields import SliceReader, SliceValue
 from fairtrial.engine.harness import HarnessCheck
 from fairtrial.engine.ledger import Ledger
@@ -121,13 +122,16 @@ class ProofPhase:
         self._unit_runs[slot] = observed(run, slot, late=late, slices=self._slices[slot.task])
         unit_is_whole = not self._pending or self._pending[0].unit is not unit
         if unit_is_whole:
-            self.observations += self._unit_runs.values()
-            self._proof.add(unit, self._unit_runs)
+            self._add_unit(unit, self._unit_runs)
             self._unit_runs = {}
         self.harness.see(job, run)
         if not self.decided:
             self._check_pilots(job, run)
             self.harness.check()
+
+    def _add_unit(self, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
+        self.observations += runs.values()
+        self._proof.add(unit, runs)
 
     def _check_pilots(self, job: Job, run: Run) -> None:
         if self._candidate_pilot is not None and self._candidate_pilot.works(job, run):

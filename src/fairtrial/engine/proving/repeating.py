@@ -40,6 +40,8 @@ def advise_repetitions(
     proposal, finding = log.frozen.proposal, assessment.finding
     if finding is None or not finding.units_needed or proposal.thresholds.strict:
         return []
+    if proposal.protocol.unlabelled is not None:
+        return []
     drawn = {subject for unit in log.drawn for subject in (unit.unit, *unit.tasks)}
     if len(unseen_units(setup, recorder.store, drawn, searched=())) >= finding.units_needed:
         return []

@@ -16,9 +16,10 @@ from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.options import FLOOR
 from fairtrial.core.records.terms import Terms
 from fairtrial.engine.recorded.pair import RecordedPair, units_in_given_order, units_in_keyed_order
+from fairtrial.engine.recorded.ties import ComparedOutputs
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks, decide
-from fairtrial.proof.methods import default_method
+from fairtrial.proof.methods import LABELS_METHOD, default_method, method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.overruns import overruns_in_first_units
 from fairtrial.proof.reasons import KEEP_BASELINE
@@ -36,12 +37,18 @@ class Design:
         planned: The units that the bets are sized for, which then enter in file order. Without it
             the bets are sized for the units that there are, which enter in keyed order.
         group_by: The column whose equal values make tasks one unit.
+        ties: Whether equal outputs tie, with or without a score.
     """
 
     goal: Goal
     bound: float | None
     planned: int | None
     group_by: str | None
+    ties: bool = False
+
+    @property
+    def method(self) -> Method:
+        return method_named(LABELS_METHOD) if self.ties else default_method()
 
 
 class Tested(NamedTuple):
@@ -77,7 +84,10 @@ def judge(pair: RecordedPair, unit_names: list[str], design: Design) -> Tested:
     goal = design.goal
     table = pair.table(_unit_of_task(unit_names, design), goal)
     planned = design.planned or table.units
-    method = default_method()
+    method = design.method
+    outputs = ComparedOutputs(pair) if design.ties else None
+    if outputs is not None:
+        table = outputs.table(table)
     bounds = _metric_bounds(method, table, design, planned)
     terms = Terms(
         goal=goal,
@@ -87,9 +97,13 @@ def judge(pair: RecordedPair, unit_names: list[str], design: Design) -> Tested:
         planned=planned,
         grouped=pair.grouped,
         skipped=bounds.skipped_units,
+        labels=planned if design.ties else None,
     )
     finding = method.judge(terms, claims_of(terms), table)
     doubts = [*_check_size(table), *_check_overall_means(finding, goal), *bounds.doubts]
+    if outputs is not None:
+        finding = outputs.with_counts(finding)
+        doubts += outputs.doubts()
     return Tested(terms, table, finding, doubts)
 
 

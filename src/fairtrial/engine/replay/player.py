@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 from fairtrial.core.budget import exact
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST, LATENCY, Run
+from fairtrial.core.text import LONGEST
 from fairtrial.core.trace import Boundary, CallRecord, StepRecord, Usage
 from fairtrial.engine.replay.answering import (
     CALLS,
@@ -236,6 +237,8 @@ def _result_mismatches(
 def _result_fields(run: Run, *, scored: bool, priced: bool) -> dict[str, str]:
     """What a replay must reproduce. An error counts by its class, since its text has a line."""
     fields: dict[str, str | None] = {"the output": run.output}
+    if run.quality is None and len(run.output or "") >= LONGEST:
+        fields["the whole output"] = run.output_digest  # no score would show a change past the cut
     if scored:
         numbers = {"the quality": run.quality}
         numbers |= {f"the score {name}": score for name, score in run.scores.items()}

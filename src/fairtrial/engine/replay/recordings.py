@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
+from fairtrial.core.records.labels import JUDGE
 from fairtrial.core.space import Rejected
 from fairtrial.core.tasks import Task
 from fairtrial.engine.setup import Setup
@@ -195,7 +196,7 @@ class Recordings:
         while batch := list(islice(unread, 200)):
             runs = map(Run.model_validate, self._store.fetch(batch).values())
             for run in sorted(runs, key=lambda run: run.began):
-                if run.status != "missing":
+                if run.status != "missing" and run.config != JUDGE:
                     yield run
 
 

@@ -65,6 +65,14 @@ def check_carry_over(
     tasks = _TaskRuns(runs)
     # A run that used next to nothing may have copied the other arm's answer, scores and all.
     answers_reused = any(tasks.second_run_is_nearly_free(metric) for metric in (COST, LATENCY))
+    if runs.protocol.unlabelled is not None:
+        if answers_reused:
+            message = (
+                "The candidate uses next to nothing after the baseline has run an input, as with "
+                "a cache. An answer that it copied would count as a tie."
+            )
+            return CarryOver([Reason.of("carry_over", message, _REMEDY)], [])
+        claims = [claim for claim in claims if not claim.is_score]  # which have no means to compare
     for claim in claims:
         if answers_reused or tasks.depends_on_leading_arm(claim):
             cause = "on which arm ran a task first"
@@ -170,10 +178,12 @@ class _TaskRuns:
 
 
 def _value(run: Observation | None, name: str, *, is_score: bool) -> float:
-    if run is None or run.score is None:
+    if run is None or not run.has_result:
         return math.nan
     if not is_score:
         return run.metrics.get(name, math.nan)
+    if run.score is None:
+        return math.nan
     if name == QUALITY or run.status != "completed":
         return run.score
     return run.scores.get(name, math.nan)

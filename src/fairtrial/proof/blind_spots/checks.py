@@ -57,7 +57,7 @@ def with_blind_spots(
         *check_timed_out_runs(claims, runs),
     ]
     remarks = [*carry_over.remarks, *side_effects(terms.goal, runs), *unclaimed_score_gaps(finding)]
-    if terms.grouped:
+    if terms.grouped and proposal.protocol.unlabelled is None:
         builder = TableBuilder(claims)
         for unit in runs.units:
             builder.add(pairs_to_test(runs.protocol, runs.by_slot, unit))

@@ -82,7 +82,7 @@ def check_timed_out_runs(claims: list[Claim], runs: ScheduledRuns) -> list[Reaso
         (baseline, candidate)
         for baseline, candidate in runs.held_out_pairs()
         if baseline is not None and candidate is not None
-        if baseline.score is not None and candidate.score is not None
+        if baseline.has_result and candidate.has_result
     ]
     if all(LATENCY in candidate.metrics for _, candidate in pairs):
         return []

@@ -33,6 +33,8 @@ def check_baseline_scores(goal: Goal, finding: Finding) -> list[Reason]:
 
 def check_baseline_held_up(runs: ScheduledRuns) -> list[Reason]:
     """Checks that the baseline has not fallen since search, unless the candidate fell with it."""
+    if runs.protocol.unlabelled is not None:
+        return []  # its mean quality is not known
     search_tasks = sorted({run.task for run in runs.by_slot.values() if run.split == "search"})
     search, search_units = _qualities(runs, [(task,) for task in search_tasks])
     held_out, held_out_units = _qualities(runs, [unit.tasks for unit in runs.units])

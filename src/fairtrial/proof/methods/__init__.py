@@ -7,10 +7,16 @@ frozen, and is never taken out of `METHODS`: an improvement is a new method unde
 from fairtrial.core.errors import InputError
 from fairtrial.proof.methods.betting_1.method import Betting1
 from fairtrial.proof.methods.betting_2.method import Betting2
+from fairtrial.proof.methods.labels_1 import Labels1
 from fairtrial.proof.methods.seam import Method
 
-METHODS: dict[str, Method] = {"betting/1": Betting1(), "betting/2": Betting2()}
+METHODS: dict[str, Method] = {
+    "betting/1": Betting1(),
+    "betting/2": Betting2(),
+    "labels/1": Labels1(),
+}
 DEFAULT_METHOD = "betting/2"
+LABELS_METHOD = "labels/1"  # of new proofs whose pairs people label
 
 
 def default_method() -> Method:

@@ -24,6 +24,11 @@ _NEVER_OBSTACLES = (
     "slices_too_small",
     "strict_threshold_loosened",
     "runs_retried",
+    "ties",
+    "judged",
+    "judge_checked",
+    "inputs_weighted_equally",
+    "unlabelled_would_help",
     "repetitions_chosen",
     "repetitions_would_help",
     "production_retries_declared",
@@ -44,6 +49,7 @@ def proof_result(
     """
     quality_threshold = None if margin is None else -margin
     claims = [_claim(finding.quality, name=QUALITY, kind="quality", threshold=quality_threshold)]
+    claims[0] = replace(claims[0], change_only=finding.pairs is not None)
     claims += [_score_claim(name, effect) for name, effect in finding.scores.items()]
     claims += [_metric_claim(effect) for effect in finding.metrics]
     return ProofResult(

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairtrial.core.outcome import Run
+from fairtrial.core.records.labels import JUDGE
 from fairtrial.core.text import stored_text
 from fairtrial.engine.setup import Setup
+from fairtrial.engine.unlabelled.agreement import hidden_tasks
 from fairtrial.store import Store
 from fairtrial.store.history import History, each_run
 
@@ -23,10 +25,14 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
         baseline_id = proposal.baseline.id
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
 
+    hidden = hidden_tasks(store, history.proof) if history.proof else set()
+
     for split, log in (("search", history.search), ("held_out", history.proof)):
         if log is None:
             continue
         for run in each_run(store, log.results.items()):
+            if run.task in hidden or run.config == JUDGE:
+                continue
             config = configs.get(run.config, {})
             yield {
                 **dict(sorted(run.metrics.items())),

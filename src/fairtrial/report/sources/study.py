@@ -15,8 +15,10 @@ from fairtrial.core.goal import LOSSES_SHOWN, Loss, Verdict
 from fairtrial.core.records.proposal import Condition
 from fairtrial.core.records.search import Estimate
 from fairtrial.core.text import stored_text
+from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
+from fairtrial.engine.unlabelled.agreement import hidden_tasks
 from fairtrial.report.changes import FieldChange, field_changes
 from fairtrial.report.model import (
     QUALITY,
@@ -210,12 +212,23 @@ def _leaders(
             yield LeaderAtSpend(usd=usd, runs=runs, leader=configs[leader_id])
 
 
-def _task_changes(setup: Setup, store: Store, proof: ProofLog, candidate_id: str) -> TaskChanges:
+def _task_changes(
+    setup: Setup, store: Store, proof: ProofLog, candidate_id: str
+) -> TaskChanges | None:
     """Compares the two arms' mean quality on each held-out task that both have a score for."""
     proposal = proof.frozen.proposal
     candidate = proposal.candidate(candidate_id)
     runs = {run.key: run for run in each_run(store, proof.results.items())}
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
+    hidden = hidden_tasks(store, proof)
+    if proposal.protocol.unlabelled is not None and proof.evidence is not None:
+        if hidden and not (proof.is_judged and proof.final):
+            return None
+        (part,) = stored_evidence(store, proof.evidence).parts
+        for observation in part.observations:
+            key = proof.frozen.run_key(candidate, observation.condition, observation.task, 0)
+            if key in runs:
+                runs[key] = runs[key].model_copy(update={"quality": observation.quality})
 
     def scored_outputs(condition: Condition, task_id: str) -> list[_ScoredOutput]:
         outputs = []
@@ -226,7 +239,7 @@ def _task_changes(setup: Setup, store: Store, proof: ProofLog, candidate_id: str
         return outputs
 
     losses = []
-    better = 0
+    worse = better = 0
     for task_id in (task_id for drawn in proof.drawn for task_id in drawn.tasks):
         of_baseline = scored_outputs("baseline", task_id)
         of_candidate = scored_outputs("candidate", task_id)
@@ -237,6 +250,9 @@ def _task_changes(setup: Setup, store: Store, proof: ProofLog, candidate_id: str
         if candidate_quality > baseline_quality:
             better += 1
         elif candidate_quality < baseline_quality:
+            worse += 1
+            if task_id in hidden:
+                continue
             # The baseline's best repetition beside the candidate's worst shows what went wrong.
             loss = Loss(
                 task=stored_text(contents.get(task_id, task_id)) or task_id,
@@ -247,4 +263,4 @@ def _task_changes(setup: Setup, store: Store, proof: ProofLog, candidate_id: str
             )
             losses.append(loss)
     losses.sort(key=lambda loss: loss.candidate - loss.baseline)
-    return TaskChanges(worse=len(losses), better=better, losses=losses[:LOSSES_SHOWN])
+    return TaskChanges(worse=worse, better=better, losses=losses[:LOSSES_SHOWN])

@@ -62,8 +62,16 @@ def _space_and_tasks(plan: Plan) -> Iterator[LabelledText]:
     split = f"{plan.search_tasks:,} to search on, {plan.held_out_tasks:,} held out"
     if plan.duplicates:
         split += f"; {counted(plan.duplicates, 'repeat')} left out"
-    yield "Tasks", split
-    if plan.grouped or plan.unseen_units < plan.held_out_tasks:
+    if (outlook := plan.unlabelled) is not None:
+        inputs = counted(outlook.distinct_inputs, "distinct input")
+        yield "Tasks", f"{plan.search_tasks:,} labelled to search on, and {inputs} for the proof"
+        if outlook.repeats or outlook.in_search:
+            repeats = counted(outlook.repeats, "repeat")
+            yield "Tasks", f"Inputs left out: {repeats}, and {outlook.in_search:,} that search has"
+    else:
+        yield "Tasks", split
+    is_pooled = outlook is not None and plan.unseen_units >= plan.proof_units
+    if not is_pooled and (plan.grouped or plan.unseen_units < plan.held_out_tasks):
         unseen = words.held_out_units(plan.unseen_units, grouped=plan.grouped)
         yield "Tasks", f"{unseen} whose results nobody has seen"
     if plan.near_copies:
@@ -84,7 +92,9 @@ def _budget(plan: Plan) -> Iterator[LabelledText]:
         proof_price += f", about {dollars(plan.proof_usd)}"
     yield "Proof", f"Set aside first: up to {proof_units} ({proof_price})"
 
-    if not plan.search_tasks:
+    if not plan.search_tasks and plan.unlabelled is not None:
+        yield "Search", "None is possible without labelled tasks"
+    elif not plan.search_tasks:
         yield "Search", "None is needed: there is only one candidate"
     elif plan.search_runs is not None:
         search = f"The rest: about {counted(plan.search_runs, 'run')}"

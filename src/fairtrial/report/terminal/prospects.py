@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from fairtrial.engine.planning import Plan
 from fairtrial.engine.proof_plan import RepetitionsOption
+from fairtrial.engine.unlabelled.outlook import LabelOutlook
 from fairtrial.proof.prospects.candidate import SUPPOSED_SAVING
+from fairtrial.proof.unlabelled import NEARLY_ALL, SAME_ADVICE
 from fairtrial.report import words
 from fairtrial.report.terminal.layout import LabelledText
 from fairtrial.report.words import counted, dollars
@@ -15,6 +17,10 @@ _WORTH_SHOWING = 0.05  # the least that repetitions must add to the chance
 
 
 def prospect_rows(plan: Plan) -> Iterator[LabelledText]:
+    if plan.unlabelled is not None:
+        yield "Labels", _labels(plan.unlabelled)
+        yield "Chance", _chance(plan)
+        return
     yield "Chance", _chance(plan)
     for label, text in (
         ("Chance", _claims(plan)),
@@ -26,6 +32,26 @@ def prospect_rows(plan: Plan) -> Iterator[LabelledText]:
     ):
         if text:
             yield label, text
+
+
+def _labels(outlook: LabelOutlook) -> str:
+    source = "supposed"
+    if outlook.measured_tasks:
+        source = f"as measured on {counted(outlook.measured_tasks, 'search task')}"
+    labels = (
+        counted(outlook.labels, "call") + " of the judge"
+        if outlook.has_judge
+        else counted(outlook.labels, "label")
+    )
+    text = (
+        f"Outputs differ on {outlook.differing_share:.0%} of inputs ({source}). The proof takes up "
+        f"to about {counted(outlook.inputs, 'input')} and {labels}"
+    )
+    if outlook.usd:
+        text += f", and the agent's runs cost {dollars(outlook.usd)}"
+    if outlook.differing_share >= NEARLY_ALL:
+        return f"{text}. Nearly all differ, as free text does, so ties save little. {SAME_ADVICE}"
+    return f"{text}."
 
 
 def _chance(plan: Plan) -> str:

@@ -72,6 +72,11 @@ def _unmeasured(claim: ClaimResult) -> str:
 
 def _figures(claim: ClaimResult) -> str | None:
     """The two means, their difference and its interval, or None if nothing was measured."""
+    if claim.change_only:
+        interval = f"{100 * claim.level:.4g}% interval {points(claim.low)} to {points(claim.high)}"
+        if claim.difference is None:
+            return f"change in {claim.name}: {interval} points"
+        return f"change in {claim.name}: {points(claim.difference)} points ({interval})"
     if claim.baseline is None or claim.candidate is None:
         return None
     difference = claim.difference or 0

@@ -44,6 +44,8 @@ class StudyWording:
                 f"{verdict.upper()}: the evidence is not eligible for a pass. The baseline stays."
             )
         if verdict == "inconclusive":
+            if any(reported.reason.code == "labels_needed" for reported in self.report.reasons):
+                return "INCONCLUSIVE: the proof awaits labels. The baseline stays."
             if shown := open_finding(proof, self.study.goal, "the candidate"):
                 return f"INCONCLUSIVE: {shown}"
             return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."

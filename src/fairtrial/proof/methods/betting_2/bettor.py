@@ -78,7 +78,7 @@ _MOST_FOR_GROWTH = 0.75  # of a stake that follows the mean so far
 _ROUNDING_ALLOWANCE = 1e-6  # of log wealth
 
 
-class _Stakes(NamedTuple):
+class RoundStakes(NamedTuple):
     """The parts of each round's stakes that depend on no account's wealth."""
 
     curve_scale: Floats
@@ -152,7 +152,9 @@ class HorizonBettor:
         gap = self.target - self.log_wealth - _ROUNDING_ALLOWANCE
         return np.asarray(gap / np.log1p(best_return))
 
-    def _play_main(self, outcomes: Floats, stakes: _Stakes, most: Floats, in_plan: int) -> Floats:
+    def _play_main(
+        self, outcomes: Floats, stakes: RoundStakes, most: Floats, in_plan: int
+    ) -> Floats:
         """Bets on the first `in_plan` rounds, and returns the wealth after each of them all."""
         overshoot, curvature = self._strategy.overshoot, self._strategy.curvature
         wealth = self._main
@@ -169,7 +171,7 @@ class HorizonBettor:
         self._main = wealth
         return path
 
-    def _stakes(self, rounds: Rounds) -> _Stakes:
+    def _stakes(self, rounds: Rounds) -> RoundStakes:
         strategy = self._strategy
         count = rounds.known + strategy.prior_rows
         mean = rounds.known_sum / count
@@ -184,7 +186,7 @@ class HorizonBettor:
         # Their stake for a fixed horizon of one row.
         aimed = math.sqrt(2 * self.target) / spread
         patient_horizon = strategy.patient_horizon * np.maximum(played, self._planned)
-        return _Stakes(
+        return RoundStakes(
             curve_scale=strategy.boldness / (spread * np.sqrt(rows_left)),
             least=least,
             quick=np.maximum(aimed / math.sqrt(strategy.quick_horizon), least),

@@ -71,7 +71,7 @@ class ClaimTests:
         self._alpha = alpha
         self._planned = planned
         self._strategy = strategy
-        self._bettor = HorizonBettor(slack, alpha=alpha, planned=planned, strategy=strategy)
+        self._bettor = self._new_bettor(slack, column=None)
         self.target = self._bettor.target
         self._round_maker = RoundMaker(planned, least_slack=slack.min(where=slack > 0, initial=1))
         self._first_rounds: list[Rounds] = []
@@ -131,11 +131,15 @@ class ClaimTests:
             unproven, proven = int(edges[first_proven - 1]), int(edges[first_proven])
         return min(proven / _STEPS, up_to)
 
+    def _new_bettor(self, slack: Floats, column: int | None) -> HorizonBettor:
+        """The bettor for all the columns, or for one `column` at several slacks."""
+        return HorizonBettor(
+            slack, alpha=self._alpha, planned=self._planned, strategy=self._strategy
+        )
+
     def _first_proven(self, column: int, slacks: Floats) -> int:
         """Plays one column again at each of the ascending `slacks`. Counts those not proven."""
-        bettor = HorizonBettor(
-            slacks, alpha=self._alpha, planned=self._planned, strategy=self._strategy
-        )
+        bettor = self._new_bettor(slacks, column)
         peaks = bettor.play(_column_of(self._first_rounds, column)).max(axis=0)
         levels = np.zeros(len(slacks))
         if self._later_rounds:

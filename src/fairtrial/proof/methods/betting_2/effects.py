@@ -43,6 +43,8 @@ def measure(terms: Terms, referee: ExactReferee, values: UnitValues) -> Finding:
         elif claim.column != QUALITY:
             unmeasured = count_unmeasured(table, claim_values)
             effect = ScoreEffect(**dict(effect), margin=claim.slack, unmeasured=unmeasured)
+        elif table.tied is not None:
+            effect = _without_means(effect, claim_values)
         results.append(TestedClaim(claim, effect, referee.holds_uncapped(claim)))
     claimed = {claim.column for claim in referee.claims if claim.is_score}
     unclaimed = [score for score in table.further_scores if score not in claimed]
@@ -55,6 +57,13 @@ def measure(terms: Terms, referee: ExactReferee, values: UnitValues) -> Finding:
         missing=count_runs(baseline=table.baseline.missing, candidate=table.candidate.missing),
         units_needed=_units_needed(terms, referee, values),
     )
+
+
+def _without_means(effect: Effect, values: ClaimValues) -> Effect:
+    """A tie has no known quality. A change over the known pairs alone would be mostly ties."""
+    is_known = not np.isnan(values.baseline_runs + values.candidate_runs).any()
+    difference = effect.difference if is_known else None
+    return effect.model_copy(update={"baseline": None, "candidate": None, "difference": difference})
 
 
 def _agreeing_effect(

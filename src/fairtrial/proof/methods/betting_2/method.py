@@ -65,6 +65,11 @@ class Betting2:
         )
 
     def start(self, terms: Terms, claims: Sequence[Claim]) -> ExactReferee:
+        tested = self.tested(terms, claims)
+        return ExactReferee(tested, alpha=terms.goal.alpha, planned=terms.planned)
+
+    def tested(self, terms: Terms, claims: Sequence[Claim]) -> list[Claim]:
+        """The claims as the referee takes them."""
         tested = []
         for claim in self.capped(terms, claims):
             if claim.candidate_bound:
@@ -72,7 +77,7 @@ class Betting2:
             else:
                 # Every run would count as 0. No unit tests the claim, and so it stays open.
                 tested.append(replace(claim, skipped_units=sys.maxsize))
-        return ExactReferee(tested, alpha=terms.goal.alpha, planned=terms.planned)
+        return tested
 
     def bound(self, *, largest: float, limit: float | None) -> float:
         return _FIRST_METHOD.bound(largest=largest, limit=limit)

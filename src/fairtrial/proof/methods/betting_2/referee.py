@@ -10,6 +10,7 @@ also waits until every claimed metric holds without its caps.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,14 @@ from fairtrial.proof.methods.betting_2.caps import worst_loss
 from fairtrial.proof.methods.betting_2.claim_tests import FIRST_UNITS, ClaimTests, Rows
 from fairtrial.proof.methods.betting_2.uncapped import UncappedCheck
 from fairtrial.proof.table import PairedTable
+
+
+class UnitFlags(NamedTuple):
+    """The flags of `Rows`. The bets against the claims have a `settled` of their own."""
+
+    settled: Flags
+    settled_against: Flags
+    pass_or_fail: Flags
 
 
 class ExactReferee:
@@ -128,19 +137,25 @@ class ExactReferee:
         by_claim = [values.by_claim[claim.name] for claim in self.claims]
         worst = np.column_stack([claim.capped.worst for claim in by_claim])
         best = np.column_stack([claim.capped.best for claim in by_claim])
-        settled = values.settled[:, np.newaxis]
+        settled, settled_against, pass_or_fail = self._flags(values)
         tested = self.units + np.arange(len(worst))[:, np.newaxis] >= self._skipped
-
-        pass_or_fail = np.zeros(worst.shape, dtype=np.bool_)
-        if self.units < FIRST_UNITS:
-            for column, claim in enumerate(self.claims):
-                if claim.is_score:
-                    pass_or_fail[:, column] = _is_pass_or_fail(values.table, by_claim[column])
 
         gains = np.maximum(worst / self._worst_loss, -1)
         evidence_for = self._tests.play(Rows(gains, settled, tested, pass_or_fail))
-        evidence_against = self._against.play(-(best + self._slack) * tested, settled & tested)
+        evidence_against = self._against.play(
+            -(best + self._slack) * tested, settled_against & tested
+        )
         return evidence_for, evidence_against
+
+    def _flags(self, values: UnitValues) -> UnitFlags:
+        pass_or_fail = np.zeros((values.table.units, len(self.claims)), dtype=np.bool_)
+        if self.units < FIRST_UNITS:
+            for column, claim in enumerate(self.claims):
+                if claim.is_score:
+                    of_claim = values.by_claim[claim.name]
+                    pass_or_fail[:, column] = _is_pass_or_fail(values.table, of_claim)
+        settled = values.settled[:, np.newaxis]
+        return UnitFlags(settled, settled, pass_or_fail)
 
     def _fewest_units_to_decide(self) -> int:
         """How soon a decision would come if every test gained as much as it can on every unit."""

@@ -84,7 +84,8 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     assert read_sheet(study.report(tmp_path / "runs.csv"))
     desk, key = study.desk(), tmp_path / "key"
     make_key(key)
-    release = desk.submit(*study.evidence())
+    desk.submit(*study.evidence())
+    release = desk.release()
     signed = desk.approve(release, yes=True, key=key, reviewer="r", reference="1", scopes=["eu"])
     assert signed.decision.release.candidate.config == {"model": "small"}
 
@@ -122,7 +123,7 @@ def test_a_disordered_sheet_loses_nothing_and_miscounts_nothing(tmp_path):
     file = write_sheet(tmp_path / "half.csv", sheet)
     imported = study.import_labels(file, by="two")
     assert imported.recorded == imported.summary.finding.pairs.labelled == 2
-    assert len(imported.notes) == 3 and "rows 39, 40" in imported.notes[2]
+    assert len(imported.notes) == 3 and rows[2]["pair"] in imported.notes[2]
     assert sorted(label["by"] for label in labels_in(tmp_path)) == ["one", "two"]
     assert study.import_labels(file).recorded == 0
     with pytest.raises(ft.InputError, match="Name a new file"):

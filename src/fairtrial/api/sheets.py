@@ -1,7 +1,7 @@
 """Pairs to label as a sheet that several people can share, and their answers read back.
 
 A row is known by its pair's id alone, so rows may be sorted, split among files or left empty.
-Whatever cannot be taken as one clear answer is reported by its row, and is never guessed.
+Whatever cannot be taken as one clear answer is reported by that id, and is never guessed.
 """
 
 import getpass
@@ -21,7 +21,7 @@ from fairtrial.report.label_sheet import ANSWER, BY, PAIR, write_sheet
 
 _ANSWERS: dict[str, PairAnswer] = {answer: answer for answer in get_args(PairAnswer)}
 _ANSWERS |= {"1": "first", "2": "second", "b": "both", "n": "neither", "s": "skip"}
-_ROWS_NAMED = 8
+_PAIRS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,6 @@ class ImportedLabels:
 
 
 class _SheetRow(NamedTuple):
-    line: int
     answer: PairAnswer
     by: str
 
@@ -61,20 +60,20 @@ def import_sheet(
     labelling: Labelling, file: str | os.PathLike[str], by: str | None
 ) -> tuple[int, list[str]]:
     """Journals the sheet's new answers. Returns their number, and notes on the other rows."""
-    problems: dict[str, list[int]] = defaultdict(list)
+    problems: dict[str, list[str]] = defaultdict(list)
     rows_of_pair: dict[str, list[_SheetRow]] = defaultdict(list)
-    for line, pair, text, name in _read_rows(file):
+    for pair, text, name in _read_rows(file):
         answer = _ANSWERS.get(text.casefold().rstrip("."))
         if not text:
             continue
         if not labelling.knows(pair):
             problem = "Not recorded, since the proof has no such pair, or was decided without it"
-            problems[problem].append(line)
+            problems[problem].append(pair)
         elif answer is None:
             expected = "first, second, both, neither or skip"
-            problems[f"Not recorded, since the answer is not {expected}"].append(line)
+            problems[f"Not recorded, since the answer is not {expected}"].append(pair)
         else:
-            rows_of_pair[pair].append(_SheetRow(line, answer, name or labeller(by)))
+            rows_of_pair[pair].append(_SheetRow(answer, name or labeller(by)))
 
     labels = labelling.log.labels
     new: dict[str, _SheetRow] = {}
@@ -83,7 +82,7 @@ def import_sheet(
         answered = [row for row in rows if row.answer != "skip"]
         if len({row.answer for row in answered}) > 1:
             problem = "Not recorded, since rows of one pair disagree (settle it, and import again)"
-            problems[problem] += [row.line for row in answered]
+            problems[problem].append(pair)
         elif answered and answered[0].answer != labels.answer(pair):
             new[pair] = answered[0]
         elif not answered and labels.answer(pair) is None:
@@ -91,12 +90,12 @@ def import_sheet(
     labelling.record((pair, row.answer, row.by) for pair, row in new.items())
     for pair in new.keys() & labels.changed:
         problem = "Recorded but not counted, since a verdict had revealed the arms"
-        problems[problem].append(new[pair].line)
-    return len(new), [f"{problem}: {_rows(lines)}." for problem, lines in problems.items()]
+        problems[problem].append(pair)
+    return len(new), [f"{problem}: {_listed(ids)}." for problem, ids in problems.items()]
 
 
-def _read_rows(file: str | os.PathLike[str]) -> list[tuple[int, str, str, str]]:
-    """Each row's number, pair, answer and labeller."""
+def _read_rows(file: str | os.PathLike[str]) -> list[tuple[str, str, str]]:
+    """Each row's pair, answer and labeller."""
     path, sheet = locate(file, Path.cwd())
     table, _ = read_file(path, sheet)
     columns = {}
@@ -108,10 +107,10 @@ def _read_rows(file: str | os.PathLike[str]) -> list[tuple[int, str, str, str]]:
             "`fairtrial label --export`, and keep its header."
         )
     names = columns.get(BY, [""] * len(table.lines))
-    cells = zip(table.lines, columns[PAIR], columns[ANSWER], names, strict=True)
+    cells = zip(columns[PAIR], columns[ANSWER], names, strict=True)
     return [
-        (line, _text(pair).casefold(), _text(answer), _text(name))
-        for line, pair, answer, name in cells
+        (_text(pair).casefold(), _text(answer), _text(name))
+        for pair, answer, name in cells
     ]
 
 
@@ -119,8 +118,8 @@ def _text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def _rows(lines: list[int]) -> str:
-    named = ", ".join(map(str, sorted(lines)[:_ROWS_NAMED]))
-    if len(lines) > _ROWS_NAMED:
-        named += f" and {len(lines) - _ROWS_NAMED:,} more"
-    return f"row {named}" if len(lines) == 1 else f"rows {named}"
+def _listed(pairs: list[str]) -> str:
+    named = ", ".join(f"{pair!r:.40}" for pair in sorted(pairs)[:_PAIRS_NAMED])
+    if len(pairs) > _PAIRS_NAMED:
+        named += f" and {len(pairs) - _PAIRS_NAMED:,} more"
+    return named

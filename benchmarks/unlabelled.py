@@ -25,7 +25,7 @@ from fairtrial.proof.table import ArmRuns, PairedTable
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 OUTPUT_COLUMNS = {"mcq_grid": "answer", "nq301": "output_hash"}
 MARGIN, LABELS, PLANNED = 0.05, 100, 1000  # as a study has them by default
-TERMS = Terms(goal=Goal(minimize=None, margin=MARGIN), planned=PLANNED, labels=LABELS)
+TERMS = Terms(goal=Goal(minimize=None, margin=MARGIN, alpha=0.05), planned=PLANNED, labels=LABELS)
 
 
 def passes(baseline, candidate, tied, labelled):

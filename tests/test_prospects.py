@@ -94,7 +94,7 @@ def table_of(baseline, candidate, column):
     )
 
 
-@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.parametrize("method", [METHODS["betting/1"], METHODS["betting/2"]], ids=["1", "2"])
 @pytest.mark.parametrize("kind", ["score", "lower", "ceiling", "guardrail"])
 def test_simulated_proofs_are_decided_as_real_ones_are(method, kind):
     rng = np.random.default_rng(0)

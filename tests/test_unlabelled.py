@@ -85,7 +85,7 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     desk, key = study.desk(), tmp_path / "key"
     make_key(key)
     desk.submit(*study.evidence())
-    release = desk.release()
+    release, _ = desk.review()
     signed = desk.approve(release, yes=True, key=key, reviewer="r", reference="1", scopes=["eu"])
     assert signed.decision.release.candidate.config == {"model": "small"}
 

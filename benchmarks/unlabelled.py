@@ -8,6 +8,7 @@ candidate loses exactly the margin, and the proof may go on to 200 labels.
 """
 
 import csv
+import os
 import sys
 from collections import defaultdict
 from itertools import permutations
@@ -22,9 +23,10 @@ from fairtrial.proof.claims import QUALITY, claims_of
 from fairtrial.proof.methods import LABELS_METHOD, method_named
 from fairtrial.proof.table import ArmRuns, PairedTable
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("FAIRTRIAL_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 OUTPUT_COLUMNS = {"mcq_grid": "answer", "nq301": "output_hash"}
 MARGIN, LABELS, PLANNED = 0.05, 100, 1000  # as a study has them by default
+MOST_DIFFERING = 0.3
 TERMS = Terms(goal=Goal(minimize=None, margin=MARGIN, alpha=0.05), planned=PLANNED, labels=LABELS)
 
 
@@ -35,7 +37,9 @@ def passes(baseline, candidate, tied, labelled):
     def arm(quality):
         known = np.where(tied, 0.0, np.where(labelled, quality, np.nan))
         never = np.zeros(len(rows), dtype=bool)
-        return ArmRuns(pair=rows, scores={QUALITY: known}, metrics={}, late=never, unlabelled=~never)
+        return ArmRuns(
+            pair=rows, scores={QUALITY: known}, metrics={}, late=never, unlabelled=~never
+        )
 
     table = PairedTable(
         baseline=arm(baseline),
@@ -84,7 +88,7 @@ def pass_rate(pairs, proofs, rng, *, at_margin=False, labels=LABELS, skips_hard=
     return passed / proofs
 
 
-def main(proofs=2000, data=DATA):
+def main(proofs=1000, data=DATA):
     for name, column in OUTPUT_COLUMNS.items():
         every_pair = list(system_pairs(data / f"{name}.csv", column))
 
@@ -96,6 +100,11 @@ def main(proofs=2000, data=DATA):
         differing = np.mean([1 - tied.mean() for _, _, tied in equal])
         print(f"{name}: {len(equal)} pairs of systems, whose outputs differ on {differing:.0%}")
         print(f"  power on {LABELS} labels: {pass_rate(equal, proofs, rng):.1%}")
+        alike = [pair for pair in equal if pair[2].mean() >= 1 - MOST_DIFFERING]
+        print(
+            f"  the same for the {len(alike)} that differ on at most {MOST_DIFFERING:.0%}: ", end=""
+        )
+        print(f"{pass_rate(alike, proofs // 2, rng):.1%}")
         null = {"at_margin": True, "labels": 2 * LABELS}
         print(f"  false passes: {pass_rate(worse, proofs, rng, **null):.1%}")
         skipping = pass_rate(worse, proofs // 2, rng, skips_hard=True, **null)

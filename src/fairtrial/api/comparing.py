@@ -137,7 +137,8 @@ def compare(
     )
     baseline_system = _recorded(baseline_runs, design)
     matches = [
-        match(baseline_system, RecordedSystem(runs, baseline_system), design) for runs in candidates
+        match(baseline_system, _recorded(runs, design, baseline_system), design)
+        for runs in candidates
     ]
     matches.sort(key=lambda result: _rank(result, metric))
     sliced = {effect.field for result in matches for effect in result.finding.slices}
@@ -152,8 +153,10 @@ def compare(
     )
 
 
-def _recorded(runs: SystemRuns, design: Design) -> RecordedSystem:
-    system = RecordedSystem(runs)
+def _recorded(
+    runs: SystemRuns, design: Design, baseline: RecordedSystem | None = None
+) -> RecordedSystem:
+    system = RecordedSystem(runs, baseline)
     if design.ties:
         check_comparable(system)
         # The runs that have a score are no fair sample.

@@ -108,10 +108,7 @@ def _read_rows(file: str | os.PathLike[str]) -> list[tuple[str, str, str]]:
         )
     names = columns.get(BY, [""] * len(table.lines))
     cells = zip(columns[PAIR], columns[ANSWER], names, strict=True)
-    return [
-        (_text(pair).casefold(), _text(answer), _text(name))
-        for pair, answer, name in cells
-    ]
+    return [(_text(pair).casefold(), _text(answer), _text(name)) for pair, answer, name in cells]
 
 
 def _text(cell: object) -> str:

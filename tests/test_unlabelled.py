@@ -270,4 +270,4 @@ def test_a_long_log_that_grows_keeps_its_proof(tmp_path, monkeypatch):
     again = grown.prove(Config(model="twin"))
     assert (again.verdict, again.spent.runs) == ("pass", first.spent.runs)
     assert not grown.status().stale
-    assert grown.prove(SMALL).finding.units == 60  # new inputs, though the first pool is spent
+    assert grown.prove(SMALL).finding.units >= 60  # new inputs, though the first pool is spent

@@ -34,14 +34,12 @@ def test_the_manuals_example(tmp_path, monkeypatch):
     ran, exported = run(before)
     assert (ran.exit_code, exported.exit_code) == (3, 0), ran.output
     assert "100 pairs whose outputs differ await a label" in " ".join(ran.output.split())
-    print(ran.output)
     rows = read_sheet(tmp_path / "pairs.csv")
     for row in rows:
         queue = json.loads(row["input"])["text"].split()[-1]
         row["right"] = ANSWERS[row["first"] == queue, row["second"] == queue]
     write_sheet(tmp_path / "pairs.csv", rows)
     results = run(after)
-    print(results[0].output, results[2].output)
     assert [result.exit_code for result in results] == [0, 0, 0], results[-1].output
     assert "PASS" in results[0].output
 
@@ -49,7 +47,7 @@ def test_the_manuals_example(tmp_path, monkeypatch):
 def test_labelling_in_a_terminal(tmp_path):
     build(tmp_path / "store").prove(Config(model="small"))
     (tmp_path / "study.py").write_text(
-        "from unlabelled_study import build\n\nstudy = build('store')\n"
+        f"from unlabelled_study import build\n\nstudy = build({str(tmp_path / 'store')!r})\n"
     )
     paths = [str(Path(__file__).parent), *sys.path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "TERM": "xterm"}

@@ -103,8 +103,12 @@ def _labels_needed(goal: Goal, counts: PairCounts) -> Reason:
     message = f"{counts.awaiting:,} pairs whose outputs differ await a label."
     if units := units_for_even_chance(goal, share):
         likely = round(units * share) - counts.labelled
-        about = likely if likely > 0 else counts.awaiting
-        message += f" If the candidate is as good as the baseline, it takes about {about:,} labels."
+        if likely >= counts.awaiting:
+            message += f" An equally good candidate is likely to take about {likely:,} or more."
+        elif likely > 0:
+            message += (
+                f" An equally good candidate is likely to take from {likely:,} to all of them."
+            )
     remedy = (
         "`fairtrial label` shows them blind, and stops when the proof is decided. "
         "With --export FILE it writes a sheet to share."

@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import Generic, Self
 
 from fairtrial.core.checks import number, versions
+from fairtrial.core.errors import InputError
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Outcome
 from fairtrial.core.records.options import Metering
 from fairtrial.core.space import Space
 from fairtrial.metering.context import Interceptor
 from fairtrial.rollout import keys
+from fairtrial.rollout.adoption_file import AdoptionFile
 from fairtrial.rollout.link import StoreLink
-from fairtrial.rollout.routing import Router, ServedConfig, ServiceSettings, logger
+from fairtrial.rollout.routing import Router, Routing, ServedConfig, ServiceSettings, logger
 from fairtrial.rollout.turn import FlagTurn, ServedConfigT, Turn, report_turn, reported_outcome
 from fairtrial.store import database_file
 
@@ -26,12 +28,13 @@ class Rollout(Generic[ServedConfigT]):
     Make one for each process, and keep it. It is safe across threads and forks.
 
     Args:
-        store: The study's store: a folder, or a database URL.
+        store: The study's store: a folder, or a database URL. None serves only `adopted`.
         study: The study's name.
         scope: What this service is, such as a region. The approval must name it.
         trust: The public keys whose approvals count, as files or as text.
         fallback: The config in production, which is served in any doubt.
         fallback_limits: The limits that it has in production.
+        adopted: A file that `fairtrial adopt --write` wrote. It is served until the store answers.
         opt_in: With False, this service takes no part in a canary.
         version: The service's versions, as a study takes them. One that differs from the proof's
             rolls the canary back.
@@ -42,13 +45,14 @@ class Rollout(Generic[ServedConfigT]):
 
     def __init__(
         self,
-        store: str | os.PathLike[str],
+        store: str | os.PathLike[str] | None,
         *,
         study: str,
         scope: str,
         trust: keys.Trust,
         fallback: ServedConfigT,
         fallback_limits: Limits | None = None,
+        adopted: str | os.PathLike[str] | None = None,
         opt_in: bool = True,
         version: str | Mapping[str, str] | None = None,
         workload: str | None = None,
@@ -56,7 +60,9 @@ class Rollout(Generic[ServedConfigT]):
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.study = study
-        self._place = _absolute_place(os.fspath(store))
+        if store is None and adopted is None:
+            raise InputError("The rollout has no store and no adopted= file. Give one, or both.")
+        self._place = None if store is None else _absolute_place(os.fspath(store))
         self._timeout = number("timeout", timeout)
         self._clock = clock
         self._service = ServiceSettings(
@@ -69,6 +75,7 @@ class Rollout(Generic[ServedConfigT]):
             versions=versions(version),
             interceptor_of=_interceptor_of,
         )
+        self._routing_of_file = self._read_adoptions(adopted)
         self._link: StoreLink | None = None
         self._link_lock = threading.Lock()
         atexit.register(self.close)
@@ -86,7 +93,9 @@ class Rollout(Generic[ServedConfigT]):
         A request with no user, which is None or an empty id, takes no part in a canary.
         """
         user = "" if unit is None else str(unit)
-        return Turn(self._process_link(), self._service.fallback, user)
+        link = self._process_link()
+        _, standby = link.standby.adopted_for(user)
+        return Turn(link, standby, user)
 
     def report(
         self,
@@ -108,14 +117,28 @@ class Rollout(Generic[ServedConfigT]):
         return report_turn(self._process_link(), str(id), outcome)
 
     def close(self) -> None:
-        """Writes what is waiting. Later turns get the fallback."""
+        """Writes what is waiting. Later turns are served as in an outage."""
         atexit.unregister(self.close)
         if self._link is not None:
             self._link.close()
 
     def _flag_turn(self, unit: str, *, for_report: bool = False) -> Turn[ServedConfigT]:
         """Returns a turn for the OpenFeature provider."""
-        return FlagTurn(self._process_link(), self._service.fallback, unit, for_report=for_report)
+        link = self._process_link()
+        _, standby = link.standby.adopted_for(unit)
+        if standby.limits not in (None, self._service.fallback.limits):
+            standby = self._service.fallback  # a flag cannot enforce them
+        return FlagTurn(link, standby, unit, for_report=for_report)
+
+    def _read_adoptions(self, file: str | os.PathLike[str] | None) -> Routing:
+        """Reads the file of adoptions. A bad one must not keep a service from starting."""
+        if file is not None:
+            try:
+                content = AdoptionFile.read(file, study=self.study)
+                return Router(self._service, self._clock).of_file(content)
+            except InputError as error:
+                logger.error("%s Its adoptions will not be served.", error)
+        return Routing(self._service.fallback)
 
     def _process_link(self) -> StoreLink:
         """Returns this process's link. It starts on first use, so forked workers share none."""
@@ -128,6 +151,7 @@ class Rollout(Generic[ServedConfigT]):
                     self._place,
                     study=self.study,
                     router=Router(self._service, self._clock),
+                    standby=self._link.standby if self._link else self._routing_of_file,
                     clock=self._clock,
                     timeout=self._timeout,
                 )

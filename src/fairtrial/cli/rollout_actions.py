@@ -14,11 +14,13 @@ from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.cli.prompts import ask, confirm
 from fairtrial.core.errors import InputError
 from fairtrial.report.sources.approval import approval_report
-from fairtrial.report.terminal.results import canary_view, report_view
-from fairtrial.rollout import Desk, Status, make_key
+from fairtrial.report.terminal.results import canary_view, report_view, share_view
+from fairtrial.rollout import Desk, ShareStatus, Status, make_key
+from fairtrial.rollout.adoption_file import check_destination
 from fairtrial.rollout.desk import unsigned_changes
 from fairtrial.rollout.keys import NeedsPassphrase
 from fairtrial.rollout.log import canary_id
+from fairtrial.rollout.share_terms import share_text
 from fairtrial.store import ROLLOUT, existing_store
 
 __all__ = ["command_output"]  # so that a command needs only one late import
@@ -91,8 +93,11 @@ def open_desk(
             raise InputError(message)
         # A pass that is in doubt is shown as inconclusive, but a reviewer may sign for it.
         assessed = summary.assessment if summary.doubts else None
-        if (assessed or summary).verdict != "pass":
-            raise InputError(f"{study.name} has no pass to approve. `fairtrial status` says why.")
+        if (assessed or summary).verdict != "pass" and not summary.safe_share:
+            raise InputError(
+                f"{study.name} has no pass to approve, and no safe share. `fairtrial status` says "
+                "why."
+            )
         study.desk().submit(*study.evidence())
     return study.desk()
 
@@ -131,6 +136,8 @@ def approve(
         next_step = f"Its one canary is {canary.stage} already."
     else:
         next_step = "Next: `fairtrial canary start --trust KEY.pub`."
+    if release.safe_share is not None:
+        next_step += f" `fairtrial adopt --share {share_text(release)}` serves its share of users."
     output.show(Text(f"\nRecorded a signed yes. {next_step}"))
 
 
@@ -139,9 +146,23 @@ def status(output: CommandOutput, desk: Desk) -> None:
     if canary is None:
         output.document = {"study": desk.study, "stage": None}
         output.show(Text("No canary has been started. After `approve`, run `canary start`."))
-        return
-    show_canary(output, canary)
-    output.exit_status = _STAGE_STATUS.get(canary.stage, 0)
+    else:
+        show_canary(output, canary)
+        output.exit_status = _STAGE_STATUS.get(canary.stage, 0)
+    share = desk.share()
+    if share is not None:
+        output.document = {**output.document, "share": share.to_json()}
+        output.show(Text("\n") + share_view(share))
+
+
+def check_adopt_options(
+    desk: Desk, *, undo: bool, share: float | None, write_only: Path | None, file: Path | None
+) -> None:
+    """Refuses before anything is signed or undone."""
+    if undo + (share is not None) + (write_only is not None) > 1:
+        raise InputError("Give only one of --share, --undo and --write-only.")
+    if file is not None:
+        check_destination(file, study=desk.study)
 
 
 def adopt(output: CommandOutput, desk: Desk, signing: SigningOptions, *, confirmed: bool) -> None:
@@ -151,6 +172,44 @@ def adopt(output: CommandOutput, desk: Desk, signing: SigningOptions, *, confirm
             raise InputError("Nothing was adopted.")
     desk.adoptable()  # raises if there is nothing to adopt, before anyone is asked to sign
     show_canary(output, signing.sign(output, desk.adopt))
+
+
+def adopt_share(
+    output: CommandOutput,
+    desk: Desk,
+    signing: SigningOptions,
+    share: float,
+    *,
+    trust: list[Path] | None,
+    confirmed: bool,
+) -> None:
+    approval = desk.shareable(share)  # raises before anyone is asked to sign
+    if not confirmed:
+        output.show_always(report_view(approval_report(*desk.review())))
+        users = f"{100 * share:g}% of the users of {', '.join(approval.scopes)}"
+        if not confirm(f"\nServe it to {users}?", option="--yes"):
+            raise InputError("Nothing was adopted.")
+    _show_share(output, signing.sign(output, partial(desk.adopt_share, share, trust=trust)))
+
+
+def undo(output: CommandOutput, desk: Desk) -> None:
+    undone = desk.undo()
+    if isinstance(undone, ShareStatus):
+        _show_share(output, undone)
+    else:
+        show_canary(output, undone)
+    output.show(Text("\nIf services load a file of adoptions, they need it written again."))
+
+
+def write_adoptions(output: CommandOutput, desk: Desk, file: Path) -> None:
+    desk.write_adoptions(file)
+    output.document = {**(output.document or {"study": desk.study}), "file": str(file)}
+    output.show(Text(f"Wrote the adoptions in force to {file}."))
+
+
+def _show_share(output: CommandOutput, share: ShareStatus) -> None:
+    output.document = share.to_json()
+    output.show(share_view(share))
 
 
 def show_canary(output: CommandOutput, canary: Status) -> None:

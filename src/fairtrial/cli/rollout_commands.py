@@ -42,7 +42,7 @@ def approve(
     replay: ReplayOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show a change that passed, and record a signed yes or no."""
+    """Show a change that passed or has a safe share, and record a signed yes or no."""
     import fairtrial.cli.rollout_actions as actions
 
     with actions.command_output(json) as output:
@@ -97,19 +97,38 @@ def adopt(
     study: StudyOrNameArgument = DEFAULT_STUDY,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take the latest adoption back.")] = False,
+    share: Annotated[
+        float | None, typer.Option(help="Adopt for this share of users, at most the safe share.")
+    ] = None,
+    trust: Annotated[
+        list[Path] | None,
+        typer.Option(help="With --share, another approver's public key."),
+    ] = None,
+    write: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Then write the signed adoptions as JSON.")
+    ] = None,
+    write_only: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write that file, and change nothing.")
+    ] = None,
     reviewer: ReviewerOption = None,
     reference: ReferenceOption = None,
     key: KeyOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Make a candidate whose canary passed the served config, and the next baseline."""
+    """Serve a candidate to all users once its canary has passed, or to its safe share."""
     import fairtrial.cli.rollout_actions as actions
 
     with actions.command_output(json) as output:
         desk = actions.open_desk(study, store)
+        file = write or write_only
+        actions.check_adopt_options(desk, undo=undo, share=share, write_only=write_only, file=file)
+        signing = actions.SigningOptions(key=key, reviewer=reviewer, reference=reference)
         if undo:
-            actions.show_canary(output, desk.undo())
-        else:
-            signing = actions.SigningOptions(key=key, reviewer=reviewer, reference=reference)
+            actions.undo(output, desk)
+        elif share is not None:
+            actions.adopt_share(output, desk, signing, share, trust=trust, confirmed=yes)
+        elif write_only is None:
             actions.adopt(output, desk, signing, confirmed=yes)
+        if file is not None:
+            actions.write_adoptions(output, desk, file)

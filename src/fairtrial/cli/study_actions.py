@@ -21,7 +21,7 @@ from fairtrial.report.sources.study import summary_report
 from fairtrial.report.terminal.audit import explanation_view, pinned_view, verification_view
 from fairtrial.report.terminal.plan import plan_view
 from fairtrial.report.terminal.progress import live_progress
-from fairtrial.report.terminal.results import report_view
+from fairtrial.report.terminal.results import report_view, share_view
 from fairtrial.report.words import printable
 from fairtrial.rollout import Status
 from fairtrial.store import CHECK, existing_store
@@ -124,10 +124,13 @@ def label(
 
 def status(output: CommandOutput, study: Study[Any]) -> None:
     summary = study.status()
-    canary = None
+    canary = share = None
     if summary.proposal:
         canary = study.desk().status()
+        share = study.desk().share()
     _show_summary(output, summary, canary)
+    if share is not None and share.stage == "shared":
+        output.show(Text("\n") + share_view(share))
 
 
 def harmless(output: CommandOutput, study: Study[Any], *, reviewer: str, reason: str) -> None:

@@ -54,6 +54,7 @@ class StudySummary(Record):
     finding: Finding | None = None
     loss_bound: float | None = None  # the most quality that the candidate loses: see `Finding`
     safe_share: float = 0.0  # of traffic, that it can serve within the margin
+    canary_users: int | None = None  # the traffic that would fill its canary, if it has a share
     spend_needed: Spent | None = None  # roughly, for the units that a pass would still need
     assessment: Assessment | None = None
     earlier: tuple[EarlierVerdict, ...] = ()  # of the same candidate, anywhere in the store
@@ -220,6 +221,7 @@ def _with_verdict(
             "stage": "concluded",
             "loss_bound": finding.loss_bound if finding else None,
             "safe_share": 1.0 if verdict == "pass" else share,
+            "canary_users": _canary_users(proof, 1.0 if verdict == "pass" else share),
             "spend_needed": _spend_needed(proof, finding),
             "verdict": verdict,
             "reasons": tuple(explanation),
@@ -228,6 +230,15 @@ def _with_verdict(
             "assessment": concluded.assessment,
         }
     )
+
+
+def _canary_users(proof: ProofLog | None, safe_share: float) -> int | None:
+    if proof is None or not safe_share:
+        return None
+    canary = proof.frozen.proposal.canary
+    if canary.max_admissions is None:
+        return None
+    return round(canary.max_admissions / min(canary.share, safe_share))
 
 
 def _spend_needed(proof: ProofLog | None, finding: Finding | None) -> Spent | None:

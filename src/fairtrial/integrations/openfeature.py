@@ -20,6 +20,7 @@ __all__ = ["Provider"]
 _REASON_BY_ARM = {
     "candidate": Reason.SPLIT,
     "control": Reason.SPLIT,
+    "share": Reason.SPLIT,
     "baseline": Reason.DEFAULT,
     "fallback": Reason.STALE,
 }

@@ -188,6 +188,7 @@ class StudySubject:
     configs_tried: int
     experts: Mapping[str, Contribution]
     reuse: Reuse
+    canary_users: int | None = None  # the traffic that would fill the proposal's canary
     leaders: Sequence[LeaderAtSpend] = ()
     replay: ReplayCheck | None = None  # the last check of the code against its recorded runs
 

@@ -6,7 +6,8 @@ other. Both append to the rollout's journal, and both compute its state from tha
 
 from fairtrial.rollout.desk import Desk
 from fairtrial.rollout.keys import make_key
+from fairtrial.rollout.shares import ShareStatus
 from fairtrial.rollout.status import Status
 from fairtrial.rollout.turn import Turn
 
-__all__ = ["Desk", "Status", "Turn", "make_key"]
+__all__ = ["Desk", "ShareStatus", "Status", "Turn", "make_key"]

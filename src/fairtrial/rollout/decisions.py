@@ -51,7 +51,7 @@ class Bounds(Options):
 
 
 class Release(Options):
-    """A change that has passed its proof, and the terms on which it may be tried."""
+    """A change that has passed its proof or earned a safe share, and the terms of its canary."""
 
     study: str
     proposal: str  # its address
@@ -71,6 +71,9 @@ class Release(Options):
     score_means: dict[str, float] = {}  # noqa: RUF012 (as `quality`, for each of those)
     metering: Metering | None = None
     attempt: int = 1  # which of the proposal's canaries this is for
+    # These are set only if the proof was inconclusive. See `Finding`.
+    loss_bound: float | None = None
+    safe_share: float | None = None
 
     _released_fields = """
         study proposal evidence baseline candidate bounds alpha min_quality workload versions
@@ -133,6 +136,18 @@ class Release(Options):
             score_means={name: effects[name].baseline or 0.0 for name in proposal.goal.margins},
         )
 
+    def within_share(self, *, safe_share: float, loss_bound: float, margin: float) -> Self:
+        """Limits it to a share of users, which only a canary at the study's `margin` can lift."""
+        bounds = self.bounds.model_copy(
+            update={
+                "share": min(self.bounds.share, safe_share),
+                "margin": min(self.bounds.margin, margin),
+            }
+        )
+        return self.model_copy(
+            update={"bounds": bounds, "safe_share": safe_share, "loss_bound": loss_bound}
+        )
+
     @property
     def strict(self) -> bool:
         return self.min_quality is not None
@@ -149,9 +164,9 @@ class Release(Options):
 
 
 class Decision(Options):
-    """An explicit yes or no, to a canary or to adoption."""
+    """An explicit yes or no, to a canary, to adoption, or to adoption for a share of users."""
 
-    about: Literal["canary", "adoption"]
+    about: Literal["canary", "adoption", "share"]
     yes: bool
     release: Release
     reviewer: ShortText
@@ -160,6 +175,7 @@ class Decision(Options):
     valid_from: float
     valid_until: float
     harmless: tuple[InputChange, ...] = ()  # since the proof; the reviewer vouches for them
+    share: float | None = None  # of users, if that is what it is about
 
     _released_fields = "about yes release reviewer reference scopes valid_from valid_until"
 

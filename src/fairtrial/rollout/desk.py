@@ -21,9 +21,12 @@ from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine.replay.reasons import carried_over_to_proof
 from fairtrial.proof.assessment import assess
 from fairtrial.rollout import events, keys, proofs
+from fairtrial.rollout.adoption_file import AdoptionFile
 from fairtrial.rollout.decisions import Decision, Release, Signed
 from fairtrial.rollout.log import RolloutLog, canary_id
 from fairtrial.rollout.machine import CanaryState
+from fairtrial.rollout.share_terms import approval_of_share, share_text
+from fairtrial.rollout.shares import ShareStatus
 from fairtrial.rollout.status import Status, status_of
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
 from fairtrial.store import Journal, Store, StoredLook, StoredResult, existing_store
@@ -97,11 +100,11 @@ class Desk:
         if has_submission and self._submission()[1].sealed_at >= evidence.sealed_at:
             return
         assessment = assess(proposal, evidence, now=self._clock())
-        if assessment.verdict == "pass":
+        if proofs.is_approvable(assessment):
             proofs.refuse_if_edited(history, proposal)
             self.submit(proposal, evidence)
         elif not has_submission:
-            raise _baseline_stays(assessment)
+            raise proofs.baseline_stays(assessment)
 
     def changes(self) -> tuple[InputChange, ...]:
         """What has changed since the submitted proof, among all that its runs depend on."""
@@ -113,9 +116,10 @@ class Desk:
             return log.changes
 
     def review(self) -> tuple[Release, Assessment]:
-        """Assesses the submitted evidence again, and returns its release. It must pass.
+        """Assesses the submitted evidence again, and returns its release.
 
-        The assessment's reasons end with the candidate's other verdicts and rollbacks in the store.
+        It must pass, or have a safe share. The assessment's reasons end with the candidate's other
+        verdicts and rollbacks in the store.
         """
         release, assessment = self._passed_submission()
         candidate = CandidateInQuestion(
@@ -228,10 +232,57 @@ class Desk:
         with self._reading() as log:
             return status_of(self.study, self._adoptable_canary(log), self._clock())
 
-    def undo(self) -> Status:
+    def adopt_share(
+        self,
+        share: float,
+        *,
+        key: keys.File,
+        reviewer: str,
+        reference: str,
+        passphrase: str | None = None,
+        trust: keys.Trust | None = None,
+    ) -> ShareStatus:
+        """Serves an approved candidate to at most its safe share of users, in place of any share.
+
+        The approval must be by `key` itself, or by a key in `trust`.
+        """
+        approvers = {keys.public_key_of(key, passphrase), *(keys.trusted(trust) if trust else ())}
+        release, _ = self._passed_submission()
+        self.changes()
+        with self._writing() as log:
+            now = self._clock()
+            fields: dict[str, Any] = dict(
+                approval_of_share(log, release, number("share", share), approvers, now=now)
+            )
+            fields.update(about="share", share=share, reviewer=reviewer, reference=reference)
+            fields.update(valid_from=now, valid_until=release.expires_at)
+            log.record(events.Shared(adoption=Signed.by(key, passphrase, Decision(**fields))))
+            return self._latest_share(log)
+
+    def shareable(self, share: float) -> Decision:
+        """Returns the latest approval for `adopt_share` to act on, whichever key signed it."""
+        release, _ = self._passed_submission()
+        with self._reading() as log:
+            return approval_of_share(log, release, number("share", share), None, now=self._clock())
+
+    def share(self) -> ShareStatus | None:
+        """Returns the status of the latest adoption for a share, or None if there was none."""
+        with self._reading() as log:
+            return log.share.status()
+
+    def write_adoptions(self, file: keys.File) -> None:
+        """Writes the adoptions in force to a file, for `Rollout(adopted=)` or another language."""
+        with self._reading() as log:
+            AdoptionFile.of(log).write(file)
+
+    def undo(self) -> Status | ShareStatus:
         """Takes back the latest adoption. Like a stop it needs no key, since it only goes back."""
         with self._writing() as log:
             now = self._clock()
+            # A full adoption ends any share, so one that is in force is the latest.
+            if log.share.in_force is not None:
+                log.record(events.ShareUndone(reason=Reason.of("undone", "The share was undone.")))
+                return self._latest_share(log)
             adopted = [canary for canary in log.canaries.values() if canary.stage == "adopted"]
             if not adopted:
                 raise InputError(f"No adoption stands for {self.study!r}, so none was undone.")
@@ -246,11 +297,12 @@ class Desk:
     def _passed_submission(self) -> tuple[Release, Assessment]:
         proposal, evidence = self._submission()
         assessment = assess(proposal, evidence, now=self._clock())
-        if assessment.verdict != "pass":
-            raise _baseline_stays(assessment)
+        release = proofs.release_of(self.study, proposal, evidence, assessment)
         with self._reading() as log:
-            release = log.next_attempt(Release.of(self.study, proposal, evidence, assessment))
-        return release, assessment
+            if release.safe_share is not None:
+                history = History.read(Journal(log.journal.store, self.study))
+                proofs.refuse_if_continued(history, release)
+            return log.next_attempt(release), assessment
 
     def _submission(self) -> tuple[Proposal, Evidence]:
         with self._writing() as log:
@@ -276,8 +328,18 @@ class Desk:
 
     def _latest_canary(self, log: RolloutLog) -> CanaryState:
         if log.latest_canary is None:
-            raise InputError(f"{self.study!r} has had no canary. Run `fairtrial canary start`.")
+            message = f"{self.study!r} has had no canary. Run `fairtrial canary start`."
+            if log.share.in_force is not None:
+                message += " To end its share of users, run `fairtrial adopt --undo`."
+            elif log.decisions and (release := log.decisions[-1].decision.release).safe_share:
+                message += f" Or run `fairtrial adopt --share {share_text(release)}`."
+            raise InputError(message)
         return log.latest_canary
+
+    def _latest_share(self, log: RolloutLog) -> ShareStatus:
+        status = log.share.status()
+        assert status is not None
+        return status
 
     @contextmanager
     def _reading(self) -> Iterator[RolloutLog]:
@@ -304,12 +366,6 @@ def unsigned_changes(changes: tuple[InputChange, ...]) -> InputError:
         f"The pass is in doubt, because this has changed since its proof: {listed(changes)}. Run "
         "the study again. Or, if you know that no result would differ, sign for that with "
         "--harmless; in Python, with harmless=desk.changes()."
-    )
-
-
-def _baseline_stays(assessment: Assessment) -> InputError:
-    return InputError(
-        f"The verdict is {assessment.verdict}, so the baseline stays. {assessment.reasons[0]}"
     )
 
 

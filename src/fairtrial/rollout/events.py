@@ -39,6 +39,24 @@ class Decided(Record):
     _released_fields = "kind signed"
 
 
+class Shared(Record):
+    """A reviewer adopted a candidate for a share of users."""
+
+    kind: Literal["shared"] = "shared"
+    adoption: Signed
+
+    _released_fields = "kind adoption"
+
+
+class ShareUndone(Record):
+    """The adoption for a share of users was taken back."""
+
+    kind: Literal["share_undone"] = "share_undone"
+    reason: Reason
+
+    _released_fields = "kind reason"
+
+
 class CanaryEvent(Record):
     """The base of the events that belong to one canary."""
 
@@ -139,6 +157,17 @@ class Moved(CanaryEvent):
 
 
 RolloutEvent = Annotated[
-    Submitted | Decided | Started | Joined | Admitted | Began | Reported | Incident | Ran | Moved,
+    Submitted
+    | Decided
+    | Shared
+    | ShareUndone
+    | Started
+    | Joined
+    | Admitted
+    | Began
+    | Reported
+    | Incident
+    | Ran
+    | Moved,
     Field(discriminator="kind"),
 ]

@@ -56,6 +56,11 @@ def sign(message: str, file: File, passphrase: str | None) -> tuple[str, str]:
     return _public_text(key), base64.b64encode(signature).decode()
 
 
+def public_key_of(file: File, passphrase: str | None) -> str:
+    """Returns the public key, as text, of the private key in `file`."""
+    return _public_text(_load_private_key(file, passphrase))
+
+
 def is_signed(message: str, key: str, signature: str) -> bool:
     """Says whether the public `key` signed `message`. Anything malformed gives False."""
     try:

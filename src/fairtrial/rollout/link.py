@@ -12,9 +12,10 @@ These invariants follow, and callers rely on them:
 
 - A future gets its command's result only after the commit. A user is therefore never served the
   candidate on an admission that was not recorded.
-- A routing is not used after `fresh_until`, so a rollback reaches every process within a second.
-- After any error, or a wait that timed out, the link is `down`. Requests then get the fallback
-  without waiting, until a cycle succeeds.
+- A canary's routing is not used after `fresh_until`, so a rollback reaches every process within
+  a second.
+- After any error, or a wait that timed out, the link is `down`. Requests then get the `standby`
+  without waiting, until a cycle succeeds. That is the adoptions as they were last read.
 - A failed batch is tried again on a log that is read anew, since the old one may hold events that
   were never committed. A command may thus run twice, and must decide from the log that it is given.
 
@@ -23,6 +24,7 @@ what they see is a hint, which each command checks again inside its transaction.
 """
 
 import asyncio
+import math
 import os
 import queue
 import threading
@@ -53,16 +55,27 @@ class _QueuedCommand(NamedTuple):
 
 
 class StoreLink:
-    """Runs one process's commands on a rollout's log, and publishes the routing."""
+    """Runs one process's commands on a rollout's log, and publishes the routing.
+
+    `standby` is served until the store has answered. With no `place`, it is all that is served.
+    """
 
     def __init__(
-        self, place: str, *, study: str, router: Router, clock: Callable[[], float], timeout: float
+        self,
+        place: str | None,
+        *,
+        study: str,
+        router: Router,
+        standby: Routing,
+        clock: Callable[[], float],
+        timeout: float,
     ) -> None:
         self.study = study
         self.clock = clock
         self.timeout = timeout
         self.pid = os.getpid()  # a forked child has no copy of the thread, and needs a new link
         self.routing: Routing | None = None
+        self.standby = standby
         self.fresh_until = 0.0  # by `time.monotonic`
         self.down = False
 
@@ -74,6 +87,11 @@ class StoreLink:
         self._store: Store | None = None
         self._log: RolloutLog | None = None
         self._cycle_lock = threading.Lock()
+        if place is None:
+            self.routing = standby
+            self.fresh_until = math.inf
+            self._closed = True
+            return
         _links.add(self)
         self._thread = threading.Thread(target=self._work, name="fairtrial-rollout", daemon=True)
         self._thread.start()
@@ -180,6 +198,7 @@ class StoreLink:
                         log.record_due_move(now)
 
         self.routing = self._router.update(log)
+        self.standby = self.routing.without_store()
         self.fresh_until = time.monotonic() + _MAX_STALE_SECONDS - _POLL_SECONDS
         if self.down and not self._closed:
             logger.warning("The store of %r answers again.", self.study)
@@ -189,6 +208,7 @@ class StoreLink:
     def _connected_log(self) -> RolloutLog:
         """Returns the log, first opening the store and reading the journal if that is needed."""
         if self._store is None or self._store.needs_reopening():
+            assert self._place is not None
             previous = self._store
             self._store = existing_store(self._place)
             # The old one is closed second. Closing SQLite's last connection rewrites the file,

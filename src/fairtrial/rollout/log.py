@@ -17,6 +17,7 @@ from fairtrial.core.records.changes import InputChange
 from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release, Signed
 from fairtrial.rollout.machine import CanaryState
+from fairtrial.rollout.shares import ShareState
 from fairtrial.store import ROLLOUT, Journal, Store
 
 
@@ -35,6 +36,7 @@ class RolloutLog:
         self.decisions: list[Signed] = []
         self.canaries: dict[str, CanaryState] = {}  # by id, oldest first
         self.latest_canary: CanaryState | None = None
+        self.share = ShareState()
 
     def catch_up(self) -> None:
         """Applies the entries that other processes have added."""
@@ -110,6 +112,14 @@ class RolloutLog:
                 self.changes = event.changes
             case events.Decided():
                 self.decisions.append(event.signed)
+                decision = event.signed.decision
+                if not decision.yes:
+                    said_no = Reason.of("stopped", f"{decision.reviewer} said no.")
+                    self.share.withdraw(said_no, proposal=decision.release.proposal)
+            case events.Shared():
+                self.share.adopt(event.adoption)
+            case events.ShareUndone():
+                self.share.withdraw(event.reason)
             case events.Started():
                 # An approval starts one canary, however that ends. Another would be a second
                 # chance at a false pass that nobody had signed for.
@@ -117,6 +127,11 @@ class RolloutLog:
                 if event.canary == approved_id and event.canary not in self.canaries:
                     self.latest_canary = CanaryState(event)
                     self.canaries[event.canary] = self.latest_canary
+            case events.Moved():
+                canary = self.canaries[event.canary]
+                canary.apply(event)
+                if canary.last_move is event:  # a move that is not allowed is ignored
+                    self.share.follow(canary)
             case _:
                 self.canaries[event.canary].apply(event)
 

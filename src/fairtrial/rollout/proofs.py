@@ -1,11 +1,56 @@
-"""What a study's own journal says of its proofs, for a desk that has none of the study's code."""
+"""Which proofs may be approved, by their assessment and by what the study's journal says."""
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.rollout.decisions import Release
 from fairtrial.store import Store
 from fairtrial.store.history import History
+
+
+def is_approvable(assessment: Assessment) -> bool:
+    """Says whether the candidate passed, or else earned a share of users."""
+    if assessment.verdict == "pass":
+        return True
+    finding = assessment.finding
+    return (
+        assessment.verdict == "inconclusive" and finding is not None and 0 < finding.safe_share < 1
+    )
+
+
+def baseline_stays(assessment: Assessment) -> InputError:
+    return InputError(
+        f"The verdict is {assessment.verdict}, so the baseline stays. {assessment.reasons[0]}"
+    )
+
+
+def release_of(
+    study: str, proposal: Proposal, evidence: Evidence, assessment: Assessment
+) -> Release:
+    """Returns what a reviewer would sign for this assessment, or refuses."""
+    if not is_approvable(assessment):
+        raise baseline_stays(assessment)
+    release = Release.of(study, proposal, evidence, assessment)
+    if assessment.verdict == "pass":
+        return release
+    finding = assessment.finding
+    assert finding is not None and finding.loss_bound is not None
+    return release.within_share(
+        safe_share=finding.safe_share, loss_bound=finding.loss_bound, margin=proposal.goal.margin
+    )
+
+
+def refuse_if_continued(history: History, release: Release) -> None:
+    """Refuses a share that a later verdict of the same proof has replaced, perhaps with a fail."""
+    proof = history.proofs.get(release.proposal)
+    latest = proof.concluded.assessment if proof and proof.concluded else None
+    if latest is not None and latest.evidence != release.evidence:
+        raise InputError(
+            f"The proof has gone on since this share was put up, and is now {latest.verdict}. "
+            "Run `fairtrial approve` again."
+        )
 
 
 def latest_proof(store: Store, history: History) -> tuple[Proposal, Evidence] | None:

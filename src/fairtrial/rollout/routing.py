@@ -7,10 +7,10 @@ service keeps its baseline, and logs why.
 
 import logging
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -22,9 +22,12 @@ from fairtrial.core.space import Rejected, Space
 from fairtrial.core.version import VERSION
 from fairtrial.metering.context import Interceptor
 from fairtrial.rollout import events
-from fairtrial.rollout.decisions import Release
+from fairtrial.rollout.adoption_file import AdoptionFile
+from fairtrial.rollout.assignment import side_of
+from fairtrial.rollout.decisions import Release, Signed
 from fairtrial.rollout.log import RolloutLog
 from fairtrial.rollout.machine import CanaryStage, CanaryState
+from fairtrial.rollout.shares import share_beside, share_draw, signed_share
 
 logger = logging.getLogger("fairtrial.rollout")
 
@@ -43,12 +46,40 @@ class ServedConfig(NamedTuple):
         return cls(partial(config.model_copy, deep=not only_scalars), limits)
 
 
+class ServedShare(NamedTuple):
+    """A config that is adopted for a share of users, beside the `canary` of its scope if any."""
+
+    config: ServedConfig
+    proposal: str
+    share: float  # of the users who are on neither side of the canary
+    canary: CanaryState | None
+
+    def includes(self, unit: str) -> bool:
+        if not unit or share_draw(self.proposal, unit) >= self.share:
+            return False
+        return self.canary is None or side_of(self.canary, unit) is None
+
+
 class Routing(NamedTuple):
     """What a service may serve. `canary` and `candidate` are set while it takes part in one."""
 
     baseline: ServedConfig  # the adopted config if there is one, or else the service's own
     canary: CanaryState | None = None
     candidate: ServedConfig | None = None
+    share: ServedShare | None = None
+
+    def adopted_for(self, unit: str) -> tuple[Literal["share", "baseline"], ServedConfig]:
+        """Returns the arm and the config of a user who takes no part in a canary."""
+        if self.share is not None and self.share.includes(unit):
+            return "share", self.share.config
+        return "baseline", self.baseline
+
+    def without_store(self) -> "Routing":
+        """Returns what may still be served while the store does not answer."""
+        # A running canary could withdraw the share at any moment, and this process would not hear.
+        if self.share is not None and self.share.canary is None:
+            return Routing(self.baseline, share=self.share)
+        return Routing(self.baseline)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,16 +104,58 @@ class Router:
         self._clock = clock
         self._routing = Routing(service.fallback)
         self._stages_seen: list[tuple[CanaryState, CanaryStage]] | None = None
+        self._share_seen: Signed | None = None
 
     def update(self, log: RolloutLog) -> Routing:
         """Returns the routing for this log. It may write, to join a canary or to roll it back."""
         # Signatures are slow to check, so it is done only when a canary has moved. States compare
         # by identity, so a log that was read again after an error counts as a move too.
         stages = [(canary, canary.stage) for canary in log.canaries.values()]
-        if stages != self._stages_seen:
-            self._routing = self._route(log)
+        share = log.share.in_force
+        if stages != self._stages_seen or share is not self._share_seen:
+            routing = self._route(log)
+            # Routing may have read further, or rolled the canary back.
+            served_share = self._share(log.share.in_force, log.study, log.latest_canary)
+            self._routing = routing._replace(share=served_share)
             self._stages_seen = stages
+            self._share_seen = share
         return self._routing
+
+    def of_file(self, file: AdoptionFile) -> Routing:
+        """Returns the routing of the file's adoptions, which are checked as the journal's are."""
+        adoptions = [
+            signed
+            for signed in file.adoptions
+            if signed.decision.about == "adoption"
+            and signed.decision.yes
+            and signed.is_valid(file.study, self._service.trusted)
+        ]
+        if len(adoptions) < len(file.adoptions):
+            logger.error(
+                "An adoption in the file of %r was edited, or is not signed by a trusted key.",
+                file.study,
+            )
+        baseline, _ = self._latest_adopted(adoptions)
+        return Routing(baseline, share=self._share(file.share, file.study, canary=None))
+
+    def _share(
+        self, signed: Signed | None, study: str, canary: CanaryState | None
+    ) -> ServedShare | None:
+        scope = self._service.scope
+        if signed is None or scope not in signed.decision.scopes:
+            return None
+        share = signed_share(signed, study, self._service.trusted)
+        if not share:
+            logger.warning("The share of %r is not signed by a trusted key.", study)
+            return None
+        release = signed.decision.release
+        config = self._load(release)
+        if config is None:
+            return None
+        # This holds even if this service takes no part, since its users may be another's controls.
+        if canary and canary.stage == "running" and scope in canary.approval.decision.scopes:
+            return ServedShare(config, release.proposal, share_beside(canary.bounds, share), canary)
+        return ServedShare(config, release.proposal, share, canary=None)
 
     def _route(self, log: RolloutLog) -> Routing:
         _warn_of_unknown_study(log)
@@ -118,12 +191,14 @@ class Router:
         return Routing(baseline, canary, candidate)
 
     def _baseline(self, log: RolloutLog) -> tuple[ServedConfig, str]:
-        """Returns the latest adopted config that can be served, or the fallback, and its id."""
-        service = self._service
-        adoptions = log.adoptions(service.trusted)
+        adoptions = log.adoptions(self._service.trusted)
         if len(adoptions) < len(log.adoptions(trusted=None)):
             logger.warning("An adoption of %r is not signed by a trusted key.", log.study)
+        return self._latest_adopted(adoptions)
 
+    def _latest_adopted(self, adoptions: Iterable[Signed]) -> tuple[ServedConfig, str]:
+        """Returns the latest adopted config that can be served, or the fallback, and its id."""
+        service = self._service
         baseline = service.fallback
         baseline_id = service.space.baseline_id
         for adoption in adoptions:

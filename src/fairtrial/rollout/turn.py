@@ -43,7 +43,7 @@ from fairtrial.rollout.rules.users import is_scored, new_turn
 from fairtrial.rollout.rules.windowed import WindowedTrial
 
 ServedConfigT = TypeVar("ServedConfigT", bound=BaseModel)
-TurnArm = Literal["candidate", "control", "baseline", "fallback"]
+TurnArm = Literal["candidate", "control", "share", "baseline", "fallback"]
 StoreWaits = Generator[Future[Any], Any, None]
 
 _UNSCORED = "unscored"
@@ -199,7 +199,7 @@ class Turn(Generic[ServedConfigT]):
             if canary is not None and side is not None:
                 yield from self._join_canary(routing, canary, side)
             else:
-                self._serve("baseline", routing.baseline)
+                self._serve(*routing.adopted_for(self._unit))
         self._decided = True
 
     def _join_canary(self, routing: Routing, canary: CanaryState, side: Side) -> StoreWaits:

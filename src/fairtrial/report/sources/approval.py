@@ -14,7 +14,7 @@ from fairtrial.rollout.outlook import chance
 def approval_report(
     release: Release, assessment: Assessment, doubts: Sequence[InputChange] = ()
 ) -> ReportData:
-    """The model of what `Desk.review` returns, which is always a pass."""
+    """The model of what `Desk.review` returns: a pass, or a result with a safe share."""
     finding = assessment.finding
     assert finding is not None
     return ReportData(

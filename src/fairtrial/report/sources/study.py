@@ -96,6 +96,7 @@ def _subject(
         found_candidate=summary.best != summary.baseline,
         search_cut_short=summary.stopped != "done",
         in_rollout=canary is not None and canary.release.proposal == summary.proposal,
+        canary_users=summary.canary_users,
         spent=summary.spent,
         budget=summary.budget,
         configs_tried=summary.tried,

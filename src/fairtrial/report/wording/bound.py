@@ -19,7 +19,7 @@ def open_finding(proof: ProofResult, goal: Goal, candidate: str) -> str | None:
     bound = proof.loss_bound
     if bound is None or bound >= 1:
         return None
-    shown = [*_proven_saving(proof), _loss(bound)]
+    shown = [*_proven_saving(proof), loss_phrase(bound)]
     sentences = [f"{candidate} {words.listed(shown)}."]
 
     quality, *others = (claim for claim in proof.claims if claim.claimed)
@@ -38,7 +38,7 @@ def bound_facts(proof: ProofResult, goal: Goal) -> Iterator[Fact]:
     bound = proof.loss_bound
     if bound is None or bound >= 1:
         return
-    text = f"With {100 * (1 - goal.alpha):g}% confidence, the candidate {_loss(bound)}."
+    text = f"With {100 * (1 - goal.alpha):g}% confidence, the candidate {loss_phrase(bound)}."
     if _has_partial_share(proof):
         text += " The users in its share may lose all of that: the margin holds over all traffic."
     yield Fact(FactKind.BOUND, text)
@@ -48,12 +48,29 @@ def share_step(proof: ProofResult) -> list[str]:
     """The way forward that needs no further runs, if the proof earned one."""
     if not _has_partial_share(proof):
         return []
-    step = f"Serve it to a random {_share(proof)} of traffic, which needs no more runs"
+    share = share_percent(proof.safe_share)
+    step = f"Serve it to a random {share} of traffic, which needs no more runs"
     for claim in proof.claims:
         if claim.kind == "lower" and claim.uncapped_saving is not None:
             overall = claim.uncapped_saving * proof.safe_share
             step += f" and lowers {words.metric_name(claim.name)} by about {overall:.0%} overall"
     return [f"{step}."]
+
+
+def rollout_steps(proof: ProofResult, canary_users: int | None) -> list[str]:
+    """The ways forward of a study that earned a share, with their commands."""
+    if not _has_partial_share(proof):
+        return []
+    (serve,) = share_step(proof)
+    share = math.floor(100 * proof.safe_share) / 100
+    steps = [f"{serve} Run `fairtrial approve`, then `fairtrial adopt --share {share:g}`."]
+    if canary_users is not None:
+        steps.append(
+            "To reach all users, test it on live traffic within that share: `fairtrial approve`, "
+            "which gives the chance of a pass, then `fairtrial canary start`. The price is the "
+            f"traffic of up to {words.counted(canary_users, 'user')}."
+        )
+    return steps
 
 
 def priced(remedy: str, price: FurtherSpend) -> str:
@@ -77,7 +94,7 @@ def _proven_saving(proof: ProofResult) -> Iterator[str]:
             yield f"lowers {words.metric_name(claim.name)} by about {saving:.0%}"
 
 
-def _loss(bound: float) -> str:
+def loss_phrase(bound: float) -> str:
     points = math.ceil(round(1000 * bound, _DIGITS)) / 10
     if points > 0:
         return f"loses at most {points:g} points of quality"
@@ -86,8 +103,8 @@ def _loss(bound: float) -> str:
     return "loses no quality"
 
 
-def _share(proof: ProofResult) -> str:
-    return f"{math.floor(round(100 * proof.safe_share, _DIGITS))}%"
+def share_percent(share: float) -> str:
+    return f"{math.floor(round(100 * share, _DIGITS))}%"
 
 
 def _missed_goal(proof: ProofResult, goal: Goal) -> str:
@@ -95,7 +112,9 @@ def _missed_goal(proof: ProofResult, goal: Goal) -> str:
         return "A pass needs higher quality."
     missed = f"That misses your margin of {100 * goal.margin:g}"
     if _has_partial_share(proof):
-        return f"{missed}; serving it to {_share(proof)} of traffic keeps within it."
+        return (
+            f"{missed}; serving it to {share_percent(proof.safe_share)} of traffic keeps within it."
+        )
     return f"{missed}."
 
 

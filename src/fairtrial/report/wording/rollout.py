@@ -10,7 +10,9 @@ from fairtrial.core.records.options import ASSUMED_ANSWER_RATE
 from fairtrial.core.text import utc_time
 from fairtrial.report.changes import arm_changes, describe_change
 from fairtrial.report.model import ApprovalSubject
+from fairtrial.report.wording.bound import share_percent
 from fairtrial.report.wording.facts import Fact, FactKind
+from fairtrial.report.wording.share import signed_bound
 from fairtrial.report.words import counted, dollars, duration
 
 if TYPE_CHECKING:
@@ -43,6 +45,15 @@ class ApprovalWording:
         return self.approval.release.study
 
     def headline(self) -> str:
+        safe_share = self.approval.release.safe_share
+        if safe_share is not None:
+            headline = (
+                f"{self.title()}: this change did not pass. A yes lets it be adopted for at most "
+                f"{share_percent(safe_share)} of users, and lets a canary start within that share."
+            )
+            if self.approval.doubts:
+                headline += " It also signs that what has changed since the proof is harmless."
+            return headline
         if self.approval.doubts:
             return (
                 f"{self.title()}: this change passed, but the pass is in doubt. A yes also signs "
@@ -54,7 +65,7 @@ class ApprovalWording:
         return ()
 
     def confidence(self) -> Iterable[Fact]:
-        return ()
+        return signed_bound(self.approval.release)
 
     def closing(self) -> Iterator[Fact]:
         release = self.approval.release
@@ -68,7 +79,14 @@ class ApprovalWording:
 
 def canary_stage(canary: Status) -> str:
     """Where the canary stands and what is being served, beginning in lower case."""
-    return _CANARY_STAGES[canary.stage]
+    stage = _CANARY_STAGES[canary.stage]
+    if canary.release.safe_share is None:
+        return stage
+    if canary.stage in ("passed", "inconclusive"):
+        return f"{stage} A share of users that was adopted stays."
+    if canary.stage == "undone":
+        return "the adoption was undone. The baseline is served, to the earlier share too."
+    return stage
 
 
 def canary_facts(canary: Status) -> Iterator[Fact]:

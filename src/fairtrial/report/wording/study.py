@@ -9,7 +9,7 @@ from fairtrial.core.text import utc_time
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
 from fairtrial.report.model import Contender, ProofResult, ReportData, StudySubject
-from fairtrial.report.wording.bound import bound_facts, open_finding, share_step
+from fairtrial.report.wording.bound import bound_facts, open_finding, rollout_steps
 from fairtrial.report.wording.claims import refuted_names, score_guarantees
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.wording.rollout import canary_stage
@@ -166,7 +166,8 @@ class StudyWording:
             approve = "`fairtrial approve` shows the change for a signed yes or no."
             return [f"{approve} A pass changes nothing."]
         if self.report.proof is not None:
-            return [*share_step(self.report.proof), *self.report.remedies]
+            steps = rollout_steps(self.report.proof, self.study.canary_users)
+            return [*steps, *self.report.remedies]
         if self.report.verdict is not None:
             return self.report.remedies
         if self.study.stage == "new":

@@ -1,0 +1,75 @@
+"""The conditions on which a reviewer may sign for a share of users."""
+
+import math
+from collections.abc import Container
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.records.changes import listed
+from fairtrial.rollout.decisions import Decision, Release
+from fairtrial.rollout.log import RolloutLog
+
+# These rollbacks say nothing against the candidate. Any other, known or not, bars a share.
+_BLAMELESS_ENDS = (
+    "stopped",
+    "runtime_changed",
+    "approval_expired",
+    "clock_went_backwards",
+    "too_many_missing",
+)
+
+
+def share_text(release: Release) -> str:
+    """The release's safe share as `--share` takes it, rounded down."""
+    return f"{math.floor(100 * (release.safe_share or 0)) / 100:g}"
+
+
+def approval_of_share(
+    log: RolloutLog, release: Release, share: float, trusted: Container[str] | None, *, now: float
+) -> Decision:
+    """Returns the approval under which `share` of users may get the release, or refuses."""
+    if release.safe_share is None:
+        raise InputError(
+            "This candidate passed, so it is adopted for all users once its canary has passed. "
+            "Run `fairtrial canary start`, and then `fairtrial adopt` with no share."
+        )
+    if not 0 < share <= release.safe_share:
+        raise InputError(
+            f"The share is {share:g}, and the proof allows more than 0 and at most "
+            f"{share_text(release)} of users. A canary that passes allows all of them."
+        )
+    _check_canaries(log, release)
+
+    decisions = [
+        signed
+        for signed in log.decisions
+        if signed.decision.release.proposal == release.proposal
+        and signed.is_valid(log.study, trusted)
+    ]
+    if not decisions:
+        raise _refusal(
+            "no trusted key has approved this proposal. If another key than yours did, name it "
+            "with --trust"
+        )
+    approval = decisions[-1].decision
+    if approval.release != release:
+        raise _refusal("the approval is of other evidence")
+    if objection := approval.objection_to_start(now):
+        raise _refusal(objection)
+    if not set(approval.harmless).issuperset(log.changes):
+        raise _refusal(f"the approval does not cover the change to {listed(log.changes)}")
+    return approval
+
+
+def _check_canaries(log: RolloutLog, release: Release) -> None:
+    for canary in log.canaries.values():
+        if canary.release.proposal != release.proposal or canary.last_move is None:
+            continue
+        if canary.stage == "adopted":
+            raise InputError("It is adopted for all users. First run `fairtrial adopt --undo`.")
+        reason = canary.last_move.reason
+        if canary.stage == "rolled_back" and reason.code not in _BLAMELESS_ENDS:
+            raise InputError(f"Nothing was adopted: its canary was rolled back. {reason.message}")
+
+
+def _refusal(why: str) -> InputError:
+    return InputError(f"Nothing was adopted: {why}. See `fairtrial approve --help`.")

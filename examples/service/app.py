@@ -2,13 +2,23 @@
 
 import os
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from fastapi import FastAPI, Query
 from study import STORE, Config, correct
 
 import fairtrial as ft
 
-rollout = ft.Rollout(STORE, study="spelling", scope="eu", trust=["approver.pub"], fallback=Config())
+ADOPTED = Path("adopted.json")  # from `fairtrial adopt --write`, for when the store is down
+
+rollout = ft.Rollout(
+    STORE,
+    study="spelling",
+    scope="eu",
+    trust=["approver.pub"],
+    fallback=Config(),
+    adopted=ADOPTED if ADOPTED.exists() else None,
+)
 
 
 @asynccontextmanager
@@ -24,7 +34,8 @@ app = FastAPI(lifespan=lifespan)
 def suggest(user: str, typed: str):
     with rollout.assign(user) as turn:
         word = correct(turn.config, {"typed": typed})
-    return {"word": word, "turn": turn.id, "arm": turn.arm, "worker": os.getpid()}
+    served = {"arm": turn.arm, "config": turn.config, "worker": os.getpid()}
+    return {"word": word, "turn": turn.id, **served}
 
 
 @app.post("/feedback")

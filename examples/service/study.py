@@ -18,6 +18,8 @@ import fairtrial as ft
 MODULES = (builtins, collections, os, random, statistics)
 WORDS = sorted({n.lower() for each in MODULES for n in dir(each) if n.isalpha() and len(n) > 4})
 STORE = os.environ.get("SPELLING_STORE", ".fairtrial")
+# There are too few words to prove a margin of 0.02. That ends inconclusive, with a safe share.
+MARGIN = float(os.environ.get("SPELLING_MARGIN", "0.05"))
 
 
 class Config(BaseModel):
@@ -51,6 +53,7 @@ study = ft.Study(
     budget=ft.Budget(runs=3000),
     # With no window only a user's first turn owes a score, so a pass need not wait an hour.
     canary=ft.Canary(share=0.25, max_admissions=400, window_seconds=0),
+    margin=MARGIN,
     name="spelling",
     store=STORE,
 )

@@ -112,9 +112,8 @@ def _missed_goal(proof: ProofResult, goal: Goal) -> str:
         return "A pass needs higher quality."
     missed = f"That misses your margin of {100 * goal.margin:g}"
     if _has_partial_share(proof):
-        return (
-            f"{missed}; serving it to {share_percent(proof.safe_share)} of traffic keeps within it."
-        )
+        share = share_percent(proof.safe_share)
+        return f"{missed}; serving it to {share} of traffic keeps within it."
     return f"{missed}."
 
 

@@ -35,6 +35,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from fairtrial.rollout import checkpoint
 from fairtrial.rollout.log import RolloutLog
 from fairtrial.rollout.routing import Router, Routing, logger
 from fairtrial.store import Store, existing_store
@@ -79,19 +80,20 @@ class StoreLink:
         self.fresh_until = 0.0  # by `time.monotonic`
         self.down = False
 
-        self._place = place
         self._router = router
         self._queue: queue.SimpleQueue[_QueuedCommand] = queue.SimpleQueue()
         self._withdrawn: set[Future[Any]] = set()
         self._closed = False
         self._store: Store | None = None
         self._log: RolloutLog | None = None
+        self._checkpoints = checkpoint.CheckpointWriter(study)
         self._cycle_lock = threading.Lock()
         if place is None:
             self.routing = standby
             self.fresh_until = math.inf
             self._closed = True
             return
+        self._place = place
         _links.add(self)
         self._thread = threading.Thread(target=self._work, name="fairtrial-rollout", daemon=True)
         self._thread.start()
@@ -170,7 +172,10 @@ class StoreLink:
                 self._withdrawn.discard(queued.future)
                 queued.future.set_result(result)
             batch = []
-        self._disconnect()
+        with self._cycle_lock:
+            if self._log is not None and self._store is not None:
+                self._checkpoints.finish(self._log)
+            self._disconnect()
 
     def _fill(self, batch: list[_QueuedCommand]) -> None:
         """Waits up to the polling interval for a command, then takes those queued behind it."""
@@ -191,11 +196,13 @@ class StoreLink:
         if must_write:
             with log.writing():
                 now = self.clock()
+                length_before = log.journal.length
                 log.record_due_move(now)
                 for index, (command, future) in enumerate(batch):
                     if command is not None and future not in self._withdrawn:
                         results[index] = command(log, now)
                         log.record_due_move(now)
+            self._checkpoints.note_written(before=length_before, after=log.journal.length)
 
         self.routing = self._router.update(log)
         self.standby = self.routing.without_store()
@@ -203,12 +210,12 @@ class StoreLink:
         if self.down and not self._closed:
             logger.warning("The store of %r answers again.", self.study)
             self.down = False
+        self._checkpoints.renew_if_due(self._place)
         return results
 
     def _connected_log(self) -> RolloutLog:
         """Returns the log, first opening the store and reading the journal if that is needed."""
         if self._store is None or self._store.needs_reopening():
-            assert self._place is not None
             previous = self._store
             self._store = existing_store(self._place)
             # The old one is closed second. Closing SQLite's last connection rewrites the file,
@@ -216,10 +223,22 @@ class StoreLink:
             if previous is not None:
                 previous.close()
         if self._log is None:
-            self._log = RolloutLog(self._store, self.study)
-            self._log.catch_up()
+            self._log = self._read_log(self._store)
         self._log.journal.store = self._store
         return self._log
+
+    def _read_log(self, store: Store) -> RolloutLog:
+        """Reads on from the checkpoint, and spares the next process a read that was long."""
+        restored = checkpoint.restore(store, self.study)
+        log = restored or RolloutLog(store, self.study)
+        skipped = log.journal.length
+        log.catch_up()
+        if log.journal.length - skipped > checkpoint.INTERVAL:
+            if restored is None:
+                self._checkpoints.save_now(log)
+            else:
+                self._checkpoints.is_due = True
+        return log
 
     def _disconnect(self) -> None:
         store = self._store
@@ -243,6 +262,7 @@ def _pause_for_fork() -> None:
             continue
         if link._cycle_lock.acquire(timeout=_TIMEOUTS_TO_FINISH * link.timeout):
             _paused_links.append(link)
+            link._checkpoints.wait(_TIMEOUTS_TO_FINISH * link.timeout)
             link._disconnect()
 
 

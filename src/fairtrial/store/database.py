@@ -5,7 +5,7 @@ A store has four tables, which all of its studies share:
     fairtrial_journal   each study's append-only log; `journal.py` checks its hash chain
     fairtrial_results   runs, steps and evidence, found by their hash or by what determined them
     fairtrial_looks     the first time that each task was searched on, or revealed in a proof
-    fairtrial_meta      the format's number, and where an exported journal ends
+    fairtrial_meta      the format's number, where an exported journal ends, and checkpoints
 
 The statements are the same for SQLite and PostgreSQL. What differs between the two, which is
 locking and durability, is behind the `Database` protocol in `seam.py`.
@@ -54,6 +54,7 @@ _SCHEMA = (
         course TEXT NOT NULL, time DOUBLE PRECISION NOT NULL, PRIMARY KEY (subject, kind))""",
 )
 _INSERT_META = "INSERT INTO fairtrial_meta VALUES (?, ?)"
+_UPSERT_META = f"{_INSERT_META} ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 _INSERT_ENTRY = "INSERT INTO fairtrial_journal VALUES (?, ?, ?, ?)"
 # Writing a result again repairs a damaged copy, and makes a forgotten one reusable.
 _UPSERT_RESULT = """INSERT INTO fairtrial_results VALUES (?, ?, ?)
@@ -220,6 +221,19 @@ class Store:
     def sealed_head(self, study: str) -> str | None:
         """Returns the address of the last entry as `seal` noted it, if this is a sealed copy."""
         return self._meta(f"head of {study}")
+
+    def keep_checkpoint(self, journal: str, text: str) -> None:
+        """Replaces the journal's checkpoint, which is a cache of its fold and may be lost."""
+        with self.transaction():
+            self._db.execute(_UPSERT_META, [f"checkpoint of {journal}", text])
+
+    def checkpoint(self, journal: str) -> str | None:
+        return self._meta(f"checkpoint of {journal}")
+
+    def entry_address(self, study: str, number: int) -> str | None:
+        """Returns the address of one entry of a journal, or None if it has no such entry."""
+        rows = self._execute(_SELECT_ENTRIES, [study, number - 1, 1])
+        return JournalRow._make(rows[0]).address if rows else None
 
     def forget(self, keys: Iterable[str]) -> None:
         """Stops the reuse of these results. They can still be read by address."""

@@ -57,6 +57,14 @@ class Journal:
         self.length = 0
         return self.read_new()
 
+    def resume_after(self, length: int, head: str) -> bool:
+        """Skips, unchecked, to where an earlier reader stood. False if that entry is not here."""
+        if self.store.entry_address(self.study, length) != head:
+            return False
+        self.length = length
+        self.head = head
+        return True
+
     def read_new(self) -> Iterator[JournalEntry]:
         """Yields the entries that others have added since the last read or commit."""
         # The last known entry is fetched again, to notice a store that was put back to a backup.

@@ -96,3 +96,20 @@ def set_provider(provider, domain):
 
     # In the oldest SDK that is supported, `set_provider` itself waits.
     getattr(api, "set_provider_and_wait", api.set_provider)(provider, domain)
+
+
+def losing(tasks):
+    """A maker of cases in which the candidate fails this many of its 80 tasks."""
+
+    def make(**options):
+        case = Case(method="betting/2", **options)
+        lost = {f"t{n}" for n in range(tasks)}
+        case.runs = [
+            run.model_copy(update={"quality": 0.0})
+            if run.condition == "candidate" and run.task in lost
+            else run
+            for run in case.runs
+        ]
+        return case
+
+    return make

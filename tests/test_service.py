@@ -14,8 +14,11 @@ from pathlib import Path
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 
+from fairtrial.cli import app
 from fairtrial.rollout import Desk
+from fairtrial.rollout.shares import share_draw
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +50,7 @@ def folder(started, tmp_path):
 
 
 @contextmanager
-def workers(folder, count):
+def workers(folder, count, *, await_store=True):
     """Each has a port of its own, so that a test can tell what each one serves."""
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     for each in sockets:
@@ -63,7 +66,7 @@ def workers(folder, count):
         each.close()
     try:
         for client in clients:
-            while ask(client, "first")["arm"] == "fallback":
+            while ask(client, "first")["arm"] == "fallback" and await_store:
                 time.sleep(0.1)
         yield clients
     finally:
@@ -126,3 +129,72 @@ def test_from_a_canary_to_the_next_studys_baseline(folder):
     assert fairtrial(folder, "adopt", "--undo")[0]["stage"] == "undone"
     assert fairtrial(folder, "run")[0]["baseline"] == passed["release"]["baseline"]["config"]
     assert fairtrial(folder, "verify")[0]["ok"]
+
+
+def test_from_an_inconclusive_study_to_everyone_through_a_restart(tmp_path, postgres, monkeypatch):
+    folder = shutil.copytree(Path(__file__).parents[1] / "examples/service", tmp_path / "service")
+    store = postgres.database()
+    monkeypatch.setenv("SPELLING_STORE", store)
+    monkeypatch.setenv("SPELLING_MARGIN", "0.02")
+    monkeypatch.chdir(folder)
+
+    def command(line, *more):
+        done = CliRunner().invoke(app, [*line.split(), *more, "spelling", "--store", store])
+        assert done.exit_code == 0, done.output
+        return " ".join(done.output.split())
+
+    result, _ = fairtrial(folder, "run", status=3)
+    assert result["verdict"] == "inconclusive" and 0.3 < result["safe_share"] < 1
+    assert "did not pass" in command("approve --yes --make-key --scope eu", *SIGNING)
+    assert "30% of users" in command("adopt --yes --share 0.3 --write adopted.json", *SIGNING)
+    desk, users = Desk(store, study="spelling"), range(120)
+    signed = {user for user in users if share_draw(result["proposal"], str(user)) < 0.3}
+
+    def on_candidate(clients):
+        replies = {user: ask(clients[user % len(clients)], user) for user in users}
+        return {user for user, reply in replies.items() if reply["config"] == result["candidate"]}
+
+    def until(holds, clients):
+        deadline = time.monotonic() + 60
+        while not all(holds(ask(client, "")["arm"]) for client in clients):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    @contextmanager
+    def outage(clients):
+        postgres.control("stop")
+        try:
+            until(lambda arm: arm == "fallback", clients)
+            yield
+        finally:
+            postgres.control("start")
+        until(lambda arm: arm != "fallback", clients)
+
+    with workers(folder, 3) as clients:
+        assert on_candidate(clients) == signed
+        with outage(clients):
+            assert on_candidate(clients) == signed
+
+        command("canary start --trust approver.pub")
+        time.sleep(1)
+        served = {}
+        for user in range(2000):
+            if user == 200:
+                with outage(clients):
+                    assert not on_candidate(clients)
+            served[user] = reply = ask(clients[user % 3], user)
+            if reply["arm"] in ("candidate", "control"):
+                tell(clients[(user + 1) % 3], reply["turn"], float(reply["word"] == "median"))
+            if user % 100 == 99 and desk.status().stage != "running":
+                break
+        assert desk.status().stage == "passed"
+        exposed = [reply for reply in served.values() if reply["config"] == result["candidate"]]
+        assert len(exposed) < 0.33 * len(served) and "control" not in {r["arm"] for r in exposed}
+        time.sleep(1)
+        assert on_candidate(clients) == signed  # a pass widens nothing
+
+        command("adopt --yes --write adopted.json", *SIGNING)
+        time.sleep(1)
+        assert on_candidate(clients) == set(users)
+        with outage(clients), workers(folder, 1, await_store=False) as started_in_the_outage:
+            assert on_candidate([*clients, *started_in_the_outage]) == set(users)

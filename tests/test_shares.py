@@ -6,8 +6,7 @@ import shutil
 import time
 
 import pytest
-from own_runner import Case
-from released import Config, Released, serve
+from released import Config, Released, losing, serve
 
 import fairtrial as ft
 from fairtrial.rollout import events, make_key
@@ -18,26 +17,9 @@ from fairtrial.store import Store
 USERS = range(1000)
 
 
-def losing(tasks):
-    """A maker of cases in which the candidate fails this many of its 80 tasks."""
-
-    def make(**options):
-        case = Case(method="betting/2", **options)
-        lost = {f"t{n}" for n in range(tasks)}
-        case.runs = [
-            run.model_copy(update={"quality": 0.0})
-            if run.condition == "candidate" and run.task in lost
-            else run
-            for run in case.runs
-        ]
-        return case
-
-    return make
-
-
 @pytest.fixture
 def made(tmp_path):
-    made = Released(tmp_path, case=losing(2), start=False, share=0.1)
+    made = Released(tmp_path, case=losing(2), start=False, share=0.1, max_missing=1)
     made.approve()
     yield made
     made.close()
@@ -163,8 +145,22 @@ def test_harm_in_the_canary_ends_the_share_for_good(made):
     made.desk.start(trust=made.trust)
     serve(made.rollout(), range(500), lambda turn: float(turn.arm != "candidate"))
     assert made.desk.share().reason.code == "harm_proven" and not on_candidate(made.rollout())
-    with pytest.raises(ft.InputError, match="rolled back"):
+    with pytest.raises(ft.InputError, match="showed harm"):
         adopt_share(made)
+
+
+def test_a_share_outlasts_an_inconclusive_canary_until_late_scores_show_harm(made):
+    adopt_share(made)
+    made.desk.start(trust=made.trust)
+    rollout = made.rollout()
+    turns = [(turn.id, turn.arm) for turn in map(rollout.assign, range(400))]
+    made.now += made.release.bounds.max_seconds
+    assert made.ended()[0] == "inconclusive" and made.desk.share().stage == "shared"
+    with pytest.raises(ft.InputError, match="needs a new one"):
+        adopt_share(made)
+    for turn, arm in turns:
+        rollout.report(turn, quality=float(arm != "candidate"))
+    assert made.desk.share().reason.code == "harm_proven"
 
 
 def test_a_file_is_served_with_no_store_and_only_as_it_was_signed(made, tmp_path, caplog):

@@ -133,7 +133,9 @@ class RolloutLog:
                 if canary.last_move is event:  # a move that is not allowed is ignored
                     self.share.follow(canary)
             case _:
-                self.canaries[event.canary].apply(event)
+                canary = self.canaries[event.canary]
+                canary.apply(event)
+                self.share.follow_late_outcome(canary)
 
 
 def canary_id(release: Release) -> str:

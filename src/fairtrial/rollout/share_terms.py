@@ -8,15 +8,6 @@ from fairtrial.core.records.changes import listed
 from fairtrial.rollout.decisions import Decision, Release
 from fairtrial.rollout.log import RolloutLog
 
-# These rollbacks say nothing against the candidate. Any other, known or not, bars a share.
-_BLAMELESS_ENDS = (
-    "stopped",
-    "runtime_changed",
-    "approval_expired",
-    "clock_went_backwards",
-    "too_many_missing",
-)
-
 
 def share_text(release: Release) -> str:
     """The release's safe share as `--share` takes it, rounded down."""
@@ -51,6 +42,8 @@ def approval_of_share(
             "with --trust"
         )
     approval = decisions[-1].decision
+    if approval.release.attempt != release.attempt:
+        raise _refusal("its canary has ended since the approval, so it needs a new one")
     if approval.release != release:
         raise _refusal("the approval is of other evidence")
     if objection := approval.objection_to_start(now):
@@ -62,13 +55,12 @@ def approval_of_share(
 
 def _check_canaries(log: RolloutLog, release: Release) -> None:
     for canary in log.canaries.values():
-        if canary.release.proposal != release.proposal or canary.last_move is None:
+        if canary.release.proposal != release.proposal:
             continue
         if canary.stage == "adopted":
             raise InputError("It is adopted for all users. First run `fairtrial adopt --undo`.")
-        reason = canary.last_move.reason
-        if canary.stage == "rolled_back" and reason.code not in _BLAMELESS_ENDS:
-            raise InputError(f"Nothing was adopted: its canary was rolled back. {reason.message}")
+        if canary.showed_harm():
+            raise InputError("Nothing was adopted: its canary showed harm, so the baseline stays.")
 
 
 def _refusal(why: str) -> InputError:

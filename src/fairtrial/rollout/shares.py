@@ -4,8 +4,9 @@ A candidate that loses at most L, served to a random m / L of users, loses at mo
 holds only while no more are served than was signed. So a share is served only on a signed
 decision that names it, each decision counts once, and a study has one share at a time.
 
-A share ends by the fold alone, with no further event, on anything that speaks against it: a no,
-or a rollback of its canary. It also ends at a full adoption, which replaces its baseline.
+A share ends by the fold alone, with no further event, on anything that speaks against it: a no, a
+rollback of its canary, or harm shown late. It also ends at a full adoption, which replaces its
+baseline.
 """
 
 from collections.abc import Container
@@ -64,6 +65,12 @@ class ShareState:
             self.withdraw(Reason.of("adopted", "A candidate was adopted for all users."))
         elif canary.stage == "rolled_back" and canary.last_move is not None:
             self.withdraw(canary.last_move.reason, proposal=canary.release.proposal)
+
+    def follow_late_outcome(self, canary: CanaryState) -> None:
+        """Ends the share if scores that came after the end of its canary have shown harm."""
+        if self.in_force is not None and canary.stage != "running" and canary.showed_harm():
+            harm = Reason.of("harm_proven", "Its canary has shown harm.")
+            self.withdraw(harm, proposal=canary.release.proposal)
 
     def status(self) -> ShareStatus | None:
         if self.latest is None:

@@ -76,8 +76,10 @@ class _Encoder:
         class_name = [kind.__module__, kind.__name__]
         group: _Group
         columns: list[Iterable[Any]]
-        if kind in _PLAIN or kind is np.float64:
+        if kind in _PLAIN:
             return {"kind": "plain", "columns": [{"values": members}]}
+        if issubclass(kind, np.generic):
+            return {"kind": "plain", "columns": [{"values": [value.item() for value in members]}]}
         if issubclass(kind, Record):
             contents = [record.to_json() for record in members]
             return {"kind": "record", "class": class_name, "columns": [{"values": contents}]}

@@ -4,7 +4,8 @@ uv run python benchmarks/serving.py [TURNS]
 
 The canary has the default limits and is full: 2,000 candidate users and about 8,000 controls, of
 whom 60% have a score. The turns are the candidate users' later ones. They are written in bulk, as
-the entries that `assign` would write. Times are the process's CPU time, over all of its threads.
+the entries that `assign` would write. A start is timed in the CPU time of the whole process, and
+`assign` in that of the request's thread.
 """
 
 import json
@@ -56,15 +57,16 @@ def first_turn(store, trust, user):
     rollout = rollout_class(
         store, study="support", scope="eu", trust=trust, fallback=Config(), timeout=900
     )
+    made = time.process_time()
     assert rollout.assign(user).arm == "candidate"
-    print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall]))
+    print(json.dumps([made - cpu, time.process_time() - made, time.perf_counter() - wall]))
 
 
 def start(made, user, processes):
     command = [sys.executable, __file__, "--start", made.store, made.trust[0], user]
     times = [json.loads(subprocess.check_output(command)) for _ in range(processes)]
-    cpu, wall = map(statistics.median, zip(*times, strict=True))
-    return f"{cpu:.3f} s of CPU, {wall:.3f} s on the clock"
+    making, opening, wall = map(statistics.median, zip(*times, strict=True))
+    return f"Rollout() {making:.3f} s, first turn {opening:.3f} s; {wall:.2f} s on the clock"
 
 
 def starts(folder, turns):
@@ -88,11 +90,11 @@ def starts(folder, turns):
 def microseconds(rollout, arm):
     users = [user for user in range(2000) if rollout.assign(user).arm == arm]
     users = (users * 100)[:20_000]
-    began = time.process_time()
+    began = time.thread_time()
     for user in users:
         with rollout.assign(user) as turn:
             _ = turn.config
-    return f"{arm} {1e6 * (time.process_time() - began) / len(users):.0f} us"
+    return f"{arm} {1e6 * (time.thread_time() - began) / len(users):.0f} us"
 
 
 def speeds(folder):

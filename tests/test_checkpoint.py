@@ -77,7 +77,7 @@ def test_the_codec_keeps_every_field_and_shared_object(tmp_path):
 
 
 def test_the_codec_builds_no_class_from_elsewhere():
-    group = {"kind": "instance", "attributes": [], "columns": [{"values": [0]}]}
+    group = {"kind": "instance", "attributes": [], "count": 1, "columns": []}
     for name in (["pathlib", "Path"], ["fairtrial.rollout.checkpoint", "Path"]):
         with pytest.raises(TypeError, match="cannot hold"):
             state_codec.decode([group | {"class": name}])

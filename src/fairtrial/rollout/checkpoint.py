@@ -11,11 +11,14 @@ The journal stays the truth, and a checkpoint is only a cache of it:
 """
 
 import base64
+import gc
 import hashlib
 import json
 import threading
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -53,7 +56,9 @@ def restore(store: Store, study: str) -> RolloutLog | None:
         length, head, groups = json.loads(zlib.decompress(base64.b64decode(packed)))
         if not log.journal.resume_after(length, head):
             return None
-        vars(log).update(state_codec.decode(groups), study=study, journal=log.journal)
+        with _collector_paused():
+            state = state_codec.decode(groups)
+        vars(log).update(state, study=study, journal=log.journal)
         for canary in (*log.canaries.values(), log.latest_canary):
             if canary is not None and not _has_signed_terms(canary):
                 raise ValueError("a canary's terms are not those of its approval")
@@ -131,6 +136,18 @@ def _has_signed_terms(canary: CanaryState) -> bool:
         and canary.bounds == decision.release.bounds
         and canary.ends_at <= min(decision.valid_until, decision.release.expires_at)
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Making many containers at once sets off collections that take longer than the making."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

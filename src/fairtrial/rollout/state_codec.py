@@ -23,7 +23,7 @@ import numpy as np
 
 from fairtrial.core.record import Record
 
-_Column = dict[str, list[Any]]  # its one key is "values" or "numbers"
+_Column = dict[str, list[Any]]  # its one key is "values", "numbers" or "range"
 _Group = dict[str, Any]
 
 _PLAIN = {type(None), bool, int, float, str}
@@ -41,12 +41,17 @@ def encode(value: object) -> list[_Group]:
 def decode(groups: Iterable[_Group]) -> Any:
     objects: list[Any] = []
     for group in groups:
-        columns = [
-            column["values"] if "values" in column else [objects[n] for n in column["numbers"]]
-            for column in group["columns"]
-        ]
+        columns = [_values(column, objects) for column in group["columns"]]
         objects += _members(group, columns)
     return objects[-1][0]
+
+
+def _values(column: _Column, objects: list[Any]) -> list[Any]:
+    if "values" in column:
+        return column["values"]
+    if "range" in column:
+        return objects[slice(*column["range"])]
+    return [objects[number] for number in column["numbers"]]
 
 
 class _Encoder:
@@ -70,7 +75,11 @@ class _Encoder:
             for number, identity in enumerate(by_id, start=len(self._objects)):
                 self._numbers.setdefault(identity, number)
             self._objects += members
-        return {"numbers": [self._numbers[id(value)] for value in values]}
+        numbers = [self._numbers[id(value)] for value in values]
+        span = [numbers[0], numbers[0] + len(numbers)]
+        if numbers == list(range(*span)):
+            return {"range": span}
+        return {"numbers": numbers}
 
     def _group(self, kind: type, members: list[Any]) -> _Group:
         class_name = [kind.__module__, kind.__name__]
@@ -101,7 +110,8 @@ class _Encoder:
         elif kind.__module__.startswith(_OWN_MODULES):
             names = _attributes(members[0])
             group = {"kind": "instance", "class": class_name, "attributes": names}
-            columns = [range(len(members)), *(map(attrgetter(name), members) for name in names)]
+            group["count"] = len(members)
+            columns = [map(attrgetter(name), members) for name in names]
         else:
             raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
         return group | {"columns": [self.column(column) for column in columns]}
@@ -135,7 +145,7 @@ def _members(group: _Group, columns: list[list[Any]]) -> Iterable[Any]:
             ]
         case "instance":
             kind = _loaded_class(*group["class"], within=_OWN_MODULES)
-            return _instances(kind, len(columns[0]), group["attributes"], columns[1:])
+            return _instances(kind, group["count"], group["attributes"], columns)
         case collection:
             lengths, items = columns
             return _split(_COLLECTIONS[collection], iter(items), lengths)

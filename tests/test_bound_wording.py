@@ -85,3 +85,5 @@ def test_a_study_gives_the_share_and_the_price_in_every_view(tmp_path, view):
     text = study.report(tmp_path / view).read_text().replace("\\", "")
     assert "of traffic keeps within it" in text
     assert f"The price is about ${spend.usd:,.2f}" in text
+    assert f"fairtrial adopt --share {math.floor(100 * result.safe_share) / 100:g}" in text
+    assert "fairtrial canary start" in text and "up to 20,000 users" in text

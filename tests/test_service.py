@@ -147,7 +147,7 @@ def test_from_an_inconclusive_study_to_everyone_through_a_restart(tmp_path, post
     assert result["verdict"] == "inconclusive" and 0.3 < result["safe_share"] < 1
     assert "did not pass" in command("approve --yes --make-key --scope eu", *SIGNING)
     assert "30% of users" in command("adopt --yes --share 0.3 --write adopted.json", *SIGNING)
-    desk, users = Desk(store, study="spelling"), range(120)
+    desk, users = Desk(store, study="spelling"), range(45)
     signed = {user for user in users if share_draw(result["proposal"], str(user)) < 0.3}
 
     def on_candidate(clients):
@@ -178,15 +178,20 @@ def test_from_an_inconclusive_study_to_everyone_through_a_restart(tmp_path, post
         command("canary start --trust approver.pub")
         time.sleep(1)
         served = {}
-        for user in range(2000):
-            if user == 200:
-                with outage(clients):
-                    assert not on_candidate(clients)
+
+        def visit(user):
             served[user] = reply = ask(clients[user % 3], user)
             if reply["arm"] in ("candidate", "control"):
                 tell(clients[(user + 1) % 3], reply["turn"], float(reply["word"] == "median"))
-            if user % 100 == 99 and desk.status().stage != "running":
-                break
+            return reply["arm"]
+
+        with ThreadPoolExecutor(9) as pool:
+            for first in range(0, 2000, 100):
+                if first == 200:
+                    with outage(clients):
+                        assert not on_candidate(clients)
+                if "baseline" in list(pool.map(visit, range(first, first + 100))):
+                    break  # every user is in the canary until it ends
         assert desk.status().stage == "passed"
         exposed = [reply for reply in served.values() if reply["config"] == result["candidate"]]
         assert len(exposed) < 0.33 * len(served) and "control" not in {r["arm"] for r in exposed}

@@ -32,7 +32,8 @@ class AdoptionFile(Options):
         share = log.share.in_force
         if share is not None and not signed_share(share, log.study, trusted=None):
             share = None
-        return cls(format=1, study=log.study, adoptions=log.adoptions(trusted=None), share=share)
+        adoptions = tuple(log.adoptions(trusted=None))
+        return cls(format=1, study=log.study, adoptions=adoptions, share=share)
 
     @classmethod
     def read(cls, file: File, *, study: str) -> Self:

@@ -131,6 +131,7 @@ def test_from_a_canary_to_the_next_studys_baseline(folder):
     assert fairtrial(folder, "verify")[0]["ok"]
 
 
+@pytest.mark.timeout(600)
 def test_from_an_inconclusive_study_to_everyone_through_a_restart(tmp_path, postgres, monkeypatch):
     folder = shutil.copytree(Path(__file__).parents[1] / "examples/service", tmp_path / "service")
     store = postgres.database()

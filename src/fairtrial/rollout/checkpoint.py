@@ -17,7 +17,7 @@ import json
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -74,8 +74,9 @@ class CheckpointWriter:
     It has its own thread, connection and log, so that no request waits for it.
     """
 
-    def __init__(self, study: str) -> None:
+    def __init__(self, study: str, clock: Callable[[], float]) -> None:
         self.is_due = False
+        self._clock = clock
         self._study = study
         self._not_before = 0.0  # by `time.monotonic`
         self._thread: threading.Thread | None = None
@@ -96,7 +97,7 @@ class CheckpointWriter:
     def save_now(self, log: RolloutLog) -> None:
         """Saves the process's own log, at a time when it is serving no canary from it."""
         try:
-            save(log)
+            self._save(log)
         except Exception as error:  # a service may have no right to write it
             self._warn(error)
 
@@ -117,11 +118,16 @@ class CheckpointWriter:
             with existing_store(place) as store:
                 log = restore(store, self._study) or RolloutLog(store, self._study)
                 log.catch_up()
-                save(log)
+                self._save(log)
         except Exception as error:  # the service goes on without it
             self._warn(error)
         work = time.thread_time() - began
         self._not_before = time.monotonic() + _REST_PER_SECOND_OF_WORK * work
+
+    def _save(self, log: RolloutLog) -> None:
+        # Asking brings the tests' sums up to date, which each new process would otherwise redo.
+        log.has_due_move(self._clock())
+        save(log)
 
     def _warn(self, error: Exception) -> None:
         logger.warning("No checkpoint of %r was written: %s", self._study, error)

@@ -86,7 +86,7 @@ class StoreLink:
         self._closed = False
         self._store: Store | None = None
         self._log: RolloutLog | None = None
-        self._checkpoints = checkpoint.CheckpointWriter(study)
+        self._checkpoints = checkpoint.CheckpointWriter(study, clock)
         self._cycle_lock = threading.Lock()
         if place is None:
             self.routing = standby

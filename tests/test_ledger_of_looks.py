@@ -218,7 +218,7 @@ def test_copies_on_both_sides_stop_a_study_before_it_spends_and_group_by_mends_i
 
 def test_with_no_search_a_proof_takes_one_of_each_set_of_copies_from_either_side(tmp_path):
     copies = study(tmp_path, copied(range(60)))
-    copies.run()
+    copies.prove({"model": "small"})
     assert len(copies.evidence()[0].protocol.held_out) == 60
 
 

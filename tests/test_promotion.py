@@ -66,9 +66,8 @@ def test_no_held_out_task_is_spent_on_a_proof_that_would_be_void(tmp_path):
     def reporting(config, task):
         return ft.Outcome(quality=1, cost_usd=0.01 if config.model == "large" else 0.004)
 
-    named = study(tmp_path / "named", reporting, **options).run()
+    named = study(tmp_path / "named", reporting, **options).prove({"model": "medium"})
     assert (codes(named)[0], named.finding.units) == ("decision_coverage_incomplete", 30)
-    study(tmp_path, reporting, **options).search()
     assert codes(study(tmp_path, reporting, **options).run()) == ["decision_coverage_incomplete"]
     options["limits"] = ft.Limits(max_tool_calls=1)  # which has no need to see the cost
     assert study(tmp_path, reporting, **options).run().verdict == "pass"

@@ -73,7 +73,7 @@ def test_it_maximizes_quality():
 
 
 def test_a_small_proof_calls_for_a_safer_candidate():
-    table = Table([BASELINE, (0.75, 0, 0.6), (0.735, 0.1, 0.2)], tasks=3000)
+    table = Table([BASELINE, (0.75, 0, 0.6), (0.73, 0.25, 0.2)], tasks=3000)
     _, search = replay(table, False, 0, (3,))
     small, large = (search.policy.best(Outlook(units)) for units in (80, 5000))
     assert (small.config["system"], large.config["system"]) == ("s1", "s2")

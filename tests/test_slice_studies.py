@@ -178,9 +178,10 @@ def test_harm_is_still_named_once_the_field_is_not(tmp_path):
     assert "slice_harmed_earlier" in codes(result)
 
 
-def test_a_budget_that_ends_on_the_way_to_harm_gives_no_pass(tmp_path):
+@pytest.mark.parametrize("usd", [1.45, 2])
+def test_a_budget_that_ends_on_the_way_to_harm_gives_no_pass(tmp_path, usd):
     options = {"harmed": True, "slices": "language", "margin": 0.22}
-    cut = study_of(tmp_path, budget=ft.Budget(usd=1.7), **options)
+    cut = study_of(tmp_path, budget=ft.Budget(usd=usd), **options)
     result = cut.run()
     assert (result.verdict, codes(result)[0]) == ("inconclusive", "slice_cut_short")
     assert cut.verify().ok

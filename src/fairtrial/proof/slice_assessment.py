@@ -39,6 +39,9 @@ def _was_cut_short(test: SliceTest, protocol: Protocol) -> bool:
 
     A pass is final, so it would keep the remaining tasks from ever being run.
     """
-    if not test.blocks_pass or not test.is_half_proven_harmed:
+    if not test.blocks_pass or not test.units:
+        return False
+    is_beyond_margin = test.gains.best.mean() < -test.margin and not test.safety.wins_at(test.alpha)
+    if not is_beyond_margin and not test.is_half_proven_harmed:
         return False
     return test.could_prove_harm(listed_units_left(test, protocol))

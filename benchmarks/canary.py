@@ -1,4 +1,4 @@
-"""How canaries end, in seeded simulations; then the speed of `assign`.
+"""How canaries of the rules `canary/1` end, in seeded simulations; and the speed of `assign`.
 
 uv run python benchmarks/canary.py [TRIALS]
 """
@@ -16,7 +16,7 @@ from fairtrial.rollout import Desk
 from fairtrial.rollout.bets import Bets, of_all_claims
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from released import Released, claiming
+from released import Released, claiming, of_released_rules
 
 ADMISSIONS = 2000
 SERVED_ADMISSIONS = 200
@@ -77,13 +77,13 @@ def simulate_claims(release, means, trials, admissions=ADMISSIONS):
     return np.mean(passed < harmed), np.mean(harmed < np.inf)
 
 
-def serve_canaries(folder, means, trials, admissions):
+def serve_canaries(folder, means, trials, admissions, case=THREE_CLAIMS):
     """Counts the ends of canaries like those of `simulate_claims`, each in a store of its own.
 
     Every user goes through `Rollout.assign` and `Turn.report`, as in a service.
     """
     folder.mkdir()
-    made = Released(folder, case=THREE_CLAIMS, max_admissions=admissions)
+    made = Released(folder, case=case, max_admissions=admissions)
     started = made.store
     rng = np.random.default_rng(7)
     means_by_arm = {"candidate": means, "control": (0.8, 0.8, 0.8)}
@@ -104,44 +104,51 @@ def serve_canaries(folder, means, trials, admissions):
 
 
 def rates_with_scores(folder, trials, served_trials):
-    release = Released(folder, case=THREE_CLAIMS, start=False).release
+    case = of_released_rules(THREE_CLAIMS)
+    release = Released(folder, case=case, start=False).release
     print("| quality | further scores | passed | rolled back | served: passed | rolled back |")
     print("|---" * 6 + "|")
     rows = ((0.8, 0.8, 0.8), (0.95, 0.95, 0.75), (0.75, 0.75, 0.75), (0.8, 0.8, 0.5))
     for row, means in enumerate(rows):
         passed, harmed = simulate_claims(release, means, trials)
-        ends = serve_canaries(folder / str(row), means, served_trials, SERVED_ADMISSIONS)
+        ends = serve_canaries(folder / str(row), means, served_trials, SERVED_ADMISSIONS, case)
         shares = (passed, harmed, *(ends[end] / served_trials for end in ("passed", "rolled_back")))
         cells = " | ".join(f"{share:.1%}" for share in shares)
         print(f"| {means[0]:.0%} | {means[1]:.0%}, {means[2]:.0%} | {cells} |", flush=True)
 
 
-def speed(made):
+def speed(made, users=10_000):
+    """The CPU time of the request's own thread. The store is written by another."""
     rollout = made.rollout()
 
-    def each(users, act):
-        began = time.perf_counter()
+    def microseconds(users, act):
+        began = time.thread_time()
         for user in users:
             act(user)
-        return (time.perf_counter() - began) / len(users)
+        return f"{1e6 * (time.thread_time() - began) / len(users):.0f} us"
 
     def turn(user):
         with rollout.assign(user) as turn:
             return turn.config
 
-    admitting = each(range(10_000), turn)
-    controls = [user for user in range(10_000) if rollout.assign(user).arm == "control"]
-    assert 4000 < len(controls) < 6000
-    quiet = each(controls * 10, turn)
-    bare = each(controls * 10, lambda user: rollout.assign(user).config)
-    print(f"assign {1e6 * bare:.0f} us; as a `with` block {1e6 * quiet:.0f} us")
-    print(f"{1 / admitting:,.0f} admissions a second, from one thread")
+    def bare(user):
+        return rollout.assign(user).config
+
+    began = time.perf_counter()
+    arms = [rollout.assign(user).arm for user in range(users)]
+    print(f"{users / (time.perf_counter() - began):,.0f} admissions a second, from one thread")
+    for window in ("in", "after"):
+        for side in ("control", "candidate"):
+            returning = [user for user, arm in enumerate(arms) if arm == side] * 3
+            times = [microseconds(returning, act) for act in (bare, turn)]
+            print(f"A {side}, {window} the window: assign {times[0]}; as a block {times[1]}")
+        made.now += made.release.bounds.window_seconds
 
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 10_000
     with tempfile.TemporaryDirectory() as folder:
-        made = Released(Path(folder), max_admissions=20_000)
+        made = Released(Path(folder), max_admissions=20_000, window_seconds=60)
         rates(made.release, trials)
         speed(made)
         made.close()

@@ -38,7 +38,7 @@ class _Future(NamedTuple):
     mean: float
     missing: tuple[float, float] = (0.0, 0.0)  # the share of each side's scores
     log_wealth: tuple[float, ...] = (0.0, 0.0, 0.0)  # at the start
-    candidate_users_so_far: int = 0
+    candidate_users_so_far: float = 0
 
 
 def chance(release: Release) -> float:
@@ -73,33 +73,33 @@ def outlook(canary: CanaryState, now: float) -> Outlook:
     bounds = canary.bounds
     settled = sum(user.side == "candidate" for user in due)
     to_come = trial.owing["candidate"] - settled + bounds.scored * _admissions_left(canary, now)
-    at_present = if_all_reported = _chance_of_no_failed_run(
-        canary.release, to_come, trial.centres["quality"]
-    )
+    in_all = settled + to_come
+    # The last two start afresh, to tell what reporting costs apart from how the scores have gone.
+    from_here = as_reported = if_all_reported = 1.0
     missing_shares = {}
     for name, claim in trial.claims.items():
         bet = trial.pass_bet(name)
         if bet.is_proven(len(due)):
             continue
-        future = _Future(to_come, trial.centres[name], (0, 0), tuple(bet.log_wealth(len(due))))
-        future = future._replace(candidate_users_so_far=settled)
+        mean = trial.centres[name]
+        answer_rate, missing = 1.0, (0.0, 0.0)
         if bounds.voluntary:
             answer_rate = sum(user.answer(name) is not None for user in due) / max(len(due), 1)
-            future = future._replace(candidate_users=to_come * answer_rate)
         else:
-            missing = (_missing_share(due, name, _SIDES[0]), _missing_share(due, name, _SIDES[1]))
-            future = future._replace(missing=missing)
+            missing = (_missing_share(due, name, "candidate"), _missing_share(due, name, "control"))
             missing_shares[name] = missing
-        at_present *= _simulate(claim, future)
-        if_all_reported *= _simulate(claim, _Future(settled + to_come, future.mean))
+        log_wealth = tuple(bet.log_wealth(len(due)))
+        rest = _Future(to_come * answer_rate, mean, missing, log_wealth, settled * answer_rate)
+        from_here *= _simulate(claim, rest)
+        as_reported *= _simulate(claim, _Future(in_all * answer_rate, mean, missing))
+        if_all_reported *= _simulate(claim, _Future(in_all, mean))
 
-    if at_present < _UNLIKELY:
-        is_reporting_at_fault = bounds.voluntary or any(map(any, missing_shares.values()))
-        if is_reporting_at_fault and at_present <= if_all_reported / 2 and if_all_reported:
-            warnings.append(_scores_missing(missing_shares, at_present))
-        if if_all_reported < _UNLIKELY:
-            warnings.append(_too_few_users(settled + to_come))
-    return Outlook(at_present, tuple(warnings))
+    if from_here < _UNLIKELY and as_reported < if_all_reported / 2:
+        warnings.append(_scores_missing(missing_shares, from_here))
+    if from_here < _UNLIKELY and if_all_reported < _UNLIKELY:
+        warnings.append(_too_few_users(in_all))
+    from_here *= _chance_of_no_failed_run(canary.release, to_come, trial.centres["quality"])
+    return Outlook(from_here, tuple(warnings))
 
 
 def _users_due(trial: WindowedTrial, now: float) -> list[User]:
@@ -168,7 +168,7 @@ def _scores_missing(shares: dict[str, tuple[float, float]], chance_now: float) -
         return Reason.of(
             "scores_missing",
             f"So few users answer that {effect}.",
-            "Ask more of them, or score a sample with Canary(scored=).",
+            "Ask more of them for feedback.",
         )
     name = max(shares, key=lambda name: sum(shares[name]))
     candidate, control = shares[name]
@@ -176,8 +176,8 @@ def _scores_missing(shares: dict[str, tuple[float, float]], chance_now: float) -
         "scores_missing",
         f"{candidate:.0%} of the candidate's scores of {name} have not come, and {control:.0%} of "
         f"the controls'. Each counts against the candidate, so unless they come, {effect}.",
-        "Report every turn whose `scored` is true. To owe fewer, use Canary(scored=), a shorter "
-        "window_seconds, or voluntary=True.",
+        "Report every turn whose `scored` is true. A new proof may set its canary to owe fewer, "
+        "with Canary(scored=), a shorter window_seconds or voluntary=True.",
     )
 
 

@@ -21,7 +21,7 @@ import fairtrial as ft
 from fairtrial.search import Shortlist
 
 SEARCH_TASKS = 60
-PLAN_EVERY = 3  # seeds, since a plan varies less than a verdict
+PLAN_EVERY = 4  # seeds, since a plan varies less than a verdict
 
 
 class Config(BaseModel):

@@ -271,3 +271,39 @@ def test_a_long_log_that_grows_keeps_its_proof(tmp_path, monkeypatch):
     assert (again.verdict, again.spent.runs) == ("pass", first.spent.runs)
     assert not grown.status().stale
     assert grown.prove(SMALL).finding.units >= 60  # new inputs, though the first pool is spent
+
+
+def test_a_proof_that_labels_leave_open_gathers_more(tmp_path):
+    held_out = ft.Unlabelled(inputs(), labels=10)
+    short = build(tmp_path / "store", held_out, budget=ft.Budget(runs=70)).prove(SMALL)
+    assert "budget_spent" in codes(short) and short.finding.pairs.awaiting < 10
+    study = build(tmp_path / "store", held_out)
+    assert study.prove().finding.pairs.awaiting == 10
+    study.export_labels(tmp_path / "pairs.csv")
+    rows = [row | {"right": "skip"} for row in read_sheet(tmp_path / "pairs.csv")]
+    summary = study.import_labels(write_sheet(tmp_path / "done.csv", rows)).summary
+    assert summary.verdict == "inconclusive" and "labels_needed" not in codes(summary)
+    pairs = study.prove().finding.pairs
+    assert (pairs.unknown, pairs.awaiting) == (10, 5)
+    assert study.verify().ok
+
+
+def test_a_crash_is_no_tie_and_groups_are_units(tmp_path):
+    def fragile(config, task):
+        if task["number"] % 4 == 0 and config.model == "twin":
+            raise ValueError("no answer")
+        return agent(config, task)
+
+    logs = [task | {"user": task["number"] // 3} for task in inputs(180)]
+    study = build(tmp_path, ft.Unlabelled(logs), agent=fragile, group_by="user")
+    result = study.prove(Config(model="twin"))
+    assert (result.verdict, result.safe_share) == ("inconclusive", 0)
+    assert result.finding.units == 61 and result.finding.pairs.unknown == 45
+    assert study.verify().ok
+
+
+@pytest.mark.slow
+def test_a_judge_runs_in_worker_processes(tmp_path):
+    study = build(tmp_path, ft.Unlabelled(inputs(), judge=judge), executor="processes")
+    result = study.prove(SMALL)
+    assert result.verdict == "pass" and result.finding.pairs.labelled

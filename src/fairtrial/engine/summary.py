@@ -102,7 +102,11 @@ def summarize(
         settled=settled,
     )
     if setup.inputs and store and proof and summary.finding and summary.finding.pairs:
-        inputs = describe_inputs(setup.inputs, grouped=setup.group_by is not None)
+        inputs = describe_inputs(
+            setup.inputs,
+            grouped=setup.group_by is not None,
+            could_go_on=bool(summary.finding.units_needed),
+        )
         notes = [*describe_agreement(store, proof), inputs, *notes]
     return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
 

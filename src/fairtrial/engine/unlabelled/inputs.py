@@ -25,7 +25,7 @@ def with_inputs_in_use(setup: Setup, store: Store | None) -> Setup:
     return replace(setup, tasks=replace(setup.tasks, held_out=held_out))
 
 
-def describe_inputs(inputs: InputLog, *, grouped: bool) -> Reason:
+def describe_inputs(inputs: InputLog, *, grouped: bool, could_go_on: bool) -> Reason:
     weighted = "group" if grouped else "distinct input"
     message = (
         f"The proof draws from {len(inputs.tasks):,} distinct inputs. The claim weights each "
@@ -39,4 +39,5 @@ def describe_inputs(inputs: InputLog, *, grouped: bool) -> Reason:
         left_out.append(f"{inputs.in_search:,} that are also {shared}")
     if left_out:
         message += f" Left out: {', and '.join(left_out)}."
-    return Reason.of("inputs_weighted_equally", message)
+    remedy = "`fairtrial run` goes on with any inputs that are left." if could_go_on else ""
+    return Reason.of("inputs_weighted_equally", message, remedy)

@@ -1,13 +1,14 @@
 """A proof on unlabelled inputs as a phase: both arms, then a judge or a pause for people.
 
 Units enter the test in the protocol's order, so one that waits for its judge holds back those after
-it. A log may never run out, so each command stops at the next multiple of the planned units. It
+it. A log may never run out, so each command stops after as many units as a proof may plan. It
 also stops once people have a batch to label. Stopping grants nothing, and needs no share of alpha.
 """
 
 import math
 from collections import deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from fairtrial.core.errors import StudyError
@@ -19,11 +20,13 @@ from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.proving.phase import ProofPhase, SharedRuns
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
+from fairtrial.engine.sizing import most_planned
 from fairtrial.engine.unlabelled.pairs import OutputPair, pairs_among
 from fairtrial.engine.unlabelled.ties import OutputComparer
 from fairtrial.execution.run_builder import PairToJudge
 from fairtrial.execution.runner import Job
 from fairtrial.metering.context import Scope
+from fairtrial.proof.unlabelled import LABELS_NEEDED
 from fairtrial.store.history import ProofLog
 
 _JUDGE_FAILURES_IN_A_ROW = 5
@@ -69,11 +72,17 @@ class UnlabelledPhase(ProofPhase):
         self._differing = 0
         self._awaiting = 0
         self._is_paused = False
-        planned = log.frozen.proposal.protocol.planned
-        reached = _units_in_evidence(recorder, log)
-        self._last_unit = (reached // planned + 1) * planned if new_inputs else reached
-        self._units = (jobs for _, jobs in zip(range(self._last_unit), self._units, strict=False))
-        self._units_reached = reached
+        self._reached = _units_in_evidence(recorder, log)
+        self._stretch = most_planned(setup)
+        last_unit = self._reached
+        if new_inputs:
+            last_unit = (self._reached // self._stretch + 1) * self._stretch
+        self._units = islice(self._units, last_unit)
+        # If the last verdict did not ask for labels, more of them would not move the proof on.
+        reasons = log.concluded.reasons if log.concluded else None
+        self._asked_for_labels = reasons is None or any(
+            reason.code == LABELS_NEEDED for reason in reasons
+        )
 
     @property
     def decided(self) -> bool:
@@ -145,15 +154,10 @@ class UnlabelledPhase(ProofPhase):
 
     def _pause_at_end_of_batch(self) -> None:
         units = self._proof.units
-        is_at_end = self._differing >= self._batch_end or units in (
-            self._units_reached,
-            self._last_unit,
-        )
+        is_at_end = self._differing >= self._batch_end or units % self._stretch == 0
         # It never stops short of where it has been, or pairs that have labels would drop out.
-        self._is_paused = is_at_end and self._awaiting > 0 and units >= self._units_reached
-        if units == self._units_reached and self._differing < self._batch_end:
-            planned = self._log.frozen.proposal.protocol.planned
-            self._is_paused &= units % planned == 0  # otherwise the budget cut the batch short
+        may_pause = units > self._reached or (units == self._reached and self._asked_for_labels)
+        self._is_paused = is_at_end and may_pause and self._awaiting > 0
         while self._differing >= self._batch_end:
             self._batch_end += self._batch
 

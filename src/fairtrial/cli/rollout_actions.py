@@ -156,12 +156,14 @@ def status(output: CommandOutput, desk: Desk) -> None:
 
 
 def check_adopt_options(
-    desk: Desk, *, undo: bool, share: float | None, write_only: Path | None, file: Path | None
+    desk: Desk, *, undo: bool, share: float | None, write: Path | None, write_only: Path | None
 ) -> None:
     """Refuses before anything is signed or undone."""
-    if undo + (share is not None) + (write_only is not None) > 1:
-        raise InputError("Give only one of --share, --undo and --write-only.")
-    if file is not None:
+    if undo and share is not None:
+        raise InputError("--undo takes the latest adoption back, so it takes no --share.")
+    if write_only and (undo or share is not None or write):
+        raise InputError("--write-only changes nothing. With --share or --undo, use --write alone.")
+    if file := write or write_only:
         check_destination(file, study=desk.study)
 
 

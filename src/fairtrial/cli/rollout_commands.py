@@ -121,8 +121,9 @@ def adopt(
 
     with actions.command_output(json) as output:
         desk = actions.open_desk(study, store)
-        file = write or write_only
-        actions.check_adopt_options(desk, undo=undo, share=share, write_only=write_only, file=file)
+        actions.check_adopt_options(
+            desk, undo=undo, share=share, write=write, write_only=write_only
+        )
         signing = actions.SigningOptions(key=key, reviewer=reviewer, reference=reference)
         if undo:
             actions.undo(output, desk)
@@ -130,5 +131,5 @@ def adopt(
             actions.adopt_share(output, desk, signing, share, trust=trust, confirmed=yes)
         elif write_only is None:
             actions.adopt(output, desk, signing, confirmed=yes)
-        if file is not None:
+        if file := write or write_only:
             actions.write_adoptions(output, desk, file)

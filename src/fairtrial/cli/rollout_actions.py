@@ -149,7 +149,17 @@ def status(output: CommandOutput, desk: Desk) -> None:
     else:
         show_canary(output, canary)
         output.exit_status = _STAGE_STATUS.get(canary.stage, 0)
-    share = desk.share()
+    _add_share(output, desk.share())
+
+
+def stop(output: CommandOutput, desk: Desk) -> None:
+    canary = desk.stop()
+    show_canary(output, canary)
+    if canary.release.safe_share is not None:
+        _add_share(output, desk.share())
+
+
+def _add_share(output: CommandOutput, share: ShareStatus | None) -> None:
     if share is not None:
         output.document = {**output.document, "share": share.to_json()}
         output.show(Text("\n") + share_view(share))
@@ -200,7 +210,7 @@ def undo(output: CommandOutput, desk: Desk) -> None:
         _show_share(output, undone)
     else:
         show_canary(output, undone)
-    output.show(Text("\nIf services load a file of adoptions, they need it written again."))
+        output.show(Text("\nIf services load a file of adoptions, write and ship it again."))
 
 
 def write_adoptions(output: CommandOutput, desk: Desk, file: Path) -> None:

@@ -89,7 +89,7 @@ def stop(
     import fairtrial.cli.rollout_actions as actions
 
     with actions.command_output(json) as output:
-        actions.show_canary(output, actions.open_desk(study, store).stop())
+        actions.stop(output, actions.open_desk(study, store))
 
 
 @app.command()

@@ -25,6 +25,7 @@ def share_stage(share: ShareStatus) -> str:
 def share_facts(share: ShareStatus) -> Iterator[Fact]:
     if share.reason is not None:
         yield Fact(FactKind.WHY, share.reason.message)
+        yield Fact(FactKind.NEXT, "If services load a file of adoptions, write and ship it again.")
         return
     for change in arm_changes(share.release.baseline, share.release.candidate):
         yield Fact(FactKind.CHANGE, describe_change(change, in_full=True))

@@ -119,13 +119,16 @@ def rates_with_scores(folder, trials, served_trials):
 
 def speed(made, users=10_000):
     """The CPU time of the request's own thread. The store is written by another."""
-    rollout = made.rollout()
+    rollout = made.rollout(timeout=120)
 
     def microseconds(users, act):
         began = time.thread_time()
         for user in users:
             act(user)
-        return f"{1e6 * (time.thread_time() - began) / len(users):.0f} us"
+        seconds = time.thread_time() - began
+        with rollout.assign(users[0]) as turn:
+            turn.report(quality=1)  # waits for the queue, so that the next figure starts afresh
+        return f"{1e6 * seconds / len(users):.0f} us"
 
     def turn(user):
         with rollout.assign(user) as turn:

@@ -55,6 +55,16 @@ class _QueuedCommand(NamedTuple):
     future: Future[Any]
 
 
+class _Unawaited(Future[Any]):
+    """Stands for every future that nobody waits for, since making one is a large part of a turn."""
+
+    def set_result(self, result: Any) -> None:
+        pass
+
+
+_UNAWAITED = _Unawaited()
+
+
 class StoreLink:
     """Runs one process's commands on a rollout's log, and publishes the routing.
 
@@ -111,6 +121,11 @@ class StoreLink:
         else:
             future.set_result(None)
         return future
+
+    def post(self, command: LogCommand) -> None:
+        """Queues a command whose result is not needed, on the same terms as `send`."""
+        if self._queue.qsize() < _MAX_QUEUED and not self._closed:
+            self._queue.put(_QueuedCommand(command, _UNAWAITED))
 
     def wait(self, future: Future[Any], timeout: float | None = None) -> Any:
         """Returns a command's result, or None if the store does not answer in time."""

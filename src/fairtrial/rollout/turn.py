@@ -155,7 +155,7 @@ class Turn(Generic[ServedConfigT]):
             return
         self._record_run(ended=True, fault=f"raised {kind.__name__}")
         if self._id != _UNSCORED:
-            self._link.send(partial(commands.report_failure, self._id))
+            self._link.post(partial(commands.report_failure, self._id))
 
     async def __aenter__(self) -> Self:
         waits = self._choose_config()
@@ -240,7 +240,7 @@ class Turn(Generic[ServedConfigT]):
         """Records that this turn owes a score, so that one which never comes is not overlooked."""
         turn, self._turn_to_begin = self._turn_to_begin, None
         if turn is not None and self._canary is not None:
-            self._link.send(partial(commands.begin, self._canary.id, self._user, turn))
+            self._link.post(partial(commands.begin, self._canary.id, self._user, turn))
 
     def _serve(self, arm: TurnArm, config: ServedConfig) -> None:
         self._arm = arm
@@ -265,13 +265,16 @@ class Turn(Generic[ServedConfigT]):
         if not (ended or breach):
             return
         self._run_recorded = True
-        future = self._link.send(partial(commands.record_run, self._user, run))
+        command = partial(commands.record_run, self._user, run)
         if breach:
-            self._link.wait(future)  # for the rollback, so that this process serves no further run
+            # The wait is for the rollback, so that this process serves no further run.
+            self._link.wait(self._link.send(command))
+        else:
+            self._link.post(command)
 
     def _count_incident(self, canary: CanaryState, what: IncidentKind) -> None:
         if isinstance(canary.trial, WindowedTrial):
-            self._link.send(partial(commands.count_incident, canary.id, self._user, what))
+            self._link.post(partial(commands.count_incident, canary.id, self._user, what))
 
     def _measure(self, fault: str | None) -> tuple[float | None, float | None, str | None]:
         """The run's cost, latency and fault so far. Outside a `with` block nothing is metered."""

@@ -8,6 +8,7 @@ from simulated import agent, one_run, study
 
 import fairtrial as ft
 from fairtrial.core.outcome import clip_rounding_error
+from fairtrial.search import Shortlist
 
 
 @pytest.mark.parametrize(
@@ -56,10 +57,11 @@ def test_a_rare_nan_is_an_unscored_run(tmp_path, by_scorer):
     def score(task, quality):
         return np.float32("nan") if task["n"] % 50 == 0 else quality
 
+    options = {"margin": 0.1, "experts": [Shortlist([{"model": "medium"}])]}
     if by_scorer:
-        made = study(tmp_path, score=score, margin=0.2)
+        made = study(tmp_path, score=score, **options)
     else:
-        made = study(tmp_path, lambda config, task: score(task, agent(config, task)), margin=0.2)
+        made = study(tmp_path, lambda config, task: score(task, agent(config, task)), **options)
     assert made.run().verdict == "pass"
     runs = made.to_frame()
     assert set(runs.status) == {"completed", "unscored"}

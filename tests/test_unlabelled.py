@@ -73,6 +73,8 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     candidate_first = [row["first"].startswith("'") for row in rows]
     assert 8 < sum(candidate_first) < 32
     assert read_sheet(study.report(tmp_path / "runs.csv")) == []
+    with pytest.raises(ft.InputError, match="must be blind"):
+        study.explain(config="baseline")
     views = study.report(tmp_path / "report.html").read_text() + study.status().model_dump_json()
     assert not any(max(row["first"], row["second"], key=len)[1:] in views for row in rows)
 
@@ -82,6 +84,7 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     assert {label["by"] for label in labels_in(tmp_path)} == {"reviewer"}
     assert study.verify().verdict == "pass"
     assert read_sheet(study.report(tmp_path / "runs.csv"))
+    assert study.explain(config="baseline").run.output
     desk, key = study.desk(), tmp_path / "key"
     make_key(key)
     desk.submit(*study.evidence())

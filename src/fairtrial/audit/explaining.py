@@ -15,6 +15,7 @@ from fairtrial.core.record import Record
 from fairtrial.core.text import stored_text
 from fairtrial.core.trace import StepRecord
 from fairtrial.engine.setup import Setup
+from fairtrial.engine.unlabelled.agreement import hidden_tasks
 from fairtrial.steps.entry import StepEntry
 from fairtrial.store import Store
 from fairtrial.store.history import History, ProofLog, SearchLog, recorded_runs
@@ -100,6 +101,11 @@ def _explain_in_proof(
     proposal = proof.frozen.proposal
     (candidate,) = proposal.candidates
     task_ids = [task_id for drawn in proof.drawn for task_id in drawn.tasks][task - 1 : task]
+    if not hidden_tasks(store, proof).isdisjoint(task_ids):
+        raise InputError(
+            f"The runs on input {task} are not shown, since labels must be blind and its pair may "
+            "yet get one. Finish the proof and its labels first."
+        )
     keys = [
         proof.frozen.run_key(candidate, condition, task_id, repetition)
         for task_id in task_ids

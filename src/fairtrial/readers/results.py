@@ -88,7 +88,9 @@ def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], 
     for table in _tables(source, options.encoding):
         if not table.lines:
             raise InputError(f"{table.path} holds no runs. Give one row a run.")
-        if options.may_lack_scores and "quality" not in options.columns and lacks_quality(table):
+        may_be_unscored = options.may_lack_scores and "quality" not in options.columns
+        is_unscored = may_be_unscored and lacks_quality(table)
+        if is_unscored:
             table.columns["quality"] = [""] * len(table.lines)
         table = one_row_a_run(table, options)
         all_columns |= dict.fromkeys(table.columns)
@@ -116,7 +118,10 @@ def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], 
                 table, roles, options, directions, scores=scores, unmarked=unmarked, fields=fields
             )
         )
-        table.notes.append(_quality_note(table, roles["quality"]))
+        if is_unscored:
+            table.notes.append("No column was taken for the quality.")
+        else:
+            table.notes.append(_quality_note(table, roles["quality"]))
         notes.append(FileNotes(table.path.name, table.notes, spare))
     _check_named_columns(parts, options, list(all_columns))
     directions.check_all_used()

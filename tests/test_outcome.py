@@ -55,9 +55,9 @@ def test_scores_come_from_the_agent_and_the_scorer(tmp_path):
 @pytest.mark.parametrize("by_scorer", [False, True])
 def test_a_rare_nan_is_an_unscored_run(tmp_path, by_scorer):
     def score(task, quality):
-        return np.float32("nan") if task["n"] % 50 == 0 else quality
+        return np.float32("nan") if task["n"] % 25 == 0 else quality
 
-    options = {"margin": 0.1, "experts": [Shortlist([{"model": "medium"}])]}
+    options = {"margin": 0.12, "experts": [Shortlist([{"model": "medium"}])]}
     if by_scorer:
         made = study(tmp_path, score=score, **options)
     else:

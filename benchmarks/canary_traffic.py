@@ -138,7 +138,6 @@ ROWS = {
     "equal; both fall halfway, 40% of the candidate's missing": Traffic(
         baseline=falls_halfway, missing=(0.4, 0)
     ),
-    "equal; voluntary, half of 500 answer": Traffic(scored_users=500, answers=lambda *_: 0.5),
     "60%; voluntary, but only 15% of its failures answer": Traffic(
         loss=0.2,
         scored_users=500,

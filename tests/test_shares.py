@@ -163,6 +163,29 @@ def test_a_share_outlasts_an_inconclusive_canary_until_late_scores_show_harm(mad
     assert made.desk.share().reason.code == "harm_proven"
 
 
+def test_a_share_ends_when_its_proof_goes_on_and_fails(tmp_path):
+    def agent(config, task):
+        is_wrong = config.n == 0 and task >= 1000
+        return ft.Outcome(quality=float(not is_wrong), cost_usd=0.01)
+
+    def study(tasks):
+        options = {"minimize": False, "budget": ft.Budget(usd=50), "store": tmp_path}
+        return ft.Study(agent, baseline=Config(), tasks=tasks, name="support", **options)
+
+    first = study(range(40))
+    assert 0.4 < first.prove({"n": 0}).safe_share < 1
+    make_key(tmp_path / "key")
+    signing = {"key": tmp_path / "key", "reviewer": "reviewer", "reference": "R-1"}
+    desk = first.desk()
+    desk.submit(*first.evidence())
+    release, _ = desk.review()
+    desk.approve(release, yes=True, scopes=["eu"], **signing)
+    assert desk.adopt_share(0.4, **signing).stage == "shared"
+
+    assert study([*range(40), *range(1000, 1100)]).prove({"n": 0}).verdict == "fail"
+    assert (desk.share().stage, desk.share().reason.code) == ("withdrawn", "proof_failed")
+
+
 def test_a_file_is_served_with_no_store_and_only_as_it_was_signed(made, tmp_path, caplog):
     file = tmp_path / "adopted.json"
     adopt_share(made)

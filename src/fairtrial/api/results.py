@@ -15,6 +15,7 @@ from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.html.page import render_fragment
 from fairtrial.report.sources.study import summary_report
+from fairtrial.rollout.proofs import stop_serving_refuted
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
 from fairtrial.store import existing_store
 
@@ -130,6 +131,10 @@ def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
 
 
 def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
+    """What a proof returns. A fail also takes back what the proof had earned earlier."""
+    if state.verdict == "fail" and state.proposal is not None:
+        with existing_store(setup.store) as store:
+            stop_serving_refuted(store, setup.name, state.proposal, now=time.time())
     summary = summary_of(with_track_record(setup, state))
     assert summary.verdict is not None
     return Result(

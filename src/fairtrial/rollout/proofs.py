@@ -1,11 +1,14 @@
 """Which proofs may be approved, by their assessment and by what the study's journal says."""
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.engine.proving.gathering import stored_evidence
+from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release
+from fairtrial.rollout.log import RolloutLog
 from fairtrial.store import Store
 from fairtrial.store.history import History
 
@@ -40,6 +43,18 @@ def release_of(
     return release.within_share(
         safe_share=finding.safe_share, loss_bound=finding.loss_bound, margin=proposal.goal.margin
     )
+
+
+def stop_serving_refuted(store: Store, study: str, proposal: str, *, now: float) -> None:
+    """Ends the share and the canary that a proof had earned before it went on and failed."""
+    reason = Reason.of("proof_failed", "Its proof went on with more tasks, and failed.")
+    log = RolloutLog(store, study)
+    with log.writing():
+        shared, canary = log.share.in_force, log.latest_canary
+        if shared is not None and shared.decision.release.proposal == proposal:
+            log.record(events.ShareUndone(reason=reason))
+        if canary is not None and canary.release.proposal == proposal:
+            log.roll_back(now, reason)
 
 
 def refuse_if_continued(history: History, release: Release) -> None:

@@ -7,6 +7,7 @@ import pytest
 from recorded_runs import codes
 
 import fairtrial as ft
+from fairtrial.core.text import stored_text
 from fairtrial.execution.code import import_file
 
 BENCHMARK = import_file(
@@ -78,3 +79,11 @@ def test_false_passes_at_the_margin_and_power(shared):
     # Each limit allows three standard errors.
     assert BENCHMARK.pass_rate(worse, 400, rng, at_margin=True) <= 0.083
     assert BENCHMARK.pass_rate(equal, 150, rng) >= 0.44
+
+
+@pytest.mark.parametrize("text", ["RateLimitError: 429", stored_text("x" * 5000)], ids=len)
+def test_equal_outages_and_outputs_that_were_cut_do_not_tie(text):
+    result = compared(
+        row | {"output": text} if row["task"] % 2 else row for row in rows(differs=100)
+    )
+    assert (result.verdict, result.finding.pairs.ties) == ("inconclusive", 147)

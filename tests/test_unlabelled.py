@@ -6,6 +6,7 @@ import re
 import openpyxl
 import pytest
 from recorded_runs import codes
+from typer.testing import CliRunner
 from unlabelled_study import (
     Config,
     agent,
@@ -22,6 +23,9 @@ from unlabelled_study import (
 )
 
 import fairtrial as ft
+from fairtrial.cli import app
+from fairtrial.core.tasks import distinct_tasks
+from fairtrial.core.unlabelled import split_inputs
 from fairtrial.report.sources.study import summary_report
 from fairtrial.report.terminal.plan import plan_view
 from fairtrial.report.terminal.results import report_view
@@ -310,3 +314,63 @@ def test_a_judge_runs_in_worker_processes(tmp_path):
     study = build(tmp_path, ft.Unlabelled(inputs(), judge=judge), executor="processes")
     result = study.prove(SMALL)
     assert result.verdict == "pass" and result.finding.pairs.labelled
+
+
+@pytest.mark.parametrize(
+    "odd", [1, 2.0, float("nan"), {"\0": 0}, [0, {"\0": 0}, 0], ',{"\0":0},', {1: "é"}, (1, [True])]
+)
+@pytest.mark.parametrize("group_by", [None, "user"])
+def test_inputs_have_the_ids_and_units_that_tasks_would(odd, group_by):
+    users = [1, "1", True, 1.0, 2]
+    logs = [{"user": user, "chat": [{"text": text}]} for user in users for text in (odd, "a")]
+    tasks, log = split_inputs((), logs, ft.Unlabelled(logs), group_by)
+    expected = distinct_tasks(logs, "task", group_by)
+    assert [(task.id, task.unit) for task in tasks.held_out] == [(t.id, t.unit) for t in expected]
+    assert log.repeats == len(logs) - len(expected)
+
+
+def test_an_input_with_no_id_is_named(tmp_path):
+    with pytest.raises(ft.InputError, match="Unlabelled input 31, "):
+        build(tmp_path, ft.Unlabelled([*inputs(30), {"number": object()}]))
+
+
+@pytest.mark.parametrize("empty", ["", None, float("nan")])
+def test_a_labelled_task_is_found_in_a_log_whose_label_column_is_empty(empty):
+    logs = [task | {"answer": empty} for task in (*labelled(7), *inputs(30))]
+    tasks, log = split_inputs(labelled(), logs, ft.Unlabelled(logs), None)
+    assert (log.in_search, len(tasks.held_out)) == (7, 30)
+
+
+def test_same_cannot_join_outputs_whose_difference_is_masked(tmp_path):
+    def stock_code(config, task):
+        agent(config, task)
+        return f"sk-000000000000-{config.model} for {task['number']}"
+
+    held_out = ft.Unlabelled(inputs(60), same=without_sign, labels=10)
+    result = build(tmp_path, held_out, agent=stock_code).prove(SMALL)
+    assert (result.verdict, result.finding.pairs.ties) == ("inconclusive", 0)
+
+
+def test_labels_of_a_session_that_was_killed_verify_and_count_with_no_budget_left(tmp_path):
+    study = build(tmp_path, budget=ft.Budget(runs=70))
+    before = study.prove(SMALL)
+    with study._labelling() as labelling:
+        first, second, *_ = labelling.open_pairs()
+        labelling.record([(first.id, "both", "reviewer"), (second.id, "skip", "reviewer")])
+    assert study.verify().ok
+    after = build(tmp_path, budget=ft.Budget(runs=10))._take_labels()
+    assert after.finding.pairs.total == before.finding.pairs.total
+    assert (after.finding.pairs.labelled, after.spent.runs) == (1, before.spent.runs)
+    assert study.verify().ok
+
+
+def test_nobody_is_asked_to_label_a_proof_that_is_stale(tmp_path, monkeypatch):
+    def exported(**options):
+        study = build(tmp_path / "store", ft.Unlabelled(inputs(80), labels=10), **options)
+        monkeypatch.setattr("fairtrial.cli.study_actions.load_study", lambda *_, **__: study)
+        return CliRunner().invoke(app, ["label", "--export", str(tmp_path / "pairs.csv")])
+
+    build(tmp_path / "store", ft.Unlabelled(inputs(80), labels=10)).prove(Config(model="poor"))
+    assert "has changed" in exported(version="2").output
+    assert not (tmp_path / "pairs.csv").exists()
+    assert exported().exit_code == 0

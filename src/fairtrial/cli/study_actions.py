@@ -96,6 +96,11 @@ def label(
 ) -> None:
     if export and sheet:
         raise InputError("--export and --import were both given. Give one at a time.")
+    if not sheet and study.status().stale:
+        raise InputError(
+            "The study has changed since its outputs were compared, so labels on them might never "
+            "count. Undo the change, or bring the proof up to date with `fairtrial run` or `prove`."
+        )
     if export:
         pairs = study.export_labels(export)
         output.document = {"file": str(export), "pairs": pairs}

@@ -14,6 +14,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from itertools import chain
 from numbers import Real
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -23,7 +24,7 @@ from uuid import UUID
 import numpy as np
 from pydantic import AnyUrl, BaseModel
 
-from fairtrial.core.address import address, canonical
+from fairtrial.core.address import address, address_of_text, canonical
 from fairtrial.core.draws import ALGORITHM, keyed_uniform
 from fairtrial.core.errors import InputError
 
@@ -32,6 +33,10 @@ _SPLIT = (ALGORITHM, "fairtrial/split", 0, 0)
 
 # What JSON cannot say is written {TAG: [kind, ...]}. No mapping of the user's is written so.
 TAG = "\0"
+
+_DIVIDER = {TAG: 0}  # `as_json` never gives it, and no JSON string can hold its text
+_BLOCK = 2000  # contents that are encoded at once
+_DEEPEST_PLAIN = 4  # levels, which also ends the check of a content that contains itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +120,61 @@ def distinct_tasks(contents: Sequence[Any], noun: str, group_by: str | None) -> 
                 "deep, so it has no id. Flatten it, or keep the nested part as text."
             ) from None
     return tuple(by_id[key] for key in sorted(by_id))
+
+
+def distinct_contents(
+    contents: Sequence[Any], noun: str, group_by: str | None
+) -> tuple[dict[str, Any], dict[str, str] | None]:
+    """`distinct_tasks` for a long log: each content by its id, and its unit if there are groups."""
+    by_id: dict[str, Any] = {}
+    try:
+        for start in range(0, len(contents), _BLOCK):
+            block = contents[start : start + _BLOCK]
+            for text, content in zip(_canonical_texts(block), block, strict=True):
+                by_id.setdefault(address_of_text("task", text), content)
+        groups = None if group_by is None else _groups(by_id, group_by)
+    except (InputError, RecursionError):
+        distinct_tasks(contents, noun, group_by)  # raises an error that says which is at fault
+        raise
+    if not by_id:
+        raise InputError(f"The list of {noun}s is empty. Give at least one.")
+    return by_id, groups
+
+
+def _canonical_texts(contents: Sequence[Any]) -> list[str]:
+    """Each content's canonical JSON. One call encodes them all, which is several times faster."""
+    parts: list[object] = [_DIVIDER] * (2 * len(contents) - 1)
+    parts[::2] = contents if _is_plain(contents) else [as_json(content) for content in contents]
+    return canonical(parts)[1:-1].split(f",{canonical(_DIVIDER)},")
+
+
+def _is_plain(values: Sequence[Any], depth: int = 0) -> bool:
+    """Whether `as_json` would leave all of them as they are. It looks at one level at a time."""
+    kinds = set(map(type, values)) - {str, int, bool, type(None)}
+    if not kinds:
+        return True
+    if depth == _DEEPEST_PLAIN or not kinds <= {dict, list}:
+        return False
+    dicts = [value for value in values if type(value) is dict]
+    lists = [value for value in values if type(value) is list]
+    keys = list(chain.from_iterable(dicts))
+    if not set(map(type, keys)) <= {str} or TAG in keys:
+        return False
+    return _is_plain(list(chain(*map(dict.values, dicts), *lists)), depth + 1)
+
+
+def _groups(contents: Mapping[str, Any], name: str) -> dict[str, str]:
+    groups = {}
+    known: dict[object, str] = {}
+    for key, content in contents.items():
+        value = content.get(name) if type(content) is dict else None
+        if type(value) not in (str, int):
+            groups[key] = _group(content, name)
+        elif value in known:
+            groups[key] = known[value]
+        else:
+            groups[key] = known[value] = _group(content, name)
+    return groups
 
 
 def _check_disjoint(search: Sequence[Task], held_out: Sequence[Task], group_by: str | None) -> None:

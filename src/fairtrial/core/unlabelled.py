@@ -1,15 +1,19 @@
 """`ft.Unlabelled`, and the inputs that it names once they have been read and counted."""
 
+import heapq
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 from fairtrial.core.column_names import MINOR_ROLES, role_of
 from fairtrial.core.errors import InputError
-from fairtrial.core.tasks import Task, TaskSet, distinct_tasks
+from fairtrial.core.tasks import Task, TaskSet, distinct_contents, distinct_tasks
 
 POOL = 5000  # unseen units that one command works with, however long the log is
+_EXAMPLES = 100  # inputs that show which fields a log fills
+_EMPTY = ("", "none", "nan", "<na>")  # as text
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,13 @@ class Unlabelled:
 
 @dataclass(frozen=True, kw_only=True)
 class InputLog:
-    """The distinct inputs that are no search task, sorted by unit, and how they are compared."""
+    """The distinct inputs that are no search task, and how their outputs are compared.
 
-    tasks: tuple[Task, ...]
+    A log may have millions, so only those of a pool are made into tasks.
+    """
+
+    contents: Mapping[str, Any]  # by id
+    groups: Mapping[str, str] | None  # each input's unit by its id, with `group_by`
     repeats: int
     in_search: int  # distinct inputs that were left out, because search has them or their group
     same: Callable[[Any, Any], Any] | None
@@ -47,18 +55,15 @@ class InputLog:
 
         A unit's id is a hash, so the first are a fair sample.
         """
-        units_in_use = {task.unit for task in self.tasks if task.id in in_use} if in_use else set()
-        pool = []
-        fresh_units: set[str] = set()
-        for task in self.tasks:
-            if task.unit not in units_in_use and task.unit not in fresh_units:
-                if len(fresh_units) == POOL:
-                    if not units_in_use:
-                        break
-                    continue
-                fresh_units.add(task.unit)
-            pool.append(replace(task, labelled=False, keeps_output=True))
-        return tuple(sorted(pool, key=lambda task: task.id))
+        groups = self.groups or {}
+        units = {groups.get(key, key) for key in in_use if key in self.contents}
+        every_unit = set(groups.values()) if groups else self.contents
+        units.update(heapq.nsmallest(POOL, filterfalse(units.__contains__, every_unit)))
+        keys = [key for key, unit in groups.items() if unit in units] if groups else units
+        return tuple(
+            Task(key, self.contents[key], groups.get(key, key), labelled=False, keeps_output=True)
+            for key in sorted(keys)
+        )
 
 
 def split_inputs(
@@ -66,28 +71,22 @@ def split_inputs(
 ) -> tuple[TaskSet, InputLog]:
     """Every labelled task goes to search, and the proof gets the inputs that are none of them."""
     search = distinct_tasks(labelled, "task", group_by) if labelled else ()
-    distinct = distinct_tasks(contents, "unlabelled input", group_by)
-    key = _key_of_shared_fields(search, distinct[0])
-    search_keys = {key(task.content) for task in search}
-    search_units = {task.unit for task in search}
-    inputs = list(distinct)
-    if search:
-        inputs = [
-            task
-            for task in distinct
-            if task.unit not in search_units and key(task.content) not in search_keys
-        ]
+    inputs, groups = distinct_contents(contents, "unlabelled input", group_by)
+    distinct = len(inputs)
+    for key in _seen_in_search(search, inputs, groups):
+        del inputs[key]
+        if groups is not None:
+            del groups[key]
     if not inputs:
         raise InputError(
-            f"All {len(distinct):,} unlabelled inputs are also labelled tasks, or share a group "
+            f"All {distinct:,} unlabelled inputs are also labelled tasks, or share a group "
             "with one, so none is left for a proof. Give inputs that search will not see."
         )
-    if group_by is not None:
-        inputs.sort(key=lambda task: task.unit)
     log = InputLog(
-        tasks=tuple(inputs),
-        repeats=len(contents) - len(distinct),
-        in_search=len(distinct) - len(inputs),
+        contents=inputs,
+        groups=groups,
+        repeats=len(contents) - distinct,
+        in_search=distinct - len(inputs),
         same=source.same,
         judge=source.judge,
         labels=source.labels,
@@ -96,29 +95,58 @@ def split_inputs(
     return TaskSet(search=search, held_out=log.pool(), duplicates=len(labelled) - len(search)), log
 
 
-def _key_of_shared_fields(search: Sequence[Task], example: Task) -> Callable[[Any], object]:
-    """A key by which an input equals the labelled task that was made from it.
+def _seen_in_search(
+    search: Sequence[Task], inputs: Mapping[str, Any], groups: Mapping[str, str] | None
+) -> set[str]:
+    """The ids of the inputs that are labelled tasks, or share a group with one."""
+    if not search:
+        return set()
+    seen = {task.id for task in search if task.id in inputs}
+    if groups is not None:
+        search_units = {task.unit for task in search}
+        seen.update(key for key, unit in groups.items() if unit in search_units)
+    examples = [inputs[key] for key in heapq.nsmallest(_EXAMPLES, inputs)]
+    if not (names := _identifying_fields(search, examples)):
+        return seen
 
-    The task has a label that the input lacks, and the input may have a time or an id of its own.
-    So they are compared on the fields that both have, without ids and notes if the rest suffice.
+    # One field rules out nearly all of a long log, and the others are read only for the rest.
+    telling = max(names, key=lambda name: len({_text(task.content, name) for task in search}))
+    texts = {_text(task.content, telling) for task in search}
+    search_keys = {_texts(task.content, names) for task in search}
+    return seen | {
+        key
+        for key, content in inputs.items()
+        if _text(content, telling) in texts and _texts(content, names) in search_keys
+    }
+
+
+def _identifying_fields(search: Sequence[Task], examples: Sequence[Any]) -> list[Any]:
+    """The fields on which an input equals the labelled task that was made from it, if any do.
+
+    The task has a label that the input lacks or leaves empty, and the input may have a time or an
+    id of its own. So they are compared on the fields that both fill, without ids and notes if the
+    rest suffice.
     """
-    shared = list(_fields(example.content))
-    for task in search:
-        shared = [name for name in shared if name in _fields(task.content)]
+    shared = [
+        name
+        for name in _fields(search[0].content)
+        if all(name in _fields(task.content) for task in search)
+        and 2 * sum(_text(example, name) not in _EMPTY for example in examples) > len(examples)
+    ]
     major = [name for name in shared if role_of(str(name)) not in MINOR_ROLES]
-
-    def key_on(names: Sequence[str]) -> Callable[[Any], object]:
-        def key(content: Any) -> object:
-            fields = _fields(content)
-            return tuple(" ".join(str(fields.get(name)).casefold().split()) for name in names)
-
-        return key
-
     for names in (major, shared):
-        key = key_on(names)
-        if names and 2 * len({key(task.content) for task in search}) > len(search):
-            return key
-    return repr
+        if names and 2 * len({_texts(task.content, names) for task in search}) > len(search):
+            return names
+    return []
+
+
+def _texts(content: Any, names: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(_text(content, name) for name in names)
+
+
+def _text(content: Any, name: Any) -> str:
+    """A field's text, whatever its case and spacing."""
+    return " ".join(str(_fields(content).get(name)).casefold().split())
 
 
 def _fields(content: Any) -> Mapping[Any, Any]:

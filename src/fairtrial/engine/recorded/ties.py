@@ -12,12 +12,14 @@ from fairtrial.core.goal import Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.labels import PairCounts
 from fairtrial.core.tasks import task_id
+from fairtrial.core.text import LONGEST
 from fairtrial.engine.recorded.pair import RecordedPair
 from fairtrial.engine.recorded.system import RecordedSystem
 from fairtrial.proof.claims import QUALITY
 from fairtrial.proof.reasons import OUTLOOK_CODES
 from fairtrial.proof.table import ArmRuns, PairedTable
 from fairtrial.proof.unlabelled import LABELS_NEEDED, constant_outputs, describe_pairs
+from fairtrial.readers.outages import is_outage_text
 
 _TASKS_NAMED = 5
 
@@ -44,7 +46,7 @@ class ComparedOutputs:
             _outputs(system, pair.tasks) for system in (pair.baseline, pair.candidate)
         )
         self._has_output = [np.array([bool(text) for text in arm]) for arm in (baseline, candidate)]
-        is_equal = [first == second for first, second in zip(baseline, candidate, strict=True)]
+        is_equal = [a == b and not _is_cut(a) for a, b in zip(baseline, candidate, strict=True)]
         self._tied: Flags = np.array(is_equal) & self._has_output[0]
         self._baseline_outputs = set(baseline) - {""}
         self._changes: Floats = np.subtract(*pair.qualities())
@@ -122,9 +124,15 @@ def _outputs(system: RecordedSystem, tasks: list[str]) -> list[str]:
     return [_comparable(by_task.get(task)) for task in tasks]
 
 
+def _is_cut(text: str) -> bool:
+    """Whether a study cut it for storage, so that it may differ from its equal further on."""
+    return len(text) >= LONGEST and text.endswith("…")
+
+
 def _comparable(output: object) -> str:
     if isinstance(output, str):
-        return output if output.strip() else ""
+        # An outage that met both systems says nothing of how they compare.
+        return output if output.strip() and not is_outage_text(output) else ""
     if output is None or (isinstance(output, float) and np.isnan(output)):
         return ""
     return task_id(output)  # a digest of its content

@@ -14,7 +14,7 @@ def with_inputs_in_use(setup: Setup, store: Store | None) -> Setup:
 
     So the pool moves on as inputs are spent, and a log that grows pushes out none that is needed.
     """
-    if setup.inputs is None or store is None or len(setup.inputs.tasks) <= POOL:
+    if setup.inputs is None or store is None or len(setup.inputs.contents) <= POOL:
         return setup
     in_use = {look.subject for look in store.looks()}
     for entry in Journal(store, setup.name).read():
@@ -28,7 +28,7 @@ def with_inputs_in_use(setup: Setup, store: Store | None) -> Setup:
 def describe_inputs(inputs: InputLog, *, grouped: bool, could_go_on: bool) -> Reason:
     weighted = "group" if grouped else "distinct input"
     message = (
-        f"The proof draws from {len(inputs.tasks):,} distinct inputs. The claim weights each "
+        f"The proof draws from {len(inputs.contents):,} distinct inputs. The claim weights each "
         f"{weighted} equally, however often it was logged."
     )
     left_out = []

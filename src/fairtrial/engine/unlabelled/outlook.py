@@ -52,7 +52,7 @@ def label_outlook(
     if inputs.judge is None and share:
         needed = min(units, round(inputs.labels / share))
     return LabelOutlook(
-        distinct_inputs=len(inputs.tasks),
+        distinct_inputs=len(inputs.contents),
         repeats=inputs.repeats,
         in_search=inputs.in_search,
         has_judge=inputs.judge is not None,

@@ -42,7 +42,8 @@ class OutputComparer:
             return has_equal_text(first, second)
         if first.output_digest == second.output_digest:
             return True
-        if self._same is None:
+        # Outputs that differ and are stored alike had the difference masked as a secret.
+        if self._same is None or first.whole_output == second.whole_output:
             return False
         outputs = for_scorer(self.stored_output(first)), for_scorer(self.stored_output(second))
         shown = f"{outputs[0]!r:.80} and {outputs[1]!r:.80}"

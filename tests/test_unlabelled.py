@@ -374,3 +374,21 @@ def test_nobody_is_asked_to_label_a_proof_that_is_stale(tmp_path, monkeypatch):
     assert "has changed" in exported(version="2").output
     assert not (tmp_path / "pairs.csv").exists()
     assert exported().exit_code == 0
+
+
+def test_an_import_does_not_pay_for_a_run_that_was_missing(tmp_path):
+    def unreachable(config, task):
+        if task["number"] % 9 == 0:
+            raise ConnectionError("no route")
+        return agent(config, task)
+
+    held_out = ft.Unlabelled(inputs(80), labels=10)
+    options = {"agent": unreachable, "retry_on": ConnectionError, "retries": 0}
+    study = build(tmp_path / "store", held_out, **options)
+    before = study.prove(Config(model="poor"))
+    study.export_labels(tmp_path / "pairs.csv")
+    rows = answered(read_sheet(tmp_path / "pairs.csv"))[:2]
+    after = study.import_labels(write_sheet(tmp_path / "done.csv", rows)).summary
+    assert after.finding.pairs.unknown == before.finding.pairs.unknown > 0
+    assert (after.finding.pairs.labelled, after.spent.runs) == (2, before.spent.runs)
+    assert study.verify().ok

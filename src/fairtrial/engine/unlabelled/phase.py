@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from fairtrial.core.budget import Amount, exact
 from fairtrial.core.errors import StudyError
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
@@ -27,7 +28,7 @@ from fairtrial.execution.run_builder import PairToJudge
 from fairtrial.execution.runner import Job
 from fairtrial.metering.context import Scope
 from fairtrial.proof.unlabelled import LABELS_NEEDED
-from fairtrial.store.history import ProofLog
+from fairtrial.store.history import ProofLog, recorded_runs
 
 _JUDGE_FAILURES_IN_A_ROW = 5
 _LATER_BATCHES = 0.5  # of the planned labels
@@ -77,6 +78,11 @@ class UnlabelledPhase(ProofPhase):
         last_unit = self._reached
         if new_inputs:
             last_unit = (self._reached // self._stretch + 1) * self._stretch
+        else:
+            # Labels are taken in at no cost: no missing run is tried again, and every run that was
+            # paid for counts, even if that was under a larger budget than this command has.
+            self.journaled = recorded_runs(recorder.store, log.results.items())
+            self.caps = self.caps._replace(logical=Amount(exact(math.inf), math.inf))
         self._units = islice(self._units, last_unit)
         # If the last verdict did not ask for labels, more of them would not move the proof on.
         reasons = log.concluded.reasons if log.concluded else None

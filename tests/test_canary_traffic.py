@@ -69,6 +69,24 @@ def test_every_turn_in_the_window_counts(released, later, stage):
     assert made.ended()[0] == stage
 
 
+def test_the_default_window_closes_with_traffic(released):
+    made = released(window_seconds=None)
+    assert "or until 100 more such users have come" in approval_screen(made)
+    serve(made.rollout(), range(420))
+    assert made.ended() == ("passed", "quality_proven")
+
+
+def test_poor_scores_after_the_windows_withhold_a_pass(released):
+    made = released(window_seconds=60)
+    rollout = made.rollout()
+    first_turns = [rollout.assign(user) for user in range(260)]
+    made.now += 61
+    for user, first_turn in enumerate(first_turns):
+        rollout.report(first_turn.id, quality=1)
+        serve(rollout, [user], lambda turn: 0.89 if turn.arm == "candidate" else 1)
+    assert made.ended() == ("running", None) and "scores_lower" in warnings(made)
+
+
 def test_a_report_after_the_window_is_kept_once(released):
     made = released(window_seconds=60)
     rollout = made.rollout()

@@ -41,6 +41,7 @@ class Bounds(Options):
     scored: float = 1.0
     voluntary: bool = False
     window_seconds: float = 0.0
+    window_users: int | None = None
     soft_limits: tuple[RunLimit, ...] = ()
     rules: Literal["canary/1", "canary/2"] = "canary/1"
 

@@ -13,6 +13,7 @@ ASSUMED_ANSWER_RATE = 0.1  # of voluntary feedback, until a canary has met the r
 _MAX_ADMISSIONS = 100_000
 _SCORED_ADMISSIONS = 2000
 _WINDOW_SECONDS = 3600
+_WINDOW_USERS = 100
 _MARGIN_AFTER_A_GAIN = 0.05
 _APPLY_WITHOUT_STRICT = ("strict", "shadow", "evidence_days", "min_tasks")
 
@@ -81,6 +82,7 @@ class Canary(Options):
     scored: float = Field(default=1.0, gt=0, le=1)  # the share of its users who owe a score
     voluntary: bool = False  # nobody owes a score, and the claim is about the users who give one
     window_seconds: float | None = Field(default=None, ge=0)  # from a user's first turn
+    window_users: int | None = Field(default=None, ge=1)  # later admissions that close it sooner
     soft_limits: tuple[RunLimit, ...] | None = None  # judged as a rate against the controls
     rules: Literal["canary/2"] | None = None  # set at the freeze
 
@@ -124,6 +126,8 @@ class Canary(Options):
             "max_cost_usd": 10 * cost_usd,
             "margin": _MARGIN_AFTER_A_GAIN if maximize and not strict else margin,
             "window_seconds": min(_WINDOW_SECONDS, seconds / 10),
+            # With no window chosen, a busy service need not wait an hour for its verdict.
+            "window_users": _WINDOW_USERS if self.window_seconds is None else None,
             "soft_limits": [] if strict else open_limits,
         }
         return type(self)(**defaults | self.with_rules().model_dump(exclude_none=True))

@@ -211,7 +211,10 @@ def _scoring(bounds: Bounds) -> str:
     verb = "may give" if bounds.voluntary else "must give"
     if not bounds.window_seconds:
         return f"{who} {verb} a score for their first turn."
-    return f"{who} {verb} a score for each turn in their first {duration(bounds.window_seconds)}."
+    window = f"their first {duration(bounds.window_seconds)}"
+    if bounds.window_users is not None:
+        window += f", or until {bounds.window_users:,} more such users have come"
+    return f"{who} {verb} a score for each turn in {window}."
 
 
 def _chance_at_start(release: Release, chance_of_passing: float) -> Fact:

@@ -48,6 +48,13 @@ class WindowedTrial:
         self.answered: dict[str, dict[Side, int]] = {
             name: {"candidate": 0, "control": 0} for name in self.claims
         }
+        # By claim, over all turns: the sum of the users' means, and the number of those users.
+        self._totals: dict[str, dict[Side, float]] = {
+            name: {"candidate": 0.0, "control": 0.0} for name in self.claims
+        }
+        self._counts: dict[str, dict[Side, int]] = {
+            name: {"candidate": 0, "control": 0} for name in self.claims
+        }
         self._harm_bets = {name: HarmBet() for name in self.claims}
         self.rates: dict[events.IncidentKind, RateBet] = {
             "failure": RateBet(tolerance=max(self._bounds.margin, _MIN_TOLERANCE)),
@@ -97,6 +104,9 @@ class WindowedTrial:
             tally = user.add(event.turn, name, value, raised=event.raised)
             if name in self.claims and tally.answered:
                 self._bet_on_harm(name, user.side, tally, before)
+                self._totals[name][user.side] += tally.mean - (before or 0.0)
+                if before is None:
+                    self._counts[name][user.side] += 1
                 if tally.window_answered and not had_answered:
                     self.answered[name][user.side] += 1
         if user.report_delay is None and not event.raised:
@@ -113,9 +123,20 @@ class WindowedTrial:
 
     def is_in_window(self, user: str, now: float) -> bool:
         """Says whether a later turn of an admitted user that begins at `now` owes a score."""
-        found = self.users[user]
-        window = self._bounds.window_seconds
-        return found.index is not None and window > 0 and now < found.admitted_at + window
+        index = self.users[user].index
+        if index is None or not self._bounds.window_seconds:
+            return False
+        return index >= self._closed_windows(now)
+
+    def _closed_windows(self, now: float) -> int:
+        """How many owing users' windows have closed. No score or side bears on that."""
+        by_time = self.admitted_by(now - self._bounds.window_seconds)
+        later_users = self._bounds.window_users
+        if later_users is None:
+            return by_time
+        if not self.has_room("candidate"):  # no later user will come
+            return len(self.owing_users)
+        return max(by_time, len(self.owing_users) - later_users)
 
     def admitted_by(self, time: float) -> int:
         """The number of owing users who had been admitted at `time`."""
@@ -127,8 +148,7 @@ class WindowedTrial:
 
     def is_within_margin(self, name: str, now: float) -> bool:
         bet = self.pass_bet(name)
-        closed = self.admitted_by(now - self._bounds.window_seconds)
-        return bet.is_proven(min(closed, self._users_with_scores))
+        return bet.is_proven(min(self._closed_windows(now), self._users_with_scores))
 
     def is_harmed(self, name: str) -> bool:
         return self._harm_bets[name].proven
@@ -148,6 +168,20 @@ class WindowedTrial:
         candidate, control = _rates(failures.affected, self.admitted)
         if candidate - control > failures.tolerance:
             return Reason.of("more_failures", self._failures(), "A pass is withheld meanwhile.")
+        # Nor may it outrun poor scores on the turns after the windows.
+        for name, claim in self.claims.items():
+            counts = self._counts[name]
+            may_pass = self.pass_bet(name).is_proven(self._users_with_scores)
+            if not may_pass or not all(counts.values()):
+                continue
+            means = {side: self._totals[name][side] / counts[side] for side in counts}
+            if means["control"] - means["candidate"] > max(claim.margin, _MIN_TOLERANCE):
+                return Reason.of(
+                    "scores_lower",
+                    f"Over all turns, mean {name} is {means['candidate']:.3g} on the candidate "
+                    f"and {means['control']:.3g} on the controls.",
+                    "A pass is withheld meanwhile.",
+                )
         if not self._bounds.voluntary:
             return None
         for name, answered in self.answered.items():
@@ -160,7 +194,7 @@ class WindowedTrial:
         return None
 
     def is_waiting(self, now: float) -> bool:
-        return self.admitted_by(now - self._bounds.window_seconds) < len(self.owing_users)
+        return self._closed_windows(now) < len(self.owing_users)
 
     def missing(self, name: str) -> int:
         if name not in self.claims:

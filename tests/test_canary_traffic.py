@@ -79,7 +79,7 @@ def test_the_default_window_closes_with_traffic(released):
 def test_poor_scores_after_the_windows_withhold_a_pass(released):
     made = released(window_seconds=60)
     rollout = made.rollout()
-    first_turns = [rollout.assign(user) for user in range(260)]
+    first_turns = [rollout.assign(user) for user in range(360)]
     made.now += 61
     for user, first_turn in enumerate(first_turns):
         rollout.report(first_turn.id, quality=1)

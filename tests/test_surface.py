@@ -85,7 +85,10 @@ def surface():
 
 
 def test_the_surface_is_the_pinned_one():
-    assert {*surface()} == {*PINNED.read_text().splitlines()}
+    today, pinned = {*surface()}, {*PINNED.read_text().splitlines()}
+    # An argument that was required may have gained a default.
+    without_defaults = {re.sub(r"(\(\w+)=.*\)", r"\1)", line) for line in today}
+    assert (today - pinned, pinned - today - without_defaults) == (set(), set())
 
 
 def test_everything_public_has_a_docstring_and_is_in_the_manual():

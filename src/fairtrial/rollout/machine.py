@@ -34,7 +34,7 @@ from fairtrial.rollout import events
 from fairtrial.rollout.bets import Side
 from fairtrial.rollout.events import Move
 from fairtrial.rollout.rules import trial_of
-from fairtrial.rollout.rules.seam import QUALITY, Admitted
+from fairtrial.rollout.rules.seam import QUALITY, AdmittedUser
 from fairtrial.rollout.rules.windowed import WindowedTrial
 
 CanaryStage = Literal["running", "passed", "inconclusive", "rolled_back", "adopted", "undone"]
@@ -88,7 +88,7 @@ class CanaryState:
         self._has_failed_run = False
 
     @property
-    def users(self) -> Mapping[str, Admitted]:
+    def users(self) -> Mapping[str, AdmittedUser]:
         """The admitted users, by digest."""
         return self.trial.users
 

@@ -16,7 +16,7 @@ from fairtrial.rollout import bets
 from fairtrial.rollout.bets import Side
 from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.machine import CanaryState
-from fairtrial.rollout.rules.user_bets import Claim, claims_of, is_enough
+from fairtrial.rollout.rules.user_bets import CanaryClaim, claims_of, is_enough
 from fairtrial.rollout.rules.users import User
 from fairtrial.rollout.rules.windowed import WindowedTrial
 
@@ -26,7 +26,7 @@ _UNLIKELY = 0.5  # a chance below this gets a warning
 _SIDES: tuple[Side, Side] = ("candidate", "control")
 
 
-class Outlook(NamedTuple):
+class CanaryOutlook(NamedTuple):
     chance: float | None  # None until enough users have come to tell
     warnings: tuple[Reason, ...]
 
@@ -56,11 +56,11 @@ def chance(release: Release) -> float:
     ) * _chance_of_no_failed_run(release, users, release.quality)
 
 
-def outlook(canary: CanaryState, now: float) -> Outlook:
+def outlook(canary: CanaryState, now: float) -> CanaryOutlook:
     """Goes on from the scores so far, with traffic, spend and reports at their rates so far."""
     trial = canary.trial
     if not isinstance(trial, WindowedTrial) or canary.stage != "running":
-        return Outlook(None, ())
+        return CanaryOutlook(None, ())
     objection = trial.objection_to_pass()
     warnings = [objection] if objection else []
     due = _users_due(trial, now)
@@ -68,7 +68,7 @@ def outlook(canary: CanaryState, now: float) -> Outlook:
         # With few users there are no rates to go by, unless it is traffic that is lacking.
         has_had_time = now - canary.started_at > (canary.ends_at - canary.started_at) / 20
         if not has_had_time:
-            return Outlook(None, tuple(warnings))
+            return CanaryOutlook(None, tuple(warnings))
 
     bounds = canary.bounds
     settled = sum(user.side == "candidate" for user in due)
@@ -99,7 +99,7 @@ def outlook(canary: CanaryState, now: float) -> Outlook:
     if from_here < _UNLIKELY and if_all_reported < _UNLIKELY:
         warnings.append(_too_few_users(in_all))
     from_here *= _chance_of_no_failed_run(canary.release, to_come, trial.centres["quality"])
-    return Outlook(from_here, tuple(warnings))
+    return CanaryOutlook(from_here, tuple(warnings))
 
 
 def _users_due(trial: WindowedTrial, now: float) -> list[User]:
@@ -137,7 +137,7 @@ def _chance_of_no_failed_run(release: Release, users: float, mean: float) -> flo
     return float(mean**users) if release.strict or release.least_quality else 1.0
 
 
-def _simulate(claim: Claim, future: _Future) -> float:
+def _simulate(claim: CanaryClaim, future: _Future) -> float:
     """The share of simulated canaries that prove one claim. Users are drawn many at a time."""
     users = int(future.candidate_users * (1 + claim.controls))
     if not users:

@@ -19,7 +19,7 @@ class AdmittedUser(NamedTuple):
 
 
 class FirstTurnTrial:
-    """A `Trial` under `canary/1`."""
+    """A `CanaryTrial` under `canary/1`."""
 
     def __init__(self, release: Release) -> None:
         self._bounds = release.bounds

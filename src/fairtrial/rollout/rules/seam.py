@@ -10,19 +10,19 @@ from fairtrial.rollout.bets import Side
 QUALITY = "quality"  # as the name of a score; no further score may have it
 
 
-class Admitted(Protocol):
+class AdmittedUser(Protocol):
     @property
     def side(self) -> Side: ...
 
 
-class Trial(Protocol):
+class CanaryTrial(Protocol):
     """A canary's users and their scores, and what those prove. It reads no clock."""
 
     admitted: dict[Side, int]
     owing: dict[Side, int]  # the users who were drawn to give a score
 
     @property
-    def users(self) -> Mapping[str, Admitted]:
+    def users(self) -> Mapping[str, AdmittedUser]:
         """The admitted users, by digest."""
 
     def has_room(self, side: Side) -> bool:

@@ -49,7 +49,7 @@ _RATE_SHARE_OF_ALPHA = 0.1
 _SCORES_SHARE_OF_ALPHA = 1 - 2 * _RATE_SHARE_OF_ALPHA
 
 
-class Claim(NamedTuple):
+class CanaryClaim(NamedTuple):
     """The terms of the tests on one score, all of which come from the signed release."""
 
     margin: float
@@ -76,7 +76,7 @@ class Claim(NamedTuple):
         return [math.log1p(stake * payoff) for stake in _HARM_STAKES]
 
 
-def claims_of(release: Release) -> dict[str, Claim]:
+def claims_of(release: Release) -> dict[str, CanaryClaim]:
     """The claims of a release by the name of their score, with quality first."""
     bounds = release.bounds
     means = {QUALITY: release.quality} | release.score_means
@@ -88,7 +88,7 @@ def claims_of(release: Release) -> dict[str, Claim]:
     claims = {}
     for name, margin in release.claimed_margins.items():
         stakes = pass_stakes(users, bounds.controls, means[name], pass_threshold)
-        claims[name] = Claim(
+        claims[name] = CanaryClaim(
             margin=margin,
             controls=bounds.controls,
             baseline_mean=means[name],
@@ -102,7 +102,7 @@ def claims_of(release: Release) -> dict[str, Claim]:
 class PassBet:
     """The pass test of one claim. It holds nothing that the users' scores do not give again."""
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: CanaryClaim) -> None:
         self._threshold = claim.pass_threshold
         # A row for each owing user: the log factor of each stake, then 1 for a candidate user.
         self._rows = np.zeros((64, len(claim.stakes) + 1))
@@ -153,7 +153,7 @@ class HarmBet:
     proven: bool = False
 
     def revise(
-        self, claim: Claim, side: Side, centre: float, *, before: float | None, after: float
+        self, claim: CanaryClaim, side: Side, centre: float, *, before: float | None, after: float
     ) -> None:
         """Replaces a user's score, which was None if this is the first of it."""
         for index, factor in enumerate(claim.harm_factors(side, after, centre)):

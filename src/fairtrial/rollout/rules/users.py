@@ -25,7 +25,7 @@ def is_scored(user: str, share: float) -> bool:
 
 
 @dataclass(slots=True)
-class Tally:
+class UserScores:
     """The values of one score of one user. A turn that raised has the value 0."""
 
     total: float = 0.0
@@ -48,7 +48,7 @@ class User:
     admitted_at: float
     index: int | None  # among the users who owe a score, or None if this one does not
     centres: dict[str, float]  # of each claim's pass test, as they were before the admission
-    tallies: dict[str, Tally] = field(default_factory=dict)  # by score
+    tallies: dict[str, UserScores] = field(default_factory=dict)  # by score
     # For each turn, the names of the scores that it has. Only the latest of the turns that owe
     # nothing are kept, which is enough to recognise a report that is sent twice.
     owed_turns: dict[str, list[str]] = field(default_factory=dict)
@@ -63,9 +63,9 @@ class User:
         """The names of the scores that the turn has."""
         return self.owed_turns.get(turn) or self.other_turns.get(turn, [])
 
-    def add(self, turn: str, name: str, value: float, *, raised: bool) -> Tally:
+    def add(self, turn: str, name: str, value: float, *, raised: bool) -> UserScores:
         """Adds a score that the turn does not have yet."""
-        tally = self.tallies.setdefault(name, Tally())
+        tally = self.tallies.setdefault(name, UserScores())
         tally.total += value
         tally.count += 1
         tally.answered |= not raised

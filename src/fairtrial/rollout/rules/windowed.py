@@ -23,7 +23,7 @@ from fairtrial.rollout.bets import Side
 from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.rules.seam import QUALITY
 from fairtrial.rollout.rules.user_bets import HarmBet, PassBet, RateBet, claims_of
-from fairtrial.rollout.rules.users import FIRST_TURN, Tally, User, is_scored
+from fairtrial.rollout.rules.users import FIRST_TURN, User, UserScores, is_scored
 
 _MIN_TOLERANCE = 0.01  # of a rate, as a share of users
 _PROOF_WEIGHT = 4  # in a centre, the proof's mean counts as this many controls
@@ -32,7 +32,7 @@ _DIFFERENT_RATES_Z = 1.645  # two-sided, at 10%
 
 
 class WindowedTrial:
-    """A `Trial` under `canary/2`."""
+    """A `CanaryTrial` under `canary/2`."""
 
     def __init__(self, release: Release) -> None:
         self._release = release
@@ -216,7 +216,7 @@ class WindowedTrial:
                 values.append(tally.mean)
         return values
 
-    def _bet_on_harm(self, name: str, side: Side, tally: Tally, before: float | None) -> None:
+    def _bet_on_harm(self, name: str, side: Side, tally: UserScores, before: float | None) -> None:
         if tally.harm_centre is None:
             tally.harm_centre = self.centres[name]
             if side == "control":

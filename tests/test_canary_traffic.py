@@ -79,10 +79,9 @@ def test_the_default_window_closes_with_traffic(released):
 def test_poor_scores_after_the_windows_withhold_a_pass(released):
     made = released(window_seconds=60)
     rollout = made.rollout()
-    first_turns = [rollout.assign(user) for user in range(360)]
-    made.now += 61
-    for user, first_turn in enumerate(first_turns):
-        rollout.report(first_turn.id, quality=1)
+    for user in range(360):
+        serve(rollout, [user])
+        made.now += 61
         serve(rollout, [user], lambda turn: 0.89 if turn.arm == "candidate" else 1)
     assert made.ended() == ("running", None) and "scores_lower" in warnings(made)
 

@@ -13,7 +13,7 @@ from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.rules.seam import QUALITY
 
 
-class AdmittedUser(NamedTuple):
+class FirstTurnUser(NamedTuple):
     side: Side
     position: int  # in the order of admission to that side, from 0
 
@@ -23,7 +23,7 @@ class FirstTurnTrial:
 
     def __init__(self, release: Release) -> None:
         self._bounds = release.bounds
-        self.users: dict[str, AdmittedUser] = {}
+        self.users: dict[str, FirstTurnUser] = {}
         self.admitted: dict[Side, int] = {"candidate": 0, "control": 0}
         self.owing = self.admitted
         self.scores: dict[str, dict[str, float]] = {QUALITY: {}}  # by name and digest
@@ -37,7 +37,7 @@ class FirstTurnTrial:
         return self.admitted[side] < capacity
 
     def admit(self, event: events.Admitted) -> None:
-        self.users[event.user] = AdmittedUser(event.side, position=self.admitted[event.side])
+        self.users[event.user] = FirstTurnUser(event.side, position=self.admitted[event.side])
         self.admitted[event.side] += 1
 
     def unreported(self, user: str, scores: Mapping[str, float]) -> dict[str, float]:

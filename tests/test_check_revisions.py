@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 from checked_repository import FILES, Repository, reason_codes, worse
 from fake_model import KEY, SMALL_CALL
+from warm_start import forking_command
 
 import fairtrial as ft
+from fairtrial.engine.revisions import arms
 from fairtrial.engine.revisions.checkout import check_out
 from fairtrial.engine.revisions.guards import (
     WorkingTreeGuard,
@@ -28,6 +30,21 @@ def repository(tmp_path):
     return Repository(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def arm_command():
+    if sys.platform != "linux":  # elsewhere a fork is unsafe, or there is none
+        yield arms._ARM_COMMAND
+        return
+    with forking_command() as command:
+        yield command
+
+
+@pytest.fixture
+def warm_start(arm_command, monkeypatch):
+    """Spares each process its imports. The tests of a script and of a program do without."""
+    monkeypatch.setattr(arms, "_ARM_COMMAND", arm_command)
+
+
 @pytest.fixture
 def checkout_of(tmp_path):
     def make(repository):
@@ -38,6 +55,7 @@ def checkout_of(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_start")
 def test_ten_successive_changes_with_one_store(repository):
     def checked(verdict, named=()):
         status, result = repository.check(against="HEAD")
@@ -254,6 +272,7 @@ def agent(config, task):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_start")
 def test_no_step_is_shared_that_the_change_touched(tmp_path, monkeypatch):
     touched = {f"prompts/{name}.txt": "good" for name in (0, 1, 2, 3, "credentials_help")}
     touched["lazy.py"] = "WORD = 'good'"
@@ -269,6 +288,7 @@ def test_no_step_is_shared_that_the_change_touched(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_start")
 def test_an_edit_meanwhile_and_a_file_that_the_baseline_lacks_withhold_a_pass(repository):
     repository.edit("agent.py", "< config.largest", '< 100 * os.path.exists("index.txt")')
     repository.commit()
@@ -280,6 +300,7 @@ def test_an_edit_meanwhile_and_a_file_that_the_baseline_lacks_withhold_a_pass(re
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_start")
 def test_the_baseline_is_not_judged_by_a_file_that_the_candidate_wrote(tmp_path):
     agent = (
         "def agent(config, task):\n    with open('answer', 'w') as file:\n        file.write('1')"
@@ -291,6 +312,7 @@ def test_the_baseline_is_not_judged_by_a_file_that_the_candidate_wrote(tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_start")
 def test_the_working_tree_and_the_index_are_left_alone(repository):
     def state():
         files = [file for file in repository.root.rglob("*") if ".fairtrial" not in file.parts]
@@ -335,6 +357,7 @@ def test_a_revision_that_git_does_not_know(repository, tmp_path):
         ({"study.py": "study = None"}, "agent cannot be found at main"),
     ],
 )
+@pytest.mark.usefixtures("warm_start")
 def test_a_revision_that_does_not_load(tmp_path, old_file, error):
     repository = Repository(tmp_path, FILES | old_file)
     repository.write(FILES)

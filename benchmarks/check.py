@@ -94,17 +94,19 @@ def played(baseline, candidate, seed):
 
 
 def plain_bets(baseline, candidate, seed):
-    """A peer: whole sweeps, each with one Kelly stake for all tasks. It never fails."""
+    """A peer: a Kelly stake of at most a half on each pair, on tasks drawn evenly. It never fails.
+
+    The tasks are drawn with replacement, which lets it stop after any pair.
+    """
     generator = np.random.default_rng([1, seed])
-    log_wealth, squares = 0.0, 1.0
-    for pairs in range(0, MOST_PAIRS, TASKS):
-        before, after = (generator.random(TASKS) < arm for arm in (baseline, candidate))
-        gains = after.astype(float) - before + MARGIN
-        stake = min(MARGIN * (pairs + 6) / squares, 0.9)
-        log_wealth += np.log1p(stake * gains).sum()
-        squares += (gains**2).sum()
-        if log_wealth >= np.log(20):
-            return "pass", pairs + TASKS, []
+    tasks = generator.integers(TASKS, size=MOST_PAIRS)
+    before, after = (generator.random(MOST_PAIRS) < arm[tasks] for arm in (baseline, candidate))
+    gains = after.astype(float) - before + MARGIN
+    earlier_squares = np.cumsum(gains**2) - gains**2
+    stakes = np.minimum(MARGIN * (np.arange(MOST_PAIRS) + 6) / (earlier_squares + 1), 0.5)
+    is_won = np.cumsum(np.log1p(stakes * gains)) >= np.log(20)
+    if is_won.any():
+        return "pass", int(is_won.argmax()) + 1, []
     return "inconclusive", MOST_PAIRS, []
 
 

@@ -165,6 +165,18 @@ def checked_flag(name: str, value: object) -> bool:
     return value
 
 
+def checked_keep_text(keep_text: object) -> int:
+    try:
+        if isinstance(keep_text, bool):  # True would keep one character
+            raise InputError
+        return whole("keep_text", keep_text)
+    except InputError:
+        raise InputError(
+            f"keep_text is {keep_text!r:.80}, but it must be a number of characters, such as "
+            "50_000, or 0 to keep none."
+        ) from None
+
+
 def checked_resume(resume: object) -> Resume:
     if resume not in get_args(Resume):
         raise InputError(f"resume is {resume!r:.80}. Use 'auto', 'require' or 'forbid'.")

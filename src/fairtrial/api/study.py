@@ -35,6 +35,7 @@ from fairtrial.audit.verifying import Verification, verify
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import names, number, versions, whole
 from fairtrial.core.errors import InputError
+from fairtrial.core.kept_text import DEFAULT_KEEP_TEXT
 from fairtrial.core.limits import Limits
 from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import Evidence
@@ -134,6 +135,8 @@ class Study(Generic[ConfigT]):
         packages: Packages whose version changes what the agent does.
         unwatched: Variables and files that runs read, but that never change a result. Each is a
             name, a path within the project, or a pattern with `*`.
+        keep_text: The characters of each output and each feedback that a run keeps, and that a
+            report shows. With 0 it keeps none. Outputs are compared whole all the same.
     """
 
     _has_replayed_all = False  # so that the steps of one approval do not each replay every run
@@ -186,6 +189,7 @@ class Study(Generic[ConfigT]):
         files: Iterable[str | os.PathLike[str]] = (),
         packages: Iterable[str] = (),
         unwatched: Iterable[str | os.PathLike[str]] = (),
+        keep_text: int = DEFAULT_KEEP_TEXT,
     ) -> None:
         file = _calling_file()
         self._home = home_of_caller()
@@ -258,6 +262,7 @@ class Study(Generic[ConfigT]):
             files=tuple(folder / path for path in names("files", files)),
             packages=names("packages", packages),
             unwatched=names("unwatched", unwatched),
+            keep_text=options.checked_keep_text(keep_text),
             file=file,
         )
         check_suits_unlabelled(self._setup)

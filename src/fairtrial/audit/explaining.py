@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.kept_text import kept_text
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.core.text import stored_text
 from fairtrial.core.trace import StepRecord
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.unlabelled.agreement import hidden_tasks
@@ -88,7 +88,7 @@ def explain(
         config=search.configs[run.config],
         baseline=search.begun.problem.baseline,
         task_number=task,
-        task=stored_text(contents.get(task_id)),
+        task=kept_text(contents.get(task_id), setup.keep_text).text,
         stored_before=run.key not in search.executed,
         steps=tuple(_explained_steps(store, run, earlier_runs)),
     )
@@ -129,7 +129,7 @@ def _explain_in_proof(
         config=candidate.config if run.config == candidate.id else proposal.baseline.config,
         baseline=proposal.baseline.config,
         task_number=task,
-        task=stored_text(current.content if current else None),
+        task=kept_text(current.content if current else None, setup.keep_text).text,
         stored_before=run.key not in proof.executed,
         steps=tuple(_explained_steps(store, run, earlier_runs)),
     )

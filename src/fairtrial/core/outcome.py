@@ -12,7 +12,9 @@ from fairtrial.core.arrays import Floats
 from fairtrial.core.budget import exact
 from fairtrial.core.checks import NUMBER_TYPES, number
 from fairtrial.core.errors import InputError
+from fairtrial.core.kept_text import TextCut, text_digest
 from fairtrial.core.record import Record
+from fairtrial.core.text import LONGEST
 from fairtrial.core.trace import Basis, CallRecord, StepRecord, is_reserved, is_traced
 
 COST = "cost_usd"
@@ -177,6 +179,24 @@ class Run(Record):
     # In a study with unlabelled inputs, where outputs are compared before any cut.
     whole_output: str | None = None  # as a step's result is stored
     output_digest: str | None = None
+    # The characters of its output and its feedback that it could keep. Without this, it kept 4,000
+    # and no digest of the rest.
+    keep_text: int | None = None
+    output_cut: TextCut | None = None
+    feedback_cut: TextCut | None = None
+
+    @property
+    def is_output_cut(self) -> bool:
+        if self.keep_text is None:
+            return len(self.output or "") >= LONGEST
+        return self.output_cut is not None
+
+    @property
+    def output_text_digest(self) -> str | None:
+        """What runs with the same output as text share, however much of it each has kept."""
+        if self.output_cut is not None:
+            return self.output_cut.digest
+        return None if self.output is None else text_digest(self.output)
 
     @property
     def bill(self) -> Decimal:

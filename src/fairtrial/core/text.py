@@ -34,28 +34,45 @@ def stored_text(value: object) -> str | None:
     """`value` as at most `LONGEST` characters."""
     if value is None:
         return None
-    if not isinstance(value, str):
-        try:
-            value = pydantic_core.to_json(value, fallback=_type_of).decode()
-        except Exception:  # circular, or a serializer of the user's raised
-            value = _type_of(value)
-    text = unsecret(value)
+    text = unsecret(_as_text(value))
     if len(text) > LONGEST:
         text = text[: LONGEST - 1] + "…"
+    return _valid_and_without_keys(text)
+
+
+def whole_text(value: object) -> str:
+    """`value` as `stored_text` gives it, but at any length."""
+    return _valid_and_without_keys(unsecret(_as_text(value)))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return pydantic_core.to_json(value, fallback=_type_of).decode()
+    except Exception:  # circular, or a serializer of the user's raised
+        return _type_of(value)
+
+
+def _valid_and_without_keys(text: str) -> str:
     text = text.encode(errors="backslashreplace").decode()  # a lone surrogate is not valid UTF-8
     return _KEY_SHAPES.sub("[secret]", text)
 
 
 def masked(text: str) -> str:
     """`text` at its full length, valid and without anything that is known or shaped as a secret."""
-    text = without_environment_secrets(unsecret(text))
-    return _KEY_SHAPES.sub("[secret]", text.encode(errors="backslashreplace").decode())
+    return _valid_and_without_keys(without_environment_secrets(unsecret(text)))
 
 
 def error_text(error: BaseException) -> str:
     """An error and the line that raised it, without credentials."""
     text = traceback.format_exception_only(error)[-1].strip().removeprefix("fairtrial.core.errors.")
     return f"{stored_text(without_environment_secrets(text))}{_user_location(error)}"
+
+
+def error_without_message(error: BaseException) -> str:
+    """An error's class and the line that raised it. Its message may quote a task or an output."""
+    return f"{type(error).__name__}{_user_location(error)}"
 
 
 def without_environment_secrets(text: str) -> str:

@@ -39,13 +39,16 @@ def near_copies(setup: Setup, proof: ProofLog | None) -> Reason | None:
     sets = _across_units(index.copies or index.declared_different)
     if not sets:
         return None
-    example = max(sets, key=len)
+    quotable = _quotable_tasks(setup, proof)
+    example = max(sets, key=lambda copies: (any(t.id in quotable for t in copies), len(copies)))
+    quoted = [stored_text(repr(task.content)) for task in example if task.id in quotable]
+    original = f"{quoted[0]!s:.100}" if quoted else "each other"
     differing = index.differing_columns(example)
     difference = ", ".join(map(repr, differing)) if any(differing) else "spelling"
     message = (
         f"{sum(map(len, sets)):,} tasks are near-copies, and would be {len(sets):,} without the "
         f"repeats. For example, {len(example):,} differ only in {difference:.80} from "
-        f"{stored_text(repr(example[0].content))!s:.100}. "
+        f"{original}. "
     )
     remedy = (
         "Set group_by= to a field that the copies share, such as the question, so that they stay "
@@ -68,6 +71,17 @@ def near_copies(setup: Setup, proof: ProofLog | None) -> Reason | None:
                 f"tasks share one, set group_by={differing[0]!r}."
             )
     return Reason(code="near_copies", message=message, remedy=remedy)
+
+
+def _quotable_tasks(setup: Setup, proof: ProofLog | None) -> set[str]:
+    """The ids of the tasks whose text a message may hold: none that a proof may yet draw."""
+    if setup.keep_text == 0:
+        return set()
+    quotable = {task.id for task in setup.tasks.search}
+    if proof is not None:
+        quotable -= proof.subjects
+        quotable.update(task for drawn in proof.drawn for task in drawn.tasks)
+    return quotable
 
 
 def _across_units(sets: Sequence[list[Task]]) -> list[list[Task]]:

@@ -13,6 +13,7 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.draws import Stream, keyed_order, study_stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
+from fairtrial.core.kept_text import DEFAULT_KEEP_TEXT
 from fairtrial.core.limits import Limits
 from fairtrial.core.records.labels import LabelPlan
 from fairtrial.core.records.options import Canary, Thresholds
@@ -71,6 +72,7 @@ class Setup(Settings):
     interceptor: Interceptor
     key_rules: KeyRules = DEFAULT_KEY_RULES  # no option; see `released_keys`
     unwatched: tuple[str, ...] = ()
+    keep_text: int = DEFAULT_KEEP_TEXT
     file: Path | None = None  # the one whose code made the study
     inputs: InputLog | None = None  # if they are unlabelled; `tasks` holds out a pool of them
 

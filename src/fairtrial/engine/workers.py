@@ -25,6 +25,7 @@ class Workers:
 
     def __init__(self, setup: Setup, store: Store, spent_usd: Decimal) -> None:
         self._setup = setup
+        self.keep_text = setup.keep_text
         self._pool: Pool | None = None
         self._warned: set[str] = set()
         # Read before any run, since a run may change what the agent's code refers to.

@@ -12,7 +12,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, Run, RunStatus, checked_scores, known_scores
 from fairtrial.core.records.labels import SIDES
 from fairtrial.core.tasks import as_json
-from fairtrial.core.text import error_text, masked
+from fairtrial.core.text import masked
 from fairtrial.execution import unmetered
 from fairtrial.execution.outages import recorded_types
 from fairtrial.execution.run_builder import Job
@@ -73,7 +73,7 @@ def judge_run(job: Job, frame: Frame, value: Any, error: BaseException | None, b
         status=status,
         scores=scores if status == "completed" else {},
         charged_usd=float(frame.attempt.meter.used.get(COST, 0)),
-        error=None if error is None else error_text(error),
+        error=job.kept_error(error),
         error_types=() if error is None else recorded_types(error),
         scorer_steps=tuple(frame.steps),
         warnings=tuple(warnings),

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 from fairtrial.core.budget import exact
-from fairtrial.core.errors import Overtime
+from fairtrial.core.errors import LimitReached, NoScore, Overtime
+from fairtrial.core.kept_text import DEFAULT_KEEP_TEXT, KeptText, kept_text
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import (
     COST,
@@ -26,7 +27,7 @@ from fairtrial.core.outcome import (
 )
 from fairtrial.core.record import Record
 from fairtrial.core.tasks import Task
-from fairtrial.core.text import error_text, stored_text
+from fairtrial.core.text import error_text, error_without_message, stored_text
 from fairtrial.core.trace import Basis, CallRecord, StepRecord, UnmeteredCall
 from fairtrial.execution.outages import recorded_types
 from fairtrial.execution.unmetered import charged_metrics, unaccounted_call
@@ -117,6 +118,20 @@ class Job(NamedTuple):
     answer: Answer | None = None
     failures_to_retry: frozenset[str] = frozenset()  # keys of steps
     to_judge: PairToJudge | None = None
+    keep_text: int | None = DEFAULT_KEEP_TEXT  # None replays a run that has no `keep_text`
+
+    def kept(self, value: object) -> KeptText:
+        """What its run keeps of an output or of feedback."""
+        if self.keep_text is None:
+            return KeptText(stored_text(value))
+        return kept_text(value, self.keep_text)
+
+    def kept_error(self, error: BaseException | None) -> str | None:
+        if error is None:
+            return None
+        if self.keep_text == 0 and not isinstance(error, LimitReached | NoScore | Overtime):
+            return error_without_message(error)
+        return error_text(error)
 
 
 class RunBuilder:
@@ -183,6 +198,8 @@ class RunBuilder:
             if unaccounted_call(self.scorer):
                 unmetered.append("scorer")
         trace = self._trace()
+        kept_output = job.kept(output)
+        kept_feedback = job.kept(feedback)
         return Run(
             key=job.key,
             config=job.config_id,
@@ -193,9 +210,12 @@ class RunBuilder:
             status=status,
             quality=quality,
             scores=agent.scores if status == "completed" else {},
-            output=stored_text(output),
-            feedback=stored_text(feedback),
-            error=None if error is None else error_text(error),
+            output=kept_output.text,
+            feedback=kept_feedback.text,
+            keep_text=job.keep_text,
+            output_cut=kept_output.cut,
+            feedback_cut=kept_feedback.cut,
+            error=job.kept_error(error),
             error_types=() if error is None else recorded_types(error),
             metrics=metrics,
             charged_usd=float(charged),

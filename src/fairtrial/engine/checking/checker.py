@@ -272,6 +272,7 @@ class Checker:
             names=names,
             remarks=self._remarks,
             spent=recorder.history.spent,
+            keep_text=self._setup.keep_text,
         )
 
     def _earlier_verdicts(self, journals: Sequence[str]) -> list[Reason]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fairtrial.core.budget import Spent
 from fairtrial.core.goal import Reason
+from fairtrial.core.kept_text import kept_text
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.check import (
     ArmName,
@@ -14,7 +15,6 @@ from fairtrial.core.records.check import (
     CheckRecord,
 )
 from fairtrial.core.tasks import Task
-from fairtrial.core.text import stored_text
 from fairtrial.proof.claims import metric_claim
 from fairtrial.proof.suite.effects import suite_means
 from fairtrial.proof.suite.follow_up import FollowUp
@@ -36,6 +36,7 @@ def check_record(
     names: Mapping[ArmName, str],
     remarks: Sequence[Reason],
     spent: Spent,
+    keep_text: int,
 ) -> CheckRecord:
     pairs = [*test.pairs, *follow_up.pairs]
     finding = assessment.finding
@@ -65,7 +66,7 @@ def check_record(
         finding=finding,
         exact=assessment.exact,
         pairs=len(pairs),
-        tasks=tuple(_with_text(assessment, pairs, tasks)),
+        tasks=tuple(_with_text(assessment, pairs, tasks, keep_text)),
         spent=spent,
     )
 
@@ -84,7 +85,7 @@ def _metric_means(pairs: Sequence[SuitePair], names: Sequence[str]) -> dict[str,
 
 
 def _with_text(
-    assessment: CheckAssessment, pairs: Sequence[SuitePair], tasks: Sequence[Task]
+    assessment: CheckAssessment, pairs: Sequence[SuitePair], tasks: Sequence[Task], keep_text: int
 ) -> list[CheckedTask]:
     contents = {task.id: task.content for task in tasks}
     by_slot = {(tasks[pair.task].id, pair.repetition): pair for pair in pairs}
@@ -97,7 +98,7 @@ def _with_text(
                 "baseline_output": _shown(pair.baseline),
                 "candidate_output": _shown(pair.candidate),
             }
-        text = stored_text(contents[found.id]) or ""
+        text = kept_text(contents[found.id], keep_text).text or f"task {found.id[:8]}"
         checked.append(CheckedTask(**dict(found), task=text, **outputs))
     return checked
 

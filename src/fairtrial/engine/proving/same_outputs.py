@@ -15,10 +15,11 @@ def remark_on_same_outputs(store: Store, log: ProofLog, candidate: str) -> list[
     baseline = log.frozen.proposal.baseline.id
     if candidate == baseline:
         return []  # only the limits differ
-    outputs: dict[str, dict[tuple[str, int], int]] = {baseline: {}, candidate: {}}
+    outputs: dict[str, dict[tuple[str, int], str]] = {baseline: {}, candidate: {}}
     for run in each_run(store, log.results.items()):
-        if run.config in outputs and run.status == "completed" and run.output is not None:
-            outputs[run.config][run.task, run.repetition] = hash(run.output)
+        digest = run.output_text_digest
+        if run.config in outputs and run.status == "completed" and digest is not None:
+            outputs[run.config][run.task, run.repetition] = digest
     pairs = outputs[baseline].keys() & outputs[candidate].keys()
     if not pairs or any(outputs[baseline][pair] != outputs[candidate][pair] for pair in pairs):
         return []

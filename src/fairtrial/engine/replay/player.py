@@ -10,6 +10,7 @@ one recorded request, the sequence of calls, or one field of the result.
 """
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from fairtrial.core.budget import exact
+from fairtrial.core.kept_text import kept_text
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import COST, LATENCY, Run
-from fairtrial.core.text import LONGEST
 from fairtrial.core.trace import Boundary, CallRecord, StepRecord, Usage
 from fairtrial.engine.replay.answering import (
     CALLS,
@@ -43,6 +44,7 @@ from fairtrial.store import Store
 _PAID = (COST, "model_calls", "tokens")
 _ENDED_FROM_OUTSIDE = frozenset({"Overtime", "WorkerLost"})
 _ROUNDING_USD = Decimal("1e-9")
+_WHOLE_OUTPUT = "the whole output"
 _GRACE_SECONDS = 1.0
 
 
@@ -108,7 +110,8 @@ class Player:
             seconds_allowed=setup.timeout,
         )
         limits = Limits(**run.limits) if run.limits else None
-        job = Job(run.key, run.config, config, task, run.repetition, limits)
+        keep_text = None if run.keep_text is None else sys.maxsize  # it is cut for the comparison
+        job = Job(run.key, run.config, config, task, run.repetition, limits, keep_text=keep_text)
         attempts = 1 if setup.score is None else 2
         result = _within(attempts * setup.timeout + _GRACE_SECONDS, lambda: runner(job))
         replay = steps.replay
@@ -225,20 +228,27 @@ def _result_mismatches(
 ) -> dict[str, Mismatch]:
     if recorded.retries:  # its metrics include those of the tries that met an outage
         replayed = replayed.model_copy(update={"metrics": recorded.metrics})
+    whole_output = replayed.output
+    if recorded.keep_text is not None:
+        text, cut = kept_text(whole_output, recorded.keep_text)
+        replayed = replayed.model_copy(update={"output": text, "output_cut": cut})
     before = _result_fields(recorded, scored=scored, priced=priced)
     after = _result_fields(replayed, scored=scored, priced=priced)
-    return {
+    mismatches = {
         aspect: Mismatch(aspect, before.get(aspect, "none"), after.get(aspect, "none"))
         for aspect in before | after
         if before.get(aspect) != after.get(aspect)
     }
+    if recorded.output_cut and recorded.output_text_digest != replayed.output_text_digest:
+        mismatches.setdefault(_WHOLE_OUTPUT, Mismatch(_WHOLE_OUTPUT, None, whole_output or ""))
+    return mismatches
 
 
 def _result_fields(run: Run, *, scored: bool, priced: bool) -> dict[str, str]:
     """What a replay must reproduce. An error counts by its class, since its text has a line."""
     fields: dict[str, str | None] = {"the output": run.output}
-    if run.quality is None and len(run.output or "") >= LONGEST:
-        fields["the whole output"] = run.output_digest  # no score would show a change past the cut
+    if run.quality is None and run.is_output_cut:
+        fields[_WHOLE_OUTPUT] = run.output_digest  # no score would show a change past the cut
     if scored:
         numbers = {"the quality": run.quality}
         numbers |= {f"the score {name}": score for name, score in run.scores.items()}

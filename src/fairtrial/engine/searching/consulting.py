@@ -150,8 +150,8 @@ class ExpertPanel:
             Failure(
                 task=stored_text(task.content) or "",
                 quality=run.quality or 0,
-                output=run.output,
-                feedback=run.feedback or run.error,
+                output=stored_text(run.output),
+                feedback=stored_text(run.feedback) or run.error,
             )
             for standing in (*leaders[:1], baseline)
             for task, run in self._failures[standing.id]

@@ -13,7 +13,7 @@ import numpy as np
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import Run
-from fairtrial.core.text import LONGEST, error_text
+from fairtrial.core.text import error_text
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.comparing import read_output
 from fairtrial.execution.streams import for_scorer
@@ -60,9 +60,12 @@ class OutputComparer:
 
 def has_equal_text(first: Run, second: Run) -> bool:
     """Whether runs that kept no whole output had equal ones, as far as their text can show."""
-    text = first.output
+    digest = first.output_text_digest
+    if digest is None or digest != second.output_text_digest:
+        return False
+    lost_its_end = first.is_output_cut and first.output_cut is None
     # A value with no JSON form is stored as "<its type>".
-    return text is not None and text == second.output and len(text) < LONGEST and '"<' not in text
+    return not lost_its_end and '"<' not in (first.output or "")
 
 
 def check_ties(setup: Setup, store: Store, history: History, system: str) -> Reason | None:
@@ -71,14 +74,14 @@ def check_ties(setup: Setup, store: Store, history: History, system: str) -> Rea
     for log in history.logs_under(system):
         for run in each_run(store, log.results.items()):
             if run.status == "completed" and run.quality is not None:
-                by_task[run.task][run.output_digest, run.output, run.quality] = run
+                by_task[run.task][run.output_digest, run.output_text_digest, run.quality] = run
 
     comparer = OutputComparer(setup)
     for runs in by_task.values():
         for (position, first), (_, second) in combinations(enumerate(runs.values()), 2):
             if abs((first.quality or 0) - (second.quality or 0)) <= _ROUNDING_ERROR:
                 continue
-            may_be_equal = first.output == second.output
+            may_be_equal = first.output_text_digest == second.output_text_digest
             if (may_be_equal or position < _MOST_OUTPUTS_PER_TASK) and comparer.is_tie(
                 first, second
             ):
@@ -86,19 +89,25 @@ def check_ties(setup: Setup, store: Store, history: History, system: str) -> Rea
     return None
 
 
+def _quoted(run: Run) -> str:
+    if run.output is None and run.output_cut is not None:
+        return "(not kept)"
+    return f"{run.output!r:.80}"
+
+
 def _unsafe(first: Run, second: Run) -> Reason:
     scores = f"{first.quality:g} and {second.quality:g}"
     if first.output_digest == second.output_digest or has_equal_text(first, second):
         return Reason.of(
             "ties_unsafe",
-            f"On one labelled task, the output {first.output!r:.80} scored both {scores}. So the "
+            f"On one labelled task, the output {_quoted(first)} scored both {scores}. So the "
             "score does not depend on the output alone, and equal outputs cannot count as a tie.",
             "Have the agent return all that the scorer looks at, and make the scorer "
             "deterministic. Otherwise prove on labelled tasks.",
         )
     return Reason.of(
         "ties_unsafe",
-        f"same= joins the outputs {first.output!r:.80} and {second.output!r:.80}, which scored "
+        f"same= joins the outputs {_quoted(first)} and {_quoted(second)}, which scored "
         f"{scores} on one labelled task. As a tie, such a loss would go unseen.",
         "Make same= stricter, or leave it out.",
     )

@@ -238,6 +238,6 @@ def _slice_tests(terms: CheckTerms, claims: Sequence[Claim]) -> list[SuiteSlice]
 def _same_result(first: SuiteRun, second: SuiteRun, claims: Sequence[Claim]) -> bool:
     if "missing" in (first.status, second.status):
         return False
-    return (first.status, first.output) == (second.status, second.output) and all(
-        first.value(claim) == second.value(claim) for claim in claims
-    )
+    if (first.status, first.output_text_digest) != (second.status, second.output_text_digest):
+        return False
+    return all(first.value(claim) == second.value(claim) for claim in claims)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
+from fairtrial.core.kept_text import text_digest
 from fairtrial.core.outcome import LATENCY, Run, RunStatus
 from fairtrial.proof.claims import QUALITY, Claim
 
@@ -19,6 +20,7 @@ class SuiteRun(NamedTuple):
     error: str | None = None
     retries: int = 0
     late: bool = False  # a check never tries a missing run again
+    cut_digest: str | None = None  # of its whole output, if `output` is only a part
 
     @classmethod
     def of(cls, run: Run, real_failures: Collection[str]) -> Self:
@@ -34,7 +36,15 @@ class SuiteRun(NamedTuple):
         if run.config == "candidate" and run.status == "crashed":
             # A run that was ended at its time limit has no latency, and may be far beyond any cap.
             metrics = {LATENCY: 1000 * max(run.ended - run.began, 0)} | metrics
-        return cls(score, run.status, run.scores, metrics, run.output, run.error, run.retries)
+        kept = cls(score, run.status, run.scores, metrics, run.output, run.error, run.retries)
+        return kept._replace(cut_digest=run.output_cut.digest) if run.output_cut else kept
+
+    @property
+    def output_text_digest(self) -> str | None:
+        """As a `Run` has it."""
+        if self.cut_digest is not None or self.output is None:
+            return self.cut_digest
+        return text_digest(self.output)
 
     def value(self, claim: Claim) -> float | None:
         """Its value in the claim's column. A run that failed has 0 on every score."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fairtrial.audit.visibility import blind_tasks, drawn_tasks
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.labels import JUDGE
 from fairtrial.core.text import stored_text
 from fairtrial.engine.setup import Setup
-from fairtrial.engine.unlabelled.agreement import hidden_tasks
 from fairtrial.store import Store
 from fairtrial.store.history import History, each_run
 
@@ -25,13 +25,15 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
         baseline_id = proposal.baseline.id
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
 
-    hidden = hidden_tasks(store, history.proof) if history.proof else set()
+    shown: set[str] = set()
+    if history.proof:
+        shown = set(drawn_tasks(history.proof)) - blind_tasks(store, history.proof)
 
     for split, log in (("search", history.search), ("held_out", history.proof)):
         if log is None:
             continue
         for run in each_run(store, log.results.items()):
-            if run.task in hidden or run.config == JUDGE:
+            if run.config == JUDGE or (split == "held_out" and run.task not in shown):
                 continue
             config = configs.get(run.config, {})
             yield {
@@ -45,11 +47,18 @@ def run_rows(setup: Setup, store: Store, history: History) -> Iterator[dict[str,
                 **{f"score.{name}": value for name, value in sorted(run.scores.items())},
                 "retries": run.retries,
                 **{f"config.{name}": value for name, value in config.items()},
-                "input": stored_text(contents.get(run.task)),
-                "output": run.output,
+                "input": stored_text(contents.get(run.task)) if setup.keep_text else None,
+                "output": _output_cell(run),
                 "feedback": run.feedback,
                 "error": run.error,
             }
+
+
+def _output_cell(run: Run) -> str | None:
+    """A cut output ends in its digest, so that `compare` ties only outputs that are equal whole."""
+    if (cut := run.output_cut) is None:
+        return run.output
+    return f"{run.output or ''}[cut: {cut.length} characters, digest {cut.digest[:32]}]"
 
 
 def _system_name(run: Run, split: str, baseline_id: str | None) -> str:

@@ -12,9 +12,9 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairtrial.core.goal import LOSSES_SHOWN, Loss, Verdict
+from fairtrial.core.kept_text import kept_text
 from fairtrial.core.records.proposal import Condition
 from fairtrial.core.records.search import Estimate
-from fairtrial.core.text import stored_text
 from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
@@ -256,7 +256,7 @@ def _task_changes(
                 continue
             # The baseline's best repetition beside the candidate's worst shows what went wrong.
             loss = Loss(
-                task=stored_text(contents.get(task_id, task_id)) or task_id,
+                task=kept_text(contents.get(task_id), setup.keep_text).text or task_id,
                 baseline=baseline_quality,
                 candidate=candidate_quality,
                 baseline_output=max(of_baseline).output,

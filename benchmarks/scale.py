@@ -1,8 +1,9 @@
 """What a run costs beside its peers, how that grows, and how busy many workers are.
 
-uv run python benchmarks/scale.py [peers] [busy] [growth]
+uv run python benchmarks/scale.py [peers] [busy] [growth] [verify]
 """
 
+import dataclasses
 import math
 import os
 import resource
@@ -12,6 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import NormalDist
 
 from pydantic import BaseModel, Field
@@ -52,11 +54,69 @@ def sized(runs):
         return made, seconds, memory, search(store, runs + 20, **size)[2]
 
 
+def in_a_new_process(function, *arguments):
+    """A child's peak memory starts from its parent's, so nothing large is done in the parent."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 def growth():
     for runs in (100_000, 1_000_000):
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            made, seconds, memory, resumed = fresh.submit(sized, runs).result()
+        made, seconds, memory, resumed = in_a_new_process(sized, runs)
         print(f"{made:,} runs: {seconds:.0f} s, {memory:.0f} MB; resumed in {resumed:.1f} s")
+
+
+def wordy(config, task):
+    """Its output is as long as a run keeps."""
+    return dataclasses.replace(idle(config, task), output="word " * 800)
+
+
+@ft.step
+def document(x, y, task):
+    return f"{x} {y} {task} " + "word " * 200_000
+
+
+def bulky(config, task):
+    document(config.x, config.y, task)
+    return idle(config, task)
+
+
+# Three ways to fill a store with about 480 MB: an agent, and how many runs its study makes.
+LARGE_STORES = {
+    "runs with no output": (idle, 350_000),
+    "runs with 4 kB outputs": (wordy, 90_000),
+    "runs with a 1 MB step": (bulky, 480),
+}
+
+
+def fill(store, agent, runs):
+    """A search on most of the runs, and a proof of its pick on up to 2,000 tasks."""
+    study = ft.Study(
+        agent,
+        baseline=Config(),
+        tasks=range(max(runs // 5, 200)),
+        held_out=range(-min(runs // 5, 2000), 0),
+        margin=0.1,
+        budget=ft.Budget(runs=2 * runs),
+        store=store,
+    )
+    study.search(budget=ft.Budget(runs=runs))
+    return study.prove().spent.runs
+
+
+def verify():
+    for name, (agent, runs) in LARGE_STORES.items():
+        with tempfile.TemporaryDirectory() as store:
+            made = in_a_new_process(fill, store, agent, runs)
+            size = Path(store, "store.sqlite").stat().st_size / 1e6
+            command = [sys.executable, "-m", "fairtrial", "verify", store]
+            process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, "the record does not verify"
+        print(
+            f"verify on {size:.0f} MB, {made:,} {name}: {usage.ru_maxrss / 1000:.0f} MB, "
+            f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU"
+        )
 
 
 def busy():
@@ -105,5 +165,6 @@ def peers():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("peers", "busy", "growth"):
-        {"peers": peers, "busy": busy, "growth": growth}[part]()
+    parts = {"peers": peers, "busy": busy, "growth": growth, "verify": verify}
+    for part in sys.argv[1:] or parts:
+        in_a_new_process(parts[part])

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from simulated import Config, price, study
@@ -12,6 +13,7 @@ from simulated import Config, price, study
 import fairtrial as ft
 from fairtrial.audit.verifying import verify
 from fairtrial.store import Journal, Store, StoredResult
+from fairtrial.store.history import History
 
 
 @ft.step
@@ -109,6 +111,15 @@ def worsen_the_candidate(last, events, store):
                     pair[1] = result.address
 
 
+def take_back_a_run_twice(last, events, _):
+    course, [(key, _), *_] = last["worked"]["course"], last["worked"]["results"]
+    events += 2 * [{"kind": "rewound", "course": course, "told": 0, "keys": [key]}]
+
+
+def drop_a_search_run(_, events, __):
+    next(event for event in events if event.get("results"))["results"].pop()
+
+
 FORGERIES = {
     "is not what its run gave": worsen_the_candidate,
     "not that of its assessment": lambda last, *_: last["concluded"].update(verdict="fail"),
@@ -123,6 +134,9 @@ FORGERIES = {
     "its largest run": lambda last, *_: last["search_stopped"]["baseline"].update(
         tasks=0, largest={}
     ),
+    "does not fit the entries before": take_back_a_run_twice,
+    "is not in the record": drop_a_search_run,
+    "never asked for": lambda last, *_: last["search_stopped"].update(told=10**6),
     "out of the protocol's order": lambda last, *_: last["drawn"].update(
         tasks=last["search_begun"]["tasks"][:1]
     ),
@@ -144,3 +158,32 @@ def test_a_figure_that_the_record_s_release_did_not_have_is_not_held_against_it(
 
     assert study(tmp_path, with_tokens, guardrails={"tokens": 0.5}).run().finding.guardrails
     assert forge(tmp_path, drop_the_figure).ok
+
+
+def peak_megabytes(function):
+    tracemalloc.start()
+    try:
+        assert function()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_neither_runs_nor_large_results_are_held_in_memory(folder):
+    with Store(folder) as store:
+        journal = Journal(store, "s")
+        worked = [entry.event for entry in journal.read() if entry.event.get("results")][-1]
+        (run,) = store.fetch([worked["results"][0][1]]).values()
+        for batch in range(30):
+            runs = [run | {"key": f"{batch} {n}", "output": "x" * 4000} for n in range(100)]
+            results = list(map(StoredResult.of, runs))
+            results.append(StoredResult.of({"key": f"step {batch}", "value": "x" * 10**6}))
+            store.write(results=results)
+            named = [(result.key, result.address) for result in results[:-1]]
+            journal.append(
+                {"kind": "worked", "course": worked["course"], "seconds": 1, "results": named}
+            )
+        journal.commit()
+        assert len(History.read(journal).proof.results) > 3000
+        assert peak_megabytes(lambda: verify(store, "s").results > 3030) < 15  # of 45

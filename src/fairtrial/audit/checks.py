@@ -1,6 +1,7 @@
 """Derives a check's verdict again from its journal, without the study's code."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from fairtrial.audit.replaying import Differs
@@ -12,7 +13,9 @@ from fairtrial.store import events
 from fairtrial.store.history import CheckLog
 
 
-def check_suite_verdict(log: CheckLog, runs: dict[str, Run], event: events.CheckConcluded) -> None:
+def check_suite_verdict(
+    log: CheckLog, runs: Mapping[str, Run], event: events.CheckConcluded
+) -> None:
     """Play the check again on its recorded runs. Raises `Differs` if it ends otherwise."""
     terms, stored = log.begun.terms, event.assessment
 

@@ -3,10 +3,11 @@
 The record names the policy and the method that decided it, and those names select the code here.
 """
 
-from collections.abc import Mapping
-from itertools import product
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, product, tee
 from typing import Any
 
+from fairtrial.audit.run_index import RunIndex
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
@@ -42,7 +43,7 @@ class SearchReplay:
     address of the decisions, the ledger and the largest runs are checked either way.
     """
 
-    def __init__(self, log: SearchLog, runs: Mapping[str, Run]) -> None:
+    def __init__(self, log: SearchLog, runs: RunIndex) -> None:
         problem = log.begun.problem
         self._log = log
         self._runs = runs
@@ -93,45 +94,45 @@ class SearchReplay:
             ):
                 return False
         trials = product(range(estimate.tasks), range(problem.repetitions))
-        runs = [self._run(Trial(estimate.id, task, repetition)) for task, repetition in trials]
-        scored = [run for run in runs if run.quality is not None]
-        for metric in problem.goal.metrics:
-            largest = max([0.0, *(run.metrics.get(metric, 0.0) for run in scored)])
-            if estimate.largest.get(metric, 0.0) != largest:
-                return False
-        return True
+        largest = dict.fromkeys(problem.goal.metrics, 0.0)
+        for run in self._runs_of(Trial(estimate.id, *trial) for trial in trials):
+            if run.quality is not None:
+                for metric in largest:
+                    largest[metric] = max(largest[metric], run.metrics.get(metric, 0.0))
+        return all(estimate.largest.get(metric, 0.0) == largest[metric] for metric in largest)
 
     def _tell_up_to(self, told: int) -> None:
-        while self._state.told < told:
-            if not self._state.pending:
-                raise Differs("a round was decided from runs that were never asked for")
-            trial = self._state.pending[0]
-            result = self._ledger.charge(trial.config, self._run(trial))
+        trials = list(islice(self._state.pending, max(told - self._state.told, 0)))
+        for run in self._runs_of(trials):
+            result = self._ledger.charge(run.config, run)
             if self._search is None:
                 self._state.answer_oldest()
             else:
                 self._search.tell(result)
+        if self._state.told < told:
+            raise Differs("a round was decided from runs that were never asked for")
 
-    def _run(self, trial: Trial) -> Run:
+    def _runs_of(self, trials: Iterable[Trial]) -> Iterator[Run]:
         begun = self._log.begun
-        key = begun.run_key(trial.config, trial.task, trial.repetition)
-        return _recorded_run(
-            self._runs, key, trial.config, begun.tasks[trial.task], trial.repetition
-        )
+        trials, ahead = tee(trials)
+        keys = (begun.run_key(trial.config, trial.task, trial.repetition) for trial in ahead)
+        for trial, run in zip(trials, self._runs.each(keys), strict=True):
+            yield _as_expected(run, trial.config, begun.tasks[trial.task], trial.repetition)
 
 
 def check_assessment(
-    log: ProofLog, runs: Mapping[str, Run], evidence: Evidence, recorded: Assessment
+    log: ProofLog, runs: RunIndex, evidence: Evidence, recorded: Assessment
 ) -> None:
     """Check that the evidence is made of the journal's runs, and leads to the recorded verdict."""
     frozen = log.frozen
     for candidate, part in zip(frozen.proposal.candidates, evidence.parts, strict=False):
         held_out = [run for run in part.observations if run.split == "held_out"]
+        keys = [
+            frozen.run_key(candidate, run.condition, run.task, run.repetition) for run in held_out
+        ]
         expected = []
-        for observation in held_out:
-            task, repetition = observation.task, observation.repetition
-            key = frozen.run_key(candidate, observation.condition, task, repetition)
-            run = _recorded_run(runs, key, observation.config, task, repetition)
+        for observation, found in zip(held_out, runs.each(keys), strict=True):
+            run = _as_expected(found, observation.config, observation.task, observation.repetition)
             # The store has no tasks, so their slices can only be taken from the evidence.
             slices, late = observation.slices, log.was_missing(run)
             expected.append(observed(run, observation.slot, late=late, slices=slices))
@@ -201,10 +202,7 @@ def _figures(assessment: Assessment) -> dict[str, object]:
     return figures | assessment.model_dump(exclude={"reasons", "finding", "diagnostics"})
 
 
-def _recorded_run(
-    runs: Mapping[str, Run], key: str, config: str, task: str, repetition: int
-) -> Run:
-    run = runs.get(key)
+def _as_expected(run: Run | None, config: str, task: str, repetition: int) -> Run:
     if run is None or (run.config, run.task, run.repetition) != (config, task, repetition):
         raise Differs(f"the run of config {config[:12]} on task {task[:12]} is not in the record")
     return run

@@ -3,22 +3,25 @@
 The hash chain and the addresses catch damage and plain edits. An edit whose hashes were made anew
 is caught by what no longer follows: the journal is folded event by event, and each decision is
 derived again from what came before it. Invented runs that are consistent throughout are not caught.
+
+Entries and results are read a few at a time, and `run_index` finds a run again when a decision
+needs it. Only the rounds, the ids of the tasks and one proof's evidence are in memory at once.
 """
 
 from collections.abc import Iterable
 
 from fairtrial.audit.checks import check_suite_verdict
 from fairtrial.audit.replaying import Differs, SearchReplay, check_assessment, is_installed
+from fairtrial.audit.run_index import IndexedHistory, indexed_history
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Verdict
-from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.engine.proving.nomination import Nominee, claim_bounds
 from fairtrial.proof.methods import method_named
 from fairtrial.search.policies import POLICIES, default_policy
 from fairtrial.store import CHECK, ROLLOUT, Journal, Store, events
-from fairtrial.store.history import History, SearchLog, read_events, recorded_runs
+from fairtrial.store.history import SearchLog, each_run, read_events
 
 
 class Verification(Record):
@@ -42,20 +45,20 @@ class Verification(Record):
 def verify(store: Store, study: str) -> Verification:
     """Check the record of the study named `study`, and every result in its store."""
     journal = Journal(store, study)
-    audit = _Audit(store)
     difference = None
     check_journals = store.check_journals(study + CHECK)
     checks: dict[str, Verdict] = {}
-    try:
-        audit.check_journal(journal)
-        checks = _verdicts_of_checks(store, check_journals)
-        audit.check_results()
-    except (Differs, StoreError) as error:
-        difference = str(error)
+    with indexed_history(store) as history:
+        audit = _Audit(store, history)
+        try:
+            audit.check_journal(journal)
+            checks = _verdicts_of_checks(store, check_journals)
+            audit.check_results()
+        except (Differs, StoreError) as error:
+            difference = str(error)
     if not (journal.head or check_journals):
         raise InputError(f"The store {store} has no study named {study!r}. Run the study first.")
 
-    history = audit.history
     decided_by = [versions for log in history.searches.values() for versions in log.decided_by]
     not_derived = {
         _why_not_derived(versions) for versions in decided_by if not is_installed(versions)
@@ -76,12 +79,12 @@ def verify(store: Store, study: str) -> Verification:
 def _verdicts_of_checks(store: Store, journals: Iterable[str]) -> dict[str, Verdict]:
     verdicts = {}
     for name in journals:
-        audit = _Audit(store)
         try:
-            audit.check_journal(Journal(store, name))
+            with indexed_history(store) as history:
+                _Audit(store, history).check_journal(Journal(store, name))
         except Differs as error:
             raise Differs(f"In the check {name.partition(CHECK)[2]}: {error}") from None
-        log = audit.history.check
+        log = history.check
         if log is not None and log.concluded is not None:
             verdicts[log.begun.course] = log.concluded.assessment.verdict
     return verdicts
@@ -90,11 +93,11 @@ def _verdicts_of_checks(store: Store, journals: Iterable[str]) -> dict[str, Verd
 class _Audit:
     """Folds the journal, checking each conclusion against what came before it."""
 
-    def __init__(self, store: Store) -> None:
-        self.history = History()
+    def __init__(self, store: Store, history: IndexedHistory) -> None:
+        self.history = history
         self.results_checked = 0
         self._store = store
-        self._runs: dict[str, Run] = {}
+        self._runs = history.runs
         self._seen_tasks: set[str] = set()
 
     def check_journal(self, journal: Journal) -> None:
@@ -121,7 +124,8 @@ class _Audit:
 
     def _take(self, event: events.StudyEvent) -> None:
         if isinstance(event, events.Worked):
-            self._runs |= recorded_runs(self._store, event.results)
+            for _ in each_run(self._store, event.results):
+                pass  # reading a run checks it, whether or not a decision rests on it
         self.history.apply(event)
         match event:
             case events.RoundDecided():

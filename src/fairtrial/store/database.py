@@ -42,7 +42,8 @@ ROLLOUT = "\trollout"
 CHECK = "\tcheck "  # between a study's name and the rest of the name of one of its checks
 
 _VALUES_PER_QUERY = 500  # databases limit the number of a statement's parameters
-_ENTRIES_PER_PAGE = 5000
+_ENTRIES_PER_PAGE = 250
+_RESULT_BYTES_PER_PAGE = 4_000_000
 
 _SCHEMA = (
     "CREATE TABLE fairtrial_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -63,6 +64,7 @@ _INSERT_LOOK = "INSERT INTO fairtrial_looks VALUES (?, ?, ?, ?, ?) ON CONFLICT D
 _SELECT_ENTRIES = (
     "SELECT * FROM fairtrial_journal WHERE study = ? AND number > ? ORDER BY number LIMIT ?"
 )
+_SELECT_RESULTS = "SELECT * FROM fairtrial_results WHERE address {} ? ORDER BY address LIMIT ?"
 
 
 class Store:
@@ -187,9 +189,16 @@ class Store:
         return self._results_where("address", addresses)
 
     def results(self) -> Iterator[StoredResult]:
-        """Yields every result as it is stored, damaged or not."""
-        rows = self._execute("SELECT address FROM fairtrial_results")
-        return self.stored(address for (address,) in rows)
+        """Yields every result as it is stored, damaged or not, a few megabytes at a time."""
+        page = self._execute(_SELECT_RESULTS.format(">="), ["", 1])
+        largest = 1
+        while page:
+            results = [StoredResult._make(row) for row in page]
+            yield from results
+            # Addresses are hashes, so the sizes so far are a random sample of those to come.
+            largest = max(largest, *(len(result.body or "") for result in results))
+            limit = min(2 * len(page), _VALUES_PER_QUERY, _RESULT_BYTES_PER_PAGE // largest + 1)
+            page = self._execute(_SELECT_RESULTS.format(">"), [results[-1].address, limit])
 
     def studies(self) -> list[str]:
         """Returns the names of the studies that have a journal here, sorted."""

@@ -289,10 +289,18 @@ class History:
         self.seconds = event.seconds
         if event.reuse.runs or event.reuse.steps or event.reuse.steps_run:
             self.reuse += event.reuse
+        log.once_missing.update(event.missing)
+        self._add_runs(log, event)
+        self._add_reads(log, event)
+
+    # Only the next two keep something of every run. `audit/run_index.py` keeps that on disk.
+
+    def _add_runs(self, log: PhaseLog, event: events.Worked) -> None:
         log.executed.update(key for key, _ in event.ended)
         log.results.update(event.results)
-        log.once_missing.update(event.missing)
-        self._add_reads(log, event)
+
+    def _take_back(self, log: PhaseLog, key: str) -> None:
+        del log.results[key]
 
     def _add_reads(self, log: PhaseLog, event: events.Worked | events.Replayed) -> None:
         log.reads.update(event.reads)
@@ -322,7 +330,7 @@ class History:
         log.rewinds += 1
         log.once_missing.update(event.keys)
         for key in (*event.keys, *event.untold):
-            del log.results[key]
+            self._take_back(log, key)
         if isinstance(log, SearchLog):
             log.rounds = [decided for decided in log.rounds if decided.told <= event.told]
             del log.decided_by[len(log.rounds) :]

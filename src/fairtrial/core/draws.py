@@ -89,9 +89,9 @@ def generator(stream: Stream, *key: Coordinate) -> np.random.Generator:
 
 def keyed_order(stream: Stream, purpose: str, ids: Iterable[str]) -> list[str]:
     """`ids` shuffled so that adding, removing or reordering some keeps the order of the rest."""
-    ids = list(ids)
-    draws = keyed_uniform(stream=stream, keys=[(purpose, item_id) for item_id in ids])
-    return [item_id for _, item_id in sorted(zip(draws.tolist(), ids, strict=True))]
+    ids = sorted(ids)  # which breaks any tie between draws
+    draws = keyed_uniform(stream=stream, columns=[purpose, ids])
+    return [ids[position] for position in draws.argsort(kind="stable").tolist()]
 
 
 def study_stream(seed: int) -> Stream:

@@ -17,6 +17,7 @@ the normalization behind it (`columns_of`) are therefore a stored format.
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
+from functools import lru_cache
 from typing import NamedTuple
 
 from fairtrial.core.near_copies import (
@@ -24,7 +25,6 @@ from fairtrial.core.near_copies import (
     ColumnProfile,
     TaskColumns,
     count_distinct,
-    only,
 )
 
 _NEARLY_ALL = 0.9  # of the tasks, which the identifying columns must tell apart
@@ -49,8 +49,10 @@ class Fingerprinter:
         self._identifying = {column.name for column in identifying}
         self._essential = self._identifying | _qualifying_names(major, identifying)
         self._prose = {column.name for column in major if column.is_prose}
-        variants = {frozenset(only(task, self._major).items()) for task in tasks}
-        self._variants = Counter(self._identity(dict(variant)) for variant in variants)
+        self._identity_columns = sorted(self._identifying)
+        major_columns = sorted(self._major)
+        variants = {tuple(map(task.get, major_columns)): task for task in tasks}
+        self._variants = Counter(map(self._identity, variants.values()))
 
     def __call__(self, task: TaskColumns) -> Fingerprint:
         identifying = self._identifying & task.keys()
@@ -65,8 +67,8 @@ class Fingerprinter:
             is_prose=not self._prose.isdisjoint(identifying),
         )
 
-    def _identity(self, task: TaskColumns) -> frozenset[tuple[str, str]]:
-        return frozenset(only(task, self._identifying).items())
+    def _identity(self, task: TaskColumns) -> tuple[str | None, ...]:
+        return tuple(map(task.get, self._identity_columns))
 
 
 def matching(tasks: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> set[int]:
@@ -115,6 +117,7 @@ def _qualifying_names(
     return names
 
 
+@lru_cache(maxsize=256)  # for labels and categories, which recur in many tasks
 def _hash(value: str) -> str:
     return hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()[:16]
 
@@ -127,11 +130,15 @@ def _pairs_within(
     inner: Sequence[Fingerprint], outer: Sequence[Fingerprint]
 ) -> Iterator[tuple[int, int]]:
     """The positions of each `inner` task and each `outer` one in which it is found."""
+    wanted = {fingerprint.hashes[name] for fingerprint in inner for name in fingerprint.identifying}
     holders = defaultdict(list)
     for position, fingerprint in enumerate(outer):
-        for value in set(fingerprint.hashes.values()):
+        for value in wanted.intersection(fingerprint.hashes.values()):
             holders[value].append(position)
+    held = set(holders)
     for position, fingerprint in enumerate(inner):
+        if held.isdisjoint(fingerprint.hashes.values()):
+            continue
         rarest = min((holders[value] for value in _identifying_hashes(fingerprint)), key=len)
         for candidate in rarest[: max(_MOST_COMPARISONS // len(inner), 1)]:
             if _is_within(fingerprint, outer[candidate]):

@@ -21,6 +21,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from fairtrial.core.address import canonical
@@ -44,6 +46,7 @@ _TRAILING = (
     " .?!,;:\N{HORIZONTAL ELLIPSIS}\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH QUESTION MARK}"
     "\N{FULLWIDTH EXCLAMATION MARK}\N{ARABIC QUESTION MARK}"
 )
+_JSON_OPENERS = ("[", "{")
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.:+z-]*")
 
@@ -200,7 +203,11 @@ def _redundant_details(tasks: Sequence[TaskColumns], kept: Sequence[ColumnProfil
     return details
 
 
-def count_distinct(tasks: Iterable[TaskColumns], names: Set[str]) -> int:
+def count_distinct(tasks: Sequence[TaskColumns], names: Set[str]) -> int:
+    """How many of the tasks differ in these columns."""
+    if names:
+        with suppress(KeyError):  # usually every task has every column, and this is much faster
+            return len(set(map(itemgetter(*names), tasks)))
     return len({_comparable(only(task, names)) for task in tasks})
 
 
@@ -221,7 +228,11 @@ def _flatten(value: Any, path: str, columns: TaskColumns) -> None:
     value = _plain(value)
     if isinstance(value, dict) and value:
         for name, item in value.items():
-            _flatten(item, f"{path}.{name}" if path else name, columns)
+            column = f"{path}.{name}" if path else name
+            if type(item) is str and not item.startswith(_JSON_OPENERS):  # the usual case
+                columns[column] = _normalized_text(item)
+            else:
+                _flatten(item, column, columns)
     else:
         text = _normalized(value)
         columns[path] = text if isinstance(text, str) else canonical(text)
@@ -232,7 +243,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict) and TAG in value:
         kind, *parts = value[TAG]
         return parts if kind in ("map", "set") else _plain(parts[-1])
-    if isinstance(value, str) and value.startswith(("[", "{")):
+    if isinstance(value, str) and value.startswith(_JSON_OPENERS):
         with suppress(ValueError, RecursionError):
             return _plain(as_json(json.loads(value)))
     return value
@@ -249,6 +260,7 @@ def _normalized(value: Any) -> Any:
     return "" if value is None else str(value).lower()
 
 
+@lru_cache(maxsize=256)  # for labels and categories, which recur in many tasks
 def _normalized_text(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     text = text.rstrip(_TRAILING) or text

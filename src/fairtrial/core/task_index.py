@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Set
 from functools import cached_property
 
+from fairtrial.core.collector import collector_paused
 from fairtrial.core.fingerprints import Fingerprint, Fingerprinter, matching
 from fairtrial.core.former_ids import formerly_among
 from fairtrial.core.near_copies import columns_of, equal_sets, essences_in, major_columns
@@ -16,6 +17,7 @@ class TaskIndex:
     the user has said that they are different tasks. They are then in `declared_different`.
     """
 
+    @collector_paused()
     def __init__(self, tasks: TaskSet, group_by: str | None) -> None:
         self._tasks = sorted((*tasks.search, *tasks.held_out), key=lambda task: task.id)
         self._columns = {task.id: columns_of(task.content) for task in self._tasks}
@@ -29,6 +31,8 @@ class TaskIndex:
             if not self.copies:
                 self.declared_different = found
         self._recognized: dict[frozenset[str], set[str]] = {}
+        self._last_known: list[Fingerprint] = []
+        self._last_matched: set[str] = set()
 
     def __contains__(self, task_id: str) -> bool:
         return task_id in self._columns
@@ -36,12 +40,17 @@ class TaskIndex:
     def fingerprint(self, task_id: str) -> Fingerprint:
         return self._fingerprinter(self._columns[task_id])
 
+    @collector_paused()
     def ids_matching(self, known: Sequence[Fingerprint]) -> set[str]:
         """The ids of the tasks that are one of the `known` tasks."""
         if not known:
             return set()
-        positions = matching(self._fingerprints, known)
-        return {self._tasks[position].id for position in positions}
+        # A freeze asks this several times, and each answer takes a pass over every task.
+        if known != self._last_known:
+            positions = matching(self._fingerprints, known)
+            self._last_matched = {self._tasks[position].id for position in positions}
+            self._last_known = list(known)
+        return set(self._last_matched)
 
     def ids_formerly(self, ids: Set[str]) -> set[str]:
         """The ids of the tasks that had one of these ids before an edit."""
@@ -60,6 +69,7 @@ class TaskIndex:
         return sorted(name for name in names if len({task.get(name) for task in columns}) > 1)
 
     @cached_property
+    @collector_paused()
     def _fingerprinter(self) -> Fingerprinter:
         return Fingerprinter(list(self._columns.values()), self._major)
 

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
 from fairtrial.core.address import address
+from fairtrial.core.collector import collector_paused
 from fairtrial.core.draws import keyed_order
 from fairtrial.core.fingerprints import Fingerprint
 from fairtrial.core.records.proposal import Unit
@@ -26,6 +27,7 @@ from fairtrial.store import Store, StoredResult
 TasksByUnit = dict[str, list[Task]]
 
 
+@collector_paused()
 def units_left(setup: Setup, searched: Iterable[Task]) -> TasksByUnit:
     """The units that are left for a proof once search has run the tasks in `searched`."""
     spent = {task.unit for task in searched}
@@ -36,6 +38,7 @@ def units_left(setup: Setup, searched: Iterable[Task]) -> TasksByUnit:
     return units
 
 
+@collector_paused()
 def unseen_units(
     setup: Setup,
     store: Store | None,
@@ -58,10 +61,12 @@ def unseen_units(
 
     units = {}
     for unit, tasks in units_left(setup, searched).items():
-        if unit in seen or any(task.id in seen for task in tasks):
+        if unit in seen:
             continue
         # Conversations may share a greeting. A group that is mostly new loses only such tasks.
         new_tasks = [task for task in tasks if task.id not in known]
+        if len(new_tasks) < len(tasks) and any(task.id in seen for task in tasks):
+            continue
         if 2 * len(new_tasks) > len(tasks):
             units[unit] = new_tasks
     return _without_repeats(setup, units)
@@ -72,8 +77,9 @@ def seen_before_an_edit(setup: Setup, store: Store | None) -> set[str]:
     if store is None:
         return set()
     index = setup.task_index
-    units = {task.unit for task in (*setup.tasks.search, *setup.tasks.held_out)}
-    others = {subject for subject in _seen_subjects(store) - units if subject not in index}
+    others = {subject for subject in _seen_subjects(store) if subject not in index}
+    if others:
+        others -= {task.unit for task in (*setup.tasks.search, *setup.tasks.held_out)}
     fingerprints = _stored_fingerprints(store, others)
     matched = index.ids_matching(list(fingerprints.values()))
     return matched | index.ids_formerly(others - fingerprints.keys())
@@ -122,16 +128,17 @@ def _without_repeats(setup: Setup, units: TasksByUnit) -> TasksByUnit:
     That is the one with the lowest id. An id is a hash, so the choice favors no result, and of
     several copies of a whole group one stays whole.
     """
-    repeats: set[str] = set()
+    repeats: list[Task] = []
     for copies in setup.task_index.copies:
         first = min((task.unit for task in copies if task.unit in units), default=None)
-        repeats.update(task.id for task in copies if task.unit != first)
-    if not repeats:
-        return units
-    kept = {
-        unit: [task for task in tasks if task.id not in repeats] for unit, tasks in units.items()
-    }
-    return {unit: tasks for unit, tasks in kept.items() if tasks}
+        repeats += [task for task in copies if task.unit != first]
+    repeated_ids = {task.id for task in repeats}
+    kept = dict(units)
+    for unit in {task.unit for task in repeats} & units.keys():
+        kept[unit] = [task for task in units[unit] if task.id not in repeated_ids]
+        if not kept[unit]:
+            del kept[unit]
+    return kept
 
 
 def _key(task_id: str) -> str:

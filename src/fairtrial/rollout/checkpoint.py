@@ -11,17 +11,16 @@ The journal stays the truth, and a checkpoint is only a cache of it:
 """
 
 import base64
-import gc
 import hashlib
 import json
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from fairtrial.core.collector import collector_paused
 from fairtrial.core.version import VERSION
 from fairtrial.rollout import state_codec
 from fairtrial.rollout.decisions import Signed
@@ -56,7 +55,7 @@ def restore(store: Store, study: str) -> RolloutLog | None:
         length, head, groups = json.loads(zlib.decompress(base64.b64decode(packed)))
         if not log.journal.resume_after(length, head):
             return None
-        with _collector_paused():
+        with collector_paused():
             state = state_codec.decode(groups)
         vars(log).update(state, study=study, journal=log.journal)
         for canary in (*log.canaries.values(), log.latest_canary):
@@ -142,18 +141,6 @@ def _has_signed_terms(canary: CanaryState) -> bool:
         and canary.bounds == decision.release.bounds
         and canary.ends_at <= min(decision.valid_until, decision.release.expires_at)
     )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Making many containers at once sets off collections that take longer than the making."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @cache

@@ -13,6 +13,7 @@ from itertools import islice
 from statistics import fmean
 
 from fairtrial.core.budget import exact
+from fairtrial.core.collector import collector_paused
 from fairtrial.core.goal import Reason
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.evidence import Observation
@@ -46,6 +47,7 @@ _MOST_BOUNDING_UNITS = 30  # more would raise the caps little, and delay an earl
 _MOST_UNPRICED_UNITS = 1000  # planned while nothing says how many the dollars will buy
 
 
+@collector_paused()
 def freeze(
     setup: Setup, subject: events.Subject, recorder: Recorder, nomination: Nomination
 ) -> ProofLog | Reason:
@@ -206,13 +208,13 @@ def _candidate(
     nominee: Nominee,
     search_runs: list[Observation],
 ) -> Candidate:
+    limits = setup.limits_of(setup.space.load(nominee.config))
+    if protocol.bounding_units:
+        return Candidate(config=nominee.config, limits=limits.to_json() if limits else None)
     contents = {task.id: task.content for task in (*setup.tasks.search, *setup.tasks.held_out)}
     held_out = (task for unit in protocol.held_out for task in unit.tasks)
     forecast_tasks = max(_MOST_FORECAST_TASKS, 2 * setup.thresholds.min_calibration_tasks)
     forecaster = Forecaster(contents, list(islice(held_out, forecast_tasks)))
-    limits = setup.limits_of(setup.space.load(nominee.config))
-    if protocol.bounding_units:
-        return Candidate(config=nominee.config, limits=limits.to_json() if limits else None)
     return Candidate(
         config=nominee.config,
         limits=limits.to_json() if limits else None,

@@ -32,7 +32,7 @@ def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]
     """Gives `Protocol.slices` for a proof that lists `units`."""
     by_id = setup.proof_tasks(both_sides=True)
     tasks = [by_id[task].content for unit in units for task in unit.tasks]
-    unit_of_task = [unit.id for unit in units for _ in unit.tasks]
+    unit_of_task = [number for number, unit in enumerate(units) for _ in unit.tasks]
 
     sizes = {}
     for field, values in slices_of_tasks(tasks, setup.goal.slices, group_by=setup.group_by).items():

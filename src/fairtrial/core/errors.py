@@ -39,6 +39,8 @@ class WorkerLost(Exception):
 class CommandFailed(subprocess.SubprocessError):
     """An `ft.Command` exited badly, or printed something other than JSON. It is a crash."""
 
+    returncode = 0  # the program's exit status, as `subprocess` gives it
+
 
 class Overtime(TimeoutError):
     """A run was ended at its time limit."""

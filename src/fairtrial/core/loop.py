@@ -24,6 +24,15 @@ def wait_for(work: Awaitable[Any]) -> Any:
     return value
 
 
+def is_blocked(seconds: float) -> bool:
+    """Whether the loop, if there is one, does nothing else for this long, or for three seconds."""
+    if _loop is None:
+        return False
+    heartbeat = threading.Event()
+    _loop.call_soon_threadsafe(heartbeat.set)
+    return not heartbeat.wait(max(seconds, _PATIENCE))
+
+
 async def _caught(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     try:
         return await work, None

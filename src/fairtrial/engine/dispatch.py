@@ -80,7 +80,9 @@ class Dispatcher:
         """Why the phase stopped. Whatever happens, the runs in flight are awaited and recorded."""
         try:
             stop = self._run_until_stopped()
-        except Exception as error:
+        except KeyboardInterrupt:  # a second Ctrl-C
+            raise
+        except BaseException as error:
             self._workers.stopping.set()
             self._drain()
             if isinstance(error, Stalled):
@@ -183,6 +185,8 @@ class Dispatcher:
     def _start_jobs(self) -> tuple[list[Job], Stop | None]:
         """The jobs to submit now, in order, and what keeps the next one from starting."""
         self._spend.cap = self._phase.caps.real.usd
+        deadline = self._workers.runner.deadline
+        deadline.follow_budget(cap=self._phase.caps.seconds, used=self._recorder.seconds)
         jobs: list[Job] = []
         obstacle = self._restart(jobs) or self._start_held(jobs) or self._start_waiting(jobs)
         return jobs, obstacle

@@ -62,7 +62,7 @@ class Engine:
 
     @contextmanager
     def running(self) -> Iterator[Self]:
-        """Take Ctrl-C as a request to stop, and let the workers go at the end."""
+        """Take a stop signal as a request to stop, and let the workers go at the end."""
         with closing(self._workers), self._workers.interruptible():
             yield self
 

@@ -118,8 +118,8 @@ class JournalBatch:
         return price * int(min(room.buys(price), _MOST_RUNS_ADVANCED))
 
     def _commit(self, advance: Amount) -> None:
-        work, raised = self._work, self._spend.raised()
-        if work.started or raised or work.ended or work.results or self._advance.runs:
+        work, raised, late_usd = self._work, self._spend.raised(), self._spend.late()
+        if work.started or raised or late_usd or work.ended or work.results or self._advance.runs:
             history, inputs = self._recorder.history, self._step_cache.inputs
             reads = sorted(work.reads - history.log(self._phase).reads)
             sources = inputs.sources(reads) if inputs else {}
@@ -130,6 +130,7 @@ class JournalBatch:
                     started=tuple(work.started),
                     raised=tuple(raised),
                     ended=tuple(work.ended),
+                    late_usd=late_usd,
                     results=tuple(work.results),
                     missing=tuple(work.missing),
                     reuse=work.reuse,

@@ -1,13 +1,12 @@
 """What executes a study's runs during one command, and the request that stops it."""
 
-import signal
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from decimal import Decimal
 
 from fairtrial.core.outcome import Run
+from fairtrial.core.signals import stop_requests
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools import Pool
@@ -80,23 +79,9 @@ class Workers:
             if attempt.step_cache is self.runner.step_cache:
                 attempt.abandon()
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Make the first Ctrl-C a request to stop; a second one interrupts at once."""
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-
-        def request_stop(*_: object) -> None:
-            self.stopping.set()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        signal.signal(signal.SIGINT, request_stop)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+    def interruptible(self) -> AbstractContextManager[None]:
+        """Make Ctrl-C, SIGTERM and SIGHUP requests to stop; a further Ctrl-C interrupts at once."""
+        return stop_requests(self.stopping.set)
 
     def _check_may_execute(self) -> None:
         """Under resume='require', only an agent that has steps may be called, to replay them."""

@@ -15,7 +15,8 @@ its last attempt, and its metrics are those of all the agent's attempts; see `tr
 the scorer is no part of them, and the agent is not called again for one. Every attempt, however it
 ends, adds to `JobResult.spend`, and a result is returned even after a fault so that none is lost.
 
-Each attempt has its own meter and run context; see `metering/context.py`.
+Each attempt has its own meter and run context; see `metering/context.py`. One that hangs on a
+thread is left behind; see `abandoning`.
 """
 
 import asyncio
@@ -30,10 +31,18 @@ from typing import Any, NamedTuple, cast
 
 from fairtrial.core.draws import Stream
 from fairtrial.core.errors import FairtrialError, InputError, NoScore, Overtime, StudyError
-from fairtrial.core.loop import wait_for
+from fairtrial.core.loop import is_blocked, wait_for
 from fairtrial.core.outcome import COST, Outcome, Run, RunStatus
+from fairtrial.core.signals import is_death_by_stop_signal
 from fairtrial.core.text import unsecret
 from fairtrial.execution import unmetered
+from fairtrial.execution.abandoning import (
+    CallingThread,
+    Deadline,
+    OutOfTime,
+    count_late_spend,
+    frozen_copy,
+)
 from fairtrial.execution.comparing import judge_run, read_output, with_whole_output
 from fairtrial.execution.outages import Outages, reached_limit
 from fairtrial.execution.run_builder import AgentPart, Answer, PairToJudge, RunBuilder
@@ -43,15 +52,22 @@ from fairtrial.execution.tries import failed_steps, lost_tries
 from fairtrial.metering.context import Attempt, AttemptRole, Frame, Interceptor, inside
 from fairtrial.metering.meter import Meter, Totals
 from fairtrial.metering.spend import SpendTracker
-from fairtrial.reads.recording import recording
+from fairtrial.reads.recording import Reading, recording
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import Unstorable
 
 # An agent is ended this long after `max_seconds`, so that its meter can first deny it a call.
 _GRACE_SECONDS = 1.0
+# A signal to a whole job can end an agent's program a moment before the study hears of it.
+_SIGNAL_DELAY_SECONDS = 0.5
 # An agent may round its total, so that it is a little below the sum of its charges.
 _LEAST_SHARE_OF_CHARGES = 0.9
 _ROUNDING_USD = 0.00005
+# Every async run would now pass its timeout too, through no fault of its config.
+_BLOCKED_LOOP = (
+    "Async code hangs in a blocking call, which holds up the event loop of all the runs. Await "
+    'that call, or move it to asyncio.to_thread, or use executor="processes".'
+)
 
 
 @dataclass
@@ -94,7 +110,7 @@ class AttemptListener:
 
 
 class _StopRequested(StudyError):
-    """The study was asked to stop while a run waited out an outage."""
+    """The study was asked to stop while a run waited out an outage, or that ended its program."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,7 @@ class Runner:
     timeout: float = math.inf  # seconds, for one attempt of the agent or the scorer
     listener: AttemptListener = field(default_factory=AttemptListener)
     interceptor: Interceptor | None = None
+    deadline: Deadline = field(default_factory=Deadline)
 
     def __call__(self, job: Job) -> JobResult:
         """Execute the job. Never raises, since the caller must learn what was spent."""
@@ -146,6 +163,8 @@ class Runner:
             if outages_in_a_row and self.outages.stopping.is_set():
                 raise _StopRequested("The study was asked to stop.")
             ended = self._attempt_once(result, role, call, failures_to_retry)
+            if self._was_ended_with_the_study(ended.error):
+                raise _StopRequested("The study was asked to stop.")
             if ended.outage is None:
                 break
             on_outage()
@@ -174,6 +193,12 @@ class Runner:
         if limits is None or limits.mode != "enforce" or limits.max_seconds is None:
             return self.timeout
         return min(self.timeout, limits.max_seconds + _GRACE_SECONDS)
+
+    def _was_ended_with_the_study(self, error: BaseException | None) -> bool:
+        """Whether the signal that stops the study also ended a program of the run's: no crash."""
+        if error is None or not is_death_by_stop_signal(error):
+            return False
+        return self.outages.stopping.wait(_SIGNAL_DELAY_SECONDS)
 
     def _run(self, result: JobResult) -> Run:
         job = result.job
@@ -215,8 +240,8 @@ class Runner:
             self.spend_tracker.raise_reservation(job.key, result.spend, force=True)
         overtime = Overtime(self.timeout)
         if builder.agent.seconds > self.timeout and self.outages.cause(overtime) is None:
-            # A thread cannot be ended, and reused steps return at once, but production would not
-            # have waited for this answer.
+            # A thread is given a moment longer, and reused steps return at once, but production
+            # would not have waited for this answer.
             return builder.build("crashed", error=overtime, quality=0.0)
         if not job.task.labelled:
             if isinstance(agent.value, Outcome) and output is None:
@@ -328,12 +353,27 @@ class Runner:
         attempt.time_limit = self.time_limit(result.job, role)
         value = None
         error: BaseException | None = None
+        is_async = False
+
+        def call_to_its_end() -> Any:
+            nonlocal is_async
+            with recording(self.step_cache.inputs, frame.reads) as reading:
+                if isinstance(reading, Reading):
+                    attempt.on_abandon.append(reading.abandon)
+                returned = call()
+                is_async = inspect.isawaitable(returned)
+                return wait_for(_within(attempt.time_limit, returned)) if is_async else returned
+
+        thread = self._calling_thread(role)
         self.listener.attempt_began(role)
         try:
-            with inside(attempt) as frame, recording(self.step_cache.inputs, frame.reads):
-                value = call()
-                if inspect.isawaitable(value):
-                    value = wait_for(_within(attempt.time_limit, value))
+            with inside(attempt) as frame:
+                if thread is None:
+                    value = call_to_its_end()
+                else:
+                    value = thread.call(call_to_its_end, frame, self.timeout, self.deadline)
+        except OutOfTime as fault:
+            attempt.fault = fault
         except FairtrialError as fault:
             if attempt.fault is None:
                 attempt.fault = fault
@@ -343,14 +383,38 @@ class Runner:
             if attempt.fault is None:  # otherwise it is `BudgetGone`, or a group that holds it
                 raise
         finally:
-            result.spend += attempt.meter.spend
+            if attempt.abandoned:
+                frame = self._settle_abandoned(result, frame)
+            else:
+                result.spend += attempt.meter.spend
             self.listener.attempt_ended()
+        if attempt.abandoned and isinstance(error, Overtime):
+            if is_async and is_blocked(self.timeout):
+                raise StudyError(_BLOCKED_LOOP)
+            return AttemptResult(None, error, self.outages.cause(error, role), frame)
         if attempt.fault is not None:
             raise attempt.fault
         if attempt.outage is not None:  # whatever the agent made of it
             return AttemptResult(value, error=attempt.outage, outage=attempt.outage, frame=frame)
         outage = self.outages.cause(error, role)
         return AttemptResult(value, error=error, outage=outage, frame=frame)
+
+    def _calling_thread(self, role: AttemptRole) -> CallingThread | None:
+        """The thread on which to make an attempt, if the wait for it may have to be ended."""
+        if role == "expert" or not (math.isfinite(self.timeout) or self.deadline.is_set):
+            return None
+        if self.deadline.has_passed:  # in the wait before this attempt
+            raise OutOfTime
+        return CallingThread.of_this_worker()
+
+    def _settle_abandoned(self, result: JobResult, frame: Frame) -> Frame:
+        """Count an abandoned attempt's spend, and return a copy that its thread cannot change."""
+        frozen = frozen_copy(frame, self.claimed)
+        reserved = self.spend_tracker.held(result.job.key) - result.spend
+        counted = max(frozen.attempt.meter.spend, reserved)
+        count_late_spend(frame.attempt, counted, self.spend_tracker)
+        result.spend += counted
+        return frozen
 
     def _new_attempt(self, result: JobResult, role: AttemptRole) -> Attempt:
         job = result.job

@@ -48,6 +48,7 @@ def charge(
     frame.calls.append(call)
     if usage.get(COST) and not attempt.reserve_budget(force=True):
         end_for_budget(frame)
+    attempt.end_if_abandoned()
     check_may_pay(frame)
     if exceeded_limit is not None and attempt.meter.enforcing:
         frame.mark_limit_reached()

@@ -35,6 +35,7 @@ from fairtrial.core.errors import FairtrialError, InputError, Retry, StudyError
 from fairtrial.core.records.options import Metering
 from fairtrial.core.trace import StepRecord, UnmeteredCall
 from fairtrial.metering.meter import Meter, SettledCall
+from fairtrial.metering.spend import BudgetGone
 
 _LONGEST_CALL_SECONDS = 600  # bounds the wait for a request whose event loop has stopped
 
@@ -159,6 +160,8 @@ class Attempt:
     pending_requests: list[threading.Event] = field(default_factory=list)  # set as each ends
     occurrences: dict[str, set[int]] = field(default_factory=dict)  # the counts used, by digest
     seconds: float = 0.0  # its duration, as if no step had been reused
+    awaited_claims: list[object] = field(default_factory=list)  # other runs' steps, as it waits
+    abandoned: bool = False  # then it never counts as ended, so that its threads are still denied
     ended: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -187,10 +190,17 @@ class Attempt:
 
     def abandon(self) -> None:
         """Stop its spending and its programs, since nobody will record its result."""
+        self.abandoned = True
+        _study_attempts.pop(id(self), None)
         if self.fault is None:
             self.fault = StudyError("The study was interrupted.")
         for clean_up in list(self.on_abandon):
             clean_up()
+
+    def end_if_abandoned(self) -> None:
+        """Called before work that may cost money."""
+        if self.abandoned:
+            raise BudgetGone
 
     def fail(self, error: FairtrialError) -> NoReturn:
         """Raise `error`, and record it so that the study stops even if the agent catches it."""
@@ -281,9 +291,10 @@ def inside(attempt: Attempt) -> Iterator[Frame]:
     finally:
         attempt.seconds = max(time.perf_counter() - began + frame.skipped_seconds, 0)
         # A request that the agent abandoned is still billed, and the bill is this attempt's.
-        for request_ended in attempt.pending_requests:
-            request_ended.wait(_LONGEST_CALL_SECONDS)
-        attempt.ended = True
+        if not attempt.abandoned:
+            for request_ended in attempt.pending_requests:
+                request_ended.wait(_LONGEST_CALL_SECONDS)
+            attempt.ended = True
         _study_attempts.pop(id(attempt), None)
         FRAME.reset(token)
 

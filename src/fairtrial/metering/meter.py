@@ -72,6 +72,15 @@ class Meter:
         meter._call_count = max((record.call for record in trace), default=0)
         return meter
 
+    def unfinished_copy(self) -> "Meter":
+        """The totals so far of an attempt that goes on. None of them is known to be final."""
+        copy = Meter(None)
+        with self._lock:
+            copy.used = dict(self.used)
+            copy.reused = dict(self.reused)
+        copy.unknown = set(copy.used)
+        return copy
+
     @property
     def spend(self) -> Decimal:
         """The dollars that the run has really paid or reserved."""

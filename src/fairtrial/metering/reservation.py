@@ -21,6 +21,7 @@ class CallReservation:
     def __init__(self, frame: Frame, boundary: Boundary, wanted: Usage) -> None:
         self._frame = frame
         attempt = frame.attempt
+        attempt.end_if_abandoned()
         if attempt.fault is not None:  # the agent caught it, and must not go on spending
             raise attempt.fault
         if boundary == "model":

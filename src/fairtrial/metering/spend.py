@@ -22,7 +22,7 @@ _MOST_OVERBOOKED = Decimal("1.02")  # times the budget
 
 
 class BudgetGone(BaseException):
-    """Ends a run that has used up the budget. The attempt's fault is a `NoRoom`.
+    """Ends a run that was abandoned, or that has used up the budget and so has a `NoRoom` fault.
 
     Like a cancellation it is no `Exception`, since a loop that catches those would go on paying.
     """
@@ -49,6 +49,7 @@ class SpendTracker:
         self._reserved: dict[str, Decimal] = {}
         self._needed: dict[str, Decimal] = {}  # the part of that which is no longer an estimate
         self._raised: dict[str, Decimal] = {}
+        self._late = Decimal(0)
         self._lock = threading.Lock()
 
     def open(self, run: str, usd: Decimal, *, force: bool = False) -> bool:
@@ -98,6 +99,19 @@ class SpendTracker:
             raised = self._raised
             self._raised = {}
         return [(run, float(usd)) for run, usd in raised.items()]
+
+    def add_late(self, usd: Decimal) -> None:
+        """Count what an abandoned attempt has paid beyond what its run was charged."""
+        with self._lock:
+            self.used += usd
+            self._late += usd
+
+    def late(self) -> float:
+        """The dollars that `add_late` has counted since the last call, for the journal."""
+        with self._lock:
+            late = self._late
+            self._late = Decimal(0)
+        return float(late)
 
     def _is_gone(self) -> bool:
         if self.used <= self.cap:

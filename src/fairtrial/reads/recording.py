@@ -104,6 +104,13 @@ class Reading:
         if self._parent is not None:
             self._parent.add_step(reads)
 
+    def abandon(self) -> None:
+        """Give what an attempt has read so far, and stop listening for it and its steps."""
+        for key, listener in list(hooks.listeners_under_way.items()):
+            if isinstance(listener, Reading) and listener._attempt is self:
+                hooks.listeners_under_way.pop(key, None)
+        self._result.update(self._inputs.fixed_reads(self._step) | self.reads)
+
     def add_step(self, reads: Reads) -> None:
         """Take in the reads of a step inside this, whether it was executed or reused."""
         prefix = IN_STEP if self._step == WHOLE_STUDY else ""

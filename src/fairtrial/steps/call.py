@@ -35,6 +35,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.errors import FairtrialError, Retry
 from fairtrial.core.loop import finished
 from fairtrial.core.outcome import COST, Outcome
+from fairtrial.core.signals import is_death_by_stop_signal
 from fairtrial.core.timeouts import is_timeout, timeout_behind
 from fairtrial.core.trace import StepRecord
 from fairtrial.metering.context import FRAME, Frame, Occurrence, SeedSource, StoredWork
@@ -85,7 +86,9 @@ class StepCall:
     def result(self) -> Any:
         try:
             while (other_claim := self._look_up()) is not None:
+                self._attempt.awaited_claims.append(other_claim)
                 other_claim.result()
+                self._attempt.awaited_claims.remove(other_claim)
         except BaseException:
             self._parent.read_step_clock(ending=1)
             raise
@@ -132,6 +135,7 @@ class StepCall:
 
         After None, either `_value` is set or the step has to be executed.
         """
+        self._attempt.end_if_abandoned()
         if self._cache.replays:
             entry = self._cache.recorded(self._keyed, self._attempt.role)
             mismatch = self._reuse(entry)
@@ -251,7 +255,11 @@ class StepCall:
                 self._kwargs = self._kwargs | {RNG_PARAMETER: self._generator()}
             # A model call depends on its request alone, which is in its key.
             inputs = None if step.is_model_call else self._cache.inputs
-            with recording.recording(inputs, frame.reads, step.qualified_name):
+            with (
+                self._attempt.if_abandoned(self._release_claim),
+                recording.recording(inputs, frame.reads, step.qualified_name),
+            ):
+                self._attempt.end_if_abandoned()
                 yield
             self._keyed.check_arguments_unchanged()
             self._charge_returned_cost(frame)
@@ -269,8 +277,15 @@ class StepCall:
             try:
                 self._record(frame, text, ended - began + frame.skipped_seconds, failed=failed)
             finally:
-                if self._holds_claim:
-                    self._cache.release(self._key)
+                self._release_claim()
+
+    def _release_claim(self) -> None:
+        """Release it once, although the thread that abandons the attempt may call this too."""
+        with self._attempt.lock:
+            held = self._holds_claim
+            self._holds_claim = False
+        if held:
+            self._cache.release(self._key)
 
     def _generator(self) -> np.random.Generator:
         """A generator that gives the same numbers on every platform and in both arms of a proof."""
@@ -305,6 +320,8 @@ class StepCall:
         """The stored text of an error that a proof's other arm or next try must meet, or None."""
         attempt = self._attempt
         if attempt.scope is None or self._step.seed is not SeedSource.EXTERNAL:
+            return None
+        if is_death_by_stop_signal(error):  # the run is made again, and must not meet it then
             return None
         shares_errors = self._keyed.shared_by_both_arms and not self._step.is_model_call
         outage = attempt.find_outage(error) if attempt.find_outage else None

@@ -124,6 +124,7 @@ class Worked(Record):
     started: tuple[tuple[str, float], ...] = ()  # key, dollars
     raised: tuple[tuple[str, float], ...] = ()  # key, the dollars that its reservation grew to
     ended: tuple[tuple[str, float], ...] = ()  # key, dollars
+    late_usd: float = 0  # paid by abandoned threads, after their runs had ended
     results: tuple[tuple[str, str], ...] = ()  # key, address
     missing: tuple[str, ...] = ()  # keys
     reuse: Reuse = Reuse()

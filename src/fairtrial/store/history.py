@@ -284,7 +284,7 @@ class History:
         log.spent += change
         self.total += change
         ended_usd = sum((exact(usd) for _, usd in event.ended), Decimal(0))
-        log.settled += Amount(ended_usd, len(event.ended))
+        log.settled += Amount(ended_usd + exact(event.late_usd), len(event.ended))
         log.seconds += event.seconds - self.seconds
         self.seconds = event.seconds
         if event.reuse.runs or event.reuse.steps or event.reuse.steps_run:
@@ -314,7 +314,7 @@ class History:
         """
         advance_usd, advance_runs = event.advance
         repaid_usd, repaid_runs = event.repaid
-        usd = exact(advance_usd) - exact(repaid_usd)
+        usd = exact(advance_usd) - exact(repaid_usd) + exact(event.late_usd)
         for key, reservation in event.started:
             self._reserved[key] = exact(reservation)
             usd += self._reserved[key]

@@ -23,6 +23,7 @@ from fairtrial.core.budget import exact
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
 from fairtrial.core.outcome import COST, LATENCY, LostTries, Run, RunStatus
 from fairtrial.core.text import error_text
+from fairtrial.execution.abandoning import OutOfTime
 from fairtrial.execution.outages import type_names
 from fairtrial.execution.pools.channel import Channel
 from fairtrial.execution.pools.messages import (
@@ -170,6 +171,9 @@ class _RemoteWorker:
             try:
                 self._serve(result, progress)
                 return
+            except OutOfTime:
+                self._count_as_spent(result, progress)
+                raise
             except EOFError as death:
                 error = WorkerLost(f"Its worker died ({death}).")
             except TimeoutError as overtime:
@@ -181,9 +185,7 @@ class _RemoteWorker:
                 if failed_starts >= _MAX_FAILED_STARTS:
                     raise StudyError(f"A worker could not be started. {error} See its output.")
                 continue
-            # What was under way may have been paid for.
-            held = self._runner.spend_tracker.held(result.job.key)
-            result.spend = max(result.spend + progress.reserved, held)
+            self._count_as_spent(result, progress)
             losses += 1
             is_outage = outages.cause(error) is not None
             if is_outage:
@@ -191,6 +193,12 @@ class _RemoteWorker:
             if not self._pool.closed and (not is_outage or losses > outages.retries):
                 result.run = _lost_run(result.job, progress, began, error, is_outage=is_outage)
                 return
+
+    def _count_as_spent(self, result: JobResult, progress: _JobProgress) -> None:
+        """What was under way on a lost process may have been paid for."""
+        if progress.role is not None:
+            held = self._runner.spend_tracker.held(result.job.key)
+            result.spend = max(result.spend + progress.reserved, held)
 
     def _carry_over(self, result: JobResult, progress: _JobProgress) -> None:
         """Add to the job what a lost process leaves for the next one."""
@@ -210,7 +218,8 @@ class _RemoteWorker:
     def _serve(self, result: JobResult, progress: _JobProgress) -> None:
         """Send the job to the process, and answer it until the job ends.
 
-        Raises `EOFError` if the process dies, and `Overtime` if it passes its time limit.
+        Raises `EOFError` if the process dies, `Overtime` if it passes its time limit, and
+        `OutOfTime` if the study does.
         """
         pickled_job = dumps(result.job, "A task or a config")
         order = pickle.dumps(RunJob(pickled_job, budget_cap=self._runner.spend_tracker.cap))
@@ -253,6 +262,8 @@ class _RemoteWorker:
                         self._handle(envelope, channel, result, progress)
             if progress.seconds > progress.time_limit:
                 raise Overtime(progress.time_limit)
+            if self._runner.deadline.has_passed:
+                raise OutOfTime
         self.kill()
 
     def _handle(

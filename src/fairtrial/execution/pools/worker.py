@@ -16,6 +16,8 @@ from decimal import Decimal
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
+from fairtrial.core.outputs import drop_unread_output
+from fairtrial.core.signals import outlive_stop_signals
 from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools.channel import kill_tree, read_message, write_message
 from fairtrial.execution.pools.messages import (
@@ -57,7 +59,10 @@ class StudyConnection:
         # The agent must neither read the messages nor print among them.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        drop_unread_output()
         sys.stdout = sys.stderr
+        # A service manager signals every process of a job. The study says when this one ends.
+        outlive_stop_signals()
 
         packed_spec = read_message(self._input)
         if packed_spec is None:  # the study is gone already

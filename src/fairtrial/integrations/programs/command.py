@@ -87,7 +87,9 @@ class Command:
                 )
         errors = program.end_of_errors()
         details = f"Its standard error ends:\n{errors}" if errors else "Its standard error is empty"
-        raise CommandFailed(f"`{self._line.name}` {problem}. {details}") from cause
+        failure = CommandFailed(f"`{self._line.name}` {problem}. {details}")
+        failure.returncode = status
+        raise failure from cause
 
 
 def _check_may_go_on(attempt: Attempt, route: ProxyRoute) -> None:

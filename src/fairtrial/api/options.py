@@ -18,7 +18,7 @@ from fairtrial.search.experts.builtin import default_experts
 from fairtrial.search.experts.panel import check_experts
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
-from fairtrial.store import database_file
+from fairtrial.store import database_file, local_path
 
 ErrorClasses = type[BaseException] | Iterable[type[BaseException]]
 
@@ -108,10 +108,12 @@ def checked_name(name: object) -> str:
 def checked_store(store: object, folder: Path) -> str | Path:
     """A database URL, or a folder. A relative one is taken from `folder`."""
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
-        raise InputError(f"store is {store!r:.80}, but it must be a folder or a database URL.")
+        # An object that stands for a URL would show its password.
+        shown = repr(store) if isinstance(store, str | int | None) else f"a {type(store).__name__}"
+        raise InputError(f"store is {shown}, but it must be a folder or a database URL.")
     place: str = os.fspath(store)
     if "://" not in place:
-        return folder / Path(place).expanduser()
+        return local_path(place, folder)
     file = database_file(place)
     return f"sqlite:///{file}" if file else place
 

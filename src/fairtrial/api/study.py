@@ -338,12 +338,14 @@ class Study(Generic[ConfigT]):
     def report(self, file: str | os.PathLike[str] | None = None) -> Path:
         """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
 
-        By default it is a page beside the store.
+        By default it is a page beside the store, or in the working folder if that is read-only.
         """
         return self._report(file, replay=True)
 
     def _report(self, file: str | os.PathLike[str] | None, *, replay: bool) -> Path:
         beside = (database_file(self._setup.store) or self._folder / ".fairtrial" / "store").parent
+        if beside.exists() and not os.access(beside, os.W_OK):
+            beside = Path.cwd()
         path = Path(file) if file else beside / f"{self._file_name}.html"
         if path.suffix.lower() == ".csv":
             return files.write_runs(self._rows(), path)

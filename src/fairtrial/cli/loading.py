@@ -10,7 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.api.study import Study
+from fairtrial.core.connection_strings import is_connection_string, without_password
 from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.core.signals import Terminated
 from fairtrial.execution import code
 from fairtrial.store import store_exists
 
@@ -20,12 +22,17 @@ _TARGET = re.compile(r"(?P<source>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTAL
 
 def load_study(target: str, **options: Any) -> Study[Any]:
     """The study in `file.py`, `file.py:attribute` or `module:attribute`, with `options` changed."""
+    if is_connection_string(target) and not Path(target).exists():
+        raise InputError(
+            f"{without_password(target)} names a database, where a study is wanted. Name the "
+            "study's file, and give the database's URL after --store."
+        )
     source, attribute = ".", None
     if match := _TARGET.fullmatch(target):
         source, attribute = match["source"], match["attribute"]
     try:
         study = _study_in(_import(source), source, attribute)
-    except FairtrialError:
+    except (FairtrialError, Terminated):
         raise
     except (Exception, SystemExit) as error:
         message = f"{source} raised an error while it was loaded:\n{_user_traceback(error)}"

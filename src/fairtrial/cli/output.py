@@ -18,12 +18,13 @@ import typer
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from fairtrial.cli.exiting import COULD_NOT_GO_ON, guard_exit
 from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.core.signals import Terminated
 from fairtrial.report.words import printable
 
 VERDICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 WRONG_INPUT = 2
-COULD_NOT_GO_ON = 4
 
 _STDOUT, _STDERR = 1, 2  # file descriptors
 
@@ -63,6 +64,7 @@ class CommandOutput:
 def command_output(as_json: bool) -> Iterator[CommandOutput]:
     """Runs a command's body, reports any error in it, and exits with the status that it set."""
     output = CommandOutput(as_json, stderr=Console(stderr=True, highlight=False, soft_wrap=True))
+    guard_exit(as_json=as_json)
     try:
         with ExitStack() as stack:
             if as_json:
@@ -71,19 +73,20 @@ def command_output(as_json: bool) -> Iterator[CommandOutput]:
                 # This restores sys.stdout afterwards, in case the user's code replaces it.
                 stack.enter_context(redirect_stdout(sys.stdout))
             yield output
-    except KeyboardInterrupt:
-        message = "Stopped. All that finished is kept: run the same command to go on."
+    except (KeyboardInterrupt, Terminated) as stop:
+        stopped = f"Stopped by {stop.signal_name}" if isinstance(stop, Terminated) else "Stopped"
+        message = f"{stopped}. All that finished is kept: run the same command to go on."
         output.fail(message, COULD_NOT_GO_ON)
     except InputError as error:
         output.fail(str(error), WRONG_INPUT)
     except FairtrialError as error:
         output.fail(str(error), COULD_NOT_GO_ON)
-    except Exception as error:
+    except BaseException as error:  # SystemExit too, which only the user's code raises here
         sys.excepthook(type(error), error, error.__traceback__)
         message = f"The study could not go on: {error!r}. All that finished is kept."
         output.fail(message, COULD_NOT_GO_ON)
     if as_json:
-        print(json.dumps(output.document, indent=2))
+        print(json.dumps(output.document, indent=2), flush=True)
     raise typer.Exit(output.exit_status)
 
 

@@ -192,7 +192,7 @@ def _verify_store(location: str) -> list[verifying.Verification]:
         names = sorted({*store.studies(), *checked})
         verifications = [verifying.verify(store, name) for name in names]
     if not verifications:
-        raise InputError(f"{location} holds no study. Name a store that a study has run in.")
+        raise InputError(f"{store} holds no study. Name a store that a study has run in.")
     return verifications
 
 

@@ -303,6 +303,7 @@ class DependencyWalk:
     def _is_definition(self, value: object) -> bool:
         if spelling := self._ownership.dialect.spelling(value):
             return spelling.is_definition
+        value = hooks.original(value)
         return is_a(value, ModuleType | FunctionType | type) or _is_wrapper(value)
 
     def _root_variable(self, fn: FunctionType, reference: Reference) -> _Variable | None:

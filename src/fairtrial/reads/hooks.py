@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from fairtrial.reads.places import FAIRTRIAL_FOLDER, caller_of, owner_of
@@ -99,6 +99,13 @@ def install() -> None:
 def original(value: object) -> Any:
     """The function that `value` has replaced, or else `value`."""
     return _originals.get(id(value), value)
+
+
+def replace(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    """Put `wrapper` in a function's place, without changing the identity of code that uses it."""
+    _originals[id(wrapper)] = original(getattr(module, name))
+    wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # where `pickle` finds it
+    setattr(module, name, wrapper)
 
 
 def file_state(path: str) -> FileState:

@@ -7,7 +7,7 @@ stored verdict is believed: `review` and `start` assess the evidence again.
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from fairtrial.core.checks import names, number
@@ -348,7 +348,8 @@ class Desk:
             log = RolloutLog(store, self.study)
             log.catch_up()  # the long read takes no lock, so that services do not wait for it
             if log.has_due_move(self._clock()):
-                with log.writing():
+                # On a read-only store the move is shown, and never committed.
+                with nullcontext() if store.is_read_only() else log.writing():
                     log.record_due_move(self._clock())
             yield log
 

@@ -2,7 +2,7 @@
 
 from fairtrial.store.database import CHECK, FORMAT, ROLLOUT, Store, existing_store
 from fairtrial.store.journal import Journal, JournalEntry
-from fairtrial.store.location import database_file, store_exists
+from fairtrial.store.location import database_file, local_path, store_exists
 from fairtrial.store.rows import StoredLook, StoredResult
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "StoredResult",
     "database_file",
     "existing_store",
+    "local_path",
     "store_exists",
 ]

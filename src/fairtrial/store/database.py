@@ -78,6 +78,8 @@ class Store:
         self._db: Database = SQLite(file) if file else Postgres(str(place))
         self._lock = threading.RLock()
         self._in_transaction = False
+        self._studies_held = 0
+        self._last_entry: JournalRow | None = None  # that was committed while a study was held
         with self._using_connection():
             self._db.open()
         try:
@@ -105,9 +107,18 @@ class Store:
         with self._using_connection():
             return self._db.needs_reopening()
 
+    def is_read_only(self) -> bool:
+        with self._using_connection():
+            return self._db.is_read_only()
+
     @contextmanager
     def hold(self, study: str) -> Iterator[None]:
         """Locks `study` against other writers. The lock is freed if this process dies."""
+        if self.is_read_only():
+            raise StoreError(
+                f"The store {self} is read-only, and this command has to write to it. Make it "
+                "writable, or name a copy of it."
+            )
         with ExitStack() as stack:
             # The connection is used only to take the lock, since the block may last for hours.
             try:
@@ -119,7 +130,12 @@ class Store:
                     f"The study {study!r} is being run by {holder}. Wait for that to end, or "
                     "stop it."
                 ) from None
-            yield
+            self._studies_held += 1
+            try:
+                yield
+            finally:
+                self._studies_held -= 1
+                self._last_entry = None
 
     @contextmanager
     def transaction(self, lock_name: str | None = None) -> Iterator[None]:
@@ -148,13 +164,17 @@ class Store:
     ) -> None:
         """Writes all of it or none. It survives a kill at once, and a power cut soon after."""
         # Every writer takes its row locks in the same order, so that two cannot deadlock.
+        commits_here = not self._in_transaction
         with self.transaction():
+            self._check_last_entry()
             if rows:
                 self._db.execute_many(_INSERT_ENTRY, sorted(rows, key=attrgetter("study")))
             if results:
                 self._db.execute_many(_UPSERT_RESULT, sorted(results, key=attrgetter("address")))
             if looks:
                 self._db.execute_many(_INSERT_LOOK, sorted(looks, key=attrgetter("subject")))
+        if rows and commits_here and self._studies_held:
+            self._last_entry = rows[-1]
 
     def rows(self, study: str, after: int = 0) -> Iterator[JournalRow]:
         """Yields a study's journal entries with a number above `after`, oldest first."""
@@ -265,6 +285,15 @@ class Store:
             results = map(StoredResult._make, self._execute(sql, batch))
             # One key may have several results. Sorting makes every database choose the same one.
             yield from sorted(results, key=attrgetter("address"))
+
+    def _check_last_entry(self) -> None:
+        """Refuses to go on in tables that were emptied, or restored from a backup, during a run."""
+        last = self._last_entry
+        if last is not None and self.entry_address(last.study, last.number) != last.address:
+            raise StoreError(
+                f"The store {self} has lost what this command wrote to it: it was emptied or "
+                "replaced. Run the command again to go on from what it holds now."
+            )
 
     def _create_tables_if_absent(self) -> None:
         if self._stored_format() is not None:

@@ -29,6 +29,9 @@ class Database(Protocol):
     def needs_reopening(self) -> bool:
         """Says whether the place may hold data that this connection would not see."""
 
+    def is_read_only(self) -> bool:
+        """Says whether this user may read the store's tables, but not write to them."""
+
     def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         """Runs one statement and returns its rows. Outside a transaction it commits at once."""
 
@@ -40,7 +43,10 @@ class Database(Protocol):
         """Opens the transaction in which the tables are created, for one process at a time."""
 
     def transaction(self, lock_name: str | None) -> AbstractContextManager[None]:
-        """Opens a transaction. Those with the same `lock_name` run one at a time."""
+        """Opens a transaction. Those with the same `lock_name` run one at a time.
+
+        It raises if what is written would not reach the store, or if a study's lock has been lost.
+        """
 
     def hold(self, study: str) -> AbstractContextManager[None]:
         """Locks a study, or raises `StudyLocked`. The lock ends with this process at the latest."""

@@ -314,7 +314,7 @@ def test_reports_keep_text_as_text(study, tmp_path):
     markdown = result.report(tmp_path / "check.md").read_text()
     assert markdown.startswith("### FAIL: on these 20 tasks") and r"\<b>\|wrong" in markdown
     page = result.report(tmp_path / "check.html").read_text()
-    assert "&lt;b&gt;|wrong" in page and "got worse" in page
+    assert "&lt;b&gt;|wrong" in page and "6 are proven worse" in page
     suite = ElementTree.parse(result.report(tmp_path / "check.xml")).find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("22", "8")
     assert "<b>|wrong" in "".join(suite.itertext())

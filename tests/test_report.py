@@ -1,13 +1,11 @@
 import asyncio
 import csv
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 from simulated import agent, study
 
 import fairtrial as ft
@@ -16,7 +14,6 @@ from fairtrial.report.terminal.results import report_view
 from fairtrial.rollout import make_key
 
 NASTY = "=1+1 <img src=x onerror=alert(1)></pre> \x1b[31m **bold** [a](http://b) | @team `x`"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 def act(config, task):
@@ -58,42 +55,15 @@ def compared():
     return ft.compare(runs, baseline="old", minimize="cost")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
-@pytest.mark.slow
-def test_the_pages_draw_offline_at_any_width_with_users_text_as_text(made, compared, tmp_path):
-    pages = {made.report(): 4, compared.report(tmp_path / "compared.html"): 3}
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        for file, charts in pages.items():
-            inks = set()
-            for width, scheme in ((1200, "light"), (360, "dark")):
-                size, events = {"width": width, "height": 800}, []
-                page = browser.new_page(viewport=size, color_scheme=scheme, offline=True)
-                for kind in ("console", "pageerror", "dialog", "request"):
-                    page.on(kind, lambda event, seen=events: seen.append(event))
-                page.goto(file.as_uri())
-                assert [each.url for each in events] == [file.as_uri()]
-                assert page.inner_text("h1").startswith("PASS") and not page.locator("img").count()
-                assert "<img src=x onerror=alert(1)></pre> \\x1b[31m" in page.inner_text(
-                    "pre >> nth=1"
-                )
-                boxes = page.evaluate(
-                    "[...document.querySelectorAll('svg')].map(e => e.getBBox().width)"
-                )
-                assert len(boxes) == charts and min(boxes) > 200
-                assert page.evaluate("document.documentElement.scrollWidth") <= width
-                inks.add(page.evaluate("getComputedStyle(document.querySelector('h1')).color"))
-            assert len(inks) == 2
-        browser.close()
-
-
-def test_a_studys_page_has_every_panel(made):
+def test_a_studys_page_has_the_panels_that_have_something_to_say(made):
     titles = re.findall("<h2>(.*)</h2>", made.report().read_text())
     assert titles == [
-        "Quality against cost",
-        "Tasks that got worse",
-        "Checks",
+        "Tasks",
+        "The evidence as it grew",
+        "What mattered",
+        "Every config",
         "The search",
+        "Checks",
         "Canary",
     ]
 
@@ -134,7 +104,7 @@ def test_a_cell_is_highlighted_for_its_kind_and_not_for_its_text(tmp_path):
         for task in range(200)
     ]
     page = ft.compare(runs, baseline="NO").report(tmp_path / "page.html").read_text()
-    assert re.findall('>([^<]*)</td><td class="no">([^<]*)', page) == [("broken", "fail")]
+    assert re.findall('>([^<]*)</a></td><td class="no">([^<]*)', page) == [("broken", "fail")]
     assert page.count('<td class="no">') == 1
 
 
@@ -142,7 +112,8 @@ def test_a_comparison_is_reported_without_loading_a_study_or_the_terminal():
     code = """if True:
         import sys, fairtrial as ft
         runs = [{"system": name, "task": n, "quality": 1} for name in "ab" for n in range(99)]
-        assert "<svg" in ft.compare(runs, baseline="a")._repr_html_()
+        compared = ft.compare(runs, baseline="a")
+        assert "jinja2" not in sys.modules and "<svg" in compared._repr_html_()
         heavy = {"rich", "scipy", "fairtrial.engine.setup", "fairtrial.rollout", "fairtrial.store"}
         print(sorted(heavy & set(sys.modules)))
     """

@@ -66,7 +66,7 @@ def blocked(tmp_path_factory):
 
 def visible_lines(markup):
     """The text that a browser would show, with a line for each block or row of a table."""
-    markup = re.sub(r"<(style|title|svg).*?</\1>", "", markup, flags=re.DOTALL)
+    markup = re.sub(r"<(style|script|title|svg).*?</\1>", "", markup, flags=re.DOTALL)
     markup = re.sub(r"</(t[dh]|dt)>\n?", " ", markup)
     markup = re.sub(r"</(h\d|dd|p|tr|li)>", "\n", markup)
     text = html.unescape(re.sub(r"<[^>]*>", "", markup))

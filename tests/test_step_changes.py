@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import fairtrial as ft
-from fairtrial.report.terminal.audit import explanation_view
+from fairtrial.report.terminal.explanation import explanation_view
 from fairtrial.steps import keying, keys
 
 SOURCE = '''

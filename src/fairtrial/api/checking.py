@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.api import options
+from fairtrial.api.attachment import Attachment
 from fairtrial.api.candidates import checked_candidate
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
@@ -19,22 +20,27 @@ from fairtrial.engine.revisions.loading import StudyHome
 from fairtrial.engine.revisions.revision import checked_out
 from fairtrial.engine.setup import Setup, after_adopting
 from fairtrial.report import files
-from fairtrial.report.html.page import render_fragment
+from fairtrial.report.model import ReportData
 from fairtrial.report.sources.check import check_report
+from fairtrial.report.sources.check_details import with_check_details, with_saved_tasks
+from fairtrial.report.sources.tasks import FULL_PAGE, NOTEBOOK, PageSize
 from fairtrial.report.wording import overview
+from fairtrial.report.wording.changes import plain_lines
 from fairtrial.rollout.log import adopted
-from fairtrial.store import Store
+from fairtrial.store import Store, store_exists
 
 
 class Check(CheckRecord):
     """The result of `Study.check`. It is true only on a pass, so a test can assert it."""
+
+    _setup: Attachment[Setup] = Attachment()
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
         report = check_report(self)
-        facts = (f"  {fact.kind}: {fact.text}" for fact in overview.facts(report))
+        facts = (f"  {line}" for fact in overview.facts(report) for line in plain_lines(fact))
         return "\n".join([overview.headline(report), *facts])
 
     def __repr__(self) -> str:
@@ -45,12 +51,19 @@ class Check(CheckRecord):
 
         With `allow_inconclusive`, the XML has a failure only for a proven regression.
         """
-        return files.write_check(
-            check_report(self), Path(file), allow_inconclusive=allow_inconclusive
-        )
+        path = Path(file)
+        report = self._page(FULL_PAGE) if files.is_page(path) else check_report(self)
+        return files.write_check(report, path, allow_inconclusive=allow_inconclusive)
 
     def _repr_html_(self) -> str:
-        return render_fragment(check_report(self))
+        return files.notebook_html(self._page(NOTEBOOK))
+
+    def _page(self, size: PageSize) -> ReportData:
+        setup = self._setup.value
+        if setup is None or not store_exists(setup.store):
+            return with_saved_tasks(check_report(self), self, size)
+        with Store(setup.store) as store:
+            return with_check_details(check_report(self), self, setup, store, size)
 
 
 def run_check(
@@ -101,7 +114,9 @@ def run_check(
             deterministic=is_deterministic,
             watch=watch,
         )
-        return Check(**dict(checker.run()))
+        check = Check(**dict(checker.run()))
+    check._setup = Attachment(setup)
+    return check
 
 
 def adoptions_in(store: Store, study: str) -> list[tuple[str, Arm]]:

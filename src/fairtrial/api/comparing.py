@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from fairtrial.api.attachment import Attachment
 from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
@@ -21,9 +22,15 @@ from fairtrial.readers.directions import checked_directions
 from fairtrial.readers.grades import checked_grades
 from fairtrial.readers.results import ReadOptions, SystemRuns, read_results
 from fairtrial.readers.text import checked_encoding
-from fairtrial.report.files import write_report
-from fairtrial.report.html.page import render_fragment
+from fairtrial.report.files import is_page, notebook_html, write_report
+from fairtrial.report.model import ReportData
 from fairtrial.report.sources.comparison import comparison_report
+from fairtrial.report.sources.comparison_details import (
+    ComparedRuns,
+    with_comparison_details,
+    with_saved_losses,
+)
+from fairtrial.report.sources.tasks import FULL_PAGE, NOTEBOOK, PageSize
 
 _VERDICT_ORDER = ("pass", "inconclusive", "fail")
 
@@ -31,12 +38,22 @@ _VERDICT_ORDER = ("pass", "inconclusive", "fail")
 class Comparison(ComparisonRecord):
     """The best match, and then all of them. Each is tested at `goal.alpha` over their number."""
 
+    _runs: Attachment[ComparedRuns] = Attachment()
+
     def report(self, file: str | os.PathLike[str]) -> Path:
         """Write an offline page (.html), or a summary for a pull request (.md)."""
-        return write_report(comparison_report(self), Path(file))
+        path = Path(file)
+        return write_report(
+            self._page(FULL_PAGE) if is_page(path) else comparison_report(self), path
+        )
 
     def _repr_html_(self) -> str:
-        return render_fragment(comparison_report(self))
+        return notebook_html(self._page(NOTEBOOK))
+
+    def _page(self, size: PageSize) -> ReportData:
+        if self._runs.value is None:
+            return with_saved_losses(comparison_report(self), self)
+        return with_comparison_details(comparison_report(self), self._runs.value, size)
 
 
 def compare(
@@ -136,13 +153,15 @@ def compare(
         goal=goal_of_match, bound=bound, planned=planned, group_by=group_by, ties=bool(ties)
     )
     baseline_system = _recorded(baseline_runs, design)
-    matches = [
-        match(baseline_system, _recorded(runs, design, baseline_system), design)
-        for runs in candidates
-    ]
-    matches.sort(key=lambda result: _rank(result, metric))
+    matches: list[Match] = []
+    for runs in candidates:
+        system = _recorded(runs, design, baseline_system)
+        matches.append(match(baseline_system, system, design))
+        matches.sort(key=lambda result: _rank(result, metric))
+        if matches[0].candidate.name == runs.name:
+            best_runs = ComparedRuns(baseline_system, system, design)
     sliced = {effect.field for result in matches for effect in result.finding.slices}
-    return Comparison(
+    comparison = Comparison(
         **dict(matches[0]),
         goal=goal,
         baseline=baseline_system.summary,
@@ -151,6 +170,8 @@ def compare(
         planned=planned,
         method=design.method.name,
     )
+    comparison._runs = Attachment(best_runs)
+    return comparison
 
 
 def _recorded(

@@ -13,7 +13,7 @@ from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.search import Estimate
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
-from fairtrial.report.html.page import render_fragment
+from fairtrial.report.files import notebook_html
 from fairtrial.report.sources.study import summary_report
 from fairtrial.rollout.proofs import stop_serving_refuted
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
@@ -26,7 +26,7 @@ class Summary(StudySummary):
     """Where a study stands, as `--json` prints it. Configs are JSON objects here."""
 
     def _repr_html_(self) -> str:
-        return render_fragment(summary_report(self))
+        return notebook_html(summary_report(self))
 
 
 @dataclass(frozen=True)

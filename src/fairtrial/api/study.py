@@ -28,7 +28,7 @@ from fairtrial.api.results import (
 )
 from fairtrial.api.sheets import ImportedLabels, export_sheet, import_sheet
 from fairtrial.api.unlabelled import check_suits_unlabelled, check_unlabelled
-from fairtrial.audit.explaining import Explanation, explain
+from fairtrial.audit.explaining import Explainer, Explanation, PhaseName
 from fairtrial.audit.exporting import export
 from fairtrial.audit.pinning import Pinned, pin
 from fairtrial.audit.verifying import Verification, verify
@@ -65,7 +65,7 @@ from fairtrial.readers import read_tasks
 from fairtrial.report import files
 from fairtrial.report.csv_table import columns
 from fairtrial.report.sources.runs import run_rows
-from fairtrial.report.sources.study import study_report
+from fairtrial.report.sources.study import summary_report, with_details
 from fairtrial.rollout import Desk
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
@@ -355,13 +355,10 @@ class Study(Generic[ConfigT]):
             else:
                 history, code = History.read(Journal(store, self.name)), None
             summary = self._summary(store, history, code)
-            report = study_report(
-                with_inputs_in_use(self._setup, store),
-                store,
-                history,
-                summary,
-                self.desk().status(),
-            )
+            report = summary_report(summary, self.desk().status())
+            if files.is_page(path):
+                setup = with_inputs_in_use(self._setup, store)
+                report = with_details(report, setup, store, history, summary)
         return files.write_report(report, path)
 
     def to_frame(self) -> Any:
@@ -483,17 +480,34 @@ class Study(Generic[ConfigT]):
         )
 
     def explain(
-        self, *, config: str | None = None, task: int = 1, repetition: int = 0
+        self,
+        *,
+        config: str | None = None,
+        task: int | str = 1,
+        repetition: int = 0,
+        phase: PhaseName | None = None,
     ) -> Explanation:
-        """A run of the latest search: its steps, and why each that ran was not reused.
+        """A run's steps, and why each that ran was not reused. Of a proof or a check, both arms'.
 
-        `config` is "baseline", "best" or the start of a config's id. `task` counts from 1.
+        Args:
+            config: "baseline", "best" or the start of a config's id.
+            task: A number from 1, or the start of an id, as a report gives them.
+            repetition: From 0.
+            phase: The latest "search", "proof" or "check". By default it is the first of those
+                that has run; and for an id, the one that has the task.
         """
-        task = whole("task", task, low=1)
+        if phase not in (None, "search", "proof", "check"):
+            raise InputError(
+                f'phase is {phase!r:.80}, but it must be "search", "proof" or "check".'
+            )
+        if not isinstance(task, str):
+            task = whole("task", task, low=1)
         repetition = whole("repetition", repetition)
         with existing_store(self._setup.store) as store:
             history = History.read(Journal(store, self.name))
-            return explain(self._setup, store, history, config, task, repetition)
+            setup = with_inputs_in_use(self._setup, store)
+            explainer = Explainer(setup, store, history, config=config, repetition=repetition)
+            return explainer.explain(task, phase)
 
     def evidence(self) -> tuple[Proposal, Evidence]:
         """The latest proposal and its sealed evidence, from which `assess` gives the verdict."""

@@ -1,138 +1,236 @@
-"""One run's steps, and why each that ran could not be reused.
+"""One run of a search, or one task of a proof or a check under both arms.
 
-A step's key is a hash, so a miss does not say what differed. Its stored entry keeps the parts that
-were hashed: the code, each argument, the platform and the randomness. A miss is explained by
-comparing those with earlier calls of the same step on the same task, and reporting how the most
-similar call differs. Only search runs are explained, so no held-out task is ever revealed.
+A proof's task is found among those that the journal has as drawn, so an unseen one cannot be named,
+even by its id. See `visibility`.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+from fairtrial.audit.paired_runs import (
+    PairKeys,
+    check_pairs,
+    find_check,
+    proof_pairs,
+    runs_of_pairs,
+)
+from fairtrial.audit.step_misses import ExplainedStep, explained_steps
+from fairtrial.audit.traces import TraceLine, traces_of
+from fairtrial.audit.visibility import blind_tasks, drawn_tasks
 from fairtrial.core.errors import InputError
 from fairtrial.core.kept_text import kept_text
 from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
-from fairtrial.core.trace import StepRecord
+from fairtrial.core.records.check import ArmName
 from fairtrial.engine.setup import Setup
-from fairtrial.engine.unlabelled.agreement import hidden_tasks
-from fairtrial.steps.entry import StepEntry
 from fairtrial.store import Store
-from fairtrial.store.history import History, ProofLog, SearchLog, recorded_runs
+from fairtrial.store.history import CheckLog, History, PhaseLog, ProofLog, SearchLog, recorded_runs
 
-_MOST_CALLS_COMPARED = 300
-_WHY_NOT_STORED = {
-    "failed": "it raised an error, so it is not stored",
-    "unstored": "it is not stored: a limit denied a call, or reuse was forbidden",
-}
+PhaseName = Literal["search", "proof", "check"]
+
+_ARMS: tuple[ArmName, ...] = ("baseline", "candidate")
 
 
-class ExplainedStep(Record):
-    name: str
-    role: str
-    depth: int
-    state: str
-    seed: str
-    cost_usd: float
-    key: str
-    why: str | None  # why it ran; None if it was reused
+class ExplainedArm(Record):
+    """One arm's run on the task, which is None if it has none in this repetition."""
+
+    name: ArmName
+    config: dict[str, Any]
+    run: Run | None
+    trace: tuple[TraceLine, ...]
+    steps: tuple[ExplainedStep, ...]
+    qualities: tuple[float | None, ...]  # in each repetition
 
 
 class Explanation(Record):
-    """A search run. `task_number` counts from 1 in the order that search takes the tasks."""
+    """A run. `task_number` counts from 1 in the order that its phase takes the tasks.
+
+    In a proof or a check, `arms` has both arms' runs, and `run` is one of them.
+    """
 
     study: str
     run: Run
     config: dict[str, Any]
     baseline: dict[str, Any]
     task_number: int
-    task: str | None  # None if it has since left the study
+    task: str | None  # None if it has since left the study, or the study keeps no text
     stored_before: bool  # the whole run was reused, and its steps are as they went then
     steps: tuple[ExplainedStep, ...]
+    phase: PhaseName = "search"
+    arms: tuple[ExplainedArm, ...] = ()
 
 
-def explain(
-    setup: Setup, store: Store, history: History, config: str | None, task: int, repetition: int
-) -> Explanation:
-    """A run of the latest search. With no `config`, the first on the task in which a step ran."""
-    search = history.search
-    if search is None and history.proof is not None:
-        return _explain_in_proof(setup, store, history.proof, config, task, repetition)
-    if search is None:
-        raise InputError(f"The study {setup.name!r} has no runs to explain. Run it first.")
+class Explainer:
+    """`config` is "baseline", "best" or the start of an id. A task is a number or an id's start."""
 
-    runs: list[Run] = []
-    if task <= len(search.begun.tasks):
-        runs = _runs_on_task(store, search, search.begun.tasks[task - 1], repetition)
-    if config is not None:
-        id_prefix = _config_id_prefix(search, config)
-        runs = [run for run in runs if id_prefix and run.config.startswith(id_prefix)]
-    if not runs:
+    def __init__(
+        self, setup: Setup, store: Store, history: History, *, config: str | None, repetition: int
+    ) -> None:
+        self._setup = setup
+        self._store = store
+        self._history = history
+        self._config = config
+        self._repetition = repetition
+
+    def explain(self, task: int | str, phase: PhaseName | None) -> Explanation:
+        """With no `phase`, a number is of the first that has run, and an id of one with it."""
+        history = self._history
+        logs: dict[PhaseName, SearchLog | ProofLog | CheckLog | None] = {
+            "search": history.search,
+            "proof": history.proof,
+            "check": find_check(self._store, self._setup.name),
+        }
+        if isinstance(task, str):  # a report gives ids only for tasks under both arms
+            logs["search"] = logs.pop("search")
+        wanted = {name: log for name, log in logs.items() if log and phase in (None, name)}
+        if not wanted:
+            raise InputError(
+                f"The study {self._setup.name!r} has no {phase or 'runs'} to explain. Run it first."
+            )
+        for name, log in wanted.items():
+            tasks = _tasks_of(log)
+            if (number := _number_of(task, tasks, name)) is None:
+                continue
+            if isinstance(log, SearchLog):
+                return self._in_search(log, number)
+            if isinstance(log, ProofLog):
+                return self._in_proof(log, tasks[number - 1], number)
+            return self._in_check(log, tasks[number - 1], number)
         raise InputError(
-            f"The latest search has no run of {config or 'any config'!r} on task {task}, "
-            f"repetition {repetition}. Name an earlier task, and 'baseline', 'best' or an id."
+            f"No task that the latest {' or '.join(wanted)} has run has an id that starts with "
+            f"{task!r}. Give an id from the report, or a number from 1. A held-out task that is "
+            "still unseen is never shown."
         )
-    run = next(filter(_executed_a_step, runs), runs[0])
 
-    task_id = search.begun.tasks[task - 1]
-    earlier_runs = [
-        other
-        for any_search in history.searches.values()
-        for other in _runs_on_task(store, any_search, task_id, repetition)
-        if other.began < run.began
-    ]
-    contents = {search_task.id: search_task.content for search_task in setup.tasks.search}
-    return Explanation(
-        study=setup.name,
-        run=run,
-        config=search.configs[run.config],
-        baseline=search.begun.problem.baseline,
-        task_number=task,
-        task=kept_text(contents.get(task_id), setup.keep_text).text,
-        stored_before=run.key not in search.executed,
-        steps=tuple(_explained_steps(store, run, earlier_runs)),
-    )
-
-
-def _explain_in_proof(
-    setup: Setup, store: Store, proof: ProofLog, config: str | None, task: int, repetition: int
-) -> Explanation:
-    """The same for a proof that followed no search, whose tasks count in the order drawn."""
-    proposal = proof.frozen.proposal
-    (candidate,) = proposal.candidates
-    task_ids = [task_id for drawn in proof.drawn for task_id in drawn.tasks][task - 1 : task]
-    if not hidden_tasks(store, proof).isdisjoint(task_ids):
-        raise InputError(
-            f"The runs on input {task} are not shown, since labels must be blind and its pair may "
-            "yet get one. Finish the proof and its labels first."
+    def _in_search(self, search: SearchLog, number: int) -> Explanation:
+        """With no config, the first run on the task in which a step ran."""
+        store, task = self._store, search.begun.tasks[number - 1]
+        runs = _runs_on_task(store, search, task, self._repetition)
+        if self._config is not None:
+            id_prefix = _config_id_prefix(search, self._config)
+            runs = [run for run in runs if id_prefix and run.config.startswith(id_prefix)]
+        if not runs:
+            raise self._no_run("search", number, "'baseline', 'best' or an id")
+        run = next(filter(_executed_a_step, runs), runs[0])
+        earlier_runs = [
+            other
+            for any_search in self._history.searches.values()
+            for other in _runs_on_task(store, any_search, task, self._repetition)
+            if other.began < run.began
+        ]
+        return Explanation(
+            study=self._setup.name,
+            run=run,
+            config=search.configs[run.config],
+            baseline=search.begun.problem.baseline,
+            task_number=number,
+            task=self._text_of(task),
+            stored_before=run.key not in search.executed,
+            steps=tuple(explained_steps(store, run, earlier_runs)),
         )
-    keys = [
-        proof.frozen.run_key(candidate, condition, task_id, repetition)
-        for task_id in task_ids
-        for condition in ("baseline", "candidate")
-    ]
-    results = [(key, proof.results[key]) for key in keys if key in proof.results]
-    pair = list(recorded_runs(store, results).values())
-    id_prefix = {"baseline": proposal.baseline.id, "best": candidate.id}.get(config or "", config)
-    runs = [run for run in pair if run.config.startswith(id_prefix or "")]
-    if not runs:
-        raise InputError(
-            f"The latest proof has no run of {config or 'any config'!r} on task {task}, "
-            f"repetition {repetition}. Name an earlier task, and 'baseline' or 'best'."
+
+    def _in_proof(self, proof: ProofLog, task: str, number: int) -> Explanation:
+        if task in blind_tasks(self._store, proof):
+            raise InputError(
+                f"The runs on input {number} are not shown, since labels must be blind and its "
+                "pair has none yet, or may get another. Finish the proof and its labels first."
+            )
+        proposal, concluded = proof.frozen.proposal, proof.concluded
+        candidate = proposal.candidates[0]
+        if concluded is not None and concluded.assessment is not None:
+            candidate = proposal.candidate(concluded.assessment.candidate)
+        for listed in proposal.candidates:
+            if self._config and listed.id.startswith(self._config):
+                candidate = listed
+        configs = {"baseline": proposal.baseline.config, "candidate": candidate.config}
+        pairs = proof_pairs(proof, candidate, task)
+        return self._under_both_arms("proof", proof, pairs, configs, number)
+
+    def _in_check(self, check: CheckLog, task: str, number: int) -> Explanation:
+        configs = {"baseline": check.begun.baseline, "candidate": check.begun.candidate}
+        return self._under_both_arms("check", check, check_pairs(check, task), configs, number)
+
+    def _under_both_arms(
+        self,
+        phase: PhaseName,
+        log: PhaseLog,
+        pairs: Sequence[PairKeys],
+        configs: Mapping[str, dict[str, Any]],
+        number: int,
+    ) -> Explanation:
+        runs = runs_of_pairs(self._store, log, pairs)
+        keys = pairs[self._repetition] if self._repetition < len(pairs) else PairKeys("", "")
+        pair = [runs[key] for key in keys if key in runs]
+        traces = traces_of(self._store, pair)
+        arms = []
+        for side, name in enumerate(_ARMS):
+            run = runs.get(keys[side])
+            earlier_runs = [other for other in pair if run and other.began < run.began]
+            repeated = (runs.get(of_repetition[side]) for of_repetition in pairs)
+            arm = ExplainedArm(
+                name=name,
+                config=configs[name],
+                run=run,
+                trace=tuple(traces.get(keys[side], ())),
+                steps=tuple(explained_steps(self._store, run, earlier_runs)) if run else (),
+                qualities=tuple(other.quality if other else None for other in repeated),
+            )
+            arms.append(arm)
+
+        named = [(arm, arm.run) for arm in arms if arm.run and self._names(arm, arm.run)]
+        if not named:
+            raise self._no_run(phase, number, "'baseline' or 'best'")
+        arm, run = next((entry for entry in named if _executed_a_step(entry[1])), named[0])
+        return Explanation(
+            study=self._setup.name,
+            run=run,
+            config=arm.config,
+            baseline=configs["baseline"],
+            task_number=number,
+            task=self._text_of(run.task),
+            stored_before=run.key not in log.executed,
+            steps=arm.steps,
+            phase=phase,
+            arms=tuple(arms),
         )
-    run = next(filter(_executed_a_step, runs), runs[0])
-    current = setup.proof_tasks(both_sides=True).get(run.task)
-    earlier_runs = [other for other in pair if other.began < run.began]
-    return Explanation(
-        study=setup.name,
-        run=run,
-        config=candidate.config if run.config == candidate.id else proposal.baseline.config,
-        baseline=proposal.baseline.config,
-        task_number=task,
-        task=kept_text(current.content if current else None, setup.keep_text).text,
-        stored_before=run.key not in proof.executed,
-        steps=tuple(_explained_steps(store, run, earlier_runs)),
-    )
+
+    def _names(self, arm: ExplainedArm, run: Run) -> bool:
+        config = "candidate" if self._config == "best" else self._config
+        return config in (None, arm.name) or run.config.startswith(config or "")
+
+    def _text_of(self, task_id: str) -> str | None:
+        tasks = self._setup.tasks
+        contents = (task.content for task in (*tasks.search, *tasks.held_out) if task.id == task_id)
+        return kept_text(next(contents, None), self._setup.keep_text).text
+
+    def _no_run(self, phase: PhaseName, number: int, configs: str) -> InputError:
+        return InputError(
+            f"The latest {phase} has no run of {self._config or 'any config'!r} on task {number}, "
+            f"repetition {self._repetition}. Name an earlier task or repetition, and {configs}."
+        )
+
+
+def _tasks_of(log: SearchLog | ProofLog | CheckLog) -> Sequence[str]:
+    if isinstance(log, SearchLog):
+        return log.begun.tasks
+    if isinstance(log, ProofLog):
+        return drawn_tasks(log)
+    return log.begun.terms.tasks
+
+
+def _number_of(task: int | str, tasks: Sequence[str], phase: PhaseName) -> int | None:
+    """None if no task has the id. A number beyond the last task is an error."""
+    if isinstance(task, int):
+        if task > len(tasks):
+            raise InputError(
+                f"The latest {phase} has no run on task {task}: it has taken {len(tasks):,} tasks. "
+                "Name an earlier task."
+            )
+        return task
+    numbers = [number for number, other in enumerate(tasks, start=1) if other.startswith(task)]
+    if len(numbers) > 1:
+        raise InputError(f"{len(numbers):,} tasks have an id that starts with {task!r}. Give more.")
+    return numbers[0] if numbers else None
 
 
 def _config_id_prefix(search: SearchLog, config: str) -> str | None:
@@ -157,77 +255,3 @@ def _runs_on_task(store: Store, search: SearchLog, task_id: str, repetition: int
 
 def _executed_a_step(run: Run) -> bool:
     return any(step.state != "reused" for step in (*run.steps, *run.scorer_steps))
-
-
-def _explained_steps(store: Store, run: Run, earlier_runs: list[Run]) -> Iterator[ExplainedStep]:
-    # The latest call is compared first. The same config's calls are put last, so they win a tie.
-    ordered = sorted(earlier_runs, key=lambda other: (other.config == run.config, other.began))
-    earlier_calls = [step for other in ordered for step in (*other.steps, *other.scorer_steps)]
-    for role, steps in (("agent", run.steps), ("scorer", run.scorer_steps)):
-        for step in steps:
-            yield ExplainedStep(
-                name=step.name,
-                role=role,
-                depth=step.depth,
-                state=step.state,
-                seed=step.seed,
-                cost_usd=step.cost_usd,
-                key=step.key,
-                why=_why_it_ran(store, step, earlier_calls),
-            )
-
-
-def _why_it_ran(store: Store, step: StepRecord, earlier_calls: list[StepRecord]) -> str | None:
-    if step.state == "reused":
-        return None
-    if step.state != "ran":
-        return _WHY_NOT_STORED[step.state]
-
-    same_step = (call.key for call in reversed(earlier_calls) if call.name == step.name)
-    earlier_keys = list(dict.fromkeys(same_step))
-    stored = store.find([step.key, *earlier_keys[:_MOST_CALLS_COMPARED]])
-    entries = {key: StepEntry.from_json(value) for key, (_, value) in stored.items()}
-    if step.key not in entries:
-        return "its stored result is lost or damaged"
-    if step.key in earlier_keys:
-        return "its earlier call left no usable result"
-    earlier_entries = [entries[key] for key in earlier_keys if key in entries]
-    if not earlier_entries:
-        return "its first call on this task"
-
-    implementations = store.find({entry.origin.implementation for entry in entries.values()})
-    code_parts = {address: value["parts"] for address, (_, value) in implementations.items()}
-    differences = [_differences(old, entries[step.key], code_parts) for old in earlier_entries]
-    fewest = min(differences, key=len)
-    return "; ".join(fewest) or "the run's draws or its earlier identical calls differ"
-
-
-def _differences(
-    old: StepEntry, new: StepEntry, code_parts: Mapping[str, Mapping[str, str]]
-) -> list[str]:
-    """What gives two calls different keys. `code_parts` is by an implementation's address."""
-    old_parts = code_parts.get(old.origin.implementation, {})
-    new_parts = code_parts.get(new.origin.implementation, {})
-    differences = list(_code_differences(old_parts, new_parts))
-    for name, digest in new.arguments.items():
-        if old.arguments.get(name) != digest:
-            differences.append(f"argument {name} changed")
-    if old.origin.platform != new.origin.platform:
-        differences.append(f"platform changed from {old.origin.platform} to {new.origin.platform}")
-    if old.origin.randomness != new.origin.randomness and not differences:
-        differences.append("another seed, or a further identical call in the run")
-    return differences
-
-
-def _code_differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
-    for label in sorted(old.keys() | new.keys()):
-        if label not in old:
-            yield f"{label} was added"
-        elif label not in new:
-            yield f"{label} was removed"
-        elif old[label] == new[label]:
-            continue
-        elif label.startswith(("version", "package")):
-            yield f"{label} changed from {old[label]} to {new[label]}"
-        else:
-            yield f"{label} changed"  # the other parts are digests, which tell a reader nothing

@@ -22,5 +22,7 @@ def blind_tasks(store: Store, proof: ProofLog) -> set[str]:
     blind = hidden_tasks(store, proof)
     if proof.frozen.proposal.protocol.unlabelled is not None and proof.evidence is not None:
         (part,) = stored_evidence(store, proof.evidence).parts
-        blind |= {run.task for run in part.observations if run.pair == "awaiting"}
+        # An input that was drawn after the deciding one is in no evidence, and may lack a label.
+        settled = {run.task for run in part.observations if run.pair != "awaiting"}
+        blind |= set(drawn_tasks(proof)) - settled
     return blind

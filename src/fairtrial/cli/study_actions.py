@@ -18,7 +18,8 @@ from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.errors import InputError
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.sources.study import summary_report
-from fairtrial.report.terminal.audit import explanation_view, pinned_view, verification_view
+from fairtrial.report.terminal.audit import pinned_view, verification_view
+from fairtrial.report.terminal.explanation import explanation_view
 from fairtrial.report.terminal.plan import plan_view
 from fairtrial.report.terminal.progress import live_progress
 from fairtrial.report.terminal.results import report_view, share_view
@@ -143,9 +144,25 @@ def harmless(output: CommandOutput, study: Study[Any], *, reviewer: str, reason:
 
 
 def explain(
-    output: CommandOutput, study: Study[Any], *, config: str | None, task: int, repetition: int
+    output: CommandOutput,
+    study: Study[Any],
+    *,
+    config: str | None,
+    task: str,
+    repetition: int,
+    proof: bool,
+    check: bool,
 ) -> None:
-    explanation = study.explain(config=config, task=task, repetition=repetition)
+    if proof and check:
+        raise InputError("--proof and --check name different tasks. Give one of them.")
+    # A report gives eight characters of an id, and all of them may be digits.
+    is_number = task.removeprefix("-").isdecimal() and len(task) < 8
+    explanation = study.explain(
+        config=config,
+        task=int(task) if is_number else task,
+        repetition=repetition,
+        phase="proof" if proof else "check" if check else None,
+    )
     output.document = explanation.to_json()
     output.show(explanation_view(explanation))
 

@@ -181,17 +181,27 @@ def harmless(
 def explain(
     study: StudyArgument = DEFAULT_STUDY,
     config: Annotated[str | None, typer.Option(help="baseline, best, or a config's id.")] = None,
-    task: Annotated[int, typer.Option(help="Which search task, from 1.")] = 1,
+    task: Annotated[str, typer.Option(help="A number from 1, or an id from the report.")] = "1",
+    proof: Annotated[bool, typer.Option("--proof", help="A task of the latest proof.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="A task of the latest check.")] = False,
     repetition: Annotated[int, typer.Option(help="Which repetition, from 0.")] = 0,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show one run's steps, and why each that ran was not reused."""
+    """Show a search run's steps, or a task of a proof or a check under both arms."""
     import fairtrial.cli.study_actions as actions
 
     with actions.command_output(json) as output:
         loaded = actions.load_study(study, store=store)
-        actions.explain(output, loaded, config=config, task=task, repetition=repetition)
+        actions.explain(
+            output,
+            loaded,
+            config=config,
+            task=task,
+            repetition=repetition,
+            proof=proof,
+            check=check,
+        )
 
 
 @app.command()

@@ -50,11 +50,7 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
 
     With `planned`, the tasks at the end that only one of them has run are left for a later look.
     """
-    waiting: list[str] = []
-    if design.planned is None:
-        pair = RecordedPair(baseline, candidate, all_tasks(baseline, candidate))
-    else:
-        pair, waiting = looks.pair_in_file_order(baseline, candidate)
+    pair, waiting = paired(baseline, candidate, design)
     checked = _test_and_check(pair, pair.unit_names, design)
     verdict_of_claims = checked.verdict_of_claims
     doubts = dict(checked.doubts)
@@ -114,6 +110,15 @@ def match(baseline: RecordedSystem, candidate: RecordedSystem, design: Design) -
         better=int((changes > 0).sum()),
         losses=_largest_losses(pair, changes, baseline_quality, candidate_quality),
     )
+
+
+def paired(
+    baseline: RecordedSystem, candidate: RecordedSystem, design: Design
+) -> tuple[RecordedPair, list[str]]:
+    """The two systems on the tasks that this look tests, and the tasks that wait for the next."""
+    if design.planned is None:
+        return RecordedPair(baseline, candidate, all_tasks(baseline, candidate)), []
+    return looks.pair_in_file_order(baseline, candidate)
 
 
 def _test_and_check(pair: RecordedPair, unit_names: list[str], design: Design) -> _CheckedTest:

@@ -55,6 +55,17 @@ class ArmRuns:
         has_no_quality = np.isnan(self.scores[QUALITY])
         return has_no_quality if self.unlabelled is None else has_no_quality & ~self.unlabelled
 
+    def of_pairs(self, kept: Flags) -> "ArmRuns":
+        """The rows of the pairs that are kept, which are numbered anew in their order."""
+        rows = kept[self.pair]
+        return ArmRuns(
+            pair=(kept.cumsum() - 1)[self.pair[rows]],
+            scores={name: column[rows] for name, column in self.scores.items()},
+            metrics={name: column[rows] for name, column in self.metrics.items()},
+            late=self.late[rows],
+            unlabelled=None if self.unlabelled is None else self.unlabelled[rows],
+        )
+
     def column(self, claim: Claim) -> Floats:
         """The values that `claim` is about. Nothing that a missing run reported is known."""
         if claim.is_score and claim.column not in self.scores:
@@ -105,6 +116,7 @@ class PairedTable:
         tied: Flags | None = None,
     ) -> None:
         self.tied = tied
+        self._exact_sums = exact_sums
         self.baseline = baseline
         self.candidate = candidate
         self.task_of_pair = task_of_pair
@@ -119,6 +131,19 @@ class PairedTable:
     def further_scores(self) -> list[str]:
         """The names of the scores besides quality for which either arm has a column."""
         return sorted({*self.baseline.scores, *self.candidate.scores} - {QUALITY})
+
+    def first_units(self, units: int) -> "PairedTable":
+        """The table as it stood after this many units."""
+        tasks = self.unit_of_task < units
+        pairs = tasks[self.task_of_pair]
+        return PairedTable(
+            baseline=self.baseline.of_pairs(pairs),
+            candidate=self.candidate.of_pairs(pairs),
+            task_of_pair=(tasks.cumsum() - 1)[self.task_of_pair[pairs]],
+            unit_of_task=self.unit_of_task[tasks],
+            exact_sums=self._exact_sums,
+            tied=None if self.tied is None else self.tied[pairs],
+        )
 
     def pair_totals(self, arm: ArmRuns, values: Floats) -> PairTotals:
         """Adds up `values`, which has an entry for each of the runs of `arm`."""

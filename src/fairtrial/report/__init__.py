@@ -11,10 +11,10 @@ A later step never takes a sentence apart to recover a value. If a view needs to
 that belongs in the model. For example:
 
 - A further claim is one more `ClaimResult` from `sources.findings`, which every view then shows.
-- A table, such as effects by slice, is a field of `ReportData` and a function in `html.sections`.
+- A panel, such as effects by slice, is a field of `ReportData` and a template in `html/templates`.
   A line about it is a function in `wording.overview`, which reaches all three formats.
 - A new kind of result is one more `ReportSubject`, with a source and a `Wording`.
 
-`ft.compare` imports this package, so only `terminal` may import rich, and only the modules about
-a study or a rollout may import the engine, the store or `fairtrial.rollout` at run time.
+`ft.compare` imports this package, so only `terminal` may import rich, only `html` may import Jinja,
+and only the modules about a study or a rollout may import the store or `fairtrial.rollout`.
 """

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.records.proposal import Arm
 from fairtrial.core.space import diff
-from fairtrial.report.words import printable
+from fairtrial.report.differences import DiffLine, line_diff, word_differences
+from fairtrial.report.words import counted, printable, shortened
 
 _LONGEST_VALUE = 70  # characters
+_LONGEST_EXCERPT = 50
 
 
 class FieldChange(NamedTuple):
@@ -17,6 +19,22 @@ class FieldChange(NamedTuple):
     path: str
     old: Any
     new: Any
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a value is too long to read on one line, so that views show a diff."""
+        return is_long(self.old) or is_long(self.new)
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        """Both values as the texts to compare. They differ, whatever the values' types."""
+        old, new = _as_text(self.old), _as_text(self.new)
+        if old == new:  # such as a list, and the string that spells it
+            return _as_json(self.old), _as_json(self.new)
+        return old, new
+
+    def diff(self) -> list[DiffLine]:
+        return line_diff(*self.texts)
 
 
 def field_changes(baseline: dict[str, Any], config: dict[str, Any]) -> list[FieldChange]:
@@ -30,13 +48,17 @@ def arm_changes(baseline: Arm, candidate: Arm) -> list[FieldChange]:
     return of_config + of_limits
 
 
-def describe_change(change: FieldChange, *, in_full: bool = False) -> str:
-    """The change as `name: old -> new`, with long values cut unless `in_full` is set."""
-    old = json.dumps(change.old, ensure_ascii=False)
-    new = json.dumps(change.new, ensure_ascii=False)
-    if not in_full:
-        old, new = _shortened(old), _shortened(new)
-    return printable(f"{change.path}: {old} -> {new}")
+def is_long(value: Any) -> bool:
+    if isinstance(value, str) and "\n" in value:
+        return True
+    return len(_as_json(value)) > _LONGEST_VALUE
+
+
+def describe_change(change: FieldChange) -> str:
+    """The change on one line: `name: old -> new`, or for a long text, how it was first edited."""
+    if change.is_text:
+        return printable(f"{change.path}: {describe_edit(change)}")
+    return printable(f"{change.path}: {_as_json(change.old)} -> {_as_json(change.new)}")
 
 
 def describe_changes(changes: Iterable[FieldChange]) -> str:
@@ -44,7 +66,26 @@ def describe_changes(changes: Iterable[FieldChange]) -> str:
     return ", ".join(describe_change(change) for change in changes)
 
 
-def _shortened(text: str) -> str:
-    if len(text) <= _LONGEST_VALUE:
-        return text
-    return text[: _LONGEST_VALUE - 3] + "..."
+def describe_edit(change: FieldChange) -> str:
+    """The first words that a text gains, or else the first that it loses."""
+    removed, added = (
+        [span.text for span in spans if span.differs and span.text.strip()]
+        for spans in word_differences(*change.texts)
+    )
+    if not (added or removed):
+        return "differs only in spacing"
+    verb, edits = ("gains", added) if added else ("loses", removed)
+    text = f'{verb} "{shortened(edits[0], _LONGEST_EXCERPT)}"'
+    if further := max(len(added), len(removed)) - 1:
+        text += f", and {counted(further, 'more edit')}"
+    return text
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, indent=2)

@@ -6,23 +6,36 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.report.csv_table import render_csv
-from fairtrial.report.html.page import render_page
 from fairtrial.report.junit import render_junit
 from fairtrial.report.markdown import render_markdown
 from fairtrial.report.model import ReportData
 
-_RENDERERS = {".html": render_page, ".htm": render_page, ".md": render_markdown}
+_PAGES = (".html", ".htm")
+
+
+def is_page(file: Path) -> bool:
+    """Whether the file is for a page, which alone needs every task and every config."""
+    return file.suffix.lower() in _PAGES
 
 
 def write_report(report: ReportData, file: Path) -> Path:
-    render = _RENDERERS.get(file.suffix.lower())
-    if render is None:
+    if is_page(file):
+        from fairtrial.report.html.page import render_page  # only a page should wait for Jinja
+
+        return _save(file, render_page(report))
+    if file.suffix.lower() != ".md":
         raise InputError(f"{file} must end in .html or .md, or for a study's runs in .csv.")
-    return _save(file, render(report))
+    return _save(file, render_markdown(report))
+
+
+def notebook_html(report: ReportData) -> str:
+    from fairtrial.report.html.page import render_fragment
+
+    return render_fragment(report)
 
 
 def check_name_of_check_report(file: Path) -> None:
-    if file.suffix.lower() not in (*_RENDERERS, ".xml"):
+    if file.suffix.lower() not in (*_PAGES, ".md", ".xml"):
         raise InputError(f"{file} must end in .md or .html, or for JUnit in .xml.")
 
 

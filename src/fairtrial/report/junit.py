@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from fairtrial.report.model import CheckSubject, ReportData
 from fairtrial.report.wording import claims, overview
+from fairtrial.report.wording.changes import plain_lines
 from fairtrial.report.wording.check import TASK_HEADER, task_row
 from fairtrial.report.words import printable, shortened
 
@@ -31,7 +32,7 @@ def render_junit(report: ReportData, *, allow_inconclusive: bool) -> str:
     outcome = None
     if report.verdict != "pass":
         outcome = "skipped" if allow_inconclusive and not regressed else "failure"
-    facts = "\n".join(f"{fact.kind}: {fact.text}" for fact in overview.facts(report))
+    facts = "\n".join(line for fact in overview.facts(report) for line in plain_lines(fact))
     add_case("check", "verdict", outcome, overview.headline(report), facts)
 
     for claim in report.claims:

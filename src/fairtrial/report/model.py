@@ -13,11 +13,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from fairtrial.audit.traces import TraceLine
     from fairtrial.core.budget import Budget, Spent
-    from fairtrial.core.goal import Goal, Loss, Reason, Verdict
+    from fairtrial.core.goal import Goal, Reason, Verdict
     from fairtrial.core.records.changes import InputChange
     from fairtrial.core.records.check import CheckedTask, TaskStatus
     from fairtrial.core.records.evidence import Accuracy
@@ -43,6 +44,13 @@ ReasonRole = Literal["claim", "caveat", "obstacle", "earlier"]
 ContenderRole = Literal["other", "front", "baseline", "pick"]
 
 CheckOutcome = Literal["met", "unmet", "noted"]
+
+# How the candidate did on a task. Only a check, which proves it task by task, has the last two.
+TaskChange = Literal["worse", "better", "same", "missing", "unsettled", "flaky"]
+
+# A setting "matters" if an effect of it stands out from the noise. It is "idle" if every effect is
+# known to be small, and "confounded" if search never changed it apart from another.
+SettingFinding = Literal["matters", "idle", "unclear", "confounded"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +135,9 @@ class Contender:
     tasks: int = 0
     runs: int = 0
     unscored_runs: int = 0
+    id: str = ""  # a config's
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that search varied
+    quality_change: float | None = None  # from the baseline's, on the tasks that both ran
 
     def mean(self, name: str) -> float | None:
         """The mean of quality or of a metric, if it was measured."""
@@ -135,13 +146,167 @@ class Contender:
         return self.metrics.get(name)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskChanges:
-    """On how many tasks the candidate's quality differs from the baseline's."""
+class Measure(NamedTuple):
+    """A score or a metric. The two kinds may share a name."""
 
-    worse: int
-    better: int
-    losses: Sequence[Loss]  # the largest
+    name: str
+    is_score: bool
+
+
+@dataclass(frozen=True)
+class ShownText:
+    """An input, an output or feedback. `text` is empty if none of it was kept."""
+
+    text: str
+    is_cut: bool = False
+    length: int | None = None  # of the whole, if it is cut and that is known
+    digest: str | None = None  # likewise
+
+    @property
+    def is_whole_or_digested(self) -> bool:
+        return not self.is_cut or self.digest is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownRun:
+    status: str
+    values: Mapping[Measure, float]  # without a quality, the test counts the run as missing
+    output: ShownText | None = None
+    feedback: ShownText | None = None
+    error: str | None = None
+    retries: int = 0
+    trace: Sequence[TraceLine] = ()
+
+    @property
+    def quality(self) -> float | None:
+        return self.values.get(Measure(QUALITY, is_score=True))
+
+
+class ShownPair(NamedTuple):
+    """A run of each arm on one task. Recorded runs are paired by rank, and have no repetition."""
+
+    baseline: ShownRun | None
+    candidate: ShownRun | None
+    repetition: int | None = None
+
+    @property
+    def has_equal_outputs(self) -> bool:
+        if self.baseline is None or self.candidate is None or self.baseline.output is None:
+            return False
+        output = self.baseline.output
+        return output == self.candidate.output and output.is_whole_or_digested
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskDetail:
+    """What a task opens to."""
+
+    input: ShownText | None
+    pairs: Sequence[ShownPair]  # a few that differ from each other, the most telling first
+    # Of every run, in the order of the repetitions.
+    baseline_qualities: Sequence[float | None] = ()
+    candidate_qualities: Sequence[float | None] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRow:
+    """One task, with each arm's means."""
+
+    number: int  # from 1, in the order of the test
+    id: str
+    title: str
+    change: TaskChange
+    tags: Sequence[TaskChange]  # `change`, then "flaky" or "missing" if some of its runs are
+    slices: Sequence[tuple[str, str]]  # by field and value
+    baseline: Mapping[Measure, float]
+    candidate: Mapping[Measure, float]
+    detail: TaskDetail | None = None  # None past the size of a page
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskList:
+    """The tasks of a test, with the greatest loss first. A very large test lacks the last."""
+
+    rows: Sequence[TaskRow]
+    measures: Sequence[Measure]  # the scores, then the metrics
+    total: int  # listed or not
+    counts: Mapping[TaskChange, int]  # of the tasks with each tag, listed or not
+    blind: int = 0  # further tasks, which are withheld since their pair awaits a label
+    only_losses: bool = False  # whether the result was saved without its other tasks
+
+
+class GrowthPoint(NamedTuple):
+    """A claim's figures on the first `units` alone."""
+
+    units: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimGrowth:
+    """How a claim's estimate and its interval moved as the test went on."""
+
+    claim: ClaimResult
+    differences: Sequence[tuple[int, float]]  # the mean, by the number of units so far
+    intervals: Sequence[GrowthPoint]
+
+
+class SpendShare(NamedTuple):
+    """What a run of each arm spends on one step or one model, on average."""
+
+    name: str | None  # None for what is in no step, or in no metered model call
+    baseline: float
+    candidate: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpendBreakdown:
+    """Each list adds up to the arms' means, and is empty if it would have no named part."""
+
+    metric: str  # dollars, unless no run has a cost
+    by_step: Sequence[SpendShare]
+    by_model: Sequence[SpendShare]
+    scorer: SpendShare | None  # which is spent besides
+    tasks: int
+    unknown_runs: int  # that lack the metric, and are left out
+
+
+class EstimatedChange(NamedTuple):
+    """An estimate with a rough 95% interval: of quality as a difference, of a metric as a share."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingEffect:
+    """What search's runs suggest that one change from the baseline does."""
+
+    change: FieldChange
+    quality: EstimatedChange
+    metric: EstimatedChange | None
+    saving_share: float | None = None  # for a change of the pick, its part of the pick's saving
+    confounded_with: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingReport:
+    path: str
+    finding: SettingFinding
+    effects: Sequence[SettingEffect]
+    equal_pairs: int = 0  # of runs that differed only in it, if that is how it is known to be idle
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhatMattered:
+    metric: str | None
+    settings: Sequence[SettingReport]  # those that matter most first
+    pick: Sequence[SettingEffect]  # if it has several changes; the greatest saving first
+    configs: int
+    small_quality: float  # the effects below which a setting is idle
+    small_metric: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +355,7 @@ class StudySubject:
     reuse: Reuse
     canary_users: int | None = None  # the traffic that would fill the proposal's canary
     leaders: Sequence[LeaderAtSpend] = ()
+    charted_metric: str | None = None  # that the configs are plotted against
     replay: ReplayCheck | None = None  # the last check of the code against its recorded runs
 
 
@@ -247,7 +413,10 @@ class ReportData:
     remedies: Sequence[str] = ()  # what the reasons advise doing next
     standings: Sequence[Contender] = ()  # the baseline, then its best rival if there is one
     contenders: Sequence[Contender] = ()  # every config tried, or every system compared
-    task_changes: TaskChanges | None = None
+    tasks: TaskList | None = None  # this and the next three are filled only for a page
+    growth: Sequence[ClaimGrowth] = ()
+    spend: SpendBreakdown | None = None
+    mattered: WhatMattered | None = None
     checklist: Checklist | None = None
     canary: Status | None = None  # the study's latest
 

@@ -12,12 +12,12 @@ _METRIC_NAMES = {COST: "cost", LATENCY: "latency"}
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 
 
-def printable(text: str, *, keep_newlines: bool = False) -> str:
+def printable(text: str, *, keep_newlines: bool = False, keep_tabs: bool = False) -> str:
     """`text` with an escape sequence in place of each character that a terminal would obey."""
 
     def escape(match: re.Match[str]) -> str:
         character = match.group()
-        if keep_newlines and character == "\n":
+        if (keep_newlines and character == "\n") or (keep_tabs and character == "\t"):
             return character
         return character.encode("unicode_escape").decode("ascii")
 
@@ -97,6 +97,13 @@ def held_out_units(count: int, *, grouped: bool) -> str:
     if grouped:
         return counted(count, "held-out group")
     return counted(count, "held-out task")
+
+
+def short_duration(seconds: float) -> str:
+    """The time of a step or a call."""
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    return f"{figure(seconds)} s"
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """One system's recorded runs, sorted and summarised for `compare`."""
 
 import operator
+from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import islice, repeat
 from typing import NamedTuple
@@ -13,8 +14,23 @@ from fairtrial.core.records.comparison import System
 from fairtrial.core.text import stored_text
 from fairtrial.proof.claims import QUALITY
 from fairtrial.proof.table import ArmRuns
+from fairtrial.readers.columns import normalized
 from fairtrial.readers.results import SystemRuns
 from fairtrial.readers.systems import LabelColumn
+
+# Columns with no role that a report shows beside a run's output.
+REMARK_COLUMNS = {
+    "error": "error",
+    **dict.fromkeys(("feedback", "explanation", "reason", "rationale", "comment"), "feedback"),
+}
+
+
+class RecordedRun(NamedTuple):
+    """One row, for a report. An empty cell is NaN among the numbers, and absent otherwise."""
+
+    scores: dict[str, float]  # quality too
+    metrics: dict[str, float]
+    cells: dict[str, object]  # its "output", "content", "feedback" and "error"
 
 
 class FieldByTask(NamedTuple):
@@ -62,6 +78,11 @@ class RecordedSystem:
         self._values = {name: column[order] for name, column in runs.values.items()}
         self._scores = {name: column[order] for name, column in runs.scores.items()}
         self.fields = {name: self._by_task(column[order]) for name, column in runs.fields.items()}
+        self._remarks = {
+            REMARK_COLUMNS[normalized(name)]: column
+            for name, column in runs.fields.items()
+            if normalized(name) in REMARK_COLUMNS
+        }
 
         task_means = {name: self._task_means(column) for name, column in self._values.items()}
         self.quality_by_task = task_means[QUALITY]
@@ -123,6 +144,21 @@ class RecordedSystem:
         choose = max if best else min
         _, text = choose(zip(qualities, texts, strict=True))
         return text
+
+    def runs_on(self, task: str) -> list[RecordedRun]:
+        position = bisect_left(self.tasks, task)
+        if self.tasks[position : position + 1] != [task]:
+            return []
+        start, stop = np.searchsorted(self._task_of_run, [position, position + 1])
+        runs = []
+        for run in range(start, stop):
+            metrics = {name: float(column[run]) for name, column in self._values.items()}
+            scores = {name: float(column[run]) for name, column in self._scores.items()}
+            scores[QUALITY] = metrics.pop(QUALITY)
+            cells = {name: column[run] for name, column in self.labels.items()}
+            cells |= {name: column[self._row_of_run[run]] for name, column in self._remarks.items()}
+            runs.append(RecordedRun(scores, metrics, cells))
+        return runs
 
     def _by_task(self, cells: LabelColumn) -> FieldByTask:
         filled = cells != ""

@@ -58,6 +58,16 @@ class ComparedOutputs:
                 "equal outputs cannot count as a tie. Mend the scores, or compare without ties."
             )
 
+    @property
+    def tied(self) -> Flags:
+        return self._tied
+
+    @property
+    def awaiting(self) -> Flags:
+        """The tasks whose outputs differ, and lack a score."""
+        unscored = ~self._tied & np.isnan(self._changes)
+        return np.asarray(unscored & self._has_output[0] & self._has_output[1])
+
     def table(self, table: PairedTable) -> PairedTable:
         """The table with ties filled in, and with both arms' rows in the order of the tasks."""
         arms = []
@@ -90,7 +100,7 @@ class ComparedOutputs:
 
     def with_counts(self, finding: Finding) -> Finding:
         unscored = ~self._tied & np.isnan(self._changes)
-        awaiting = unscored & self._has_output[0] & self._has_output[1]
+        awaiting = self.awaiting
         counts = PairCounts(
             ties=int(self._tied.sum()),
             labelled=int((~self._tied & ~unscored).sum()),

@@ -11,7 +11,6 @@ from fairtrial.report.model import (
     ContenderRole,
     FurtherSpend,
     ReportData,
-    TaskChanges,
 )
 from fairtrial.report.sources.findings import distinct_remedies, proof_result, reported_reasons
 
@@ -53,9 +52,6 @@ def comparison_report(comparison: ComparisonRecord) -> ReportData:
         remedies=distinct_remedies(actionable, more_units=_price_of_more_units(comparison)),
         standings=[baseline, candidates[0]],
         contenders=[baseline, *candidates],
-        task_changes=TaskChanges(
-            worse=comparison.worse, better=comparison.better, losses=comparison.losses
-        ),
     )
 
 
@@ -105,6 +101,7 @@ def _contender(system: System, *, role: ContenderRole, verdict: Verdict | None) 
         verdict=verdict,
         quality=system.quality,
         metrics=system.metrics,
+        scores=system.scores,
         tasks=system.tasks,
         runs=system.runs,
         unscored_runs=system.empty_cells,

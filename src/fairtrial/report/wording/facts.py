@@ -1,8 +1,10 @@
 """The labelled statements under a headline, and what each kind of result must put into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
+
+from fairtrial.report.differences import DiffLine
 
 
 class FactKind(StrEnum):
@@ -46,6 +48,7 @@ class FactKind(StrEnum):
 class Fact(NamedTuple):
     kind: FactKind
     text: str
+    diff: Sequence[DiffLine] = ()  # of a changed text, to be shown under the sentence
 
 
 class Wording(Protocol):

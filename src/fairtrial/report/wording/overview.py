@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fairtrial.report.changes import describe_change
 from fairtrial.report.model import (
     ApprovalSubject,
     CheckSubject,
@@ -11,6 +10,7 @@ from fairtrial.report.model import (
     StudySubject,
 )
 from fairtrial.report.wording import slices
+from fairtrial.report.wording.changes import change_facts
 from fairtrial.report.wording.check import CheckWording
 from fairtrial.report.wording.claims import effect_with_status
 from fairtrial.report.wording.comparison import ComparisonWording
@@ -31,7 +31,7 @@ def facts(report: ReportData) -> list[Fact]:
     wording = _wording(report)
     return [
         *_warnings(report),
-        *_changes(report),
+        *change_facts(report.changes),
         *wording.standings(),
         *_effects(report),
         *wording.confidence(),
@@ -42,10 +42,8 @@ def facts(report: ReportData) -> list[Fact]:
 
 def document_facts(report: ReportData) -> list[Fact]:
     """The facts for HTML and Markdown, without those that a page gives a table or a chart."""
-    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS}
+    left_out = {FactKind.EFFECT, FactKind.SLICES, FactKind.SYSTEMS, FactKind.EXPERTS}
     left_out |= {FactKind.WORSE, FactKind.BETTER, FactKind.UNSETTLED}
-    if isinstance(report.subject, StudySubject) and report.contenders:
-        left_out |= {FactKind.EXPERTS, FactKind.REUSED}
     return [fact for fact in facts(report) if fact.kind not in left_out]
 
 
@@ -73,13 +71,6 @@ def _warnings(report: ReportData) -> Iterator[Fact]:
     for reported in report.reasons:
         if reported.role == "earlier":
             yield Fact(FactKind.EARLIER, reported.reason.message)
-
-
-def _changes(report: ReportData) -> Iterator[Fact]:
-    # Whoever signs a change must see all of it.
-    in_full = isinstance(report.subject, ApprovalSubject)
-    for change in report.changes:
-        yield Fact(FactKind.CHANGE, describe_change(change, in_full=in_full))
 
 
 def _effects(report: ReportData) -> Iterator[Fact]:

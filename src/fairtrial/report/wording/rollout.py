@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from fairtrial.core.records.options import ASSUMED_ANSWER_RATE
 from fairtrial.core.text import utc_time
-from fairtrial.report.changes import arm_changes, describe_change
+from fairtrial.report.changes import arm_changes
 from fairtrial.report.model import ApprovalSubject
 from fairtrial.report.wording.bound import share_percent
+from fairtrial.report.wording.changes import change_facts
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.wording.share import signed_bound
 from fairtrial.report.words import counted, dollars, duration
@@ -90,8 +91,7 @@ def canary_stage(canary: Status) -> str:
 
 
 def canary_facts(canary: Status) -> Iterator[Fact]:
-    for change in arm_changes(canary.release.baseline, canary.release.candidate):
-        yield Fact(FactKind.CHANGE, describe_change(change, in_full=True))
+    yield from change_facts(arm_changes(canary.release.baseline, canary.release.candidate))
     if canary.reason:
         yield Fact(FactKind.WHY, canary.reason.message)
 

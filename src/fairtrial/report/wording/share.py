@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fairtrial.report.changes import arm_changes, describe_change
+from fairtrial.report.changes import arm_changes
 from fairtrial.report.wording.bound import loss_phrase, share_percent
+from fairtrial.report.wording.changes import change_facts
 from fairtrial.report.wording.facts import Fact, FactKind
 
 if TYPE_CHECKING:
@@ -27,8 +28,7 @@ def share_facts(share: ShareStatus) -> Iterator[Fact]:
         yield Fact(FactKind.WHY, share.reason.message)
         yield Fact(FactKind.NEXT, "If services load a file of adoptions, write and ship it again.")
         return
-    for change in arm_changes(share.release.baseline, share.release.candidate):
-        yield Fact(FactKind.CHANGE, describe_change(change, in_full=True))
+    yield from change_facts(arm_changes(share.release.baseline, share.release.candidate))
     yield from signed_bound(share.release)
     yield Fact(FactKind.SCOPES, ", ".join(share.scopes))
 

@@ -56,6 +56,8 @@ def _as_text(value: object) -> str:
 
 def _valid_and_without_keys(text: str) -> str:
     text = text.encode(errors="backslashreplace").decode()  # a lone surrogate is not valid UTF-8
+    if "sk-" not in text and "Bearer " not in text:  # far quicker than the pattern's own search
+        return text
     return _KEY_SHAPES.sub("[secret]", text)
 
 

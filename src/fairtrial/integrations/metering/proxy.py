@@ -249,6 +249,9 @@ def _end_to_end(headers: httpx2.Headers) -> list[tuple[bytes, bytes]]:
 
 def _pass_on(response: httpx2.Response, connection: ClientConnection) -> None:
     if not connection.has_begun_reply:
+        if response.is_closed:  # it has been read whole, as every model call in a study is
+            connection.reply(response.status_code, _end_to_end(response.headers), response.content)
+            return
         connection.begin_reply(response.status_code, _end_to_end(response.headers))
     for data in response.iter_bytes():
         connection.write(data)

@@ -48,6 +48,12 @@ class ClientConnection:
     def has_begun_reply(self) -> bool:
         return self._http.our_state is not h11.SEND_RESPONSE
 
+    def reply(self, status: int, headers: Iterable[tuple[bytes, bytes]], body: bytes) -> None:
+        """Send a whole reply in one write, so that the client is woken once."""
+        data = [h11.Data(data=body)] if body else []
+        head = h11.Response(status_code=status, headers=list(headers))
+        self._send(head, *data, h11.EndOfMessage())
+
     def begin_reply(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self._send(h11.Response(status_code=status, headers=list(headers)))
 
@@ -74,11 +80,11 @@ class ClientConnection:
             return None
         return event
 
-    def _send(self, event: h11.Event) -> None:
+    def _send(self, *events: h11.Event) -> None:
         if self._is_broken:
             return
         try:
-            self._socket.sendall(self._http.send(event) or b"")
+            self._socket.sendall(b"".join(self._http.send(event) or b"" for event in events))
         except (OSError, h11.LocalProtocolError):
             self._is_broken = True
 

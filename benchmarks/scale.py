@@ -67,7 +67,7 @@ def growth():
 
 
 def wordy(config, task):
-    """Its output is as long as a run keeps."""
+    """Its output is 4,000 characters long."""
     return dataclasses.replace(idle(config, task), output="word " * 800)
 
 
@@ -83,7 +83,7 @@ def bulky(config, task):
 
 # Three ways to fill a store with about 480 MB: an agent, and how many runs its study makes.
 LARGE_STORES = {
-    "runs with no output": (idle, 350_000),
+    "runs with no output": (idle, 330_000),
     "runs with 4 kB outputs": (wordy, 90_000),
     "runs with a 1 MB step": (bulky, 480),
 }
@@ -98,6 +98,7 @@ def fill(store, agent, runs):
         held_out=range(-min(runs // 5, 2000), 0),
         margin=0.1,
         budget=ft.Budget(runs=2 * runs),
+        workers=16,
         store=store,
     )
     study.search(budget=ft.Budget(runs=runs))

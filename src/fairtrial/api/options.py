@@ -27,6 +27,7 @@ class _DefaultMargin(float):
     """Tells the default from the same number when a user gives it."""
 
 
+DEFAULT_SPECULATION = 0.2
 DEFAULT_MARGIN = _DefaultMargin(0.05)
 
 

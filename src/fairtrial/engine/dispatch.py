@@ -14,10 +14,12 @@ A job moves through these queues:
                restarting     it found no room in the budget
                held           its config's price is not known yet; see `new_configs`
 
-Later jobs pass one that is held, so that the workers stay busy.
-A job whose run is already stored takes the same way, without being executed. Telling a phase
-anything that depends on timing, such as real spend or which run finished first, would break the
-invariant.
+Later jobs pass one that is held, so that the workers stay busy. A job whose run is already stored
+takes the same way, without being executed. Workers that are idle even so get *speculative* jobs (see
+`speculation`), which join `waiting`, finished or in flight, if the phase comes to ask for them.
+
+Telling a phase anything that depends on timing, such as real spend or which run finished first,
+would break the invariant.
 """
 
 import time
@@ -28,11 +30,13 @@ from typing import Any
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
+from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.journal_batch import TICK, JournalBatch
 from fairtrial.engine.new_configs import NewConfigs
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.speculation import Speculator
 from fairtrial.engine.watchdog import Stalled
 from fairtrial.engine.workers import Workers
 from fairtrial.execution.run_builder import Answer
@@ -45,13 +49,16 @@ from fairtrial.store.history import recorded_runs
 
 @dataclass(eq=False)
 class _PendingJob:
-    """A job that the phase has asked for, and has not yet been told about."""
+    """A job that the phase has not yet been told about."""
 
     job: Job
     run: Run | None
     executed: bool = False  # by this command, as opposed to found in the store
     expected: Amount = field(default_factory=Amount)  # its likely charge to the logical ledger
     restart_usd: Decimal = Decimal(0)  # the room that it lacked
+    submitted_at: float = 0.0
+    address: str | None = None  # of the result, if this command executed it
+    spend: Amount = field(default_factory=Amount)  # reserved while in flight, and then paid
 
 
 class Dispatcher:
@@ -69,7 +76,10 @@ class Dispatcher:
         self._started: deque[_PendingJob] = deque()
         self._restarting: deque[_PendingJob] = deque()  # these are in `_started` too
         self._held: list[_PendingJob] = []  # and so are these
-        self._in_flight: dict[str, _PendingJob] = {}  # and these
+        self._in_flight: dict[str, _PendingJob] = {}  # and these, unless they are speculative
+        self._speculative: dict[str, _PendingJob] = {}  # in flight or finished, and not adopted
+        self._speculator = Speculator(phase, recorder, self._untold_runs)
+        self._speculative_spend = recorder.history.log(phase.id).speculative_spend
         self._new_configs = NewConfigs(phase.ledger.priced_configs, self._spend)
         self._expected = Amount()  # the sum over `_started`
         self._fault: BaseException | None = None
@@ -85,6 +95,8 @@ class Dispatcher:
         except BaseException as error:
             self._workers.stopping.set()
             self._drain()
+            if isinstance(error, Stalled | BrokenHarness):
+                self._recorder.forget_speculative_runs(self._phase.id)
             if isinstance(error, Stalled):
                 self._recorder.rewind(self._phase.id, self._phase.asked, error.since)
             raise
@@ -105,11 +117,13 @@ class Dispatcher:
                 continue  # a stored run has come to the front, and can be told
             if obstacle and not self._in_flight:
                 return obstacle
+            if not jobs and not obstacle:  # so that no job that was asked for waits on a prediction
+                jobs = self._start_speculative()
             self._batch.commit_if_due(self._phase.caps.real)
             for job in jobs:
                 self._workers.pool().submit(job)
             if self._in_flight:
-                self._collect()
+                self._collect(wait=not (jobs and self._could_speculate))
         return None
 
     def _ask(self) -> None:
@@ -119,9 +133,15 @@ class Dispatcher:
             return
         journaled = self._phase.journaled
         keys = [job.key for job in jobs if job.key not in journaled]
+        keys = [key for key in keys if key not in self._speculative]
         stored = self._recorder.store.find([*keys, *map(Answer.key_for, keys)])
         self._drop_outdated(stored)
         for job in jobs:
+            if job.key in self._speculative:
+                self._waiting.append(self._speculative[job.key])
+                continue
+            if earlier := self._recorder.history.log(self._phase.id).speculative.get(job.key):
+                self._speculative_spend -= Amount(earlier.usd, 1)
             run = journaled.pop(job.key, None)
             if job.key in stored:
                 address, value = stored[job.key]
@@ -137,6 +157,17 @@ class Dispatcher:
             else:
                 self._new_configs.see(job, run)
             self._waiting.append(_PendingJob(job, run))
+
+    def _adopt(self, pending: _PendingJob) -> None:
+        """Make a speculative job an ordinary one, at the point where that would have started.
+
+        It is not enough that it was asked for: the budget may end the phase before its turn.
+        """
+        if self._speculative.pop(pending.job.key, None) is None:
+            return
+        self._speculative_spend -= pending.spend
+        if pending.run is not None and pending.address is not None:
+            self._batch.add_result(pending.run, pending.address)
 
     def _drop_outdated(self, stored: dict[str, tuple[str, dict[str, Any]]]) -> None:
         """Forget the runs and answers that read something else, so that new ones replace them."""
@@ -155,7 +186,10 @@ class Dispatcher:
 
     def _with_earlier_tries(self, job: Job) -> Job:
         """A missing run that is tried again keeps its tries, or resuming would erase them."""
-        address = self._recorder.history.log(self._phase.id).results.get(job.key)
+        log = self._recorder.history.log(self._phase.id)
+        address = log.results.get(job.key)
+        if address is None and job.key in log.speculative:
+            address = log.speculative[job.key].address
         if address is None:
             return job
         missing = recorded_runs(self._recorder.store, [(job.key, address)])[job.key]
@@ -173,7 +207,7 @@ class Dispatcher:
                 return "budget"
             if pending.run is None:
                 return None
-            queue.popleft()
+            self._adopt(queue.popleft())
             self._expected -= pending.expected
             self._workers.warn_of(pending.run)
             phase.watchdog.see(pending.job, pending.run, fresh=pending.executed)
@@ -223,7 +257,7 @@ class Dispatcher:
             likely_total = self._phase.ledger.total + self._expected + price
             if not likely_total.within(self._phase.caps.logical):
                 return "budget"
-            if pending.run is None:
+            if pending.run is None and pending.job.key not in self._in_flight:
                 if self._in_flight and self._lacks_any_price(pending.job):
                     break  # with nothing known to reserve, runs go one at a time
                 if self._must_hold(pending.job):
@@ -233,8 +267,45 @@ class Dispatcher:
                 else:
                     jobs.append(pending.job)
             self._expect(pending, price)
+            self._adopt(pending)
             self._started.append(self._waiting.popleft())
         return None
+
+    @property
+    def _could_speculate(self) -> bool:
+        is_waiting_for_runs = bool(self._in_flight) and not (self._waiting or self._restarting)
+        return self._has_idle_worker and is_waiting_for_runs and self._speculator.is_worthwhile
+
+    def _start_speculative(self) -> list[Job]:
+        """Jobs for the idle workers, for as long as the caps would allow them if asked for."""
+        if not self._could_speculate or not self._may_speculate_on(Amount(Decimal(0), 1)):
+            return []
+        jobs = []
+        taken = {*self._speculative, *(pending.job.key for pending in self._started)}
+        for place, job in self._speculator.jobs(taken=taken):
+            if self._lacks_any_price(job) or self._must_hold(job):
+                continue
+            pending = _PendingJob(job, None)
+            price = self._likely_price(job)
+            if not self._may_speculate_on(price, place) or self._reserve(pending, price.usd):
+                break
+            self._speculative[job.key] = pending
+            self._speculative_spend += pending.spend
+            jobs.append(job)
+            if not self._has_idle_worker:
+                break
+        return jobs
+
+    def _may_speculate_on(self, price: Amount, place: int = 1) -> bool:
+        """Whether its share allows one more run, and the budget would last until that is asked."""
+        phase = self._phase
+        likely_total = phase.ledger.total + self._expected + price * place
+        is_affordable = (self._speculative_spend + price).within(phase.speculative_cap)
+        return is_affordable and likely_total.within(phase.caps.logical)
+
+    def _untold_runs(self) -> dict[str, Run]:
+        untold = (*self._started, *self._speculative.values())
+        return {pending.job.key: pending.run for pending in untold if pending.run is not None}
 
     @property
     def _has_idle_worker(self) -> bool:
@@ -259,11 +330,13 @@ class Dispatcher:
             return "spend"
         self._batch.add_started(key, usd)
         self._in_flight[key] = pending
+        pending.submitted_at = time.monotonic()
+        pending.spend = Amount(usd, 1)
         self._new_configs.started(pending.job)
         return None
 
-    def _collect(self) -> None:
-        for result in self._workers.pool().collect(TICK):
+    def _collect(self, *, wait: bool = True) -> None:
+        for result in self._workers.pool().collect(TICK if wait else 0):
             self._settle(result)
         if self._watch is not None and time.monotonic() - self._watched_at >= TICK:
             self._show_progress(self._watch)
@@ -278,13 +351,25 @@ class Dispatcher:
     def _settle(self, result: JobResult) -> None:
         pending = self._in_flight.pop(result.job.key)
         self._spend.close(result.job.key, result.spend)
-        self._batch.add_ended(result)
+        is_speculative = result.job.key in self._speculative
+        pending.address = self._batch.add_ended(result, speculative=is_speculative)
         self._new_configs.ended(pending.job)
+        self._speculator.see(time.monotonic() - pending.submitted_at)
+        if is_speculative:
+            self._speculative_spend += Amount(result.spend, 1) - pending.spend
+        pending.spend = Amount(result.spend, 1)
+
         if result.run is not None:
             pending.run = result.run
             pending.executed = True
-            self._expect(pending, Amount(result.run.bill, 1))
+            if not is_speculative:
+                self._expect(pending, Amount(result.run.bill, 1))
             self._new_configs.see(pending.job, result.run)
+        elif is_speculative:
+            # One worker might never have met this fault. It counts if the job meets it when asked.
+            del self._speculative[result.job.key]
+            self._speculator.give_up()
+            self._batch.commit()  # as below
         elif isinstance(result.fault, NoRoom):
             # Its finished calls are stored, so it starts over once those in flight have settled.
             pending.restart_usd = result.fault.usd

@@ -35,6 +35,7 @@ class _Uncommitted:
     reserved_usd: Decimal = Decimal(0)  # the sum over `started`
     ended: list[tuple[str, float]] = field(default_factory=list)
     results: list[tuple[str, str]] = field(default_factory=list)
+    speculative: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     reads: set[tuple[str, str]] = field(default_factory=set)
     reuse: Reuse = field(default_factory=lambda: _NO_REUSE)
@@ -67,28 +68,37 @@ class JournalBatch:
         """Note a run that was found in the store, under the result's `address`."""
         self._work.results.append((run.key, address))
         self._work.reads.update(run.reads.items())
-        # A run that this phase made itself, and then took back, saved nothing.
-        if run.key not in self._recorder.history.log(self._phase).once_missing:
+        # A run that this phase made itself, and took back or had not yet asked for, saved nothing.
+        log = self._recorder.history.log(self._phase)
+        if run.key not in log.once_missing and run.key not in log.speculative:
             self._work.reuse += Reuse(runs=1, saved=run.metrics | {COST: run.charged_usd})
 
-    def add_ended(self, result: JobResult) -> None:
-        """Note what a job spent, and store its run if it has one."""
+    def add_ended(self, result: JobResult, *, speculative: bool = False) -> str | None:
+        """Note what a job spent. If it has a run, store that and return its address."""
         work, key, run = self._work, result.job.key, result.run
         work.ended.append((key, float(result.spend)))
         if run is None:
-            return
+            return None
         stored = StoredResult.of(run.to_json(), reusable=run.status != "missing")
         self._recorder.keep(stored)
-        work.results.append((key, stored.address))
-        if run.status == "missing":
-            work.missing.append(key)
+        if speculative:
+            work.speculative.append((key, stored.address))
         else:
-            work.reads.update(run.reads.items())
+            self.add_result(run, stored.address)
         states = [step.state for step in (*run.steps, *run.scorer_steps)]
         if states:
             reused = states.count("reused")
             saved = {metric: float(total) for metric, total in result.reused.items()}
             work.reuse += Reuse(steps=reused, steps_run=len(states) - reused, saved=saved)
+        return stored.address
+
+    def add_result(self, run: Run, address: str) -> None:
+        """Make a run that this command executed a result of the phase, which has asked for it."""
+        self._work.results.append((run.key, address))
+        if run.status == "missing":
+            self._work.missing.append(run.key)
+        else:
+            self._work.reads.update(run.reads.items())
 
     def commit_if_due(self, cap: Amount) -> None:
         """Commit, unless the advance covers what has started. `cap` is that of real spend."""
@@ -132,6 +142,7 @@ class JournalBatch:
                     ended=tuple(work.ended),
                     late_usd=late_usd,
                     results=tuple(work.results),
+                    speculative=tuple(work.speculative),
                     missing=tuple(work.missing),
                     reuse=work.reuse,
                     advance=(float(advance.usd), int(advance.runs)),

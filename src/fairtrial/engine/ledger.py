@@ -38,14 +38,13 @@ class Ledger:
         # A crash may have come before the dear part, so it says little of what to reserve.
         if run.status in ("completed", "stopped", "unscored"):
             self.expect(config, bill)
-        return TrialResult(
-            run.quality,
-            run.metrics,
-            bill=run.charged_usd,
-            paid=float(paid),
-            scores=run.scores,
-            failed=run.status in ("crashed", "stopped"),
-        )
+        return _trial_result(run, paid)
+
+    def preview(self, run: Run) -> TrialResult:
+        """About what `charge` would return, without counting the run."""
+        steps = (*run.steps, *run.scorer_steps)
+        charged = sum(exact(step.own_usd) for step in steps if step.key in self._charged_steps)
+        return _trial_result(run, run.bill - charged)
 
     def charge_experts(self, offer: Offer) -> None:
         self.total += Amount(sum((exact(advice.cost_usd) for advice in offer.advice), Decimal(0)))
@@ -79,3 +78,14 @@ class Ledger:
                     charged += exact(step.own_usd)
                 self._charged_steps.add(step.key)
         return charged
+
+
+def _trial_result(run: Run, paid: Decimal) -> TrialResult:
+    return TrialResult(
+        run.quality,
+        run.metrics,
+        bill=run.charged_usd,
+        paid=float(paid),
+        scores=run.scores,
+        failed=run.status in ("crashed", "stopped"),
+    )

@@ -1,6 +1,6 @@
 """A phase is a search or a proof, as the dispatcher sees it: a source of jobs under a budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from fairtrial.core.budget import Amount
@@ -37,6 +37,10 @@ class Phase(Protocol):
         """They may move as the phase learns what its runs cost."""
 
     @property
+    def speculative_cap(self) -> Amount:
+        """The most that runs which it has not asked for may cost. Reaching it ends nothing."""
+
+    @property
     def decided(self) -> bool:
         """Whether the runs still pending are no longer wanted."""
 
@@ -45,6 +49,13 @@ class Phase(Protocol):
 
     def tell(self, job: Job, run: Run) -> None:
         """Take the run of the oldest pending job, and charge it to the ledger."""
+
+    def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
+        """Jobs that it may well ask for later, the likeliest first. This changes no decision.
+
+        `untold` has, by key, the runs that have ended and that it has not been told. The iterator
+        may still be read after further runs have been told.
+        """
 
     def progress(self) -> Progress: ...
 

@@ -16,7 +16,7 @@ from fairtrial.engine.doubts import doubts_about
 from fairtrial.engine.held_out import TasksByUnit, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.proof_plan import ProofPlanner, RepetitionsOption
-from fairtrial.engine.searching.budget import LOGICAL_SHARE
+from fairtrial.engine.searching.budget import logical_share
 from fairtrial.engine.searching.few_configs import tasks_of_search, tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
@@ -89,7 +89,8 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
     if budget is not None:
         price = sizing.price(bill)
         set_aside = price * sizing.set_aside(budget.amount, price)
-        search_runs = ((budget.amount - set_aside) * LOGICAL_SHARE).buys(Amount(bill, 1))
+        for_search = (budget.amount - set_aside) * logical_share(setup.speculation)
+        search_runs = for_search.buys(Amount(bill, 1))
 
     planned = ProofPlanner(
         setup=setup,

@@ -61,6 +61,15 @@ class Recorder:
         self.record(events.Rewound(course=phase, told=since, keys=tuple(runs)))
         self.commit()
 
+    def forget_speculative_runs(self, phase: str) -> None:
+        """Keep the runs that a phase has not asked for from being reused, after a fault.
+
+        Those that worked go too. To try only the failed ones again would favour a config that fails.
+        """
+        speculative = self.history.log(phase).speculative
+        results = [(key, run.address) for key, run in speculative.items()]
+        self.forget(recorded_runs(self.store, results).values())
+
     def forget(self, runs: Collection[Run]) -> None:
         """Keep every study in the store from reusing these runs, or the steps that failed."""
         self.store.forget(run.key for run in runs)

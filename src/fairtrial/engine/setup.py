@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fairtrial.core.address import address, canonical
-from fairtrial.core.budget import Budget
+from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.draws import Stream, keyed_order, study_stream
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
@@ -53,6 +53,7 @@ class Setup(Settings):
     fail_on: tuple[type[BaseException], ...]
     experts: tuple[Expert, ...]
     lookahead: int
+    speculation: float
     seed: int
     workers: int
     executor: Any
@@ -140,6 +141,12 @@ class Setup(Settings):
             self.packages,
             self.key_rules,
         )
+
+    def speculative_part(self, budget: Amount) -> Amount:
+        """What may go to runs that are made before they are asked for."""
+        if not self.speculation or self.resume == "require":
+            return Amount()
+        return budget * self.speculation
 
     def require_budget(self) -> Budget:
         if self.budget is None:

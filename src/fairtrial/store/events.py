@@ -132,6 +132,8 @@ class Worked(Record):
     repaid: tuple[float, int] = (0, 0)  # the command's previous advance
     reads: tuple[tuple[str, str], ...] = ()  # keys and digests that are new to the phase
     sources: dict[str, dict[str, str]] = {}  # noqa: RUF012 (the parts of each new digest of source)
+    # Key and address of each run that ended before it was asked for. Once it is, it is in `results`.
+    speculative: tuple[tuple[str, str], ...] = ()
 
 
 class Consulted(Record):
@@ -204,6 +206,8 @@ class SearchStopped(Record):
     leaders: tuple[Estimate, ...]
     front: tuple[Estimate, ...]
     experts: dict[str, Contribution]
+    # The dollars and runs that speculation may have used. The proof is planned without them.
+    set_aside: tuple[float, int] = (0, 0)
 
 
 class Frozen(Record):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -26,6 +26,13 @@ from fairtrial.store.labels import LabelLog
 _RUNS_READ_AT_ONCE = 50  # more would live long enough to set off full garbage collections
 
 
+class SpeculativeRun(NamedTuple):
+    """A run that was made before its phase asked for it."""
+
+    address: str
+    usd: Decimal
+
+
 @dataclass(kw_only=True)
 class PhaseLog:
     """What a search and a proof both leave behind."""
@@ -38,11 +45,18 @@ class PhaseLog:
     settled: Amount = field(default_factory=Amount)  # the part of it that ended
     seconds: float = 0.0
     reads: set[tuple[str, str]] = field(default_factory=set)  # of its runs: keys and digests
+    speculative: dict[str, SpeculativeRun] = field(default_factory=dict)  # not asked for, by key
+    speculative_usd: Decimal = Decimal(0)  # what those cost
 
     @property
     def system(self) -> str:
         """The system address of its runs."""
         raise NotImplementedError
+
+    @property
+    def speculative_spend(self) -> Amount:
+        """What has gone to runs that it has not asked for."""
+        return Amount(self.speculative_usd, len(self.speculative))
 
     def was_missing(self, run: Run) -> bool:
         return run.status == "missing" or run.key in self.once_missing
@@ -291,6 +305,8 @@ class History:
             self.reuse += event.reuse
         log.once_missing.update(event.missing)
         self._add_runs(log, event)
+        if event.speculative or log.speculative:
+            self._track_speculation(log, event)
         self._add_reads(log, event)
 
     # Only the next two keep something of every run. `audit/run_index.py` keeps that on disk.
@@ -301,6 +317,16 @@ class History:
 
     def _take_back(self, log: PhaseLog, key: str) -> None:
         del log.results[key]
+
+    @staticmethod
+    def _track_speculation(log: PhaseLog, event: events.Worked) -> None:
+        paid = dict(event.ended)
+        for key, address in event.speculative:
+            log.speculative[key] = SpeculativeRun(address, exact(paid[key]))
+            log.speculative_usd += exact(paid[key])
+        for key, _ in event.results:
+            if asked_for := log.speculative.pop(key, None):
+                log.speculative_usd -= asked_for.usd
 
     def _add_reads(self, log: PhaseLog, event: events.Worked | events.Replayed) -> None:
         log.reads.update(event.reads)
@@ -339,7 +365,7 @@ class History:
     def _stopped(self, event: events.SearchStopped) -> None:
         self.search = self.searches[event.course]
         self.search.stopped = event
-        self.search.spent_at_stop = self.search.spent
+        self.search.spent_at_stop = self.search.spent - self.search.speculative_spend
         # If it picks a config that has been put to the proof before, that proof is the latest.
         question = self.search.begun.subject.question
         self.proof = None

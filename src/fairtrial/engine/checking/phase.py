@@ -5,12 +5,12 @@ A run that is missing stays so, since another try at it alone would be a second 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from fairtrial.core.budget import Budget
+from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.check import ArmName, check_run_key
@@ -36,6 +36,8 @@ class RunnableArm(NamedTuple):
 
 class CheckPhase:
     """Drives the test of the claims, or its follow-up. The two share one `ledger`."""
+
+    speculative_cap = Amount()
 
     def __init__(
         self,
@@ -85,6 +87,10 @@ class CheckPhase:
         self._pair[job.config_id] = SuiteRun.of(run, self._real_failures)
         if len(self._pair) == len(self._arms):
             self._test.tell(self._pair.pop("baseline"), self._pair.pop("candidate"))
+
+    def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
+        """Which pairs come next depends on the results of those before."""
+        return iter(())
 
     def progress(self) -> Progress:
         used, caps = self.ledger.total, self.caps

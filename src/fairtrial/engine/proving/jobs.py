@@ -32,42 +32,44 @@ class _LoadedArm(NamedTuple):
     step_scope: Scope
 
 
-def scheduled_units(
-    setup: Setup, recorder: Recorder, log: ProofLog, candidate: Candidate
-) -> Iterator[list[ScheduledJob]]:
-    """Each unit's jobs, from the first unit on. Taking a unit from here spends it for good."""
-    frozen, proposal = log.frozen, log.frozen.proposal
-    tasks = setup.proof_tasks(both_sides=frozen.both_sides)
-    sharing = _sharing(setup, proposal, candidate)
-    arms = {}
-    for condition in proposal.protocol.conditions:
-        arm = proposal.arm(candidate, condition)
-        run_scope = frozen.run_scope(candidate, condition)
-        # A stored config has no private attributes, and production's own object may.
-        is_baseline = arm.id == setup.space.baseline_id
-        arms[condition] = _LoadedArm(
-            config_id=arm.id,
-            config=setup.space.baseline if is_baseline else setup.space.load(arm.config),
-            limits=arm.loaded_limits(),
-            run_scope=run_scope,
-            step_scope=Scope(frozen.course, run_scope + arm.id, sharing),
-        )
+class ProofJobs:
+    """Makes the jobs that test one candidate."""
 
-    def job_for(slot: Slot) -> Job:
-        arm = arms[slot.condition]
+    def __init__(self, setup: Setup, log: ProofLog, candidate: Candidate) -> None:
+        frozen, proposal = log.frozen, log.frozen.proposal
+        self._frozen = frozen
+        self._tasks = setup.proof_tasks(both_sides=frozen.both_sides)
+        self._arms: dict[str, _LoadedArm] = {}  # by condition
+        sharing = _sharing(setup, proposal, candidate)
+        for condition in proposal.protocol.conditions:
+            arm = proposal.arm(candidate, condition)
+            run_scope = frozen.run_scope(candidate, condition)
+            # A stored config has no private attributes, and production's own object may.
+            is_baseline = arm.id == setup.space.baseline_id
+            self._arms[condition] = _LoadedArm(
+                config_id=arm.id,
+                config=setup.space.baseline if is_baseline else setup.space.load(arm.config),
+                limits=arm.loaded_limits(),
+                run_scope=run_scope,
+                step_scope=Scope(frozen.course, run_scope + arm.id, sharing),
+            )
+
+    def of(self, unit: Unit) -> list[ScheduledJob]:
+        """A unit's jobs, in the order of the schedule."""
+        slots = self._frozen.proposal.protocol.schedule([unit])
+        return [ScheduledJob(self._job_for(slot), slot, unit) for slot in slots]
+
+    def _job_for(self, slot: Slot) -> Job:
+        arm, subject = self._arms[slot.condition], self._frozen.subject
         return Job(
-            key=frozen.subject.run_key(arm.run_scope, arm.config_id, slot.task, slot.repetition),
+            key=subject.run_key(arm.run_scope, arm.config_id, slot.task, slot.repetition),
             config_id=arm.config_id,
             config=arm.config,
-            task=tasks[slot.task],
+            task=self._tasks[slot.task],
             repetition=slot.repetition,
             limits=arm.limits,
             scope=arm.step_scope,
         )
-
-    for unit in _draw_units(setup, recorder, log):
-        slots = proposal.protocol.schedule([unit])
-        yield [ScheduledJob(job_for(slot), slot, unit) for slot in slots]
 
 
 def _sharing(setup: Setup, proposal: Proposal, candidate: Candidate) -> Sharing:
@@ -82,8 +84,11 @@ def _sharing(setup: Setup, proposal: Proposal, candidate: Candidate) -> Sharing:
     return "steps"
 
 
-def _draw_units(setup: Setup, recorder: Recorder, log: ProofLog) -> Iterator[Unit]:
-    """The proof's own units, and then any that have been added to the study since."""
+def draw_units(setup: Setup, recorder: Recorder, log: ProofLog) -> Iterator[Unit]:
+    """The proof's own units, and then any that have been added to the study since.
+
+    Taking a unit from here spends it for good.
+    """
 
     def reveal(unit: Unit) -> None:
         recorder.record(events.Drawn(course=log.frozen.course, unit=unit.id, tasks=unit.tasks))

@@ -9,10 +9,11 @@ often this is called, and they change nothing that search decided.
 """
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 
-from fairtrial.core.budget import exact
+from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
 from fairtrial.engine.held_out import unseen_units
 from fairtrial.engine.ledger import Ledger
@@ -114,6 +115,8 @@ def _jobs(setup: Setup, log: SearchLog, nomination: Nomination, task_ids: list[s
 class _NoisePhase:
     """Asks for a fixed list of jobs. `told` has the keys of those that count."""
 
+    speculative_cap = Amount()
+
     def __init__(
         self,
         setup: Setup,
@@ -157,6 +160,10 @@ class _NoisePhase:
             self.failures = []
         else:
             self.failures.append(run)
+
+    def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
+        """It asks for all of its jobs at once."""
+        return iter(())
 
     def progress(self) -> Progress:
         return Progress(stage="search", spent=self._history.spent, fraction=1)

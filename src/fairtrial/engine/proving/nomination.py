@@ -88,6 +88,8 @@ def nomination_from_search(
     log = history.searches[stopped.course]
     # Real spend moves with kills and workers, and the proof's size must not.
     charged = Amount(exact(stopped.charged_usd), stopped.told).least(log.spent_at_stop)
+    set_aside_usd, set_aside_runs = stopped.set_aside
+    charged += Amount(exact(set_aside_usd), set_aside_runs)
     chosen = _shortlist(stopped.best, stopped.leaders, setup.shortlist)
     return Nomination(
         baseline=Nominee.from_search(stopped.baseline, stopped),

@@ -4,10 +4,12 @@ A proof that goes on starts again from its first unit. Runs that the journal hol
 at no cost, and missing ones get another try.
 """
 
+import copy
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 
 from fairtrial.core.budget import Amount, exact
 from fairtrial.core.outcome import Run
@@ -19,7 +21,8 @@ from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
 from fairtrial.engine.proving.gathering import observed
-from fairtrial.engine.proving.jobs import ScheduledJob, scheduled_units
+from fairtrial.engine.proving.interim import InterimEffects
+from fairtrial.engine.proving.jobs import ProofJobs, ScheduledJob, draw_units
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.pilot import Pilot
 from fairtrial.engine.setup import Setup
@@ -29,7 +32,11 @@ from fairtrial.proof.live import LiveProof, LiveProofWithoutCaps
 from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store.history import ProofLog, recorded_runs
 
+# A task is spent once it is drawn, so few runs are asked for ahead, whatever the workers.
+_MOST_RUNS_AHEAD = 32
 _RUNS_AHEAD_IN_PILOT = 10
+_SPECULATIVE_RUNS_PER_WORKER = 16  # enough to outlast all but the slowest runs
+_LEAST_GROWTH = 1.25  # times the units so far: the likely length of a proof that is overdue
 
 
 @dataclass
@@ -75,13 +82,20 @@ class ProofPhase:
             real=budget.amount,
             seconds=budget.seconds or math.inf,
         )
+        self.speculative_cap = setup.speculative_part(budget.amount)
         self.observations: list[Observation] = []
         self._history = recorder.history
         self._charged = shared.charged
         self._slices = shared.slices
         self._slice_reader = SliceReader(frozen.proposal.sliced_fields)
-        self._lookahead = setup.lookahead
-        self._units = scheduled_units(setup, recorder, log, candidate)
+        self._lookahead = min(setup.lookahead, _MOST_RUNS_AHEAD)
+        self._workers = setup.workers
+        self._protocol = frozen.proposal.protocol
+        self._jobs = ProofJobs(setup, log, candidate)
+        self._units = draw_units(setup, recorder, log)
+        self._units_asked = 0
+        self._jobs_of_units: dict[str, list[ScheduledJob]] = {}  # of those not yet asked for
+        self._interim = InterimEffects(frozen.proposal.goal)
         self._pending: deque[ScheduledJob] = deque()
         self._unit_runs: dict[Slot, Observation] = {}  # of the oldest unit that is not whole
         live = LiveProofWithoutCaps if frozen.proposal.protocol.bounding_units else LiveProof
@@ -100,10 +114,12 @@ class ProofPhase:
     def ask(self) -> list[Job]:
         lookahead = self._lookahead
         if self._pilot is not None or self._candidate_pilot is not None:
-            # A task is spent once it is drawn, so few are until the study is known to work.
+            # Fewer still are drawn until the study is known to work.
             lookahead = 0 if self._pending else min(lookahead, _RUNS_AHEAD_IN_PILOT)
         jobs = []
-        while len(self._pending) < lookahead and (unit_jobs := next(self._units, None)):
+        while len(self._pending) < lookahead and (unit := next(self._units, None)):
+            unit_jobs = self._jobs_of_units.pop(unit.id, None) or self._jobs.of(unit)
+            self._units_asked += 1
             self._pending.extend(unit_jobs)
             jobs += [scheduled.job for scheduled in unit_jobs]
         self.asked += [job.key for job in jobs]
@@ -129,9 +145,43 @@ class ProofPhase:
             self._check_pilots(job, run)
             self.harness.check()
 
+    def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
+        """The jobs of the next units, as far as the proof is likely to go."""
+        if self._pilot is not None or self._candidate_pilot is not None:
+            return
+        # The runs that are ahead of a slow one say the most about when the proof will stop.
+        interim = copy.deepcopy(self._interim)
+        ahead = self._jobs_ahead()
+        for _, scheduled in groupby((*self._pending, *ahead), key=lambda job: job.unit):
+            runs = [(untold.get(job.key), slot) for job, slot, _ in scheduled]
+            if all(run is not None for run, _ in runs):
+                interim.add(observed(run, slot) for run, slot in runs if run is not None)
+        length = max(interim.likely_length(), _LEAST_GROWTH * self._proof.units)
+        length = min(length, self._latest_stop())
+        units = self._protocol.held_out[self._units_asked : math.ceil(length)]
+        likely = {unit.id for unit in units}
+        yield from (job for job, _, unit in ahead if unit.id in likely)
+
+    def _jobs_ahead(self) -> list[ScheduledJob]:
+        """The jobs that come after those asked for, as many as the workers could want."""
+        wanted = _SPECULATIVE_RUNS_PER_WORKER * self._workers
+        jobs: list[ScheduledJob] = []
+        for unit in islice(self._protocol.held_out, self._units_asked, None):
+            if len(jobs) >= wanted:
+                break
+            if unit.id not in self._jobs_of_units:
+                self._jobs_of_units[unit.id] = self._jobs.of(unit)
+            jobs += self._jobs_of_units[unit.id]
+        return jobs
+
+    def _latest_stop(self) -> float:
+        """The number of units beyond which no run is made before it is asked for."""
+        return self._protocol.planned
+
     def _add_unit(self, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
         self.observations += runs.values()
         self._proof.add(unit, runs)
+        self._interim.add(runs.values())
 
     def _check_pilots(self, job: Job, run: Run) -> None:
         if self._candidate_pilot is not None and self._candidate_pilot.works(job, run):

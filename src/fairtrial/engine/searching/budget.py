@@ -2,6 +2,9 @@
 
 The proof's share depends on what a run of the baseline costs, which is learnt as search goes. So
 the budget is divided again after each of the baseline's runs, from the logical ledger alone.
+
+A share of search's part is set aside for speculative runs, at any worker count. If it were set aside
+only where there are workers to use it, the worker count would decide where a search ends.
 """
 
 import math
@@ -19,8 +22,15 @@ from fairtrial.store.history import SearchLog
 
 # The rest is room for kills and retries, which would otherwise end a search by real spend.
 LOGICAL_SHARE = 0.95
+# So that a search which ends early has wasted little, and leaves its proof the rest.
+_MOST_SPECULATION_FOR_CHARGED = 1
 _SUPPOSED_UNITS = 500  # the proof that search aims at when there is none to be had
 _UNLIMITED = Amount(Decimal("inf"), math.inf)
+
+
+def logical_share(speculation: float) -> float:
+    """How much of its part of the budget a search may ask for."""
+    return min(LOGICAL_SHARE, round(1 - speculation, 9))
 
 
 class SearchBudget:
@@ -37,6 +47,7 @@ class SearchBudget:
         search_budget: Budget | None,
         proof_follows: bool,
     ) -> None:
+        self._setup = setup
         self._study_budget = setup.budget
         self._search_budget = search_budget
         self._proof_follows = proof_follows
@@ -46,6 +57,7 @@ class SearchBudget:
         self._spent_elsewhere = recorder.history.total - log.spent
         self._lost_to_kills = log.spent - log.settled
         self._unit_price = self._sizing.price(None)
+        self._for_speculation = Amount()
 
     def divide(self, baseline_bill: Decimal | None) -> None:
         """Set the caps and the outlook, given the mean bill of the baseline's runs so far."""
@@ -64,7 +76,13 @@ class SearchBudget:
         if proof_units < self._sizing.needed:
             proof_units = _SUPPOSED_UNITS
         self.outlook = Outlook(proof_units, _dollars_run_out_first(caps.logical, baseline_bill))
-        self.caps = SpendingCaps(caps.logical * LOGICAL_SHARE, caps.real, caps.seconds)
+        self._for_speculation = self._setup.speculative_part(caps.logical)
+        logical = caps.logical * logical_share(self._setup.speculation)
+        self.caps = SpendingCaps(logical, caps.real, caps.seconds)
+
+    def for_speculation(self, charged: Amount) -> Amount:
+        """The most that runs which search has not asked for may cost, once it has used this much."""
+        return self._for_speculation.least(charged * _MOST_SPECULATION_FOR_CHARGED)
 
     def check_proof_is_affordable(self) -> None:
         """Refuse to search for a proof that the budget could not then pay for."""

@@ -18,7 +18,8 @@ from fairtrial.core.text import stored_text
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Job, JobResult, Runner
-from fairtrial.search.experts.panel import briefing, hear
+from fairtrial.search.experts.builtin import Crossover, Mutation, Shortlist, SpaceFilling
+from fairtrial.search.experts.panel import briefing, consult, hear
 from fairtrial.search.experts.seam import Brief, Expert, Failure, Standing
 from fairtrial.search.state import SearchState
 from fairtrial.search.trials import ExpertRequest
@@ -26,6 +27,7 @@ from fairtrial.store import events
 
 _PAUSE_WHILE_UNTRIED = 5  # consultations that a costly expert sits out while its ideas wait
 _FAILURES_KEPT = 3  # for each config
+_STATELESS_EXPERTS = (SpaceFilling, Mutation, Crossover, Shortlist)
 
 
 @dataclass
@@ -91,6 +93,12 @@ class ExpertPanel:
         brief_for = briefing(request, setup.space, setup.goal, setup.stream)
         advice = [self._advice(expert, request.index, brief_for) for expert in setup.experts]
         return Offer(baseline=setup.baseline, advice=tuple(advice))
+
+    def consult_built_in(self, request: ExpertRequest) -> Offer:
+        """For a prediction. Other experts may cost money or keep state, so they are not heard."""
+        setup = self._setup
+        experts = [expert for expert in setup.experts if type(expert) in _STATELESS_EXPERTS]
+        return consult(experts, request, space=setup.space, goal=setup.goal, stream=setup.stream)
 
     def contributions(
         self, state: SearchState, candidates: list[Estimate], best: Estimate | None

@@ -31,21 +31,29 @@ class SearchJobs:
     def limits_of(self, config: str) -> Limits | None:
         return self._limits[config]
 
+    def load(self, entrant: Entrant) -> None:
+        """Get ready to make jobs for a config."""
+        if entrant.id not in self._configs:
+            config = self._setup.space.load(entrant.config)
+            self._limits[entrant.id] = self._setup.limits_of(config)
+            self._configs[entrant.id] = config
+
+    def job_for(self, trial: Trial) -> Job:
+        return Job(
+            key=self._begun.run_key(trial.config, trial.task, trial.repetition),
+            config_id=trial.config,
+            config=self._configs[trial.config],
+            task=self._tasks[trial.task],
+            repetition=trial.repetition,
+            limits=self._limits[trial.config],
+        )
+
     def add(self, entrants: Iterable[Entrant], trials: Iterable[Trial]) -> None:
         """Queue the trials of a round, in which `entrants` join the search."""
         for entrant in entrants:
-            config = self._setup.space.load(entrant.config)
-            self._configs[entrant.id] = config
-            self._limits[entrant.id] = self._setup.limits_of(config)
+            self.load(entrant)
         for trial in trials:
-            job = Job(
-                key=self._begun.run_key(trial.config, trial.task, trial.repetition),
-                config_id=trial.config,
-                config=self._configs[trial.config],
-                task=self._tasks[trial.task],
-                repetition=trial.repetition,
-                limits=self._limits[trial.config],
-            )
+            job = self.job_for(trial)
             self._queue.append(job)
             self.asked.append(job.key)
             self._tasks_reached = max(self._tasks_reached, trial.task + 1)

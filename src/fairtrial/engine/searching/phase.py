@@ -1,6 +1,8 @@
 """A search as a phase: the policy's rounds enter the journal, and its trials become jobs."""
 
-from fairtrial.core.budget import Budget
+from collections.abc import Iterator, Mapping
+
+from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.search import Round
 from fairtrial.engine.harness import HarnessCheck
@@ -20,8 +22,9 @@ from fairtrial.execution.runner import Job
 from fairtrial.proof.methods import method_named
 from fairtrial.search.front import front
 from fairtrial.search.policies import default_policy
+from fairtrial.search.prediction import Prediction, ResultGuesser
 from fairtrial.search.search import Search
-from fairtrial.search.trials import PILOT_TASKS, ExpertRequest
+from fairtrial.search.trials import PILOT_TASKS, ExpertRequest, Trial, TrialResult
 from fairtrial.store import events
 from fairtrial.store.history import SearchLog, each_run, recorded_runs
 
@@ -67,6 +70,7 @@ class SearchPhase:
             size=min(PILOT_TASKS, problem.tasks) * problem.repetitions,
         )
         self._tally = ConfigTally(problem.goal)
+        self._guesser = ResultGuesser() if setup.workers > 1 else None
 
     @property
     def asked(self) -> list[str]:
@@ -75,6 +79,10 @@ class SearchPhase:
     @property
     def caps(self) -> SpendingCaps:
         return self._budget.caps
+
+    @property
+    def speculative_cap(self) -> Amount:
+        return self._budget.for_speculation(self.ledger.total)
 
     def restore(self) -> None:
         """Take the journal's rounds as they were decided, each after the runs that it knew of."""
@@ -113,6 +121,27 @@ class SearchPhase:
             else:
                 self.harness.check()
 
+    def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
+        # Until the pilot has been told, the agent may not work, or the budget may be refused.
+        if self._guesser is None or len(self._log.rounds) <= 1:
+            return
+
+        def known(trial: Trial) -> TrialResult | None:
+            run = untold.get(self._log.begun.run_key(trial.config, trial.task, trial.repetition))
+            return None if run is None else self.ledger.preview(run)
+
+        prediction = Prediction(
+            self._search,
+            self._budget.outlook,
+            known=known,
+            guesser=self._guesser,
+            consult=self._panel.consult_built_in,
+        )
+        for trial in prediction.trials():
+            if trial.config in prediction.entrants:
+                self._jobs.load(prediction.entrants[trial.config])
+            yield self._jobs.job_for(trial)
+
     def progress(self) -> Progress:
         state = self._search.state
         of_budget = 1 / max(self.caps.logical.buys(self.ledger.total), 1)
@@ -145,6 +174,7 @@ class SearchPhase:
             allotment=allotment,
             told=state.told,
             charged_usd=float(self.ledger.total.usd),
+            set_aside=(float(self.speculative_cap.usd), int(self.speculative_cap.runs)),
             bills=bills,
             decisions=state.decisions,
             outlook=outlook,
@@ -168,7 +198,10 @@ class SearchPhase:
         self.harness.see(job, run)
         self._tally.see(job, run)
         self._panel.see(job, run)
-        self._search.tell(self.ledger.charge(job.config_id, run))
+        result = self.ledger.charge(job.config_id, run)
+        if self._guesser is not None:
+            self._guesser.see(self._search.state.pending[0], result)
+        self._search.tell(result)
 
     def _divide_budget(self) -> None:
         self._budget.divide(self.ledger.mean(self._log.begun.problem.baseline_id))

@@ -22,6 +22,7 @@ class Policy(Protocol):
     """Decides which configs run on which tasks. It does no I/O, reads no clock and calls nobody.
 
     Its decisions must follow from what it was told, in the order told: `verify` derives them again.
+    Deep copies of it are played forward to predict them, and must not affect it.
     """
 
     versions: ClassVar[dict[str, str]]

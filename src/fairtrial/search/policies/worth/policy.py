@@ -101,6 +101,7 @@ class WorthPolicy:
     def answer(self, offer: Offer) -> Round:
         assert self._request is not None, "answer follows a request for experts"
         snapshot, outlook, leader = self._request
+        self._request = None
         rungs = self._observations.rungs
         cold_start = snapshot.tried == 1
 

@@ -19,6 +19,9 @@ class EncodedConfig:
     expert_code: int  # equal for configs from one expert
     rank_code: int  # equal for configs to which one expert gave one rank
 
+    def __deepcopy__(self, memo: object) -> "EncodedConfig":
+        return self  # it never changes, and a prediction copies the whole pool
+
 
 class CandidatePool:
     """`entered` is in the order of the rows of `Observations`, and `waiting` is oldest first."""

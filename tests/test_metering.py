@@ -136,19 +136,6 @@ def test_the_sdk_retries_a_timeout_itself_and_it_may_have_been_billed(tmp_path, 
     assert (run.retries, run.metrics["model_calls"], "cost_usd" in run.metrics) == (0, 2, False)
 
 
-def test_retry_after_holds_back_every_worker(server):
-    from fairtrial.execution.outages import Outages
-
-    outages = Outages((), 1)
-    waiter = threading.Thread(target=outages.back_off, args=(ft.Retry(after=0.2), 1))
-    began = time.monotonic()
-    waiter.start()
-    while not outages._resume_at:
-        time.sleep(0.001)
-    outages.wait_if_held_back()
-    assert time.monotonic() - began >= 0.2
-
-
 def modelled(client):
     def act(config, task):
         ask(client, "chat", config.model, f"question {task['n']}")

@@ -103,7 +103,7 @@ def script(provider, sdk, failure):
 
 @pytest.fixture
 def no_waits(monkeypatch):
-    monkeypatch.setattr(Outages, "back_off", lambda *_: None)
+    monkeypatch.setattr(Outages, "back_off", lambda *_, **__: None)
 
 
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])

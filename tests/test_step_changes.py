@@ -219,3 +219,12 @@ def test_a_pin_file_saved_on_windows_reads_alike(project, encoding):
     project.write("study.pins.json", "<<<<<<< HEAD")
     with pytest.raises(ft.InputError, match="cannot be read as pins"):
         project.study.pin()
+
+
+def test_a_library_that_lists_the_packages_ties_no_step_to_them(project):
+    scan = '    log("embed")\n    [found.name for found in importlib.metadata.distributions()]'
+    project.edit('    log("embed")', scan)
+    project.edit("from pathlib", "import importlib.metadata\nfrom pathlib")
+    project.steps_run()
+    project.edit("1.0", "2.0", METADATA)
+    assert project.steps_run() == ANSWERS

@@ -113,7 +113,9 @@ class Study(Generic[ConfigT]):
         fail_on: Exceptions that the baseline also raises in production. They score 0. Its other
             crashes are missing runs in a proof, and stop the study if they are frequent.
         experts: Who suggests configs; by default the built-in experts.
-        lookahead: How many runs may be asked for ahead of their outcomes. It caps useful workers.
+        lookahead: How many runs a search or a check asks for ahead of their outcomes.
+        speculation: The share of the budget for runs that idle workers make before they are asked
+            for. Search leaves it free at any worker count; 0 gives it back, and makes no such run.
         seed: Keys every random choice but the held-out split.
         workers: Runs at a time. It changes no decision.
         executor: "threads", "processes", a Dask client, or a Dask scheduler's address.

@@ -25,7 +25,8 @@ class Retry(Exception):
     `after` is the number of seconds to wait first, when the service named one.
     """
 
-    from_service = False  # a busy service needs longer waits, by every worker
+    from_service = False  # a busy service needs longer waits, and fewer runs at once
+    provider = ""  # which service, where that is known
 
     def __init__(self, *args: object, after: float | None = None) -> None:
         super().__init__(*args)

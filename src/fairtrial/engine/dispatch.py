@@ -12,10 +12,10 @@ A job moves through these queues:
                  |    ^
                  v    |
                restarting     it found no room in the budget
-               held           its config's price is not known yet; see `new_configs`
+               held           its price is not known yet (`new_configs`), or its provider is busy
 
 Later jobs pass one that is held, so that the workers stay busy. A job whose run is already stored
-takes the same way, without being executed. Workers that are idle even so get *speculative* jobs (see
+takes the same way, without being executed. Workers that are still idle get *speculative* jobs (see
 `speculation`), which join `waiting`, finished or in flight, if the phase comes to ask for them.
 
 Telling a phase anything that depends on timing, such as real spend or which run finished first,
@@ -26,7 +26,6 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
@@ -34,17 +33,15 @@ from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.journal_batch import TICK, JournalBatch
 from fairtrial.engine.new_configs import NewConfigs
 from fairtrial.engine.phase import Phase
-from fairtrial.engine.progress import Watcher
+from fairtrial.engine.progress import BusyShare, Watcher
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.speculation import Speculator
+from fairtrial.engine.stored_runs import StoredRuns
 from fairtrial.engine.watchdog import Stalled
 from fairtrial.engine.workers import Workers
-from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import Job, JobResult
-from fairtrial.execution.tries import failed_steps
 from fairtrial.metering.spend import NoRoom
 from fairtrial.store.events import Stop
-from fairtrial.store.history import recorded_runs
 
 
 @dataclass(eq=False)
@@ -72,6 +69,7 @@ class Dispatcher:
         self._workers = workers
         self._spend = workers.runner.spend_tracker
         self._batch = JournalBatch(phase.id, recorder, self._spend, workers.runner.step_cache)
+        self._stored_runs = StoredRuns(phase, recorder, workers, self._batch)
         self._waiting: deque[_PendingJob] = deque()
         self._started: deque[_PendingJob] = deque()
         self._restarting: deque[_PendingJob] = deque()  # these are in `_started` too
@@ -81,8 +79,10 @@ class Dispatcher:
         self._speculator = Speculator(phase, recorder, self._untold_runs)
         self._speculative_spend = recorder.history.log(phase.id).speculative_spend
         self._new_configs = NewConfigs(phase.ledger.priced_configs, self._spend)
+        self._rate_limits = workers.runner.outages.rate_limits
         self._expected = Amount()  # the sum over `_started`
         self._fault: BaseException | None = None
+        self._busy = BusyShare()
         self._watch = watch
         self._watched_at = 0.0
 
@@ -131,30 +131,16 @@ class Dispatcher:
         jobs = self._phase.ask()
         if not jobs:
             return
-        journaled = self._phase.journaled
-        keys = [job.key for job in jobs if job.key not in journaled]
-        keys = [key for key in keys if key not in self._speculative]
-        stored = self._recorder.store.find([*keys, *map(Answer.key_for, keys)])
-        self._drop_outdated(stored)
+        found = self._stored_runs.find([job for job in jobs if job.key not in self._speculative])
+        log = self._recorder.history.log(self._phase.id)
         for job in jobs:
             if job.key in self._speculative:
                 self._waiting.append(self._speculative[job.key])
                 continue
-            if earlier := self._recorder.history.log(self._phase.id).speculative.get(job.key):
-                self._speculative_spend -= Amount(earlier.usd, 1)
-            run = journaled.pop(job.key, None)
-            if job.key in stored:
-                address, value = stored[job.key]
-                # A crash whose exception has since been declared an outage is tried again.
-                if not self._workers.runner.outages.covers(value["error_types"]):
-                    run = Run.model_validate(value)
-                    self._batch.add_reused(run, address)
-            if run is None:
-                job = self._with_earlier_tries(job)._replace(keep_text=self._workers.keep_text)
-                if (answer_key := Answer.key_for(job.key)) in stored:
-                    _, value = stored[answer_key]
-                    job = job._replace(answer=Answer.model_validate(value))
-            else:
+            if of_earlier_command := log.speculative.get(job.key):
+                self._speculative_spend -= Amount(of_earlier_command.usd, 1)
+            job, run = found[job.key]
+            if run is not None:
                 self._new_configs.see(job, run)
             self._waiting.append(_PendingJob(job, run))
 
@@ -168,33 +154,6 @@ class Dispatcher:
         self._speculative_spend -= pending.spend
         if pending.run is not None and pending.address is not None:
             self._batch.add_result(pending.run, pending.address)
-
-    def _drop_outdated(self, stored: dict[str, tuple[str, dict[str, Any]]]) -> None:
-        """Forget the runs and answers that read something else, so that new ones replace them."""
-        inputs = self._workers.runner.step_cache.inputs
-        if inputs is None:
-            return
-        outdated = [
-            key
-            for key, (_, value) in stored.items()
-            if not inputs.hold(value.get("agent", value).get("reads"))
-        ]
-        if outdated:
-            self._recorder.store.forget(outdated)
-        for key in outdated:
-            del stored[key]
-
-    def _with_earlier_tries(self, job: Job) -> Job:
-        """A missing run that is tried again keeps its tries, or resuming would erase them."""
-        log = self._recorder.history.log(self._phase.id)
-        address = log.results.get(job.key)
-        if address is None and job.key in log.speculative:
-            address = log.speculative[job.key].address
-        if address is None:
-            return job
-        missing = recorded_runs(self._recorder.store, [(job.key, address)])[job.key]
-        failures = failed_steps((*missing.steps, *missing.scorer_steps))
-        return job._replace(lost=missing.to_resume, failures_to_retry=failures)
 
     def _tell_finished(self) -> Stop | None:
         """Tell the phase every run that is next in order. Returns a reason to stop, if any."""
@@ -285,6 +244,7 @@ class Dispatcher:
         for place, job in self._speculator.jobs(taken=taken):
             if self._lacks_any_price(job) or self._must_hold(job):
                 continue
+            job = job._replace(keep_text=self._workers.keep_text)
             pending = _PendingJob(job, None)
             price = self._likely_price(job)
             if not self._may_speculate_on(price, place) or self._reserve(pending, price.usd):
@@ -312,7 +272,9 @@ class Dispatcher:
         return len(self._in_flight) < self._workers.count
 
     def _must_hold(self, job: Job) -> bool:
-        return bool(self._in_flight) and not self._new_configs.may_start(job)
+        if not self._in_flight:
+            return False
+        return not (self._new_configs.may_start(job) and self._rate_limits.may_start(job.config_id))
 
     def _expect(self, pending: _PendingJob, charge: Amount) -> None:
         self._expected += charge - pending.expected
@@ -333,19 +295,27 @@ class Dispatcher:
         pending.submitted_at = time.monotonic()
         pending.spend = Amount(usd, 1)
         self._new_configs.started(pending.job)
+        self._rate_limits.began(key, pending.job.config_id)
         return None
 
     def _collect(self, *, wait: bool = True) -> None:
-        for result in self._workers.pool().collect(TICK if wait else 0):
+        running = len(self._in_flight) - self._rate_limits.waiting
+        results = self._workers.pool().collect(TICK if wait else 0)
+        self._busy.add(running / self._workers.count)
+        for result in results:
             self._settle(result)
         if self._watch is not None and time.monotonic() - self._watched_at >= TICK:
             self._show_progress(self._watch)
 
     def _show_progress(self, watch: Watcher) -> None:
         self._watched_at = time.monotonic()
-        stopping = self._workers.stopping.is_set()
+        of_workers = {
+            "workers": self._workers.count,
+            "busy": self._busy.share,
+            "stopping": self._workers.stopping.is_set(),
+        }
         self._watch = None  # if it raises, the runs in flight must still be awaited
-        watch(self._phase.progress().model_copy(update={"stopping": stopping}))
+        watch(self._phase.progress().model_copy(update=of_workers))
         self._watch = watch
 
     def _settle(self, result: JobResult) -> None:
@@ -354,6 +324,7 @@ class Dispatcher:
         is_speculative = result.job.key in self._speculative
         pending.address = self._batch.add_ended(result, speculative=is_speculative)
         self._new_configs.ended(pending.job)
+        self._rate_limits.ended(result.job.key)
         self._speculator.see(time.monotonic() - pending.submitted_at)
         if is_speculative:
             self._speculative_spend += Amount(result.spend, 1) - pending.spend

@@ -58,6 +58,7 @@ class Plan(Record):
     strict: bool
     workers: int
     lookahead: int
+    speculation: float = 0.0
     under_proof: bool
     refusal: str | None  # why `run` would not start
     unused_margin: float | None = None  # one that was given beside `maximize`
@@ -144,6 +145,7 @@ def plan(setup: Setup, store: Store | None, history: History) -> Plan:
         outside_identity=outside_identity(setup.code),
         workers=setup.workers,
         lookahead=setup.lookahead,
+        speculation=setup.speculation,
         strict=setup.thresholds.strict,
         under_proof=proof is not None,
         refusal=None if proof else _refusal(setup, bill),

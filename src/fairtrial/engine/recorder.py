@@ -64,7 +64,7 @@ class Recorder:
     def forget_speculative_runs(self, phase: str) -> None:
         """Keep the runs that a phase has not asked for from being reused, after a fault.
 
-        Those that worked go too. To try only the failed ones again would favour a config that fails.
+        Those that worked go too. To repeat only the failed ones would favour a config that fails.
         """
         speculative = self.history.log(phase).speculative
         results = [(key, run.address) for key, run in speculative.items()]

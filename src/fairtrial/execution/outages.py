@@ -12,13 +12,14 @@ counted, or keep a crash that it would now retry.
 """
 
 import threading
-import time
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import urlsplit
 
 from fairtrial.core.errors import LimitReached, Retry
 from fairtrial.core.service_errors import ServiceError
 from fairtrial.core.timeouts import causes, names_timeout, timeout_behind
+from fairtrial.execution.rate_limits import RateLimits, TurnedAway
 from fairtrial.metering.context import AttemptRole
 
 _SDKS = ("openai", "anthropic", "litellm")
@@ -72,13 +73,13 @@ def reached_limit(error: BaseException) -> bool:
 
 
 class Outages:
-    """The retry rule of one study. A wait that a service asks for holds back every worker."""
+    """The retry rule of one study. A busy service also gets fewer runs: see `rate_limits`."""
 
     def __init__(self, retry_on: Iterable[type[BaseException]], retries: int) -> None:
         self.retries = retries
         self.stopping = threading.Event()  # set when the study is asked to stop; ends every wait
         self._retry_on = frozenset(map(type_name, retry_on))
-        self._resume_at = 0.0
+        self.rate_limits = RateLimits(self.stopping)
 
     def cause(
         self, error: BaseException | None, role: AttemptRole = "agent"
@@ -100,8 +101,10 @@ class Outages:
             names.add(type_name(TimeoutError))
         return _OUTAGE in names or not names.isdisjoint(self._retry_on)
 
-    def back_off(self, outage: BaseException, outages_in_a_row: int) -> None:
-        """Wait before the next attempt, longer after each outage."""
+    def back_off(
+        self, outage: BaseException, outages_in_a_row: int, *, run: str, role: AttemptRole
+    ) -> None:
+        """Wait before the next attempt of the run with this key, longer after each outage."""
         from_service = _is_sdk_outage(outage)
         requested_wait = None
         if isinstance(outage, Retry):
@@ -118,18 +121,22 @@ class Outages:
         wait = min(wait, _LONGEST_WAIT)
 
         if from_service or requested_wait is not None:
-            self.hold_back(wait)
-        self.stopping.wait(wait)
+            self.wait_for_turn(run, TurnedAway(_provider_of(outage), wait, role == "scorer"))
+        else:
+            self.stopping.wait(wait)
 
-    def hold_back(self, seconds: float) -> None:
-        """Keep every worker from beginning an attempt for this long."""
-        self._resume_at = max(self._resume_at, time.monotonic() + seconds)
+    def wait_for_turn(self, run: str, refusal: TurnedAway) -> None:
+        """A worker process overrides this, since the limits are the whole study's."""
+        self.rate_limits.wait_for_turn(run, refusal)
 
-    def wait_if_held_back(self) -> None:
-        """Wait while a service has asked the study to slow down."""
-        remaining = self._resume_at - time.monotonic()
-        if remaining > 0:
-            self.stopping.wait(remaining)
+
+def _provider_of(outage: Any) -> str:
+    """Whose limit was met. All that do not say share one name."""
+    if isinstance(outage, Retry):
+        return outage.provider
+    # The SDKs' errors carry the request, or a response that does.
+    request = getattr(outage, "request", None) or getattr(outage, "response", None)
+    return urlsplit(str(getattr(request, "url", ""))).netloc
 
 
 def _built_in_outage(error: BaseException, role: AttemptRole) -> BaseException | None:

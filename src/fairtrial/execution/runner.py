@@ -133,6 +133,7 @@ class Runner:
         """Execute the job. Never raises, since the caller must learn what was spent."""
         result = JobResult(job)
         try:
+            self.outages.rate_limits.wait_before_start(job.config_id)
             result.run = self._run(result)
         except _StopRequested:
             pass
@@ -159,7 +160,6 @@ class Runner:
         earlier: list[Frame] = []
         failures_to_retry = result.job.failures_to_retry
         while True:
-            self.outages.wait_if_held_back()
             if outages_in_a_row and self.outages.stopping.is_set():
                 raise _StopRequested("The study was asked to stop.")
             ended = self._attempt_once(result, role, call, failures_to_retry)
@@ -180,7 +180,7 @@ class Runner:
             if outages_in_a_row > self.outages.retries:
                 break
             earlier.append(ended.frame)
-            self.outages.back_off(ended.outage, outages_in_a_row)
+            self.outages.back_off(ended.outage, outages_in_a_row, run=result.job.key, role=role)
         for metric, total in ended.meter.reused.items():
             result.reused[metric] = result.reused.get(metric, 0) + total
         return ended._replace(earlier=earlier)

@@ -41,6 +41,8 @@ _CREDENTIAL_FILE = re.compile(
     r"|[^/]*(credentials|service.account)[^/]*$)",
     re.IGNORECASE,
 )
+# Any library that looks for plugins reads that of every package, wherever it is installed.
+_PACKAGE_METADATA = re.compile(r"\.(dist|egg)-info([/\\]|$)")
 _STATE_FILE = re.compile(r"(^|/)(\w*cache|logs?)/|cache(\.\w+)?$|\.(log|lock|pid)$", re.IGNORECASE)
 
 
@@ -58,7 +60,7 @@ def file_name(path: str, project: str) -> str | None:
 
     It is relative within the project, so that it holds in every checkout.
     """
-    if owner_of(path) != "user":
+    if owner_of(path) != "user" or _PACKAGE_METADATA.search(path):
         return None
     inside = os.path.join(project, "")
     if path == project:

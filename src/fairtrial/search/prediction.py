@@ -14,6 +14,7 @@ import copy
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from random import Random
+from typing import Any
 
 from fairtrial.core.records.offers import Entrant, Offer
 from fairtrial.core.records.search import Outlook
@@ -93,7 +94,7 @@ class Prediction:
         self._consult = consult
 
     def trials(self) -> Iterator[Trial]:
-        """The trials that most copies ask for, soonest first. Each round is worked out on demand."""
+        """The trials that most copies ask for, soonest first. Rounds are worked out on demand."""
         votes: Counter[Trial] = Counter()
         futures = [self._rounds_of(_copy_of(self._search)) for _ in range(_COPIES)]
         for _ in range(_MOST_ROUNDS):
@@ -125,5 +126,5 @@ def _copy_of(search: Search) -> Search:
     return copy.deepcopy(search, memo={id(record): record for record in records})
 
 
-def _recent() -> deque:  # type: ignore[type-arg]
+def _recent() -> deque[Any]:
     return deque(maxlen=_RESULTS_KEPT)

@@ -132,7 +132,7 @@ class Worked(Record):
     repaid: tuple[float, int] = (0, 0)  # the command's previous advance
     reads: tuple[tuple[str, str], ...] = ()  # keys and digests that are new to the phase
     sources: dict[str, dict[str, str]] = {}  # noqa: RUF012 (the parts of each new digest of source)
-    # Key and address of each run that ended before it was asked for. Once it is, it is in `results`.
+    # Key and address of each run that ended before it was asked for. It may enter `results` later.
     speculative: tuple[tuple[str, str], ...] = ()
 
 

@@ -44,6 +44,7 @@ class InterimEffects:
 
     def __init__(self, goal: Goal) -> None:
         self._goal = goal
+        self.metric = goal.metric
         self.units = 0
         self._quality_gain = _Moments()
         self._saving = _Moments()
@@ -58,8 +59,8 @@ class InterimEffects:
                 continue
             if run.quality is not None:
                 qualities[run.condition].append(run.quality)
-            if self._goal.metric in run.metrics:
-                metrics[run.condition].append(run.metrics[self._goal.metric])
+            if self.metric in run.metrics:
+                metrics[run.condition].append(run.metrics[self.metric])
         if all(qualities.values()):
             self._quality_gain.add(fmean(qualities["candidate"]) - fmean(qualities["baseline"]))
         if all(metrics.values()):

@@ -193,10 +193,13 @@ class ProofPhase:
             self._pilot = None
 
     def progress(self) -> Progress:
-        planned = self._history.proofs[self.id].frozen.proposal.protocol.planned
         return Progress(
             stage="proof",
             spent=self._history.spent,
-            fraction=min(self._proof.units / planned, 1),
+            fraction=min(self._proof.units / self._protocol.planned, 1),
             units=self._proof.units,
+            # On unlabelled inputs it would tell whoever labels a pair which arm is ahead.
+            quality_change=None if self._protocol.unlabelled else self._interim.quality_change,
+            metric=self._interim.metric,
+            metric_change=self._interim.metric_change,
         )

@@ -3,7 +3,7 @@
 The proof's share depends on what a run of the baseline costs, which is learnt as search goes. So
 the budget is divided again after each of the baseline's runs, from the logical ledger alone.
 
-A share of search's part is set aside for speculative runs, at any worker count. If it were set aside
+A share of search's part is set aside for speculative runs, at any worker count. If that were done
 only where there are workers to use it, the worker count would decide where a search ends.
 """
 
@@ -22,14 +22,12 @@ from fairtrial.store.history import SearchLog
 
 # The rest is room for kills and retries, which would otherwise end a search by real spend.
 LOGICAL_SHARE = 0.95
-# So that a search which ends early has wasted little, and leaves its proof the rest.
-_MOST_SPECULATION_FOR_CHARGED = 1
 _SUPPOSED_UNITS = 500  # the proof that search aims at when there is none to be had
 _UNLIMITED = Amount(Decimal("inf"), math.inf)
 
 
 def logical_share(speculation: float) -> float:
-    """How much of its part of the budget a search may ask for."""
+    """How much of its part of the budget a search may ask for. Retries share what is left."""
     return min(LOGICAL_SHARE, round(1 - speculation, 9))
 
 
@@ -81,8 +79,9 @@ class SearchBudget:
         self.caps = SpendingCaps(logical, caps.real, caps.seconds)
 
     def for_speculation(self, charged: Amount) -> Amount:
-        """The most that runs which search has not asked for may cost, once it has used this much."""
-        return self._for_speculation.least(charged * _MOST_SPECULATION_FOR_CHARGED)
+        """The most that runs which search has not asked for may cost, after this much work."""
+        # A search that ends early has then wasted little, and leaves its proof the rest.
+        return self._for_speculation.least(charged)
 
     def check_proof_is_affordable(self) -> None:
         """Refuse to search for a proof that the budget could not then pay for."""

@@ -139,7 +139,10 @@ class SearchPhase:
         )
         for trial in prediction.trials():
             if trial.config in prediction.entrants:
-                self._jobs.load(prediction.entrants[trial.config])
+                try:
+                    self._jobs.load(prediction.entrants[trial.config])
+                except Exception:  # from the user's `limits`; it counts once the config enters
+                    return
             yield self._jobs.job_for(trial)
 
     def progress(self) -> Progress:

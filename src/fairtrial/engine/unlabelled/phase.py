@@ -83,6 +83,7 @@ class UnlabelledPhase(ProofPhase):
             # paid for counts, even if that was under a larger budget than this command has.
             self.journaled = recorded_runs(recorder.store, log.results.items())
             self.caps = self.caps._replace(logical=Amount(exact(math.inf), math.inf))
+        self._last_unit = last_unit
         self._units = islice(self._units, last_unit)
         # If the last verdict did not ask for labels, more of them would not move the proof on.
         reasons = log.concluded.reasons if log.concluded else None
@@ -113,6 +114,15 @@ class UnlabelledPhase(ProofPhase):
                 f"{run.error}. Mend the cause and run the same command."
             )
         self._test_ready_units()
+
+    def _latest_stop(self) -> float:
+        """It may stop sooner than its plan, at the end of a stretch or of a batch to label."""
+        last_unit = min(super()._latest_stop(), self._last_unit)
+        if self._log.is_judged:
+            return last_unit
+        units_per_pair = (self._proof.units + 1) / (self._differing + 1)
+        pairs_left = self._batch_end - self._differing
+        return min(last_unit, self._proof.units + pairs_left * units_per_pair)
 
     def _add_unit(self, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
         pairs = pairs_among(self._log, runs.values())

@@ -10,7 +10,7 @@ paid for once and the budget holds however many processes there are.
     RunJob                        ->
                                   <-     AttemptBegan
                                   <-     ClaimStep, AwaitStep, PutStep, ReleaseStep,
-                                         RaiseReservation, HoldBack, KeepAnswer, in any number
+                                         RaiseReservation, AwaitTurn, KeepAnswer, in any number
                                   <-     AttemptEnded, and then perhaps further attempts
                                   <-     JobEnded, after which it waits for the next RunJob
 
@@ -32,6 +32,7 @@ from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.outcome import Run
+from fairtrial.execution.rate_limits import TurnedAway
 from fairtrial.execution.run_builder import Answer
 from fairtrial.metering.context import AttemptRole
 from fairtrial.metering.meter import Totals
@@ -116,10 +117,10 @@ class RaiseReservation(NamedTuple):
     force: bool
 
 
-class HoldBack(NamedTuple):
-    """A service asked for a wait, which applies to the other workers too."""
+class AwaitTurn(NamedTuple):
+    """A service has turned the run away. The answer comes once it may try again."""
 
-    seconds: float
+    refusal: TurnedAway
 
 
 class KeepAnswer(NamedTuple):
@@ -148,7 +149,7 @@ WorkerMessage = (
     | PutStep
     | ReleaseStep
     | RaiseReservation
-    | HoldBack
+    | AwaitTurn
     | KeepAnswer
     | JobEnded
 )

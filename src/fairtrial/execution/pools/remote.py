@@ -11,8 +11,10 @@ Where it is an outage, the new worker is given the agent's answer if there was o
 the cost and the time of the tries that were lost.
 """
 
+import math
 import pickle
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -30,10 +32,10 @@ from fairtrial.execution.pools.messages import (
     AttemptBegan,
     AttemptEnded,
     AwaitStep,
+    AwaitTurn,
     ClaimAnswer,
     ClaimStep,
     Envelope,
-    HoldBack,
     JobEnded,
     KeepAnswer,
     LoadFailed,
@@ -46,6 +48,7 @@ from fairtrial.execution.pools.messages import (
     WorkerReady,
 )
 from fairtrial.execution.pools.worker_spec import dumps
+from fairtrial.execution.rate_limits import TurnedAway
 from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import Job, JobResult, Runner
 from fairtrial.metering.context import AttemptRole
@@ -165,7 +168,7 @@ class _RemoteWorker:
         while not self._pool.closed:
             if outages.stopping.is_set() and (losses or failed_starts):
                 return
-            outages.wait_if_held_back()
+            outages.rate_limits.wait_before_start(result.job.config_id)
             progress = _JobProgress()
             error: Exception
             try:
@@ -275,6 +278,12 @@ class _RemoteWorker:
             if envelope.request_number is not None:
                 channel.send(pickle.dumps(RequestAnswer(envelope.request_number, value)))
 
+        def answer_in_turn(refusal: TurnedAway) -> None:
+            runner.outages.wait_for_turn(result.job.key, refusal)
+            if runner.outages.stopping.is_set():  # it must know that before it tries again
+                channel.send(pickle.dumps(StopRetrying()))
+            answer()
+
         runner = self._runner
         match envelope.message:
             case AttemptBegan(role):
@@ -316,8 +325,10 @@ class _RemoteWorker:
                 if fits or force:
                     progress.reserved = total
                 answer(fits)
-            case HoldBack(seconds):
-                runner.outages.hold_back(seconds)
+            case AwaitTurn(refusal):
+                progress.restart_clock(math.inf)
+                # On a thread, since another run may need a step that this worker has yet to report.
+                threading.Thread(target=answer_in_turn, args=(refusal,), daemon=True).start()
 
     def _claim(self, key: str) -> ClaimAnswer:
         answer = self._runner.step_cache.claim(key)

@@ -24,10 +24,10 @@ from fairtrial.execution.pools.messages import (
     AttemptBegan,
     AttemptEnded,
     AwaitStep,
+    AwaitTurn,
     ClaimAnswer,
     ClaimStep,
     Envelope,
-    HoldBack,
     JobEnded,
     KeepAnswer,
     LoadFailed,
@@ -41,6 +41,7 @@ from fairtrial.execution.pools.messages import (
     WorkerReady,
 )
 from fairtrial.execution.pools.worker_spec import WorkerSpec, loads
+from fairtrial.execution.rate_limits import TurnedAway
 from fairtrial.execution.run_builder import Answer
 from fairtrial.execution.runner import AttemptListener, Runner
 from fairtrial.identity import Identity
@@ -169,9 +170,8 @@ class _OutagesProxy(Outages):
         self.stopping = study.stopping
         self._study = study
 
-    def hold_back(self, seconds: float) -> None:
-        super().hold_back(seconds)
-        self._study.send(HoldBack(seconds))
+    def wait_for_turn(self, run: str, refusal: TurnedAway) -> None:
+        self._study.request(AwaitTurn(refusal)).result()
 
 
 class _AttemptReporter(AttemptListener):

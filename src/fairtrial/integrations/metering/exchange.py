@@ -153,6 +153,7 @@ class Exchange:
         """
         outage = Retry(f"{self._url} failed, {problem}", after=after)
         outage.from_service = True
+        outage.provider = f"{self._url} {self._model}"  # most providers limit each model apart
         if not self.abandoned:
             attempt = self._frame.attempt
             with attempt.lock:

@@ -135,9 +135,8 @@ def _identity(plan: Plan) -> Iterator[LabelledText]:
 def _warnings(plan: Plan) -> Iterator[LabelledText]:
     if plan.unused_margin is not None:
         yield "Note", margin_ignored(plan.unused_margin).message
-    if plan.workers > plan.lookahead / 2:
-        remedy = f"Set lookahead={4 * plan.workers} first."
-        yield "Workers", f"Many of the {plan.workers} will idle. {remedy}"
+    if plan.workers > plan.lookahead / 2 and not plan.speculation:
+        yield "Workers", f"Many of the {plan.workers} will idle, because speculation is 0."
     if plan.strict:
         yield (
             "Strict",

@@ -1,10 +1,9 @@
-"""What a run costs beside its peers, how that grows, and how busy many workers are.
+"""What a run costs beside its peers, and how that grows.
 
-uv run python benchmarks/scale.py [peers] [busy] [growth] [verify]
+uv run python benchmarks/scale.py [peers] [growth] [verify]
 """
 
 import dataclasses
-import math
 import os
 import resource
 import subprocess
@@ -14,7 +13,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import NormalDist
 
 from pydantic import BaseModel, Field
 
@@ -30,12 +28,6 @@ def idle(config, task):
     """Cheaper is a little worse, and each config has its own luck, so there is much to learn."""
     right = hash((task, config.x, config.y)) % 997 / 997 < 0.7 + 0.1 * config.x
     return ft.Outcome(quality=float(right), cost_usd=0.5 + config.x)
-
-
-def sleepy(config, task):
-    """Log-normal, with a median of 100 ms and a sigma of 0.5."""
-    time.sleep(0.1 * math.exp(0.5 * NormalDist().inv_cdf(ft.draw("time", config.x, config.y))))
-    return idle(config, task)
 
 
 def search(store, runs, agent=idle, tasks=20_000, **options):
@@ -120,15 +112,6 @@ def verify():
         )
 
 
-def busy():
-    for lookahead in (32, 256, 1024):
-        with tempfile.TemporaryDirectory() as store:
-            runs = 20_000 if lookahead > 32 else 3000
-            study, _, seconds = search(store, runs, sleepy, workers=64, lookahead=lookahead)
-            share = study.to_frame().latency_ms.sum() / 1000 / 64 / seconds
-        print(f"64 workers, lookahead={lookahead}: busy {share:.0%} of {seconds:.0f} s")
-
-
 def peers():
     import inspect_ai
     import optuna
@@ -166,6 +149,6 @@ def peers():
 
 
 if __name__ == "__main__":
-    parts = {"peers": peers, "busy": busy, "growth": growth, "verify": verify}
+    parts = {"peers": peers, "growth": growth, "verify": verify}
     for part in sys.argv[1:] or parts:
         in_a_new_process(parts[part])

@@ -3,11 +3,11 @@
     uv run python benchmarks/workers.py [--seeds 3] [--workers 8 32 64 200] [--speculation 0.2]
 
 Each study has 800 tasks, a budget of 2,500 runs and default settings. A run sleeps for a log-normal
-time, with a sigma of 1 and a median of 0.3 s. Only the runs that one worker would have made count as
-useful. That worker's study, which does not sleep, also gives the decisions that all must share.
+time, with a sigma of 1 and a median of 0.3 s. Only the runs that one worker would have made count
+as useful. That worker's study, which does not sleep, also gives the decisions that all must share.
 
 The agents are two recorded cascades, and a smooth space of two real numbers, in which search's next
-configs are hardest to predict. `--rate-limit` instead measures a provider that takes 8 runs at once.
+configs are hardest to predict. `--rate-limit` measures a provider that takes 8 runs at once.
 """
 
 import argparse
@@ -132,7 +132,7 @@ def busy(seeds, counts, speculation):
 
 
 def rate_limited(capacity=8, workers=32):
-    """A named candidate's proof, against a provider that turns away the runs beyond its capacity."""
+    """A named candidate's proof, on a provider that turns away the runs beyond its capacity."""
     slots, counts = threading.Semaphore(capacity), Counter()
 
     class Provider(World):

@@ -91,7 +91,7 @@ def searched(setup, sample):
     problem = Problem.of(setup.space, setup.goal, tasks=len(order), seed=setup.seed)
     search = Search(problem, default_policy(), method)
     no_journal = SimpleNamespace(store=None, history=History())
-    log = SearchLog(SimpleNamespace(tasks=order))
+    log = SearchLog(SimpleNamespace(tasks=order, may_speculate=True))
     budget = SearchBudget(setup, no_journal, log, None, proof_follows=True)
     budget.divide(None)
     pay, ledger, pending = sample.payer(shared=True), Ledger(), deque()
@@ -113,6 +113,7 @@ def searched(setup, sample):
                     result = TrialResult(quality, {COST: cost}, bill=cost, paid=paid)
                     pending.append((config_id, result))
         if not pending or not ledger.has_room(pending[0][0], budget.caps.logical):
+            ledger.total += budget.for_speculation(ledger.total)  # which the proof may not plan on
             return search, budget.outlook, ledger
         config_id, result = pending.popleft()
         ledger.charge(config_id, result)

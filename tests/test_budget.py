@@ -99,7 +99,7 @@ def test_a_run_that_the_budget_ended_is_made_anew_once_there_is_more(tmp_path):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("charges", [[0.01] * 3000, [0.45]], ids=["looping", "dear"])
 def test_a_runaway_config_on_64_workers_stays_within_5_percent(charges, seed):
-    assert 0.8 * BUDGET < paid_with(charges, workers=64, seed=seed) <= 1.05 * BUDGET
+    assert 0.65 * BUDGET < paid_with(charges, workers=64, seed=seed) <= 1.05 * BUDGET
 
 
 def test_the_estimates_of_other_runs_do_not_end_one_that_is_a_little_dearer():

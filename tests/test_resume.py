@@ -71,7 +71,7 @@ def test_raising_the_budget_continues_the_search(tmp_path, world):
     small = made.search(budget=ft.Budget(runs=100))
     assert made.search(budget=ft.Budget(runs=100)).spent.runs == small.spent.runs <= 100
     large = made.search(budget=ft.Budget(runs=300))
-    assert 250 < large.spent.runs == len(set(world.calls)) == len(world.calls) <= 300
+    assert 220 < large.spent.runs == len(set(world.calls)) == len(world.calls) <= 300
     assert made.run().decisions == large.decisions
 
 

@@ -22,15 +22,16 @@ class StoreError(StudyError):
 class Retry(Exception):
     """Raise this from an agent or a scorer for an outage: the run is tried again, not scored.
 
-    `after` is the number of seconds to wait first, when the service named one.
+    `after` is the number of seconds to wait first, when the service named one. The study then gives
+    that service fewer runs at once. `provider` is any name for it, if you call more than one.
     """
 
     from_service = False  # a busy service needs longer waits, and fewer runs at once
-    provider = ""  # which service, where that is known
 
-    def __init__(self, *args: object, after: float | None = None) -> None:
+    def __init__(self, *args: object, after: float | None = None, provider: str = "") -> None:
         super().__init__(*args)
         self.after = after
+        self.provider = provider
 
 
 class WorkerLost(Exception):

@@ -49,6 +49,7 @@ class SearchBegun(Record):
     subject: Subject
     problem: Problem
     tasks: tuple[str, ...]  # in keyed order
+    may_speculate: bool = False
 
     def run_key(self, config: str, task: int, repetition: int) -> str:
         """The key of a config's run on the task at that position."""

@@ -8,6 +8,7 @@ only where there are workers to use it, the worker count would decide where a se
 """
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 
 from fairtrial.core.budget import Amount, Budget
@@ -45,7 +46,8 @@ class SearchBudget:
         search_budget: Budget | None,
         proof_follows: bool,
     ) -> None:
-        self._setup = setup
+        # A search of the first release ends where it would have, so it has no room to speculate.
+        self._setup = setup if log.begun.may_speculate else replace(setup, speculation=0)
         self._study_budget = setup.budget
         self._search_budget = search_budget
         self._proof_follows = proof_follows

@@ -108,6 +108,7 @@ class Searcher:
             subject=self._subject,
             problem=problem.model_copy(update={"method": default_method().name}),
             tasks=tasks,
+            may_speculate=True,
         )
 
     def _with_todays_inputs(self, first_id: str) -> str:

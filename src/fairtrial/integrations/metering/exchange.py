@@ -151,9 +151,9 @@ class Exchange:
 
         An agent that has stopped waiting for the call has handled its own timeout, and that stands.
         """
-        outage = Retry(f"{self._url} failed, {problem}", after=after)
+        provider = f"{self._url} {self._model}"  # most providers limit each model apart
+        outage = Retry(f"{self._url} failed, {problem}", after=after, provider=provider)
         outage.from_service = True
-        outage.provider = f"{self._url} {self._model}"  # most providers limit each model apart
         if not self.abandoned:
             attempt = self._frame.attempt
             with attempt.lock:

@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pytest
 from fake_model import KEY, WAYS, ask
-from simulated import Config, agent, one_run, study
+from simulated import Config, agent, one_run, run_again, study
 
 import fairtrial as ft
 
@@ -37,7 +37,7 @@ def test_metering_reuse_and_denial(tmp_path, kind, api, stream):
     run, spend = one_run(tmp_path, act, score=score)
     assert run.quality == 1 and 10 < run.metrics["tokens"] <= run.trace[0].usage["tokens"]
     assert spend == pytest.approx(run.metrics["tokens"] / 1e6)
-    again, spend = one_run(tmp_path, act, score=score, name="again", version="2")
+    again, spend = run_again(tmp_path, act, score=score)
     assert (again.output, spend, again.trace[1].dispatched) == (run.output, 0, False)
     denied, spend = one_run(tmp_path / "new", act, baseline_limits=ft.Limits(max_cost_usd=1e-5))
     assert (denied.status, spend) == ("stopped", 0)

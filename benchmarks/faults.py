@@ -1,27 +1,33 @@
 """Breaks a study in many ways. After each it must give the uninterrupted result, or a clear error.
 
 uv run python benchmarks/faults.py [KILLS]
+
+It needs Linux. The faults of a database need PostgreSQL's initdb, and those of a pooler pgbouncer.
 """
 
 import json
+import os
+import pty
 import random
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import psutil
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from postgres import INITDB, Server
+from postgres import INITDB, PGBOUNCER, Pooler, Server
 
 WORKERS = 3
 STUDY = """
-import time
+import os, time
 from pydantic import BaseModel, Field
 import fairtrial as ft
 
@@ -30,21 +36,29 @@ class Config(BaseModel):
 
 def agent(config, task):
     with open("calls", "a") as file:
-        file.write(f"{config.effort}/{task}\\n")
+        file.write(line := f"{config.effort}/{task}\\n")
+        file.flush()
+        number = file.tell()
+    print("working", flush=True)
     time.sleep(0.01)
+    ACCIDENT
     ft.charge(cost_usd=0.001 * config.effort)
     return float(ft.draw("hard") < min(0.8, 0.2 * config.effort))
 
-study = ft.Study(agent, baseline=Config(), tasks=range(TASKS), budget=ft.Budget(usd=1000),
-                 retry_on=ft.WorkerLost, retries=20, workers=WORKERS)
+study = ft.Study(agent, baseline=Config(), tasks=range(TASKS), retries=20, workers=WORKERS,
+                 **dict(budget=ft.Budget(usd=1000), retry_on=ft.WorkerLost) | OPTIONS)
 """
 
 
 class Victim:
-    def __init__(self, folder, tasks, *flags):
+    """A study in a folder of its own. Its agent runs `accident` once, some way into the search."""
+
+    def __init__(self, folder, tasks, *flags, accident="pass", options="{}"):
         self.folder, self.flags = Path(folder), flags
         self.folder.mkdir(exist_ok=True)
-        (self.folder / "study.py").write_text(f"TASKS, WORKERS = {tasks}, {WORKERS}{STUDY}")
+        code = STUDY.replace("ACCIDENT", f"if 300 < number <= 300 + len(line): {accident}")
+        header = f"TASKS, WORKERS = {tasks}, {WORKERS}"
+        (self.folder / "study.py").write_text(header + code.replace("OPTIONS", options))
         (self.folder / "calls").touch()
 
     @property
@@ -55,11 +69,11 @@ class Victim:
         flags = self.flags if command == "run" else self.flags[: 2 * ("--store" in self.flags)]
         line = [sys.executable, "-m", "fairtrial", command, "--json", *flags]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        return subprocess.Popen(line, cwd=self.folder, **pipes, **options)
+        return subprocess.Popen(line, cwd=self.folder, **pipes | options)
 
-    def started(self, more):
+    def started(self, more, **options):
         """A process that has made so many calls, or has ended."""
-        goal, process = len(self.calls) + more, self.start()
+        goal, process = len(self.calls) + more, self.start(**options)
         while len(self.calls) < goal and process.poll() is None:
             time.sleep(0.005)
         return process
@@ -148,6 +162,147 @@ def crowded(victim, expected, count):
     )
 
 
+def nothing_is_paid_twice(victim, expected):
+    spent = victim.check(expected)["spent"]
+    assert spent["runs"] == len(victim.calls) == len({*victim.calls}), spent
+
+
+def signalled(victim, expected, executor):
+    """Each signal goes to every process of the command, as a service manager sends it."""
+    numbers = [signal.SIGTERM, signal.SIGHUP] * 2
+    for number in numbers:
+        process = victim.started(25)
+        command = psutil.Process(process.pid)
+        for member in (*command.children(recursive=True), command):
+            member.send_signal(number)
+        refused(victim.ended(process), f"Stopped by {number.name}")
+    spent = victim.check(expected)["spent"]
+    # A run that was reserved for a worker still starting up counts, although it never began.
+    assert spent["runs"] >= len(victim.calls) == len({*victim.calls}), spent
+    return f"{len(numbers)} of SIGTERM and SIGHUP on {executor}: no run was made again"
+
+
+def closed_terminal(victim, expected, executor):
+    """Output fails from then on, the agent's too, and the kernel sends SIGHUP."""
+    ours, its = pty.openpty()
+    streams = {"stdin": its, "stdout": its, "stderr": its}
+    process = victim.start(preexec_fn=lambda: os.login_tty(os.dup(0)), **streams)
+    while len(victim.calls) < 40:
+        os.read(ours, 65536)
+    os.close(ours)
+    os.close(its)
+    assert process.wait() == 4
+    nothing_is_paid_twice(victim, expected)
+    return f"a closed terminal on {executor}: no run was made again"
+
+
+def under_nohup(victim, expected):
+    process = victim.started(25, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    process.send_signal(signal.SIGHUP)
+    assert victim.ended(process)["status"] == 0
+    nothing_is_paid_twice(victim, expected)
+    return "SIGHUP under nohup"
+
+
+def hung_past_the_timeout(victim):
+    found = victim.ended()
+    assert found["verdict"] == "pass" and found["spent"]["runs"] == len(victim.calls), found
+    assert victim.ended(victim.start("verify"))["ok"]
+    return "a thread that hangs past timeout="
+
+
+def hung_past_the_budget(victim):
+    found = victim.ended()
+    assert found["stopped"] == "time" and found["status"] in (0, 3), found
+    assert victim.ended(victim.start("verify"))["ok"]
+    return f"a thread that hangs past Budget(seconds=12): over in {found['spent']['seconds']:.0f} s"
+
+
+def stopped_by_the_agent(victim, expected, words):
+    refused(victim.ended(), words)
+    victim.check(expected)
+    assert len(victim.calls) == len({*victim.calls}) + 1
+    return f"{words} in the agent: only its own run was made again"
+
+
+def store_lost(victim, expected, how):
+    process, folder = victim.started(40), victim.folder / ".fairtrial"
+    if how == "removed":
+        shutil.rmtree(folder)
+    else:
+        (victim.folder / "new").touch()
+        (victim.folder / "new").replace(folder / "store.sqlite")
+    before = len(victim.calls)
+    refused(victim.ended(process), "was removed or replaced")
+    later = len(victim.calls) - before
+    assert later <= 6 * WORKERS, later  # quick runs may share a commit for 50 ms
+    victim.check(expected)
+    return f"a store that is {how}: {later} runs began after that"
+
+
+def read_only(victim):
+    folder = victim.folder / ".fairtrial"
+    # Root may write whatever the modes say, unless it gives that up.
+    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    paths = [folder, *folder.iterdir()]
+    for path in paths:
+        path.chmod(0o555)
+    for command in ("status", "report", "verify", "explain", "export -o copy", "run"):
+        line = [*prefix, sys.executable, "-m", "fairtrial", *command.split()]
+        done = subprocess.run(line, cwd=victim.folder, capture_output=True, text=True)
+        assert done.returncode == (4 if command == "run" else 0), done
+    for path in paths:
+        path.chmod(0o755)
+    return "a read-only store"
+
+
+def pooler_restarted(victim, expected, pooler):
+    process = victim.started(40)
+    pooler.kill()
+    pooler.start()
+    refused(victim.ended(process), "cannot be used")
+    victim.check(expected)
+    return "a restarted pooler"
+
+
+def accidents(folder, *, commands=8, tasks=200):
+    """The faults that need no kill: signals, hangs, exits, a lost store, and a pooler."""
+
+    def victim(name, *flags, **changes):
+        return Victim(Path(folder) / name, tasks, *flags, **changes)
+
+    expected = (first := victim("undisturbed and short")).ended()
+    assert expected["verdict"] == "pass"
+    yield signalled(victim("signals"), expected, "threads")
+    # A worker that the signal ended would show as a crash, since it is not tried again here.
+    on_processes = victim("signals far", "--executor", "processes", options="{'retry_on': ()}")
+    yield signalled(on_processes, expected, "processes")
+    for executor in ("threads", "processes"):
+        in_a_terminal = victim(f"terminal {executor}", "--executor", executor)
+        yield closed_terminal(in_a_terminal, expected, executor)
+    yield under_nohup(victim("nohup"), expected)
+    hang = "time.sleep(3600)"
+    yield hung_past_the_timeout(victim("timeout", accident=hang, options="{'timeout': 2}"))
+    seconds = "{'budget': ft.Budget(seconds=12)}"
+    yield hung_past_the_budget(victim("seconds", accident=hang, options=seconds))
+    for words, accident in (("BaseException", "raise BaseException"), ("os._exit", "os._exit(0)")):
+        yield stopped_by_the_agent(victim(words, accident=accident), expected, words)
+    for how in ("removed", "replaced"):
+        yield store_lost(victim(how), expected, how)
+    yield read_only(first)
+    if not (INITDB and PGBOUNCER):
+        yield "SKIPPED: PgBouncer"
+        return
+    with Server() as server, Pooler(server) as pooler:
+
+        def pooled(name):
+            return victim(name, "--store", pooler.database())
+
+        yield f"behind PgBouncer, {crowded(pooled('pooled crowd'), expected, commands)}"
+        yield f"behind PgBouncer, {kills(pooled('pooled kills'), expected, 5, random.Random(0))}"
+        yield pooler_restarted(pooled("pooler"), expected, pooler)
+
+
 def faults(folder, *, count=100, commands=32, tasks=600):
     rng = random.Random(0)
 
@@ -168,6 +323,7 @@ def faults(folder, *, count=100, commands=32, tasks=600):
 
 if __name__ == "__main__":
     place = tempfile.mkdtemp()
-    for survived in faults(place, count=int(sys.argv[1]) if sys.argv[1:] else 100):
+    count = int(sys.argv[1]) if sys.argv[1:] else 100
+    for survived in chain(accidents(place), faults(place, count=count)):
         print(survived, flush=True)
     shutil.rmtree(place)

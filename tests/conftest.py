@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,23 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the recorded runs in ../shared, which are not part of the project")
     return folder
+
+
+@pytest.fixture
+def newest_python(monkeypatch):
+    """The newest Python that the package is tested on, with only the required dependencies."""
+    folder = os.environ.get("FAIRTRIAL_TEST_ENVIRONMENTS")
+    if folder is None:
+        pytest.skip("needs what .ci/environments installs, in FAIRTRIAL_TEST_ENVIRONMENTS")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "src"))
+    return str(Path(folder) / "newest/bin/python")
+
+
+@pytest.fixture(params=["this Python", "newest Python"])
+def python(request):
+    if request.param == "this Python":
+        return sys.executable
+    return request.getfixturevalue("newest_python")
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -35,12 +34,12 @@ def test_a_page(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_tutorial(tmp_path):
+def test_the_tutorial(tmp_path, python):
     page = ROOT / "docs/tutorial.md"
     for name, code in zip(("study.py", "serve.py"), blocks(page, "python"), strict=True):
         (tmp_path / name).write_text(code)
     for program, *arguments in map(shlex.split, "".join(blocks(page, "sh")).splitlines()):
-        command = [sys.executable, *["-m", program] * (program != "python"), *arguments]
+        command = [python, *["-m", program] * (program != "python"), *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     assert "is adopted and served" in done.stdout

@@ -167,6 +167,25 @@ def test_a_lost_worker_can_be_declared_an_outage_and_frees_its_step(tmp_path, fa
     assert set(runs.status) == {"completed"}
 
 
+def signalling(config, task):
+    """Its second run signals the study and its own process, as a service manager would."""
+    note(task["log"], task["n"])
+    if len(Path(task["log"]).read_text().split()) == 2:
+        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(task["study"], signal.SIGTERM)
+        time.sleep(0.3)
+    return agent(config, task)
+
+
+def test_sigterm_keeps_the_run_in_flight_on_a_worker_process(tmp_path, far):
+    log = tmp_path / "notes"
+    given = [{"n": n, "log": str(log), "study": os.getpid()} for n in range(4)]
+    made = study(tmp_path, signalling, tasks=given, held_out=0, executor=far, workers=1)
+    with pytest.raises(SystemExit):
+        made.search()
+    assert [*made.to_frame().status] == ["completed"] * len(log.read_text().split())
+
+
 def killing_dask(config, task):
     if (config.top_k, task["n"]) == (8, 2):
         note(task["log"], "dying")

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from fake_model import SMALL_CALL
-from simulated import study, tasks
+from simulated import one_run, study, tasks
 
 import fairtrial as ft
 from fairtrial.core import loop
@@ -108,13 +108,13 @@ def test_what_an_abandoned_run_pays_later_is_spent_and_it_can_start_no_more(
 
 def test_a_model_call_that_hangs_is_paid_for(tmp_path, server):
     client = server.client()
-    client.chat.completions.create(model="small", messages=[])  # the first call is slow
-    server.fault = lambda body: hang() if call_number() == 3 else None
 
     def agent(config, task):
         client.chat.completions.create(model="small", messages=[], max_tokens=100)
         return 1.0
 
+    one_run(tmp_path / "first", agent)  # a process's first metered call is slow
+    server.fault = lambda body: hang() if call_number() == 3 else None
     limits = ft.Limits(max_model_calls=3)
     made = baseline_only(tmp_path, agent, timeout=1, limits=limits)
     assert made.search().spent.usd > 6 * SMALL_CALL  # the hung one at the most that it can cost

@@ -6,6 +6,7 @@ Run this file under each supported version: every one must give the same pinned 
 import functools
 import json
 import lzma
+import subprocess
 import sys
 from pathlib import Path
 
@@ -86,3 +87,47 @@ def test_a_study_under_a_new_name_shares_the_released_work(released):
     study(released, name="renamed").search()
     study(released, name="renamed", timeout=100).search()
     assert not EXECUTED
+
+
+STOPPING_STUDY = """
+import os, signal
+from pydantic import BaseModel
+import fairtrial as ft
+
+class Config(BaseModel):
+    small: bool = False
+
+@ft.step
+def ask(config, task):
+    with open("search.log" if task < 60 else "proof.log", "a") as calls:
+        calls.write(f"{config.small:d} {task:05} {ft.repetition()}\\n")
+        if calls.tell() == 150:
+            os.kill(os.getpid(), signal.SIGTERM)
+    ft.charge(cost_usd=0.002 if config.small else 0.01)
+    return 1.0
+
+def agent(config, task):
+    return ask(config, task)
+
+study = ft.Study(agent, baseline=Config(), tasks=range(60), held_out=range(60, 120), margin=0.2,
+                 budget=ft.Budget(usd=50))
+"""
+
+
+@pytest.mark.slow
+def test_one_store_is_resumed_on_this_python_and_the_newest_in_turn(tmp_path, newest_python):
+    (tmp_path / "study.py").write_text(STOPPING_STUDY)
+
+    def command(python, name):
+        line = [python, "-m", "fairtrial", name, "--json"]
+        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, json.loads(done.stdout)
+
+    assert command(sys.executable, "run")[0] == 4
+    assert command(newest_python, "run")[0] == 4
+    assert command(newest_python, "status")[1]["stage"] == "proving"
+    status, result = command(sys.executable, "run")
+    calls = [line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()]
+    assert (status, result["verdict"]) == (0, "pass")
+    assert result["spent"]["runs"] == len(calls) == len(set(calls))
+    assert command(newest_python, "verify")[0] == 0

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from simulated import study, tasks, watched_agent
+from simulated import WORLD, study, tasks, watched_agent
 
 import fairtrial as ft
 from fairtrial.search import Shortlist
@@ -30,6 +30,11 @@ def default_handlers():
     yield
     for number, handler in before.items():
         signal.signal(number, handler)
+
+
+def answering(config, task):
+    WORLD.get().meet(config, task)
+    return ft.Outcome(output=task["n"], cost_usd=0.001 * config.top_k)
 
 
 def small_study(folder, act=watched_agent, **options):
@@ -61,6 +66,16 @@ def test_the_runs_in_flight_are_kept_though_the_signal_comes_twice(tmp_path, wor
     assert stopped.value.code == 128 + signal.Signals[name] and len(world.calls) == 15
     assert signal.getsignal(signal.Signals[name]) == signal.SIG_DFL
     assert COMMANDS[command](made).spent.runs == len(world.calls) == len(set(world.calls))
+
+
+def test_a_proof_on_unlabelled_inputs_keeps_its_runs_too(tmp_path, world):
+    inputs = ft.Unlabelled([{"n": n} for n in range(1000, 1060)], labels=10)
+    options = {"held_out": inputs, "score": lambda task, output: 1.0, "workers": 1}
+    made = small_study(tmp_path, answering, **options)
+    signal_at(world, 15, "SIGTERM")
+    with pytest.raises(SystemExit):
+        made.prove({"top_k": 4})
+    assert made.prove({"top_k": 4}).spent.runs == len(world.calls) == len(set(world.calls)) > 15
 
 
 def test_a_program_does_not_go_on_after_a_signal_that_came_in_the_last_run(tmp_path, world):

@@ -13,7 +13,8 @@ from fairtrial.core.address import address
 from fairtrial.reads import secrets
 from fairtrial.reads.syntax import is_call_of, parse
 
-_LAYOUT_FIELDS = frozenset({"ctx", "kind", "type_comment", "simple"})
+# Since 3.15 every import has `is_lazy`, which only says when it runs.
+_LAYOUT_FIELDS = frozenset({"ctx", "kind", "type_comment", "simple", "is_lazy"})
 
 
 def module_digest(source: str) -> str:

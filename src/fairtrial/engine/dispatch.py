@@ -239,6 +239,7 @@ class Dispatcher:
         """Jobs for the idle workers, for as long as the caps would allow them if asked for."""
         if not self._could_speculate or not self._may_speculate_on(Amount(Decimal(0), 1)):
             return []
+        self._batch.commit()  # so that the journal has every run that has been told
         jobs = []
         taken = {*self._speculative, *(pending.job.key for pending in self._started)}
         for place, job in self._speculator.jobs(taken=taken):

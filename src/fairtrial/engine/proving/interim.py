@@ -12,7 +12,7 @@ from statistics import NormalDist, fmean
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.evidence import Observation
 
-_EXTRA_Z = 0.5  # a test that may stop at any time needs about this much more than a fixed one
+_EXTRA_Z = 1.3  # a test that may stop at any time needs about this much more than a fixed one
 _LEAST_QUALITY_VARIANCE = 0.04  # since the first units often all tie
 _MOST_GROWTH = 3  # times the units so far, since few of them predict a length badly
 

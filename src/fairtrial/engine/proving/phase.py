@@ -36,7 +36,7 @@ from fairtrial.store.history import ProofLog, recorded_runs
 _MOST_RUNS_AHEAD = 32
 _RUNS_AHEAD_IN_PILOT = 10
 _SPECULATIVE_RUNS_PER_WORKER = 16  # enough to outlast all but the slowest runs
-_LEAST_GROWTH = 1.25  # times the units so far: the likely length of a proof that is overdue
+_LEAST_GROWTH = 1.5  # times the units so far: the likely length of a proof that is overdue
 
 
 @dataclass

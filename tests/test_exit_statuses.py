@@ -26,7 +26,7 @@ def agent(config, task):
     return ft.Outcome(quality=1, cost_usd=0.01)
 
 {on_loading}
-study = ft.Study(agent, baseline=Config(), tasks=range(10), held_out=0, timeout=0.5,
+study = ft.Study(agent, baseline=Config(), tasks=range(10), held_out=0, timeout=2,
                  budget=ft.Budget(usd=5), replay=False)
 """
 

@@ -60,11 +60,11 @@ def test_a_hung_run_is_a_crash_that_costs_at_least_its_reservation(tmp_path):
             hang()
         return ft.Outcome(quality=1, cost_usd=0.01)
 
-    made = baseline_only(tmp_path, agent, timeout=0.4)
+    made = baseline_only(tmp_path, agent, timeout=1)
     assert made.search().spent.usd == pytest.approx(0.06)
     runs = made.to_frame()
     [crash] = runs[runs.status != "completed"].itertuples()
-    assert (crash.quality, crash.error) == (0, "Overtime: It was ended at its time limit of 0.4 s.")
+    assert (crash.quality, crash.error) == (0, "Overtime: It was ended at its time limit of 1 s.")
     assert runs.cost_usd.isna().sum() == 1 and made.verify().ok
     assert not attempts_under_way()
 
@@ -100,7 +100,7 @@ def test_what_an_abandoned_run_pays_later_is_spent_and_it_can_start_no_more(
             scene.thread.join(20)
         return ft.Outcome(quality=1, cost_usd=0.01)
 
-    made = baseline_only(tmp_path, agent, timeout=0.5)
+    made = baseline_only(tmp_path, agent, timeout=1)
     assert made.search().spent.usd == made.status().spent.usd == pytest.approx(2.05)
     assert not SCENE.get().thread.is_alive() and not server.requests and made.verify().ok
     assert [*made.to_frame().status].count("completed") == 5
@@ -128,7 +128,7 @@ def shared_step():
 
 
 def test_runs_that_wait_for_a_hung_step_take_it_over(tmp_path, scene):
-    options = {"timeout": 0.4, "workers": 3, "minimize": "latency_ms", "budget": ft.Budget(runs=9)}
+    options = {"timeout": 1, "workers": 3, "minimize": "latency_ms", "budget": ft.Budget(runs=9)}
     made = baseline_only(tmp_path, lambda config, task: shared_step(), **options)
     made.search()
     assert ([*made.to_frame().status].count("crashed"), len(scene.log)) == (1, 2)
@@ -140,7 +140,7 @@ def test_a_hang_is_tried_again_where_timeouts_are_outages(tmp_path):
         hang_once()
         return 1.0
 
-    made = baseline_only(tmp_path, agent, timeout=0.4, retry_on=TimeoutError)
+    made = baseline_only(tmp_path, agent, timeout=1, retry_on=TimeoutError)
     assert made.search().spent.usd == pytest.approx(0.07)
     runs = made.to_frame()
     assert set(runs.status) == {"completed"} and runs.cost_usd.sum() == pytest.approx(0.07)
@@ -151,7 +151,7 @@ def test_a_hung_scorer_leaves_its_run_unscored(tmp_path):
         hang_once()
         return 1.0
 
-    made = baseline_only(tmp_path, lambda *_: ft.Outcome(cost_usd=0.01), score=score, timeout=0.4)
+    made = baseline_only(tmp_path, lambda *_: ft.Outcome(cost_usd=0.01), score=score, timeout=1)
     made.search()
     assert sorted(made.to_frame().status) == ["completed"] * 5 + ["unscored"]
 

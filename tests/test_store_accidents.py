@@ -13,6 +13,7 @@ import psycopg
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from released import Released
 from simulated import study, tasks, watched_agent
 from typer.testing import CliRunner
 
@@ -153,6 +154,15 @@ def test_a_read_only_database_is_read_and_not_run(postgres, tmp_path):
     assert made.report(tmp_path / "report.md").is_file()
     with pytest.raises(ft.StoreError, match="is read-only"):
         made.run()
+
+
+def test_a_canary_that_has_run_out_of_time_shows_that_on_a_read_only_store(postgres, tmp_path):
+    url = postgres.database()
+    made = Released(tmp_path, store=url, max_seconds=9)
+    made.now += 9
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(f"ALTER DATABASE {db.info.dbname} SET default_transaction_read_only = on")
+    assert made.ended() == ("inconclusive", "not_proven")
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,12 @@
 """What the page and `explain` show of each task, and what they must not."""
 
 import copy
+import gzip
 import html
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import released_store
@@ -204,6 +206,21 @@ def test_a_saved_result_equals_its_original_and_says_what_its_page_lacks(tmp_pat
     check = study.check(candidate={"small": True})
     shutil.rmtree(tmp_path / "store")
     assert "answer-1-" in check.report(tmp_path / "check.html").read_text()
+
+
+def test_a_comparison_of_logs_shows_the_graders_reasons(tmp_path):
+    logs = Path(__file__).with_name("logs")
+    log = json.loads(gzip.decompress((logs / "inspect_mean.json.gz").read_bytes()))
+    for name in ("old", "new"):
+        for sample in log["samples"]:
+            for score in sample["scores"].values():
+                score["explanation"] = f"the {name} reason"
+        (tmp_path / f"{name}.json").write_text(json.dumps(log))
+    compared = ft.compare(
+        [tmp_path / "old.json", tmp_path / "new.json"], columns={"quality": "match"}
+    )
+    text = visible(compared.report(tmp_path / "r.html").read_text())
+    assert "the old reason" in text and "the new reason" in text and "target: " in text
 
 
 def test_a_released_store_shows_its_tasks_and_its_steps(tmp_path, model_of):

@@ -161,6 +161,8 @@ def _read_labels(table: Table, roles: dict[str, str]) -> dict[str, LabelColumn]:
         labels["content"] = np.array(_texts(table.columns[roles["content"]]), dtype=object)
     if "output" in roles:  # an output may be empty, and is kept as it is
         labels["output"] = np.fromiter(table.columns[roles["output"]], dtype=object)
+    if table.feedback is not None:
+        labels["feedback"] = np.fromiter(table.feedback, dtype=object)
     return labels
 
 

@@ -28,7 +28,7 @@ class SystemRuns:
     name: str
     file: Path
     suite: str  # the benchmark, if a tool's log names one
-    labels: dict[str, LabelColumn]  # the task, and any group, output, content or digest of it
+    labels: dict[str, LabelColumn]  # the task, and any group, output, feedback, content or digest
     values: dict[str, Floats]  # the quality and each metric, with NaN for an empty cell
     scores: dict[str, Floats]  # the further scores, likewise
     unmarked: dict[str, Floats]  # other columns from 0 to 1, which may be scores too

@@ -35,6 +35,7 @@ class Table:
     lower_is_better: dict[str, bool] = field(default_factory=dict)  # by column
     grades: dict[str, float | None] = field(default_factory=dict)  # the tool's own words
     aliases: dict[str, str] = field(default_factory=dict)  # a longer name for each system
+    feedback: list[str | None] | None = None  # the graders' on each row, which only reports show
 
     def cell_error(self, row: int, column: str, problem: str) -> InputError:
         """Returns an error that says where in the file the cell is."""

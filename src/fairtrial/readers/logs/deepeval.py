@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fairtrial.readers.logs.samples import as_text, check_total, table_of_samples
+from fairtrial.readers.logs.samples import as_text, check_total, feedback_of, table_of_samples
 from fairtrial.readers.systems import file_label
 from fairtrial.readers.table import Table
 
@@ -75,6 +75,7 @@ def _run(case: dict[str, Any]) -> dict[str, Any]:
         "scores": {"success": None if grader_failed else case.get("success"), **scores},
         "missing": "got no grade, because a metric failed" if grader_failed else None,
         "output": case.get("actualOutput"),
+        "feedback": feedback_of({_name(metric): metric.get("reason") for metric in metrics}),
         # `evaluationCost` and `runDuration` are those of the grading.
         "cost_usd": case.get("tokenCost"),
         "latency_ms": None if seconds is None else 1000 * seconds,

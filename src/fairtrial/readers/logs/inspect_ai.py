@@ -7,7 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from fairtrial.core.address import address
-from fairtrial.readers.logs.samples import as_text, check_total, content_of, table_of_samples
+from fairtrial.readers.logs.samples import (
+    as_text,
+    check_total,
+    content_of,
+    feedback_of,
+    table_of_samples,
+)
 from fairtrial.readers.table import Table
 
 _GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}  # correct, partial, incorrect, no answer
@@ -81,6 +87,8 @@ def _run(sample: dict[str, Any]) -> dict[str, Any]:
         missing = "ended in an error"
     run = {**identity, "scores": scores, "missing": missing, "error": error}
     run["output"] = error or _reply(sample)
+    graded = sample.get("scores") or {}
+    run["feedback"] = feedback_of({name: graded[name].get("explanation") for name in graded})
     # The cost and the time of a cached reply are not the model's.
     if not any(event.get("cache") == "read" for event in sample.get("events") or ()):
         run |= _usage(sample)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
-from fairtrial.readers.logs.samples import check_total, content_of, table_of_samples
+from fairtrial.readers.logs.samples import as_text, check_total, content_of, table_of_samples
 from fairtrial.readers.outages import is_outage_text
 from fairtrial.readers.table import Table
 
@@ -168,6 +168,7 @@ def _run(result: dict[str, Any]) -> dict[str, Any]:
         "scores": dict.fromkeys(scores) if missing else scores,
         "missing": missing,
         "output": response.get("output") or result.get("error"),
+        "feedback": as_text((result.get("gradingResult") or {}).get("reason")) or None,
         "cost_usd": None,
         "latency_ms": None,
         "tokens": None,

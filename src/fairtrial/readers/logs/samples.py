@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ _TOLERANCE = 5e-4  # some logs round their means
 def table_of_samples(path: Path, rows: Iterable[dict[str, Any]]) -> Table:
     """Returns a table of rows that hold their scores by name, in a dict under "scores".
 
-    A row with no score may say why under "missing", in words that follow "N samples".
+    A row with no score may say why under "missing", in words that follow "N samples". The
+    graders' reasons go under "feedback".
     """
     table = table_of_records(path, enumerate(rows, 1), row_noun="sample")
     table.score_names = [
@@ -24,9 +25,15 @@ def table_of_samples(path: Path, rows: Iterable[dict[str, Any]]) -> Table:
     ]
     if not table.score_names:
         raise InputError(f"{path} has no scored sample. Score it first, or run it with a scorer.")
+    table.feedback = table.columns.pop("feedback", None)
     for cause, count in Counter(filter(None, table.columns.pop("missing", ()))).items():
         table.notes.append(f"{count:,} samples {cause}, and count as missing.")
     return table
+
+
+def feedback_of(reasons: Mapping[str, Any]) -> str | None:
+    """Returns the graders' reasons as one text, each after its grader's name."""
+    return "\n".join(f"{name}: {reason}" for name, reason in reasons.items() if reason) or None
 
 
 def content_of(question: Any, target: Any = None) -> str:

@@ -13,15 +13,17 @@ import numpy as np
 from fairtrial.core.arrays import Floats
 
 _TURNS = 60
+_FREE_SHARE = 0.02
 _LEAST_VARIANCE = 1e-6  # of one run, so that an exact agent leaves the regression solvable
 
 
 class ConfigLevels(NamedTuple):
-    """Attributes:
+    """The configs' levels of one score or metric, with their errors.
 
-    levels: One for each config. Only their differences mean anything.
-    variances: Of each level, as if the configs' errors were independent.
-    errors: By config and task, what the task adds to the error of the config's level.
+    Attributes:
+        levels: One for each config. Only their differences mean anything.
+        variances: Of each level, as if the configs' errors were independent.
+        errors: By config and task, what the task adds to the error of the config's level.
     """
 
     levels: Floats
@@ -48,11 +50,15 @@ def metric_levels(values: Floats) -> ConfigLevels:
     for _ in range(_TURNS):
         factors = _ratio(amounts.sum(axis=1), known @ of_tasks)
         of_tasks = _ratio(amounts.sum(axis=0), factors @ known)
-    # A free config has no logarithm, so it counts as half as dear as the next.
-    factors = np.maximum(factors, factors[factors > 0].min() / 2)
+    # A free config has no logarithm. It counts as far cheaper than the next, and as so uncertain
+    # that it cannot bend the effects of the other settings.
+    is_free = factors == 0
+    factors = np.where(is_free, _FREE_SHARE * factors[~is_free].min(), factors)
     sizes = known * of_tasks / of_tasks.mean()
     residuals = amounts / (factors[:, None] * of_tasks.mean()) - sizes
-    return _with_errors(np.log(factors), residuals, sizes, cells=int(known.sum()))
+    residuals[is_free] = 0
+    fitted = _with_errors(np.log(factors), residuals, sizes, cells=int(known.sum()))
+    return fitted._replace(variances=np.where(is_free, 1.0, fitted.variances))
 
 
 def _with_errors(

@@ -163,10 +163,7 @@ def _contrasts(setting: VariedSetting, picked: Mapping[str, Any]) -> list[_Contr
     numbers = [value for value in setting.values if is_number(value)]
     values = [value for value in reversed(setting.values) if not is_number(value)]
     values += [min(numbers, key=lambda number: abs(number - knot)) for knot in setting.knots]
-    if (
-        level_of(picked.get(setting.path)) in map(level_of, setting.values)
-        and setting.path in picked
-    ):
+    if setting.path in picked:
         values.insert(0, picked[setting.path])
     distinct = {level_of(value): value for value in values}
     distinct.pop(level_of(setting.reference), None)

@@ -54,10 +54,15 @@ def agent(config, task):
 
 
 def seconds_to(page, action):
+    """Until the result is painted: by the clock, and in CPU time of the page's main thread."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
     began = time.perf_counter()
     action()
     page.evaluate(PAINTED)
-    return time.perf_counter() - began
+    elapsed = time.perf_counter() - began
+    metrics = {m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]}
+    return elapsed, metrics["TaskDuration"]
 
 
 def opening_time(browser, file):
@@ -66,7 +71,36 @@ def opening_time(browser, file):
         page = browser.new_page(offline=True)
         times.append(seconds_to(page, lambda page=page: page.goto(file.as_uri(), timeout=0)))
         page.close()
-    return statistics.median(times)
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def measure(file, units):
+    plain = file.with_name("plain.html")
+    cells = ((html.escape(output(n, False)), html.escape(output(n, True))) for n in range(units))
+    plain.write_text("<table>" + "".join(f"<tr><td>{old}<td>{new}" for old, new in cells))
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        elapsed, cpu = opening_time(browser, file)
+        print(f"opens in {elapsed:.2f} s, {cpu:.2f} s of CPU", flush=True)
+        page = browser.new_page(offline=True)
+        page.set_default_timeout(0)
+        page.goto(file.as_uri())
+        assert not page.locator(".left-out").count()
+        actions = {
+            "filter": lambda: page.check("[name=tag][value=same]"),
+            "sort": lambda: page.select_option("[name=sort]", "1 change"),
+            "first search": lambda: page.fill("[name=search]", output(units // 2, False)[:30]),
+            "next search": lambda: page.fill("[name=search]", output(units // 3, False)[:30]),
+        }
+        for name, action in actions.items():
+            print(
+                "{}: {:.2f} s, {:.2f} s of CPU".format(name, *seconds_to(page, action)), flush=True
+            )
+        page.close()
+        page = browser.new_page(offline=True)
+        peer, peer_cpu = seconds_to(page, lambda: page.goto(plain.as_uri(), timeout=0))
+        print(f"beside a plain table: {elapsed / peer:.2f} times, {cpu / peer_cpu:.2f} in CPU")
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
 
 def main(folder):
@@ -80,26 +114,7 @@ def main(folder):
     writing = time.process_time() - began
     megabytes = file.stat().st_size / 1e6
     print(f"{units:,} tasks: {megabytes:.0f} MB, written in {writing:.0f} s of CPU")
-
-    plain = folder / "plain.html"
-    cells = ((html.escape(output(n, False)), html.escape(output(n, True))) for n in range(units))
-    plain.write_text("<table>" + "".join(f"<tr><td>{old}<td>{new}" for old, new in cells))
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        ours, peer = opening_time(browser, file), opening_time(browser, plain)
-        print(f"opens in {ours:.2f} s, {ours / peer:.2f} times a plain table's {peer:.2f} s")
-        page = browser.new_page(offline=True)
-        page.goto(file.as_uri())
-        assert not page.locator(".left-out").count()
-        actions = {
-            "filter": lambda: page.check("[name=tag][value=same]"),
-            "sort": lambda: page.select_option("[name=sort]", "1 change"),
-            "first search": lambda: page.fill("[name=search]", output(units // 2, False)[:30]),
-            "next search": lambda: page.fill("[name=search]", output(units // 3, False)[:30]),
-        }
-        for name, action in actions.items():
-            print(f"{name}: {seconds_to(page, action):.2f} s")
-    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    measure(file, units)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ from fairtrial.report.model import (
 _FEWEST_CONFIGS, _MOST_CONFIGS = 3, 300
 _FEWEST_TASKS = 5
 _MOST_VALUES = 6  # of one setting, that are shown
+_NEAR_SHARE = 0.1  # of a number's range
 _QUALITY_SCALE, _METRIC_SCALE = 0.3, 1.5  # the size of a large effect; the metric's is a logarithm
 _SMALL_QUALITY, _SMALL_METRIC = 0.05, 0.1
 _ALPHA = 0.05
@@ -80,7 +81,8 @@ def what_mattered(
     for effect in estimator.effects(contrasts, with_pairs=False):
         by_path.setdefault(effect.change.path, []).append(effect)
     reports = [_setting_report(path, effects) for path, effects in by_path.items()]
-    for position, (report, setting) in enumerate(zip(reports, settings, strict=True)):
+    for position, report in enumerate(reports):
+        (setting,) = (setting for setting in settings if setting.path == report.path)
         if report.finding != "matters" and (pairs := equal_pairs(setting, runs.configs, measured)):
             reports[position] = replace(report, finding="idle", effects=(), equal_pairs=pairs)
     order: list[SettingFinding] = ["matters", "confounded", "unclear", "idle"]
@@ -162,7 +164,14 @@ def _contrasts(setting: VariedSetting, picked: Mapping[str, Any]) -> list[_Contr
     """From the baseline's value to each other one. Of many numbers, to the knots and the pick's."""
     numbers = [value for value in setting.values if is_number(value)]
     values = [value for value in reversed(setting.values) if not is_number(value)]
-    values += [min(numbers, key=lambda number: abs(number - knot)) for knot in setting.knots]
+    shown = [value for value in (setting.reference, picked.get(setting.path)) if is_number(value)]
+    for knot in setting.knots:
+        # A knot beside a value that is shown anyway would add a row and no news.
+        nearest = _NEAR_SHARE * (setting.knots[-1] - setting.knots[0])
+        if len(numbers) == len(setting.knots) or all(
+            abs(knot - value) > nearest for value in shown
+        ):
+            values.append(min(numbers, key=lambda number: abs(number - knot)))
     if setting.path in picked:
         values.insert(0, picked[setting.path])
     distinct = {level_of(value): value for value in values}

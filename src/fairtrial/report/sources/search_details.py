@@ -71,13 +71,15 @@ def with_search_details(
     metric = summary.goal.metric or (COST if COST in measured else LATENCY)
     tasks = [task for task in search.begun.tasks if task in samples[baseline_id][_QUALITY]]
 
+    columns = {task: column for column, task in enumerate(tasks[:_MOST_TASKS_FITTED])}
+
     def table(measure: Measure) -> Floats:
-        return np.array(
-            [
-                [fmean(by_task.get(task, [np.nan])) for task in tasks[:_MOST_TASKS_FITTED]]
-                for by_task in (samples[config_id].get(measure, {}) for config_id in configs)
-            ]
-        )
+        means = np.full((len(configs), len(columns)), np.nan)
+        for row, config_id in enumerate(configs):
+            for task, values in samples[config_id].get(measure, {}).items():
+                if task in columns:
+                    means[row, columns[task]] = fmean(values)
+        return means
 
     runs = SearchRuns(list(configs.values()), table(_QUALITY), table(Measure(metric, False)))
     leaders = list(_leaders(Journal(store, summary.study), search, contenders))

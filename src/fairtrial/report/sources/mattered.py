@@ -164,7 +164,9 @@ def _contrasts(setting: VariedSetting, picked: Mapping[str, Any]) -> list[_Contr
     """From the baseline's value to each other one. Of many numbers, to the knots and the pick's."""
     numbers = [value for value in setting.values if is_number(value)]
     values = [value for value in reversed(setting.values) if not is_number(value)]
-    shown = [value for value in (setting.reference, picked.get(setting.path)) if is_number(value)]
+    shown = list(
+        filter(is_number, [setting.reference, picked.get(setting.path, setting.reference)])
+    )
     for knot in setting.knots:
         # A knot beside a value that is shown anyway would add a row and no news.
         nearest = _NEAR_SHARE * (setting.knots[-1] - setting.knots[0])

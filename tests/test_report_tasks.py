@@ -112,6 +112,7 @@ def test_the_growth_ends_at_the_verdicts_own_figures(tmp_path, model_of):
         assert first.units < last.units and len(growth.differences) > 10
 
 
+@pytest.mark.slow
 def test_cost_is_broken_down_by_step_and_by_model(tmp_path, server, model_of):
     client = server.client()
 
@@ -289,6 +290,7 @@ def test_the_note_on_near_copies_quotes_no_unseen_task(tmp_path):
     assert "near-copies" in plan and "vault" not in plan
 
 
+@pytest.mark.slow
 def test_no_view_reveals_the_arms_of_a_pair_that_awaits_its_label(tmp_path, model_of):
     study = unlabelled_study.build(tmp_path)
     study.prove({"model": "small"})
@@ -314,6 +316,21 @@ def test_no_view_reveals_the_arms_of_a_pair_that_awaits_its_label(tmp_path, mode
     (hidden,) = set(range(1, report.tasks.total + 2)) - {row.number for row in report.tasks.rows}
     with pytest.raises(ft.InputError, match="must be blind"):
         study.explain(task=hidden)
+
+
+def test_a_judges_sample_stays_hidden_until_it_is_labelled(tmp_path, model_of):
+    inputs = ft.Unlabelled(unlabelled_study.inputs(200), judge=unlabelled_study.judge)
+    study = unlabelled_study.build(tmp_path, inputs, margin=0.2)
+    assert study.prove({"model": "poor"}).verdict == "fail"
+    study.export_labels(tmp_path / "sheet.csv")
+    sample = unlabelled_study.read_sheet(tmp_path / "sheet.csv")
+    report, text = model_of(study)
+    assert report.tasks.blind == len(sample) > 20 and "may hold every loss" in text
+    assert not any(f"number: {json.loads(row['input'])['number']}" in text for row in sample)
+    labels = unlabelled_study.write_sheet(tmp_path / "done.csv", unlabelled_study.answered(sample))
+    study.import_labels(labels, by="a")
+    report, _ = model_of(study)
+    assert report.tasks.blind == 0 and report.tasks.counts["worse"] > 10 and report.growth
 
 
 def test_a_comparison_with_ties_hides_the_pairs_that_lack_a_score(tmp_path):

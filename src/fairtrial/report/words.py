@@ -102,7 +102,7 @@ def held_out_units(count: int, *, grouped: bool) -> str:
 def short_duration(seconds: float) -> str:
     """The time of a step or a call."""
     if seconds < 1:
-        return f"{1000 * seconds:.0f} ms"
+        return f"{figure(round(1000 * seconds, 1))} ms"
     return f"{figure(seconds)} s"
 
 

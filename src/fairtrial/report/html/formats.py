@@ -100,7 +100,8 @@ def task_counts(report: ReportData, tasks: TaskList) -> str:
             text += " A flaky task varies within an arm, and one not settled only between the arms."
         return text
     text = (
-        f"Of {words.counted(tasks.total, 'task')}, the candidate did worse on "
+        f"Of {words.counted(tasks.total, 'task')}{' shown' if tasks.blind else ''}, "
+        "the candidate did worse on "
         f"{counts['worse']:,} and better on {counts['better']:,}."
     )
     claims_scores = any(claim.kind == "score" and claim.claimed for claim in report.claims)
@@ -138,7 +139,8 @@ def left_out(tasks: TaskList) -> list[str]:
     if tasks.blind:
         sentences.append(
             f"Not shown: {words.counted(tasks.blind, 'input')} whose pairs await a label, or may "
-            "yet get another. Labels must be blind."
+            "yet get another. Labels must be blind. They count in the verdict, and may hold "
+            "every loss."
         )
     return sentences
 

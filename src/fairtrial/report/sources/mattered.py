@@ -42,8 +42,10 @@ _NEAR_SHARE = 0.1  # of a number's range
 _QUALITY_SCALE, _METRIC_SCALE = 0.3, 1.5  # the size of a large effect; the metric's is a logarithm
 _SMALL_QUALITY, _SMALL_METRIC = 0.05, 0.1
 _ALPHA = 0.05
-# Two changes are confounded if their estimates can trade against each other almost freely.
-_CONFOUNDED_CORRELATION = 0.9
+# Two changes are confounded if their estimates can trade against each other. Among three that
+# always went together, each pair's correlation is a half.
+_CONFOUNDED_CORRELATION = 0.45
+_CLEAR_EFFECT = 3  # standard errors
 _UNDECIDED_SHARE = 0.25  # of the prior's standard deviation
 
 
@@ -203,6 +205,8 @@ def _confounder(estimates: ContrastEstimates, row: int, paths: Sequence[str]) ->
     """The setting whose effect the runs cannot tell from this change's, if there is one."""
     errors = estimates.errors
     if errors[row] ** 2 < _UNDECIDED_SHARE**2 * estimates.prior_variances[row]:
+        return None
+    if abs(estimates.values[row]) > _CLEAR_EFFECT * errors[row]:
         return None
     correlations = np.abs(estimates.covariance[row]) / np.maximum(errors * errors[row], 1e-12)
     correlations[np.array(paths) == paths[row]] = 0

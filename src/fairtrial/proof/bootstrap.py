@@ -4,7 +4,7 @@ import numpy as np
 
 from fairtrial.core.arrays import Floats
 
-_DRAWS_AT_ONCE = 2_000_000  # bounds the memory that resampling takes
+_DRAWS_AT_ONCE = 100_000  # bounds the memory that resampling takes
 
 
 def bootstrap(

@@ -34,7 +34,9 @@ class _Uncommitted:
     started: list[tuple[str, float]] = field(default_factory=list)
     reserved_usd: Decimal = Decimal(0)  # the sum over `started`
     ended: list[tuple[str, float]] = field(default_factory=list)
-    results: list[tuple[str, str]] = field(default_factory=list)
+    # A key with its address, or with a run that the commit is to store. Serializing many runs in a
+    # row takes a third of the time that it takes between other work.
+    results: list[tuple[str, str | Run]] = field(default_factory=list)
     speculative: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     reads: set[tuple[str, str]] = field(default_factory=set)
@@ -74,27 +76,30 @@ class JournalBatch:
             self._work.reuse += Reuse(runs=1, saved=run.metrics | {COST: run.charged_usd})
 
     def add_ended(self, result: JobResult, *, speculative: bool = False) -> str | None:
-        """Note what a job spent. If it has a run, store that and return its address."""
+        """Note what a job spent, and keep its run. Returns the address of a speculative one."""
         work, key, run = self._work, result.job.key, result.run
         work.ended.append((key, float(result.spend)))
         if run is None:
             return None
-        stored = StoredResult.of(run.to_json(), reusable=run.status != "missing")
-        self._recorder.keep(stored)
+        address = None
         if speculative:
-            work.speculative.append((key, stored.address))
+            address = self._store(run)
+            work.speculative.append((key, address))
         else:
-            self.add_result(run, stored.address)
+            self.add_result(run)
         states = [step.state for step in (*run.steps, *run.scorer_steps)]
         if states:
             reused = states.count("reused")
             saved = {metric: float(total) for metric, total in result.reused.items()}
             work.reuse += Reuse(steps=reused, steps_run=len(states) - reused, saved=saved)
-        return stored.address
+        return address
 
-    def add_result(self, run: Run, address: str) -> None:
-        """Make a run that this command executed a result of the phase, which has asked for it."""
-        self._work.results.append((run.key, address))
+    def add_result(self, run: Run, address: str | None = None) -> None:
+        """Make a run that this command executed a result of the phase, which has asked for it.
+
+        Without an `address`, the next commit stores it.
+        """
+        self._work.results.append((run.key, address or run))
         if run.status == "missing":
             self._work.missing.append(run.key)
         else:
@@ -117,6 +122,11 @@ class JournalBatch:
         """Write all that was recorded, with the steps that have finished meanwhile."""
         self._commit(Amount())
 
+    def _store(self, run: Run) -> str:
+        stored = StoredResult.of(run.to_json(), reusable=run.status != "missing")
+        self._recorder.keep(stored)
+        return stored.address
+
     def _advance_covers_started(self) -> bool:
         started = Amount(self._work.reserved_usd, len(self._work.started))
         return self._advance.runs > 0 and started.within(self._advance)
@@ -130,6 +140,10 @@ class JournalBatch:
     def _commit(self, advance: Amount) -> None:
         work, raised, late_usd = self._work, self._spend.raised(), self._spend.late()
         if work.started or raised or late_usd or work.ended or work.results or self._advance.runs:
+            results = tuple(
+                (key, self._store(result) if isinstance(result, Run) else result)
+                for key, result in work.results
+            )
             history, inputs = self._recorder.history, self._step_cache.inputs
             reads = sorted(work.reads - history.log(self._phase).reads)
             sources = inputs.sources(reads) if inputs else {}
@@ -141,7 +155,7 @@ class JournalBatch:
                     raised=tuple(raised),
                     ended=tuple(work.ended),
                     late_usd=late_usd,
-                    results=tuple(work.results),
+                    results=results,
                     speculative=tuple(work.speculative),
                     missing=tuple(work.missing),
                     reuse=work.reuse,

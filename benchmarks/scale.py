@@ -18,6 +18,8 @@ from pydantic import BaseModel, Field
 
 import fairtrial as ft
 
+SEARCH_SHARE = 0.8  # of its budget, which a search plans on by default
+
 
 class Config(BaseModel):
     x: float = Field(1.0, ge=0, le=1)
@@ -33,7 +35,7 @@ def idle(config, task):
 def search(store, runs, agent=idle, tasks=20_000, **options):
     study = ft.Study(agent, baseline=Config(), tasks=range(tasks), store=store, **options)
     began = time.perf_counter()
-    found = study.search(budget=ft.Budget(runs=round(runs / 0.95)))
+    found = study.search(budget=ft.Budget(runs=round(runs / SEARCH_SHARE)))
     return study, found.spent.runs, time.perf_counter() - began
 
 
@@ -73,11 +75,11 @@ def bulky(config, task):
     return idle(config, task)
 
 
-# Three ways to fill a store with about 480 MB: an agent, and how many runs its study makes.
+# Three ways to fill a store with at least 480 MB: an agent, and how many runs its study makes.
 LARGE_STORES = {
-    "runs with no output": (idle, 330_000),
-    "runs with 4 kB outputs": (wordy, 90_000),
-    "runs with a 1 MB step": (bulky, 480),
+    "runs with no output": (idle, 350_000),
+    "runs with 4 kB outputs": (wordy, 100_000),
+    "runs with a 1 MB step": (bulky, 450),
 }
 
 
@@ -112,6 +114,14 @@ def verify():
         )
 
 
+def milliseconds_each(work):
+    """The wall time and the CPU time of one item. `work` returns how many it has done."""
+    began, cpu_began = time.perf_counter(), time.process_time()
+    count = work()
+    wall, cpu = time.perf_counter() - began, time.process_time() - cpu_began
+    return 1000 * wall / count, 1000 * cpu / count
+
+
 def peers():
     import inspect_ai
     import optuna
@@ -119,25 +129,33 @@ def peers():
     from inspect_ai.scorer import match
 
     with tempfile.TemporaryDirectory() as folder:
-        _, runs, seconds = search(folder, 50_000)
-        ours = seconds / runs
+        study = ft.Study(idle, baseline=Config(), tasks=range(20_000), store=folder)
+        budget = ft.Budget(runs=round(50_000 / SEARCH_SHARE))
+        ours = milliseconds_each(lambda: study.search(budget=budget).spent.runs)
+
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        tuner, began = (
-            optuna.create_study(storage=f"sqlite:///{folder}/optuna"),
-            time.perf_counter(),
-        )
-        tuner.optimize(lambda trial: sum(trial.suggest_float(n, 0, 1) for n in "xy"), n_trials=300)
-        trial = (time.perf_counter() - began) / 300
+        tuner = optuna.create_study(storage=f"sqlite:///{folder}/optuna")
+
+        def trials():
+            tuner.optimize(lambda trial: sum(trial.suggest_float(n, 0, 1) for n in "xy"), 300)
+            return 300
+
         os.environ["XDG_DATA_HOME"] = folder
         task = inspect_ai.Task(
             [Sample("?", target="a") for _ in range(500)], solver=[], scorer=match()
         )
-        began = time.perf_counter()
-        inspect_ai.eval(task, model="mockllm/model", log_dir=folder, display="none")
-        sample = (time.perf_counter() - began) / 500
-    print(f"a run {1000 * ours:.2f} ms")
-    for name, each in (("an Optuna trial", trial), ("a sample of Inspect AI", sample)):
-        print(f"{name} {1000 * each:.1f} ms, {each / ours:.0f} times a run")
+
+        def samples():
+            inspect_ai.eval(task, model="mockllm/model", log_dir=folder, display="none")
+            return 500
+
+        print(f"a run: {ours[0]:.2f} ms, and {ours[1]:.2f} ms of CPU")
+        for name, work in (("an Optuna trial", trials), ("a sample of Inspect AI", samples)):
+            wall, cpu = milliseconds_each(work)
+            print(
+                f"{name}: {wall:.1f} ms, and {cpu:.1f} ms of CPU; "
+                f"{wall / ours[0]:.0f} and {cpu / ours[1]:.0f} times a run"
+            )
     times = []
     for _ in range(5):
         began = time.perf_counter()

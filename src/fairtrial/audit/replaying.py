@@ -12,6 +12,7 @@ from fairtrial.core.outcome import Run
 from fairtrial.core.record import Record
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.evidence import Evidence, Observation
+from fairtrial.core.records.proposal import Candidate
 from fairtrial.core.records.search import Estimate, Round
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.proving.gathering import observed
@@ -127,17 +128,9 @@ def check_assessment(
     frozen = log.frozen
     for candidate, part in zip(frozen.proposal.candidates, evidence.parts, strict=False):
         held_out = [run for run in part.observations if run.split == "held_out"]
-        keys = [
-            frozen.run_key(candidate, run.condition, run.task, run.repetition) for run in held_out
-        ]
-        expected = []
-        for observation, found in zip(held_out, runs.each(keys), strict=True):
-            run = _as_expected(found, observation.config, observation.task, observation.repetition)
-            # The store has no tasks, so their slices can only be taken from the evidence.
-            slices, late = observation.slices, log.was_missing(run)
-            expected.append(observed(run, observation.slot, late=late, slices=slices))
+        expected: Iterable[Observation] = _observed_again(log, runs, candidate, held_out)
         if frozen.proposal.protocol.unlabelled is not None:
-            expected = _with_labels(log, runs, expected, held_out)
+            expected = _with_labels(log, runs, list(expected), held_out)
         for observation, derived_run in zip(held_out, expected, strict=True):
             if observation != derived_run:
                 task = observation.task
@@ -151,6 +144,22 @@ def check_assessment(
         recorded_value = recorded_figures.get(name)
         if not _close(value, recorded_value):
             raise Differs(f"the proof's {name} is {recorded_value}, but its runs give {value}")
+
+
+def _observed_again(
+    log: ProofLog, runs: RunIndex, candidate: Candidate, recorded: list[Observation]
+) -> Iterator[Observation]:
+    """What each recorded observation should be, going by the journal's run in its slot."""
+    keys = (
+        log.frozen.run_key(
+            candidate, observation.condition, observation.task, observation.repetition
+        )
+        for observation in recorded
+    )
+    for observation, found in zip(recorded, runs.each(keys), strict=True):
+        run = _as_expected(found, observation.config, observation.task, observation.repetition)
+        # The store has no tasks, so their slices can only be taken from the evidence.
+        yield observed(run, observation.slot, late=log.was_missing(run), slices=observation.slices)
 
 
 def _with_labels(

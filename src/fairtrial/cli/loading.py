@@ -14,7 +14,6 @@ from fairtrial.core.connection_strings import is_connection_string, without_pass
 from fairtrial.core.errors import FairtrialError, InputError
 from fairtrial.core.signals import Terminated
 from fairtrial.execution import code
-from fairtrial.store import store_exists
 
 # Only an identifier counts as the attribute, so the colon of a Windows drive is part of the path.
 _TARGET = re.compile(r"(?P<source>.+?)(?::(?P<attribute>[^\W\d]\w*))?", re.DOTALL)
@@ -38,16 +37,6 @@ def load_study(target: str, **options: Any) -> Study[Any]:
         message = f"{source} raised an error while it was loaded:\n{_user_traceback(error)}"
         raise InputError(message) from None
     return study.with_options(**options)
-
-
-def is_store(target: str) -> bool:
-    """Whether `target` is a store or an exported study, and not code."""
-    path = Path(target)
-    if path.is_file():
-        with path.open("rb") as file:
-            is_binary = b"\0" in file.read(100)
-        return is_binary and path.suffix != ".py"
-    return "://" in target or (path.is_dir() and store_exists(path))
 
 
 def _import(source: str) -> ModuleType:

@@ -11,21 +11,19 @@ from rich.text import Text
 from fairtrial.api.candidates import changes_from_settings
 from fairtrial.api.results import Result
 from fairtrial.api.study import Study
-from fairtrial.audit import verifying
 from fairtrial.cli.labelling import label_in_terminal
-from fairtrial.cli.loading import is_store, load_study
+from fairtrial.cli.loading import load_study
 from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.errors import InputError
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.sources.study import summary_report
-from fairtrial.report.terminal.audit import pinned_view, verification_view
+from fairtrial.report.terminal.audit import pinned_view
 from fairtrial.report.terminal.explanation import explanation_view
 from fairtrial.report.terminal.plan import plan_view
 from fairtrial.report.terminal.progress import live_progress
 from fairtrial.report.terminal.results import report_view, share_view
 from fairtrial.report.words import printable
 from fairtrial.rollout import Status
-from fairtrial.store import CHECK, existing_store
 
 __all__ = ["command_output", "load_study"]  # so that a command needs only one late import
 
@@ -167,20 +165,6 @@ def explain(
     output.show(explanation_view(explanation))
 
 
-def verify(output: CommandOutput, target: str, store: str | None) -> None:
-    if is_store(target):
-        verifications = _verify_store(target)
-    else:
-        verifications = [load_study(target, store=store).verify()]
-    ok = all(verification.ok for verification in verifications)
-    studies = [verification.to_json() for verification in verifications]
-    output.document = {"ok": ok, "studies": studies}
-    if not ok:
-        output.exit_status = VERDICT_STATUS["fail"]
-    for verification in verifications:
-        output.show(verification_view(verification))
-
-
 def export(output: CommandOutput, study: Study[Any], file: Path) -> None:
     study.export(file)
     output.document = {"file": str(file)}
@@ -201,16 +185,6 @@ def pin(
     if not pinned.ok:
         output.exit_status = VERDICT_STATUS["fail"]
     output.show(pinned_view(pinned))
-
-
-def _verify_store(location: str) -> list[verifying.Verification]:
-    with existing_store(location) as store:
-        checked = {journal.partition(CHECK)[0] for journal in store.check_journals()}
-        names = sorted({*store.studies(), *checked})
-        verifications = [verifying.verify(store, name) for name in names]
-    if not verifications:
-        raise InputError(f"{store} holds no study. Name a store that a study has run in.")
-    return verifications
 
 
 def _show_result(output: CommandOutput, study: Study[Any], result: Result[Any]) -> None:

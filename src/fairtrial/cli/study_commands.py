@@ -213,7 +213,7 @@ def verify(
     json: JsonOption = False,
 ) -> None:
     """Check the record, and derive the decisions and the verdict again."""
-    import fairtrial.cli.study_actions as actions
+    import fairtrial.cli.verify_action as actions
 
     with actions.command_output(json) as output:
         actions.verify(output, study, store)

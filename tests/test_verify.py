@@ -120,6 +120,10 @@ def drop_a_search_run(_, events, __):
     next(event for event in events if event.get("results"))["results"].pop()
 
 
+def decide_the_first_round_from_a_run(_, events, __):
+    next(event for event in events if event["kind"] == "decided")["round"].update(told=1)
+
+
 FORGERIES = {
     "is not what its run gave": worsen_the_candidate,
     "not that of its assessment": lambda last, *_: last["concluded"].update(verdict="fail"),
@@ -136,7 +140,7 @@ FORGERIES = {
     ),
     "does not fit the entries before": take_back_a_run_twice,
     "is not in the record": drop_a_search_run,
-    "never asked for": lambda last, *_: last["search_stopped"].update(told=10**6),
+    "never asked for": decide_the_first_round_from_a_run,
     "out of the protocol's order": lambda last, *_: last["drawn"].update(
         tasks=last["search_begun"]["tasks"][:1]
     ),

@@ -31,6 +31,9 @@ from fairtrial.proof.table_builder import TableBuilder, UnitPairs
 NEEDS_RETRIES = "candidate_needs_retries"
 DECLARED = "production_retries_declared"
 RETRIED = "runs_retried"
+# Lost tries make costs skewed, and a proof stops when the saving first looks significant. At alpha
+# itself, a candidate that is just as dear as the baseline would pass three times too often.
+_SHARE_OF_ALPHA_FOR_SAVING = 0.2
 _BEYOND_DOUBT = 0.001  # a p-value that further units are unlikely to undo
 _REMEDY = (
     "If production retries such errors too, say so with production_retries=True and run the "
@@ -126,8 +129,9 @@ def check_retried_saving(
     if len(savings) > 1:
         from scipy.special import stdtrit  # slow to import, and few proofs come this far
 
+        level = goal.alpha * _SHARE_OF_ALPHA_FOR_SAVING
         standard_error = stdev(savings) / sqrt(len(savings))
-        if fmean(savings) > stdtrit(len(savings) - 1, 1 - goal.alpha) * standard_error:
+        if fmean(savings) > stdtrit(len(savings) - 1, 1 - level) * standard_error:
             return []
     message = (
         f"With all that its retries used, the candidate's mean {metric.name} is not significantly "

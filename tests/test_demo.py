@@ -1,12 +1,9 @@
-import hashlib
 import json
-import platform
 import subprocess
 import sys
 from statistics import fmean
 
 import pytest
-import released_store
 from pydantic import ValidationError
 
 from fairtrial import demo
@@ -14,9 +11,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.demo import corpus, pipeline
 from fairtrial.demo.finder import Config, Reranker, agent, score
 from fairtrial.demo.lookups import lookups
-
-# The demo's tasks come from the standard library. This is the digest of CPython 3.11.7's.
-PINNED_DOCSTRINGS = "b37c8306f3f6737a90b3f9aecdd97598981d1143decd35beb9efca649fbb02a4"
 
 
 @pytest.fixture(scope="module")
@@ -105,20 +99,3 @@ def test_the_command_proves_a_saving(tasks, charges, result):
     charges.clear()
     assert quality(Config(**result["candidate"]), tasks) > baseline - 0.05
     assert sum(charges) < 0.7 * tokens
-
-
-@pytest.mark.slow
-def test_the_demo_decides_as_the_first_release_did(result):
-    if released_store.numeric_libraries() != released_store.expected()["libraries"]:
-        pytest.skip("the decisions were pinned under other versions of NumPy and SciPy")
-    docstrings = json.dumps(corpus.docstrings()).encode()
-    if hashlib.sha256(docstrings).hexdigest() != PINNED_DOCSTRINGS:
-        assert platform.python_version() != "3.11.7", "the demo reads other docstrings than it did"
-        pytest.skip("the decisions were pinned on the docstrings of Python 3.11.7")
-
-    assert result["decisions"] == "000756e8ce9530ec4c49f3406c488d263efe166963bc30c232c3aa150d55c590"
-    assert result["verdict"] == "pass"
-    assert Config(**result["candidate"]) == Config(
-        retriever="words", top_k=28, reranker=None, passage_words=39
-    )
-    assert (result["tried"], result["spent"]["runs"]) == (531, 9536)

@@ -197,19 +197,23 @@ def test_a_listed_config_is_tried_even_if_another_expert_suggested_it_first(tmp_
     assert listed_configs_not_run(tmp_path, default_experts(), seed=2) == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ABLATIONS if ABLATIONS[name].patches])
-def test_each_ablation_of_the_benchmark_changes_the_search(name):
+def decisions_among_many_configs():
     systems = [BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 19]
     table = Table(systems, tasks=200, extra=tuple(range(40)))
+    _, search = replay(table, True, 0, (4,))
+    return search.state.decisions
 
-    def outcome():
-        _, search = replay(table, True, 0, (4,))
-        return search.state.decisions
 
-    unchanged = outcome()
+@pytest.fixture(scope="module")
+def decisions_with_every_part():
+    return decisions_among_many_configs()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in ABLATIONS if ABLATIONS[name].patches])
+def test_each_ablation_of_the_benchmark_changes_the_search(name, decisions_with_every_part):
     with ABLATIONS[name].applied():
-        assert outcome() != unchanged
+        assert decisions_among_many_configs() != decisions_with_every_part
 
 
 def test_the_front_has_no_dominated_config_and_intervals_around_its_means(tmp_path):

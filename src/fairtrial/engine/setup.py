@@ -1,6 +1,6 @@
 """A study's settings, after they have been checked."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -118,12 +118,15 @@ class Setup(Settings):
         """
         return self.held_out_share is not None
 
-    def proof_tasks(self, *, both_sides: bool) -> dict[str, Task]:
+    def proof_tasks(self, *, both_sides: bool) -> Mapping[str, Task]:
         """The tasks that a proof may hold, by id, whether or not they have been seen."""
-        tasks = self.tasks.held_out
         if both_sides and self.splits_by_share:
-            tasks += self.tasks.search
-        return {task.id: task for task in tasks}
+            return self._tasks_by_id
+        return {task.id: task for task in self.tasks.held_out}
+
+    @cached_property
+    def _tasks_by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in (*self.tasks.held_out, *self.tasks.search)}
 
     @cached_property
     def task_index(self) -> TaskIndex:

@@ -5,7 +5,7 @@ unseen. Those may be too few to show again what the first proof showed. So harm 
 of a candidate holds, like a fail, for as long as the code, the baseline and those tasks do.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -36,12 +36,14 @@ def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]
 
     sizes = {}
     for field, values in slices_of_tasks(tasks, setup.goal.slices, group_by=setup.group_by).items():
-        memberships = {
-            (name, unit)
-            for value, unit in zip(values, unit_of_task, strict=True)
-            for name in slices_in(value)
-        }
-        sizes[field] = dict(sorted(Counter(name for name, _ in memberships).items()))
+        units_with_value = defaultdict(list)
+        for value, unit in zip(values, unit_of_task, strict=True):
+            units_with_value[value].append(unit)
+        members = defaultdict(set)
+        for value, its_units in units_with_value.items():
+            for name in slices_in(value):
+                members[name].update(its_units)
+        sizes[field] = {name: len(members[name]) for name in sorted(members)}
     return sizes
 
 

@@ -75,11 +75,11 @@ def bulky(config, task):
     return idle(config, task)
 
 
-# Three ways to fill a store with at least 480 MB: an agent, and how many runs its study makes.
+# Three ways to fill a store with at least 480 MB: an agent, and its search's budget of runs.
 LARGE_STORES = {
-    "runs with no output": (idle, 350_000),
-    "runs with 4 kB outputs": (wordy, 100_000),
-    "runs with a 1 MB step": (bulky, 450),
+    "runs with no output": (idle, 392_000),
+    "runs with 4 kB outputs": (wordy, 107_000),
+    "runs with a 1 MB step": (bulky, 570),
 }
 
 

@@ -35,7 +35,7 @@ class _Uncommitted:
     reserved_usd: Decimal = Decimal(0)  # the sum over `started`
     ended: list[tuple[str, float]] = field(default_factory=list)
     # A key with its address, or with a run that the commit is to store. Serializing many runs in a
-    # row takes a third of the time that it takes between other work.
+    # row is quicker than serializing each between other work.
     results: list[tuple[str, str | Run]] = field(default_factory=list)
     speculative: list[tuple[str, str]] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)

@@ -16,6 +16,7 @@ from fairtrial.core import loop
 from fairtrial.engine.recorder import Recorder
 from fairtrial.execution import abandoning
 from fairtrial.metering.context import attempts_under_way
+from fairtrial.reads.program import Program
 from fairtrial.search import Shortlist
 
 # Held in an opaque object, so that it is no part of an agent's identity.
@@ -216,3 +217,15 @@ def test_async_code_that_blocks_the_loop_stops_the_study(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_PATIENCE", 0.2)
     with pytest.raises(ft.StudyError, match="blocking call"):
         baseline_only(tmp_path, agent, timeout=0.2).search()
+
+
+def test_the_time_to_parse_a_large_project_is_not_the_first_runs(tmp_path, monkeypatch):
+    parse = Program.__init__
+
+    def slow_parse(*arguments):
+        time.sleep(0.7)
+        parse(*arguments)
+
+    monkeypatch.setattr(Program, "__init__", slow_parse)
+    run, _ = one_run(tmp_path, lambda config, task: 1.0, timeout=0.5)
+    assert run.status == "completed" and run.metrics["latency_ms"] < 500

@@ -5,10 +5,12 @@ import time
 
 import pytest
 from fake_model import Server
-from simulated import Config, study, tasks
+from simulated import Config, study, tasks, watched_agent
 
 import fairtrial as ft
+from fairtrial.engine import speculation
 from fairtrial.execution.rate_limits import RateLimits, TurnedAway
+from fairtrial.proof import pairing
 from fairtrial.search import Shortlist
 
 
@@ -126,7 +128,8 @@ def test_runs_on_another_provider_go_on_during_a_long_wait(tmp_path, server):
         return 1.0
 
     def watch(progress):
-        if refused_at and len(other.requests) >= refused_at[0] + 10:
+        # In about half of the pairs that a proof has asked for, the other provider's arm is first.
+        if refused_at and len(other.requests) >= refused_at[0] + 5:
             went_on.set()
             raise InterruptedError
 
@@ -134,3 +137,20 @@ def test_runs_on_another_provider_go_on_during_a_long_wait(tmp_path, server):
     with other, pytest.raises(InterruptedError):
         made.prove(Config(model="medium"), watch=watch)
     assert went_on.is_set() and len(server.requests) < 15
+
+
+@pytest.mark.slow
+def test_a_limit_on_one_arm_keeps_each_pair_in_order(tmp_path, world, monkeypatch):
+    def hook(config, task):
+        if config.model == "large":
+            if not one_at_once.acquire(blocking=False):
+                raise ft.Retry("Slow down.", after=0.01)
+            time.sleep(0.03)
+            one_at_once.release()
+
+    monkeypatch.setattr(pairing, "SLACK", 0.05)  # in proportion to these runs
+    monkeypatch.setattr(speculation, "_LEAST_RUN_SECONDS", 0)
+    one_at_once, world.hook = threading.Lock(), hook
+    options = {"tasks": tasks(600), "budget": ft.Budget(runs=900), "margin": 0.1, "retries": 50}
+    result = study(tmp_path, watched_agent, workers=16, **options).prove(Config(model="medium"))
+    assert result.verdict == "pass", result.reasons

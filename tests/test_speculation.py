@@ -10,12 +10,14 @@ from rich.console import Console
 from simulated import WORLD, Config, decided, study, tasks, watched_agent
 
 import fairtrial as ft
+from fairtrial.core.tasks import task_id
 from fairtrial.engine import speculation
+from fairtrial.engine.recorder import Recorder
 from fairtrial.report.terminal import progress
 from fairtrial.search.prediction import Prediction
 from fairtrial.search.trials import Trial
 from fairtrial.store import Journal, Store
-from fairtrial.store.history import History
+from fairtrial.store.history import History, recorded_runs
 
 GOOD = Config(model="medium", top_k=4)
 
@@ -106,7 +108,7 @@ def test_a_proof_runs_ahead_without_spending_those_tasks(tmp_path, slow_world):
     assert len(made.to_frame()) <= 2 * len(many.drawn)
 
 
-def test_runs_made_ahead_outlive_an_interruption(tmp_path, world):
+def interrupt_with_runs_made_ahead(made, world):
     def hook(config, task):
         if len(world.calls) >= 100 and first.acquire(blocking=False):
             interrupted.wait(30)
@@ -117,9 +119,13 @@ def test_runs_made_ahead_outlive_an_interruption(tmp_path, world):
             raise InterruptedError
 
     first, interrupted, world.hook = threading.Lock(), threading.Event(), hook
-    options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.02}
     with pytest.raises(InterruptedError):
-        study(tmp_path, watched_agent, workers=16, **options).prove(GOOD, watch=watch)
+        made.prove(GOOD, watch=watch)
+
+
+def test_runs_made_ahead_outlive_an_interruption(tmp_path, world):
+    options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.02}
+    interrupt_with_runs_made_ahead(study(tmp_path, watched_agent, workers=16, **options), world)
     assert history(tmp_path).proof.speculative
 
     result = study(tmp_path, watched_agent, **options).prove(GOOD)
@@ -170,6 +176,50 @@ def test_runs_made_ahead_in_an_outage_are_made_again(tmp_path, world):
     assert set(study(tmp_path / "many", watched_agent, **options).to_frame().status) == {
         "completed"
     }
+
+
+@ft.step
+def answer(model, n):
+    return watched_agent(Config(model=model), {"n": n})
+
+
+def agent_with_a_step(config, task):
+    return answer(config.model, task["n"])
+
+
+@pytest.mark.slow
+def test_an_edit_carries_over_no_run_that_replay_has_not_seen(tmp_path, world):
+    def edited(config, task):
+        quality = agent_with_a_step(config, task)
+        return 0.0 if config.model == "medium" and task["n"] not in asked else quality
+
+    options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.02}
+    interrupt_with_runs_made_ahead(study(tmp_path, agent_with_a_step, workers=16, **options), world)
+    before = history(tmp_path).proof
+    drawn = {task for unit in before.drawn for task in unit.tasks}
+    asked = {task["n"] for task in options["tasks"] if task_id(task) in drawn}
+
+    study(tmp_path, edited, **options).prove(GOOD)
+    after = history(tmp_path).proof
+    assert after.frozen.course == before.frozen.course
+    with Store(tmp_path) as store:
+        runs = recorded_runs(store, after.results.items()).values()
+    later = [run for run in runs if run.task not in drawn and run.config == after.frozen.pick]
+    assert before.speculative and {run.quality for run in later} == {0}
+
+
+@pytest.mark.slow
+def test_forgotten_runs_are_not_replayed_from_their_steps(tmp_path, world):
+    options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.02}
+    interrupt_with_runs_made_ahead(study(tmp_path, agent_with_a_step, workers=16, **options), world)
+    with Store(tmp_path) as store:
+        recorder = Recorder(store, "s")
+        log = recorder.history.proof
+        made_ahead = len(log.speculative)
+        recorder.forget_speculative_runs(log.frozen.course)
+
+    study(tmp_path, agent_with_a_step, **options).prove(GOOD)
+    assert sum(count == 2 for count in Counter(world.calls).values()) == made_ahead > 0
 
 
 def test_a_users_expert_is_not_heard_for_a_prediction(tmp_path, slow_world):

@@ -14,7 +14,8 @@ A job moves through these queues:
                restarting     it found no room in the budget
                held           its price is not known yet (`new_configs`), or its provider is busy
 
-Later jobs pass one that is held, so that the workers stay busy. A job whose run is already stored
+Later jobs pass one that is held, so that the workers stay busy. Only the other arms of its pair do
+not, since a proof is void if its arms often start out of order. A job whose run is already stored
 takes the same way, without being executed. Workers that are still idle get *speculative* jobs (see
 `speculation`), which join `waiting`, finished or in flight, if the phase comes to ask for them.
 
@@ -26,10 +27,10 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import takewhile
 
 from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
-from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.journal_batch import TICK, JournalBatch
 from fairtrial.engine.new_configs import NewConfigs
 from fairtrial.engine.phase import Phase
@@ -95,9 +96,8 @@ class Dispatcher:
         except BaseException as error:
             self._workers.stopping.set()
             self._drain()
-            if isinstance(error, Stalled | BrokenHarness):
-                self._recorder.forget_speculative_runs(self._phase.id)
             if isinstance(error, Stalled):
+                self._recorder.forget_speculative_runs(self._phase.id)
                 self._recorder.rewind(self._phase.id, self._phase.asked, error.since)
             raise
         self._drain()
@@ -201,7 +201,7 @@ class Dispatcher:
             if not self._has_idle_worker:
                 break
             self._expect(pending, self._likely_price(pending.job))
-            if self._must_hold(pending.job):
+            if self._must_hold(pending.job) or self._follows_held_arm(pending):
                 continue
             if obstacle := self._reserve(pending, pending.expected.usd):
                 return obstacle
@@ -219,7 +219,7 @@ class Dispatcher:
             if pending.run is None and pending.job.key not in self._in_flight:
                 if self._in_flight and self._lacks_any_price(pending.job):
                     break  # with nothing known to reserve, runs go one at a time
-                if self._must_hold(pending.job):
+                if self._must_hold(pending.job) or self._follows_held_arm(pending):
                     self._held.append(pending)
                 elif obstacle := self._reserve(pending, price.usd):
                     return obstacle
@@ -244,11 +244,13 @@ class Dispatcher:
         taken = {*self._speculative, *(pending.job.key for pending in self._started)}
         for place, job in self._speculator.jobs(taken=taken):
             if self._lacks_any_price(job) or self._must_hold(job):
+                self._speculator.could_not_start(job)
                 continue
             job = job._replace(keep_text=self._workers.keep_text)
             pending = _PendingJob(job, None)
             price = self._likely_price(job)
             if not self._may_speculate_on(price, place) or self._reserve(pending, price.usd):
+                self._speculator.could_not_start(job)
                 break
             self._speculative[job.key] = pending
             self._speculative_spend += pending.spend
@@ -276,6 +278,13 @@ class Dispatcher:
         if not self._in_flight:
             return False
         return not (self._new_configs.may_start(job) and self._rate_limits.may_start(job.config_id))
+
+    def _follows_held_arm(self, pending: _PendingJob) -> bool:
+        """Whether an arm that is scheduled before it, in the same pair, has yet to start."""
+        if not self._held or pending.job.pair is None:
+            return False
+        earlier = takewhile(lambda held: held is not pending, self._held)
+        return any(held.job.pair == pending.job.pair for held in earlier)
 
     def _expect(self, pending: _PendingJob, charge: Amount) -> None:
         self._expected += charge - pending.expected

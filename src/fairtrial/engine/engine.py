@@ -45,6 +45,8 @@ class Engine:
         self._workers = Workers(setup, store, history.total.usd)
         self._code = CodeAddresses.of(setup, history.restarts)
         replayed = ReplayChecker(setup, store, history, self._code).check()
+        if replayed.check.complete:
+            self._forget_unreplayed_runs(replayed.system)
         # A check that found nothing only says which code makes the runs, so it waits for some.
         self._unrecorded_check = replayed if is_news(history, replayed) else None
         if replayed.check.outcome not in ("skipped", "off") or replayed.unexplained:
@@ -122,6 +124,12 @@ class Engine:
     def _drive(self, phase: Phase) -> events.Stop:
         self._record_check()
         return Dispatcher(phase, self._recorder, self._workers, self._watch).drive()
+
+    def _forget_unreplayed_runs(self, system: str) -> None:
+        """After an edit, replay vouches for no speculative run, since its task must stay unseen."""
+        for course, log in self._recorder.history.proofs.items():
+            if log.system == system and not log.final:
+                self._recorder.forget_speculative_runs(course)
 
     def _record_check(self) -> None:
         if self._unrecorded_check is not None:

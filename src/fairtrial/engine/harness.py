@@ -151,6 +151,7 @@ class HarnessCheck:
         would wear them all away. So from a proof's second stop on, all the candidate's runs since
         the fault began are made anew, those that worked too. That costs more, and favours nobody.
         """
+        recorder.forget_speculative_runs(phase)
         log = recorder.history.log(phase)
         runs = recorded_runs(recorder.store, log.results.items())
         failures = {failed.failure for failed in self._failed_runs if failed.of_baseline}

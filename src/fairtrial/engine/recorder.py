@@ -62,13 +62,17 @@ class Recorder:
         self.commit()
 
     def forget_speculative_runs(self, phase: str) -> None:
-        """Keep the runs that a phase has not asked for from being reused, after a fault.
+        """Keep the runs that a phase has not asked for from being reused.
 
-        Those that worked go too. To repeat only the failed ones would favour a config that fails.
+        Those that worked go too, with the steps that they would otherwise be replayed from. To
+        repeat only the failed ones would favour a config that fails.
         """
         speculative = self.history.log(phase).speculative
         results = [(key, run.address) for key, run in speculative.items()]
-        self.forget(recorded_runs(self.store, results).values())
+        runs = recorded_runs(self.store, results).values()
+        self.forget(runs)
+        steps = (step for run in runs for step in (*run.steps, *run.scorer_steps))
+        self.store.forget(step.key for step in steps if step.state == "ran")
 
     def forget(self, runs: Collection[Run]) -> None:
         """Keep every study in the store from reusing these runs, or the steps that failed."""

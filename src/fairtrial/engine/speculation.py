@@ -58,6 +58,11 @@ class Speculator:
         """Hand out no more jobs, because one has met a fault that others may well meet."""
         self._has_given_up = True
 
+    def could_not_start(self, job: Job) -> None:
+        """Drop the rest of the prediction if the next job may be a later arm of this one's pair."""
+        if job.pair is not None:
+            self._likely = iter(())
+
     def jobs(self, *, taken: Container[str]) -> Iterator[tuple[int, Job]]:
         """The likely jobs that have no run yet and whose keys are not `taken`, likeliest first.
 

@@ -120,6 +120,11 @@ class Job(NamedTuple):
     to_judge: PairToJudge | None = None
     keep_text: int | None = DEFAULT_KEEP_TEXT  # None replays a run that has no `keep_text`
 
+    @property
+    def pair(self) -> tuple[str, int] | None:
+        """What it shares with the other arms' runs that it is compared with. None in a search."""
+        return None if self.scope is None else (self.task.id, self.repetition)
+
     def kept(self, value: object) -> KeptText:
         """What its run keeps of an output or of feedback."""
         if self.keep_text is None:

@@ -52,6 +52,7 @@ from fairtrial.execution.tries import failed_steps, lost_tries
 from fairtrial.metering.context import Attempt, AttemptRole, Frame, Interceptor, inside
 from fairtrial.metering.meter import Meter, Totals
 from fairtrial.metering.spend import SpendTracker
+from fairtrial.reads.inputs import WHOLE_STUDY
 from fairtrial.reads.recording import Reading, recording
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.codec import Unstorable
@@ -133,6 +134,7 @@ class Runner:
         """Execute the job. Never raises, since the caller must learn what was spent."""
         result = JobResult(job)
         try:
+            self._set_up_process()
             self.outages.rate_limits.wait_before_start(job.config_id)
             result.run = self._run(result)
         except _StopRequested:
@@ -193,6 +195,13 @@ class Runner:
         if limits is None or limits.mode != "enforce" or limits.max_seconds is None:
             return self.timeout
         return min(self.timeout, limits.max_seconds + _GRACE_SECONDS)
+
+    def _set_up_process(self) -> None:
+        """Do what a process needs once, which would otherwise count as its first attempt's time."""
+        if self.interceptor is not None:
+            self.interceptor.install()
+        if self.step_cache.inputs is not None:
+            self.step_cache.inputs.fixed_reads(WHOLE_STUDY)  # which parses the user's source
 
     def _was_ended_with_the_study(self, error: BaseException | None) -> bool:
         """Whether the signal that stops the study also ended a program of the run's: no crash."""

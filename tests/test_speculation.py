@@ -108,6 +108,21 @@ def test_a_proof_runs_ahead_without_spending_those_tasks(tmp_path, slow_world):
     assert len(made.to_frame()) <= 2 * len(many.drawn)
 
 
+@pytest.mark.slow
+def test_a_shortlist_runs_ahead_only_for_its_last_candidate(tmp_path, slow_world):
+    options = {"tasks": tasks(700), "budget": ft.Budget(runs=700), "margin": 0.05, "shortlist": 3}
+    study(tmp_path, watched_agent, workers=16, **options).run()
+
+    proof = history(tmp_path).proof
+    assert len(proof.frozen.proposal.candidates) > 1
+    with Store(tmp_path) as store:
+        events = [entry.event for entry in Journal(store, "s").read()]
+        of_proof = [event for event in events if event.get("course") == proof.frozen.course]
+        ahead = [tuple(result) for event in of_proof for result in event.get("speculative", ())]
+        configs = {run.config for run in recorded_runs(store, ahead).values()}
+    assert configs <= {proof.frozen.proposal.baseline.id, proof.frozen.proposal.candidates[-1].id}
+
+
 def interrupt_with_runs_made_ahead(made, world):
     def hook(config, task):
         if len(world.calls) >= 100 and first.acquire(blocking=False):

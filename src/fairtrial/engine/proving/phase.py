@@ -82,7 +82,9 @@ class ProofPhase:
             real=budget.amount,
             seconds=budget.seconds or math.inf,
         )
-        self.speculative_cap = setup.speculative_part(budget.amount)
+        # Runs wasted on one candidate could leave the next short of what one worker would have.
+        is_last = candidate.id == frozen.proposal.candidates[-1].id
+        self.speculative_cap = setup.speculative_part(budget.amount) if is_last else Amount()
         self.observations: list[Observation] = []
         self._history = recorder.history
         self._charged = shared.charged

@@ -15,6 +15,7 @@ from fairtrial.report.differences import line_diff, word_differences
 from fairtrial.report.sources.approval import approval_report
 from fairtrial.report.sources.study import summary_report
 from fairtrial.report.terminal.results import report_view
+from fairtrial.report.wording.changes import change_facts, plain_lines
 
 texts = st.text("ab c\n.\t語", max_size=40)
 
@@ -81,6 +82,20 @@ def test_an_edit_in_the_middle_of_one_long_line_comes_into_view():
 def test_a_change_that_has_no_ink_is_spelt_out(new, shown):
     (added,) = (line for line in line_diff("a b\nc", new) if line.kind == "added")
     assert [span.text for span in added.spans if span.differs] == [shown]
+
+
+@pytest.mark.parametrize("hidden", ["\u200b", "\U000e0041", "\U000e0100", "\u3164", "\u00a0x"])
+@pytest.mark.parametrize("old", ["Be brief", "Be brief\nand kind"])
+def test_an_invisible_character_is_spelt_out_in_a_value_of_any_length(old, hidden):
+    change = FieldChange("prompt", old, old + hidden)
+    (fact,) = change_facts([change])
+    assert ascii(hidden)[1:-1] in "".join(plain_lines(fact))
+    assert hidden not in describe_change(change)
+
+
+def test_a_change_of_spacing_in_a_short_value_is_a_diff():
+    (fact,) = change_facts([FieldChange("separator", "a b", "a  b")])
+    assert plain_lines(fact)[1:] == ["  - a␣b", "  + a␣␣b"]
 
 
 def test_a_long_list_is_a_diff_too():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.records.proposal import Arm
 from fairtrial.core.space import diff
-from fairtrial.report.differences import DiffLine, line_diff, word_differences
+from fairtrial.report.differences import DiffLine, line_diff, spelt_out, word_differences
 from fairtrial.report.words import counted, printable, shortened
 
 _LONGEST_VALUE = 70  # characters
@@ -22,8 +22,14 @@ class FieldChange(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        """Whether a value is too long to read on one line, so that views show a diff."""
-        return is_long(self.old) or is_long(self.new)
+        """Whether a value is too long to read on one line, so that views show a diff.
+
+        So does a change of spacing alone, which a browser or a wrapped line would swallow.
+        """
+        old, new = self.old, self.new
+        if isinstance(old, str) and isinstance(new, str) and old.split() == new.split():
+            return True
+        return is_long(old) or is_long(new)
 
     @property
     def texts(self) -> tuple[str, str]:
@@ -58,7 +64,8 @@ def describe_change(change: FieldChange) -> str:
     """The change on one line: `name: old -> new`, or for a long text, how it was first edited."""
     if change.is_text:
         return printable(f"{change.path}: {describe_edit(change)}")
-    return printable(f"{change.path}: {_as_json(change.old)} -> {_as_json(change.new)}")
+    values = spelt_out(f"{_as_json(change.old)} -> {_as_json(change.new)}")
+    return printable(f"{change.path}: {values}")
 
 
 def describe_changes(changes: Iterable[FieldChange]) -> str:
@@ -75,7 +82,7 @@ def describe_edit(change: FieldChange) -> str:
     if not (added or removed):
         return "differs only in spacing"
     verb, edits = ("gains", added) if added else ("loses", removed)
-    text = f'{verb} "{shortened(edits[0], _LONGEST_EXCERPT)}"'
+    text = f'{verb} "{spelt_out(shortened(edits[0], _LONGEST_EXCERPT))}"'
     if further := max(len(added), len(removed)) - 1:
         text += f", and {counted(further, 'more edit')}"
     return text

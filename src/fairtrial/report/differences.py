@@ -16,6 +16,12 @@ _LONGEST_CHANCE_MATCH = 5  # characters
 _CONTEXT_LINES = 2
 _CONTEXT_CHARACTERS = 60
 _VISIBLE_SPACES = {" ": "␣", "\t": "⇥"}
+_INKLESS_CATEGORIES = {"Cf", "Cn", "Zl", "Zp", "Zs"}  # format, unassigned, and separators
+# Variation selectors, fillers and blanks, which Unicode classes with marks, letters and symbols.
+_INKLESS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
 
 
 class TextSpan(NamedTuple):
@@ -123,7 +129,16 @@ def _visible(changed: str) -> str:
     """Changed text, with a sign for whatever would not show. A model reads that too."""
     if changed.isspace():
         return "".join(_VISIBLE_SPACES.get(space, ascii(space)[1:-1]) for space in changed)
+    return spelt_out(changed)
+
+
+def spelt_out(text: str) -> str:
+    """`text` with an escape sequence for each character that has no ink, except a plain space."""
+
+    def is_inkless(character: str) -> bool:
+        category = unicodedata.category(character)
+        return category in _INKLESS_CATEGORIES or _INKLESS.match(character) is not None
+
     return "".join(
-        ascii(character)[1:-1] if unicodedata.category(character) == "Cf" else character
-        for character in changed
+        ascii(character)[1:-1] if is_inkless(character) else character for character in text
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import support_desk
 
+import fairtrial as ft
 from fairtrial.report.sources.mattered import SearchRuns, what_mattered
 from fairtrial.search import Shortlist
 
@@ -120,3 +121,22 @@ def test_the_page_names_the_saving_and_the_setting_that_did_nothing(tmp_path):
     assert "These are estimates" in text and "Did nothing: tone." in text
     share = re.search(r"model large → medium (\d+)%", text)
     assert int(share[1]) == pytest.approx(67, abs=4)  # by the planted prices
+
+
+def test_the_page_warns_that_an_idle_setting_may_change_another_claim(tmp_path):
+    def agent(config, task):
+        scores = {"polite": float(config.tone == "warm" or task % 9 > 0)}
+        return ft.Outcome(quality=1, scores=scores, cost_usd=planted.price(**dict(config)))
+
+    study = ft.Study(
+        agent,
+        baseline=planted.Config(),
+        tasks=range(60),
+        experts=[Shortlist([{"tone": "warm"}, {"model": "medium"}])],
+        margin=0.25,
+        margins={"polite": 0.25},
+        budget=ft.Budget(runs=300),
+        store=tmp_path,
+    )
+    study.search()
+    assert "<b>Not estimated:</b> polite." in study.report().read_text()

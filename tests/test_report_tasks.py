@@ -390,3 +390,16 @@ def test_explain_says_where_an_output_was_cut(tmp_path):
     assert re.search(
         r"\[Cut: the run kept 5 of \d+ characters", explanation_view(study.explain()).plain
     )
+
+
+@pytest.mark.parametrize("differ", [False, True])
+def test_outputs_that_differ_only_past_the_cut_are_said_to_differ(tmp_path, model_of, differ):
+    def agent(config, task):
+        output = f"The answer is {differ and config.small}"
+        return ft.Outcome(quality=1, cost_usd=0.001 if config.small else 0.01, output=output)
+
+    options = {"tasks": range(3), "held_out": 0, "keep_text": 8, "budget": ft.Budget(usd=1)}
+    study = ft.Study(agent, baseline=Choice(), store=tmp_path, **options)
+    _, page = model_of(study.check(candidate={"small": True}, deterministic=True))
+    for view in (page, explanation_view(study.explain()).plain):
+        assert ("The outputs differ, in a part that is not shown." in view) == differ

@@ -196,6 +196,14 @@ class ShownPair(NamedTuple):
         output = self.baseline.output
         return output == self.candidate.output and output.is_whole_or_digested
 
+    @property
+    def differs_only_past_the_cut(self) -> bool:
+        """Whether the outputs look alike, though their digests show that they are not."""
+        old, new = (run.output if run else None for run in (self.baseline, self.candidate))
+        if old is None or new is None or old.digest is None or new.digest is None:
+            return False
+        return old.text == new.text and old.digest != new.digest
+
 
 @dataclass(frozen=True, kw_only=True)
 class TaskDetail:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fairtrial.core.goal import Goal
 from fairtrial.report import words
 from fairtrial.report.changes import FieldChange, describe_edit, is_long
 from fairtrial.report.differences import TextSpan, word_differences
@@ -258,6 +259,12 @@ def tried_texts(contenders: Sequence[Contender]) -> list[FieldChange]:
 
 
 # What mattered
+
+
+def unestimated(goal: Goal, mattered: WhatMattered) -> list[str]:
+    """The claimed scores and metrics that the estimates are not about."""
+    metrics = (words.metric_name(name) for name in goal.metrics if name != mattered.metric)
+    return [*goal.margins, *metrics]
 
 
 def effect_label(effect: SettingEffect) -> str:

@@ -53,6 +53,8 @@ def _both_arms(explanation: Explanation) -> Text:
             f"{_qualities(candidate)}. This is --repetition {run.repetition}."
         )
         rows.append(("Runs", text))
+    if _differ_only_past_the_cut(baseline.run, candidate.run):
+        rows.append(("Note", "The outputs differ, in a part that is not shown."))
     name = f"task {explanation.task_number} ({run.task[:8]}) of the latest {explanation.phase}"
     views = [screen(f"{explanation.study}: {name}.", rows)]
 
@@ -64,6 +66,12 @@ def _both_arms(explanation: Explanation) -> Text:
     )
     views += [_arm(arm, output) for arm, output in zip(explanation.arms, outputs, strict=True)]
     return Text("\n\n").join(views)
+
+
+def _differ_only_past_the_cut(first: Run | None, second: Run | None) -> bool:
+    if first is None or second is None or first.output_cut is None or second.output_cut is None:
+        return False
+    return first.output == second.output and first.output_cut != second.output_cut
 
 
 def _arm(arm: ExplainedArm, output: Sequence[TextSpan]) -> Text:

@@ -91,6 +91,7 @@ def result(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_command_proves_a_saving(tasks, charges, result):
     assert result["verdict"] == "pass"
 

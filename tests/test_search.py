@@ -63,6 +63,7 @@ def test_it_finds_the_one_good_config_among_many_cheaper_ones_that_are_only_luck
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_prefers_a_candidate_that_seldom_disagrees():
     assert picks([BASELINE, (0.735, 0.02, 0.5), (0.735, 1, 0.48)], 3, 20).count("s1") >= 13
 
@@ -211,6 +212,7 @@ def decisions_with_every_part():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ABLATIONS if ABLATIONS[name].patches])
+@pytest.mark.exhaustive
 def test_each_ablation_of_the_benchmark_changes_the_search(name, decisions_with_every_part):
     with ABLATIONS[name].applied():
         assert decisions_among_many_configs() != decisions_with_every_part

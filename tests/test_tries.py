@@ -381,7 +381,10 @@ def test_production_retries_takes_only_a_bool(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trouble", [{"timeouts": 0.05}, {"retries": (0, 0.05)}])
+@pytest.mark.parametrize(
+    "trouble",
+    [{"timeouts": 0.05}, pytest.param({"retries": (0, 0.05)}, marks=pytest.mark.exhaustive)],
+)
 def test_trouble_in_one_arm_rarely_passes(trouble):
     assert outcomes(30, flaky_agent(**trouble))["pass"] <= 4  # 1.5 at alpha, plus 2 standard errors
 
@@ -393,6 +396,7 @@ def test_lost_tries_that_undo_the_saving_rarely_pass_where_production_retries():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_equal_outages_rarely_withhold_a_pass():
     assert outcomes(30, flaky_agent(retries=(0.2, 0.2)))["pass"] >= 26
 

@@ -202,6 +202,7 @@ def test_error_rates_with_several_scores(released):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_error_rates_with_several_scores_through_a_service(tmp_path):
     # At a rate of 5%, more than 5 of 40 has a chance of 1.4%.
     small = {"trials": 40, "admissions": 100}

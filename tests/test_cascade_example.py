@@ -104,6 +104,7 @@ def test_recorded_runs_load(load, shared):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_search_on_recorded_runs_keeps_to_its_budget(load, shared):
     table = shared / "data" / "openhands_swebench.csv"
     study = load(table=table, baseline="openhands/claude-opus-4-6")["study"]

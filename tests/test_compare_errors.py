@@ -24,6 +24,7 @@ def most_errors(trials, rate=ALPHA):
         (cases.twenty_slices_at_five_looks, 20),
     ],
 )
+@pytest.mark.exhaustive
 def test_errors_stay_within_alpha(case, trials):
     assert cases.errors(case, trials) <= most_errors(trials)
 

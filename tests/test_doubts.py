@@ -200,6 +200,7 @@ def test_stored_digests_do_not_move():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The benchmark forks.")
+@pytest.mark.exhaustive
 def test_a_sample_of_the_published_edits():
     script = Path(__file__).parents[1] / "benchmarks" / "edits.py"
     names = ["on a thread", "a log line"]

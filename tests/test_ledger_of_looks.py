@@ -261,6 +261,7 @@ def test_a_verdict_that_counted_copies_separately_stands_with_a_warning(tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_five_copies_of_each_task_do_not_raise_false_passes_at_the_margin(tmp_path):
     passes = 0
     for seed in range(40):

@@ -130,6 +130,7 @@ def test_of_a_hundred_configs_just_beyond_the_margin_hardly_any_passes():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_with_one_good_config_added_most_studies_pass():
     assert sum(passes(seed, good=CHEAP) for seed in range(3)) >= 2
 

@@ -86,6 +86,7 @@ def test_a_plan_that_was_too_short_leaves_wealth_to_go_on_with():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("size", "least"), [(100, 0.38), (250, 0.74), (500, 0.93)])
+@pytest.mark.exhaustive
 def test_an_equal_candidate_passes_often(size, least):
     trials = 1000 if size == 500 else 6000
     passes = np.mean(sim.play(simulated(sim.equal, size, trials))[0] == "pass")

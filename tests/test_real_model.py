@@ -44,6 +44,7 @@ def test_metering_reuse_and_denial(tmp_path, kind, api, stream):
 
 
 @pytest.mark.parametrize("kind", [openai.OpenAI, anthropic.Anthropic])
+@pytest.mark.exhaustive
 def test_an_expert_is_heard_and_paid(tmp_path, kind):
     from fairtrial.store import Journal, Store
     from fairtrial.store.history import History

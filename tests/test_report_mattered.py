@@ -100,6 +100,7 @@ def test_a_nested_model_and_a_free_config_have_effects_too():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_whole_search_with_correlated_settings():
     found = planted.searched("correlated", seed=0, runs=700)
     findings = {setting.path: setting.finding for setting in found.settings}

@@ -57,6 +57,7 @@ def picks(systems, budget, seeds=10, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_finds_the_one_good_config_among_many_cheaper_ones_that_are_only_lucky():
     found = picks([BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 20], 4)
     assert found.count("s1") >= 8
@@ -159,6 +160,7 @@ def test_the_forest_and_optuna_suggest_and_a_resume_hears_the_same(tmp_path, exp
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_ends_in_an_endless_space_once_newcomers_bring_nothing(tmp_path):
     class Dials(BaseModel):
         x: float = Field(1.0, ge=0, le=1)

@@ -116,6 +116,7 @@ def test_a_killed_worker_breaks_no_promise(folder):
     assert stopped["reason"]["code"] == "stopped"
 
 
+@pytest.mark.exhaustive
 def test_from_a_canary_to_the_next_studys_baseline(folder):
     with workers(folder, 1) as (client,):
         for user in range(900):

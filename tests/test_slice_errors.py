@@ -23,12 +23,9 @@ def test_slices_at_the_margin_are_rarely_named_wherever_a_proof_stops(wins):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "named"),
-    [
-        pytest.param(healthy(15), False, marks=pytest.mark.exhaustive),
-        pytest.param(at_the_margin(15, wins=0), False, marks=pytest.mark.exhaustive),
-        (at_the_margin(15, wins=0.2), True),
-    ],
+    [(healthy(15), False), (at_the_margin(15, wins=0), False), (at_the_margin(15, wins=0.2), True)],
 )
+@pytest.mark.exhaustive
 def test_a_proof_rarely_names_one_of_20_slices_that_are_not_harmed(part, named):
     assert rates([part] * 20, named=named, trials=60).any_named <= 0.05
 

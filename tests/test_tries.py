@@ -381,15 +381,14 @@ def test_production_retries_takes_only_a_bool(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "trouble",
-    [{"timeouts": 0.05}, pytest.param({"retries": (0, 0.05)}, marks=pytest.mark.exhaustive)],
-)
+@pytest.mark.parametrize("trouble", [{"timeouts": 0.05}, {"retries": (0, 0.05)}])
+@pytest.mark.exhaustive
 def test_trouble_in_one_arm_rarely_passes(trouble):
     assert outcomes(30, flaky_agent(**trouble))["pass"] <= 4  # 1.5 at alpha, plus 2 standard errors
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_lost_tries_that_undo_the_saving_rarely_pass_where_production_retries():
     as_dear = flaky_agent(retries=(0, 0.2), lost_usd=0.02)  # $0.005, and a quarter of a lost try
     assert outcomes(30, as_dear, production_retries=True)["pass"] <= 4

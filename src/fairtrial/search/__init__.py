@@ -9,12 +9,14 @@ from fairtrial.search.experts.builtin import (
     default_experts,
 )
 from fairtrial.search.experts.forest import ForestExpert
-from fairtrial.search.experts.seam import Brief, Expert, Failure, Idea, Standing
+from fairtrial.search.experts.seam import Brief, Call, Example, Expert, Failure, Idea, Standing
 
 __all__ = [
     "Allocation",
     "Brief",
+    "Call",
     "Crossover",
+    "Example",
     "Expert",
     "Failure",
     "ForestExpert",

@@ -88,6 +88,10 @@ class StepCache:
             future = self._under_way.pop(key)
         future.set_result(None)
 
+    def find(self, key: str) -> StepEntry | None:
+        """The entry of a step that has ended, for reading only."""
+        return self._memory.get(key) or self._load(key)
+
     def under_way(self, key: str) -> Future[None] | None:
         """The future of the claim on `key`, if there is one."""
         return self._under_way.get(key)

@@ -4,8 +4,8 @@ All that the panel knows comes from runs that were told and offers that were jou
 resumed search asks its experts the same as an uninterrupted one.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -16,17 +16,17 @@ from fairtrial.core.records.search import Estimate
 from fairtrial.core.tasks import Task
 from fairtrial.core.text import stored_text
 from fairtrial.engine.recorder import Recorder
+from fairtrial.engine.searching.shown_runs import RunsToShow
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Job, JobResult, Runner
 from fairtrial.search.experts.builtin import Crossover, Mutation, Shortlist, SpaceFilling
 from fairtrial.search.experts.panel import briefing, consult, hear
-from fairtrial.search.experts.seam import Brief, Expert, Failure, Standing
+from fairtrial.search.experts.seam import Brief, Expert, is_costly, reads_runs
 from fairtrial.search.state import SearchState
 from fairtrial.search.trials import ExpertRequest
 from fairtrial.store import events
 
 _PAUSE_WHILE_UNTRIED = 5  # consultations that a costly expert sits out while its ideas wait
-_FAILURES_KEPT = 3  # for each config
 _STATELESS_EXPERTS = (SpaceFilling, Mutation, Crossover, Shortlist)
 
 
@@ -70,16 +70,15 @@ class ExpertPanel:
         self._search_id = search_id
         self._records: dict[str, _ExpertRecord] = defaultdict(_ExpertRecord)
         self._consultations = 0
-        # Only costly experts are shown failures. Every config that has run a task has an entry.
-        self._keeps_failures = any(map(_is_costly, setup.experts))
-        self._failures: dict[str, deque[tuple[Task, Run]]] = {}
+        self._tried: set[str] = set()  # the configs that have run a task
+        self._runs = None
+        if any(map(reads_runs, setup.experts)):
+            self._runs = RunsToShow(setup, runner.step_cache)
 
     def see(self, job: Job, run: Run) -> None:
-        if not self._keeps_failures:
-            return
-        failures = self._failures.setdefault(job.config_id, deque(maxlen=_FAILURES_KEPT))
-        if run.quality is not None and run.quality < 1:
-            failures.append((job.task, run))
+        self._tried.add(job.config_id)
+        if self._runs is not None:
+            self._runs.see(job, run)
 
     def take_offer(self, offer: Offer) -> None:
         """Take note of an offer that has been journaled."""
@@ -124,17 +123,17 @@ class ExpertPanel:
 
     def _advice(self, expert: Expert, index: int, brief_for: Callable[[Expert], Brief]) -> Advice:
         record = self._records.get(expert.name, _ExpertRecord())
-        if _is_costly(expert) and self._sits_out(record, index):
+        if is_costly(expert) and self._sits_out(record, index):
             return Advice(expert=expert.name, held_over=True)
 
         def brief() -> Brief:
             # Made anew for each try, so that a retried expert draws the same.
             plain = replace(brief_for(expert), rejected=record.complaints)
-            if not _is_costly(expert):
+            if self._runs is None or not reads_runs(expert):
                 return plain
-            return replace(plain, failures=self._failures_to_show(plain.standings))
+            return self._runs.add_to(plain, expert)
 
-        if _is_costly(expert):
+        if is_costly(expert):
             advice = self._hear_on_the_budget(expert, index, brief)
         else:
             advice = hear(expert, brief())
@@ -146,24 +145,11 @@ class ExpertPanel:
         """A costly expert is paid again once it can learn something, and less while it fails."""
         if record.last is None:
             return False
-        if any(offered.id not in self._failures for offered in record.last.offered):
+        if any(offered.id not in self._tried for offered in record.last.offered):
             pause = _PAUSE_WHILE_UNTRIED
         else:
             pause = 2 ** max(record.empty_in_a_row - 1, 0)
         return index < record.last_asked + pause
-
-    def _failures_to_show(self, standings: Sequence[Standing]) -> tuple[Failure, ...]:
-        baseline, *leaders = standings
-        return tuple(
-            Failure(
-                task=stored_text(task.content) or "",
-                quality=run.quality or 0,
-                output=stored_text(run.output),
-                feedback=stored_text(run.feedback) or run.error,
-            )
-            for standing in (*leaders[:1], baseline)
-            for task, run in self._failures[standing.id]
-        )
 
     def _hear_on_the_budget(self, expert: Expert, index: int, brief: Callable[[], Brief]) -> Advice:
         """Hear an expert inside a job of its own, so that its calls are metered and stored."""
@@ -184,7 +170,3 @@ class ExpertPanel:
             )
         advice: Advice = last_try.value or Advice(expert=expert.name, error=repr(last_try.error))
         return advice.model_copy(update={"cost_usd": float(last_try.meter.used.get(COST, 0))})
-
-
-def _is_costly(expert: Expert) -> bool:
-    return bool(getattr(expert, "costly", False))

@@ -13,6 +13,7 @@ from fairtrial.core.space import Rejected, Space
 SuggestedConfig = BaseModel | Mapping[str, Any]
 
 LISTED = "listed"  # the role of a config that the user named, and that must be tried
+DEFAULT_EXAMPLE_TOKENS = 8000
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,48 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A step or a metered model call that a run made.
+
+    `request` and `result` are JSON values, and None where the store does not have them. `depth`
+    is 0 for a call of the agent's own, and 1 more for each step around it.
+    """
+
+    name: str
+    request: Any = None
+    result: Any = None
+    depth: int = 0
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    """One run of the config with the id `config` on a search task, without credentials.
+
+    `task` and `output` are JSON values: a record becomes a dict of its fields. An output that is
+    neither a dict nor a list is text. `feedback` is the scorer's, or the error.
+    """
+
+    task_id: str
+    task: Any
+    config: str
+    quality: float
+    output: Any = None
+    feedback: str | None = None
+    calls: Sequence[Call] = ()
+
+
+@dataclass(frozen=True)
 class Brief:
     """All that an expert may know. Nothing in it comes from a held-out task.
 
     `standings` has the baseline first, then the leaders, best first. `tried` holds the ids of
     the configs that search has tried or is holding for a later round. `index` counts
     consultations from 1.
+
+    An expert that reads runs (see `Expert`) also gets `parent`, the config to improve; `examples`,
+    which are that config's failures and then a few of its successes, within a budget of tokens; and
+    `successes()`, the best-scoring run on each search task so far, of any config and at any length.
     """
 
     space: Space
@@ -71,9 +108,12 @@ class Brief:
     tried: Container[str]
     rng: np.random.Generator
     index: int = 1
-    failures: Sequence[Failure] = ()  # for a `costly` expert: the leader's, then the baseline's
+    failures: Sequence[Failure] = ()  # the failures among `examples`, as text
     rejected: Sequence[str] = ()  # what was wrong with this expert's last answer
     history: Callable[[], Sequence[Standing]] = tuple  # like `standings`, but of up to 200 configs
+    parent: Standing | None = None
+    examples: Sequence[Example] = ()
+    successes: Callable[[], Sequence[Example]] = tuple
 
     @property
     def leaders(self) -> Sequence[Standing]:
@@ -99,7 +139,11 @@ class Brief:
 
 
 class Expert(Protocol):
-    """A source of suggestions. One that pays for calls must have the attribute `costly = True`."""
+    """A source of suggestions. One that pays for calls must have the attribute `costly = True`.
+
+    One that has `reads_runs = True` is shown runs, which is the default for a costly expert. Its
+    attribute `example_tokens` sets about how many tokens `brief.examples` may take.
+    """
 
     @property
     def name(self) -> str:
@@ -111,3 +155,15 @@ class Expert(Protocol):
         Only the first `brief.count` that are valid and new are taken. Keep no state, change
         nothing in the brief and draw only from `brief.rng`: a resumed study must hear the same.
         """
+
+
+def is_costly(expert: Expert) -> bool:
+    return bool(getattr(expert, "costly", False))
+
+
+def reads_runs(expert: Expert) -> bool:
+    return bool(getattr(expert, "reads_runs", is_costly(expert)))
+
+
+def example_tokens(expert: Expert) -> int:
+    return getattr(expert, "example_tokens", DEFAULT_EXAMPLE_TOKENS)

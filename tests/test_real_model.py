@@ -6,6 +6,7 @@ import anthropic
 import openai
 import pytest
 from fake_model import KEY, WAYS, ask
+from pydantic import BaseModel, Field
 from simulated import Config, agent, one_run, run_again, study
 
 import fairtrial as ft
@@ -59,3 +60,39 @@ def test_an_expert_is_heard_and_paid(tmp_path, kind):
     # The server holds only Chat Completions to a schema, and this model cannot keep to one unaided.
     astray = kind is anthropic.Anthropic and (advice.error or advice.invalid)
     assert advice.offered or advice.repeated or astray
+
+
+class Prompted(BaseModel):
+    prompt: str = Field("Answer.", min_length=1, max_length=600)
+
+
+@pytest.mark.parametrize("kind", ["gepa", "model"])
+@pytest.mark.exhaustive
+def test_a_rewritten_prompt_is_run_in_a_study(tmp_path, kind):
+    """This model is too small to improve a prompt. The test is that its text reaches the agent."""
+    from fairtrial.store import Journal, Store
+    from fairtrial.store.history import History
+
+    def echo(config, task):
+        ft.charge(cost_usd=0.001)
+        quality = float(config.prompt != "Answer.")
+        return ft.Outcome(quality=quality, output=f"{task} is easy.", feedback="Give the number.")
+
+    client, options = client_of(openai.OpenAI), {"temperature": 0}
+    if kind == "gepa":
+        options["stop"] = ["\n\n"]  # or it would run on until its reply is refused as unfinished
+        expert = ft.GepaExpert(
+            client, "smol", fields="prompt", example_tokens=60, max_tokens=200, options=options
+        )
+    else:
+        expert = ft.ModelExpert(client, "smol", max_tokens=200, options=options)
+    sums = [f"{n} + 1" for n in range(60)]
+    made = study(
+        tmp_path, echo, baseline=Prompted(), tasks=sums, maximize="quality", experts=[expert]
+    )
+    found = made.search(budget=ft.Budget(runs=20))
+    with Store(tmp_path) as store:
+        advice = History.read(Journal(store, "s")).search.rounds[1].offer.advice[0]
+    assert advice.offered and advice.cost_usd > 0, advice
+    rewritten = {offered.changes["prompt"] for offered in advice.offered}
+    assert rewritten & {leader.config.prompt for leader in found.leaders if leader.quality == 1}

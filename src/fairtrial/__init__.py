@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fairtrial.core.space import Log
     from fairtrial.core.unlabelled import Unlabelled
     from fairtrial.engine.planning import Plan
+    from fairtrial.integrations.gepa_expert import GepaExpert
     from fairtrial.integrations.metering.client import metered
     from fairtrial.integrations.metering.prices import Price
     from fairtrial.integrations.model_expert import ModelExpert
@@ -65,6 +66,7 @@ _HOMES = {
     "core.outcome": ("Outcome",),
     "core.space": ("Log",),
     "core.unlabelled": ("Unlabelled",),
+    "integrations.gepa_expert": ("GepaExpert",),
     "integrations.optuna_expert": ("OptunaExpert",),
     "integrations.programs.command": ("Command",),
     "metering.calls": ("charge", "iteration", "model_call", "retrying", "tool"),
@@ -89,6 +91,7 @@ __all__ = [
     "Comparison",
     "FairtrialError",
     "Found",
+    "GepaExpert",
     "InputError",
     "LimitReached",
     "Limits",

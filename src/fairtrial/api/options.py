@@ -14,9 +14,12 @@ from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import COST
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.space import Space
+from fairtrial.engine.searching.examples import plain
+from fairtrial.engine.setup import Setup
 from fairtrial.search.experts.builtin import default_experts
 from fairtrial.search.experts.panel import check_experts
 from fairtrial.search.experts.seam import Expert
+from fairtrial.search.experts.worked_examples import WorkedExamples
 from fairtrial.steps.cache import Resume
 from fairtrial.store import database_file, local_path
 
@@ -215,6 +218,14 @@ def checked_experts(given: Iterable[Expert] | None, space: Space) -> tuple[Exper
         raise InputError("experts is empty. Leave it out to use the built-in ones.")
     check_experts(experts, space)
     return experts
+
+
+def check_suits_worked_examples(setup: Setup) -> None:
+    """Refuse now what would otherwise show only after search had paid for its first runs."""
+    for expert in setup.experts:
+        if isinstance(expert, WorkedExamples):
+            tasks = (plain(task.content) for task in setup.tasks.search)
+            expert.check_runs(tasks, keep_outputs=setup.keep_text > 0)
 
 
 def checked_thresholds(given: object) -> Thresholds:

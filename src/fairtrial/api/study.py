@@ -270,6 +270,7 @@ class Study(Generic[ConfigT]):
             file=file,
         )
         check_suits_unlabelled(self._setup)
+        options.check_suits_worked_examples(self._setup)
         tested = self._setup.tasks.held_out or self._setup.tasks.search
         check_named_fields([task.content for task in tested], goal.slices, group_by=group_by)
 

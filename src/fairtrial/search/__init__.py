@@ -10,6 +10,7 @@ from fairtrial.search.experts.builtin import (
 )
 from fairtrial.search.experts.forest import ForestExpert
 from fairtrial.search.experts.seam import Brief, Call, Example, Expert, Failure, Idea, Standing
+from fairtrial.search.experts.worked_examples import WorkedExamples
 
 __all__ = [
     "Allocation",
@@ -26,6 +27,7 @@ __all__ = [
     "SpaceFilling",
     "Standing",
     "Suggestion",
+    "WorkedExamples",
     "allocate",
     "default_experts",
 ]

@@ -55,6 +55,11 @@ def allowed(path: str, info: FieldInfo) -> AllowedValues:
     return values
 
 
+def union_members(annotation: Any) -> list[Any]:
+    """The types that an annotation admits, without their constraints and aliases."""
+    return [kind for kind, _ in _alternatives(annotation, [])]
+
+
 def _is_subclass(kind: Any, base: type) -> bool:
     return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, base)
 

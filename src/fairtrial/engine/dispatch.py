@@ -19,6 +19,9 @@ not, since a proof is void if its arms often start out of order. A job whose run
 takes the same way, without being executed. Workers that are still idle get *speculative* jobs (see
 `speculation`), which join `waiting`, finished or in flight, if the phase comes to ask for them.
 
+A phase may have work of its own in the background. While it awaits that, it is told nothing, and
+the workers go on with the jobs that it has asked for.
+
 Telling a phase anything that depends on timing, such as real spend or which run finished first,
 would break the invariant.
 """
@@ -66,6 +69,7 @@ class Dispatcher:
         self, phase: Phase, recorder: Recorder, workers: Workers, watch: Watcher | None
     ) -> None:
         self._phase = phase
+        self._background = phase.background
         self._recorder = recorder
         self._workers = workers
         self._spend = workers.runner.spend_tracker
@@ -110,13 +114,19 @@ class Dispatcher:
         self._spend.cap = self._phase.caps.real.usd
         self._ask()
         while not self._workers.stopping.is_set():
+            if self._phase_is_waiting:
+                self._ask()
             if stop := self._tell_finished():
                 return stop
+            self._attend_to_background()
             jobs, obstacle = self._start_jobs()
-            if not jobs and self._started and self._started[0].run is not None:
+            if self._phase_is_waiting:
+                if self._workers.runner.deadline.has_passed:
+                    return "time"
+            elif not jobs and self._started and self._started[0].run is not None:
                 continue  # a stored run has come to the front, and can be told
-            if obstacle and not self._in_flight:
-                return obstacle
+            elif obstacle and not self._in_flight and not self._background_is_busy:
+                return obstacle  # and not before, since the background may free what it reserved
             if not jobs and not obstacle:  # so that no job that was asked for waits on a prediction
                 jobs = self._start_speculative()
             self._batch.commit_if_due(self._phase.caps.real)
@@ -124,7 +134,27 @@ class Dispatcher:
                 self._workers.pool().submit(job)
             if self._in_flight:
                 self._collect(wait=not (jobs and self._could_speculate))
+            elif self._phase_is_waiting or (obstacle and self._background_is_busy):
+                self._wait_for_background()
         return None
+
+    @property
+    def _phase_is_waiting(self) -> bool:
+        return self._background is not None and self._background.is_awaited
+
+    @property
+    def _background_is_busy(self) -> bool:
+        return self._background is not None and self._background.is_busy
+
+    def _attend_to_background(self) -> None:
+        if self._background is not None:
+            self._background.attend()
+
+    def _wait_for_background(self) -> None:
+        assert self._background is not None
+        self._background.wait(TICK)
+        self._busy.add(0)
+        self._show_progress_if_due()
 
     def _ask(self) -> None:
         """Queue the phase's new jobs, each with its run if the journal or the store has one."""
@@ -158,7 +188,9 @@ class Dispatcher:
     def _tell_finished(self) -> Stop | None:
         """Tell the phase every run that is next in order. Returns a reason to stop, if any."""
         phase = self._phase
-        while not phase.decided and (self._started or self._waiting):
+        while not phase.decided and (self._started or self._waiting or self._phase_is_waiting):
+            if self._phase_is_waiting:
+                return None
             queue = self._started or self._waiting
             pending = queue[0]
             # The one exact test of the budget, which no worker count can change.
@@ -246,7 +278,7 @@ class Dispatcher:
             if self._lacks_any_price(job) or self._must_hold(job):
                 self._speculator.could_not_start(job)
                 continue
-            job = job._replace(keep_text=self._workers.keep_text)
+            job = job._replace(keep_text=self._workers.text_to_keep(job))
             pending = _PendingJob(job, None)
             price = self._likely_price(job)
             if not self._may_speculate_on(price, place) or self._reserve(pending, price.usd):
@@ -314,6 +346,9 @@ class Dispatcher:
         self._busy.add(running / self._workers.count)
         for result in results:
             self._settle(result)
+        self._show_progress_if_due()
+
+    def _show_progress_if_due(self) -> None:
         if self._watch is not None and time.monotonic() - self._watched_at >= TICK:
             self._show_progress(self._watch)
 
@@ -362,9 +397,14 @@ class Dispatcher:
             self._workers.stopping.set()
 
     def _drain(self) -> None:
+        self._attend_to_background()
         while self._workers.busy:
             self._batch.commit()
             self._collect()
+            self._attend_to_background()
+        while self._background_is_busy:
+            self._batch.commit()
+            self._wait_for_background()
         self._batch.commit()
 
     def _lacks_any_price(self, job: Job) -> bool:

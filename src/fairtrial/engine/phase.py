@@ -20,6 +20,24 @@ class SpendingCaps(NamedTuple):
     seconds: float  # of the whole study
 
 
+class BackgroundWork(Protocol):
+    """What a phase has under way beside its runs, such as a costly expert's answer."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any of it is under way. The phase does not end before that has been recorded."""
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the phase needs some of it now. It must then be asked again, and told nothing."""
+
+    def attend(self) -> None:
+        """Start what is to be started, and record what has been spent or has ended. Never waits."""
+
+    def wait(self, seconds: float) -> None:
+        """`attend`, after waiting this long at most for some to end. No run may be in flight."""
+
+
 class Phase(Protocol):
     """Asks for jobs, and is told their runs in the order in which it asked."""
 
@@ -39,6 +57,9 @@ class Phase(Protocol):
     @property
     def speculative_cap(self) -> Amount:
         """The most that runs which it has not asked for may cost. Reaching it ends nothing."""
+
+    @property
+    def background(self) -> BackgroundWork | None: ...
 
     @property
     def decided(self) -> bool:

@@ -41,7 +41,8 @@ class StoredRuns:
                     run = Run.model_validate(value)
                     self._batch.add_reused(run, address)
             if run is None:
-                job = self._with_earlier_tries(job)._replace(keep_text=self._workers.keep_text)
+                job = job._replace(keep_text=self._workers.text_to_keep(job))
+                job = self._with_earlier_tries(job)
                 if (answer_key := Answer.key_for(job.key)) in stored:
                     _, value = stored[answer_key]
                     job = job._replace(answer=Answer.model_validate(value))

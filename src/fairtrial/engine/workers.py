@@ -5,6 +5,7 @@ import warnings
 from contextlib import AbstractContextManager
 from decimal import Decimal
 
+from fairtrial.core.kept_text import DEFAULT_KEEP_TEXT
 from fairtrial.core.outcome import Run
 from fairtrial.core.signals import stop_requests
 from fairtrial.engine.setup import Setup
@@ -12,7 +13,7 @@ from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools import Pool
 from fairtrial.execution.pools.choosing import open_pool
 from fairtrial.execution.pools.worker_spec import WorkerSpec
-from fairtrial.execution.runner import Runner
+from fairtrial.execution.runner import Job, Runner
 from fairtrial.metering.context import attempts_under_way
 from fairtrial.metering.spend import SpendTracker
 from fairtrial.steps.cache import StepCache
@@ -24,7 +25,6 @@ class Workers:
 
     def __init__(self, setup: Setup, store: Store, spent_usd: Decimal) -> None:
         self._setup = setup
-        self.keep_text = setup.keep_text
         self._pool: Pool | None = None
         self._warned: set[str] = set()
         # Read before any run, since a run may change what the agent's code refers to.
@@ -63,6 +63,12 @@ class Workers:
             setup = self._setup
             self._pool = open_pool(setup.executor, setup.workers, self.runner, self._worker_spec)
         return self._pool
+
+    def text_to_keep(self, job: Job) -> int:
+        """The characters of its output and of its feedback that the job's run is to keep."""
+        if job.is_shown_to_experts:
+            return max(self._setup.keep_text, DEFAULT_KEEP_TEXT)
+        return self._setup.keep_text
 
     def warn_of(self, run: Run) -> None:
         """Give each of a run's warnings, unless this command has given it already."""

@@ -119,6 +119,7 @@ class Job(NamedTuple):
     failures_to_retry: frozenset[str] = frozenset()  # keys of steps
     to_judge: PairToJudge | None = None
     keep_text: int | None = DEFAULT_KEEP_TEXT  # None replays a run that has no `keep_text`
+    is_shown_to_experts: bool = False  # then a small `keep_text` does not apply to it
 
     @property
     def pair(self) -> tuple[str, int] | None:

@@ -49,6 +49,7 @@ class SpendTracker:
         self._reserved: dict[str, Decimal] = {}
         self._needed: dict[str, Decimal] = {}  # the part of that which is no longer an estimate
         self._raised: dict[str, Decimal] = {}
+        self._unreported: set[str] = set()
         self._late = Decimal(0)
         self._lock = threading.Lock()
 
@@ -60,6 +61,10 @@ class SpendTracker:
             self._reserved[run] = usd
             self.used += usd
             return True
+
+    def leave_unreported(self, run: str) -> None:
+        """Keep an open run out of `raised`, because its owner journals what it holds."""
+        self._unreported.add(run)
 
     def raise_reservation(self, run: str, total: Decimal, *, force: bool = False) -> bool:
         """Raise an open run's reservation to `total`. Returns False if that does not fit.
@@ -78,7 +83,8 @@ class SpendTracker:
                 return False
             self._reserved[run] = total
             self._needed[run] = total
-            self._raised[run] = total
+            if run not in self._unreported:
+                self._raised[run] = total
             self.used += increase
             return not self._is_gone()
 
@@ -92,6 +98,7 @@ class SpendTracker:
             self.used += spend - self._reserved.pop(run, 0)
             self._needed.pop(run, None)
             self._raised.pop(run, None)
+            self._unreported.discard(run)
 
     def raised(self) -> list[tuple[str, float]]:
         """The open runs whose reservation has grown since the last call, for the journal."""

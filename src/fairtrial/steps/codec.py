@@ -169,6 +169,25 @@ def decode(text: str, find_class: Callable[[Any], Any]) -> Any:
     return json.loads(text, object_hook=from_object)
 
 
+def without_types(text: str) -> Any:
+    """`Encoder.text` as a JSON value for people to read, for which no class has to be found."""
+
+    def from_object(members: dict[str, Any]) -> Any:
+        match members.get(_TAG):
+            case None:
+                return members
+            case ["model", _, [fields, extra, _], *_]:
+                return fields | (extra or {})
+            case ["bytes" | "array" | "saved" | "other" as kind, *_]:
+                return f"<{kind}>"
+            case [kind, pairs] if kind in _MAPPINGS:
+                return {str(key): value for key, value in pairs}
+            case tagged:
+                return tagged[-1]
+
+    return json.loads(text, object_hook=from_object)
+
+
 def without_modules(text: str) -> str:
     """`Encoder.text`, the same wherever its classes are defined."""
     return re.sub(r'(\["(?:enum|model|dataclass|namedtuple)",\[)"[^"]*",', r"\1", text)

@@ -16,6 +16,7 @@ from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.check import CheckAssessment, CheckTerms
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.labels import PairAnswer
+from fairtrial.core.records.offers import Advice
 from fairtrial.core.records.proposal import Candidate, Condition, Proposal
 from fairtrial.core.records.replay import ReplayCheck
 from fairtrial.core.records.search import Estimate, Outlook, Problem, Round
@@ -138,12 +139,17 @@ class Worked(Record):
 
 
 class Consulted(Record):
-    """What hearing an expert really cost."""
+    """A change in what hearing an expert has really cost, with its answer once that has come.
+
+    A call counts at its reservation until it ends, so `usd` may be negative.
+    """
 
     kind: Literal["consulted"] = "consulted"
     course: str
     expert: str
     usd: float
+    round: int = 0  # the position, among the search's rounds, of that in which it was asked
+    answer: Advice | None = None
 
 
 class Rewound(Record):

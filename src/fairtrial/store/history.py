@@ -18,6 +18,7 @@ from fairtrial.core.budget import Amount, Spent, exact
 from fairtrial.core.errors import StoreError
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.changes import WRITTEN
+from fairtrial.core.records.offers import Advice
 from fairtrial.core.records.proposal import Unit
 from fairtrial.core.records.search import Round
 from fairtrial.store import Journal, JournalEntry, Store, events
@@ -70,6 +71,8 @@ class SearchLog(PhaseLog):
     rounds: list[Round] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)  # of the policy in force
     decided_by: list[dict[str, str]] = field(default_factory=list)  # for each round
+    # Of costly experts, by the position of the round in which each was asked, and its name.
+    answers: dict[tuple[int, str], Advice] = field(default_factory=dict)
     stopped: events.SearchStopped | None = None  # None while there is work after the last stop
     spent_at_stop: Amount = field(default_factory=Amount)  # runs that measure noise come later
 
@@ -226,10 +229,7 @@ class History:
             case events.PolicySet():
                 self.searches[event.course].versions = event.versions
             case events.Consulted():
-                cost = Amount(exact(event.usd))
-                self.searches[event.course].spent += cost
-                self.searches[event.course].settled += cost
-                self.total += cost
+                self._consulted(event)
             case events.CheckBegun():
                 self.check = CheckLog(event)
             case events.CheckConcluded() if self.check is not None:
@@ -262,6 +262,15 @@ class History:
                     self.proof.evidence = event.evidence
                     self._reveal_labels(self.proof)
                     self._leave_search_unless_it_picked(self.proof)
+
+    def _consulted(self, event: events.Consulted) -> None:
+        log = self.searches[event.course]
+        cost = Amount(exact(event.usd))
+        log.spent += cost
+        log.settled += cost
+        self.total += cost
+        if event.answer is not None:
+            log.answers[event.round, event.expert] = event.answer
 
     def _labelled(self, event: events.Labelled) -> None:
         """A pass that rests on a label which has now been changed must be assessed again."""
@@ -360,6 +369,9 @@ class History:
         if isinstance(log, SearchLog):
             log.rounds = [decided for decided in log.rounds if decided.told <= event.told]
             del log.decided_by[len(log.rounds) :]
+            for asked_in, expert in list(log.answers):
+                if asked_in >= len(log.rounds):
+                    del log.answers[asked_in, expert]
             log.stopped = None
 
     def _stopped(self, event: events.SearchStopped) -> None:

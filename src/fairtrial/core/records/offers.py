@@ -38,7 +38,8 @@ class Advice(_Sparse):
     messages: tuple[str, ...] = ()
     error: str | None = None
     cost_usd: float = 0.0
-    held_over: bool = False  # it was not asked this time
+    held_over: bool = False  # it gave no answer this time
+    briefed: bool = False  # it was asked this time, and a later offer has the answer
 
 
 class Offer(Record):

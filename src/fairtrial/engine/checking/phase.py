@@ -38,6 +38,7 @@ class CheckPhase:
     """Drives the test of the claims, or its follow-up. The two share one `ledger`."""
 
     speculative_cap = Amount()
+    background = None
 
     def __init__(
         self,

@@ -116,6 +116,7 @@ class _NoisePhase:
     """Asks for a fixed list of jobs. `told` has the keys of those that count."""
 
     speculative_cap = Amount()
+    background = None
 
     def __init__(
         self,

@@ -51,6 +51,8 @@ class SharedRuns:
 class ProofPhase:
     """`observations` has the runs of every whole unit so far."""
 
+    background = None
+
     def __init__(
         self,
         setup: Setup,

@@ -19,6 +19,7 @@ from fairtrial.core.outcome import Run
 from fairtrial.core.tasks import Task
 from fairtrial.core.text import masked
 from fairtrial.core.trace import StepRecord
+from fairtrial.engine.searching.calls import call_of
 from fairtrial.search.experts.seam import Call, Example
 from fairtrial.steps.cache import StepCache
 
@@ -48,7 +49,7 @@ class KeptRun(NamedTuple):
             quality=self.quality,
             output=plain(_parsed(self.output)),
             feedback=plain(self.feedback),
-            calls=tuple(_call(step, step_cache) for step in self.steps),
+            calls=tuple(_masked(call_of(step, step_cache)) for step in self.steps),
         )
 
 
@@ -89,10 +90,5 @@ def _parsed(text: str | None) -> Any:
         return text
 
 
-def _call(step: StepRecord, step_cache: StepCache) -> Call:
-    # Where this run stored no result, the key may hold that of another run.
-    is_stored = step.state in ("ran", "reused") and step_cache.resume != "forbid"
-    entry = step_cache.find(step.key) if is_stored else None
-    if entry is None:
-        return Call(step.name, depth=step.depth, failed=step.state == "failed")
-    return Call(step.name, plain(entry.request), plain(json.loads(entry.value)), step.depth)
+def _masked(call: Call) -> Call:
+    return dataclasses.replace(call, request=plain(call.request), result=plain(call.result))

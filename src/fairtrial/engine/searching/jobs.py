@@ -9,6 +9,7 @@ from fairtrial.core.records.offers import Entrant
 from fairtrial.core.tasks import Task
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Job
+from fairtrial.search.experts.seam import reads_runs
 from fairtrial.search.trials import Trial
 from fairtrial.store.events import SearchBegun
 
@@ -24,6 +25,7 @@ class SearchJobs:
         self._tasks = setup.search_order
         self._configs: dict[str, BaseModel] = {baseline: setup.space.baseline}
         self._limits = {baseline: setup.baseline_limits}
+        self._are_shown_to_experts = any(map(reads_runs, setup.experts))
         self._queue: list[Job] = []
         self._tasks_reached = 0
         self._tasks_reported = 0
@@ -46,6 +48,7 @@ class SearchJobs:
             task=self._tasks[trial.task],
             repetition=trial.repetition,
             limits=self._limits[trial.config],
+            is_shown_to_experts=self._are_shown_to_experts,
         )
 
     def add(self, entrants: Iterable[Entrant], trials: Iterable[Trial]) -> None:

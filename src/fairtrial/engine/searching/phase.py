@@ -1,18 +1,20 @@
 """A search as a phase: the policy's rounds enter the journal, and its trials become jobs."""
 
+import copy
 from collections.abc import Iterator, Mapping
 
 from fairtrial.core.budget import Amount, Budget
 from fairtrial.core.outcome import Run
+from fairtrial.core.records.offers import Offer
 from fairtrial.core.records.search import Round
 from fairtrial.engine.harness import HarnessCheck
 from fairtrial.engine.held_out import keep_fingerprints
 from fairtrial.engine.ledger import Ledger
-from fairtrial.engine.phase import SpendingCaps
+from fairtrial.engine.phase import BackgroundWork, SpendingCaps
 from fairtrial.engine.progress import Progress
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.budget import SearchBudget
-from fairtrial.engine.searching.consulting import ExpertPanel
+from fairtrial.engine.searching.consulting import ExpertPanel, Moment
 from fairtrial.engine.searching.jobs import SearchJobs
 from fairtrial.engine.searching.pilot import Pilot
 from fairtrial.engine.searching.tally import ConfigTally
@@ -78,7 +80,14 @@ class SearchPhase:
 
     @property
     def caps(self) -> SpendingCaps:
-        return self._budget.caps
+        caps = self._budget.caps
+        if unpaid := self._panel.unpaid_usd:
+            return caps._replace(logical=caps.logical - Amount(unpaid))
+        return caps
+
+    @property
+    def background(self) -> BackgroundWork:
+        return self._panel.hearings
 
     @property
     def speculative_cap(self) -> Amount:
@@ -87,21 +96,22 @@ class SearchPhase:
     def restore(self) -> None:
         """Take the journal's rounds as they were decided, each after the runs that it knew of."""
         store, untold = self._recorder.store, dict(self._log.results)
-        for decided in self._log.rounds:
+        unanswered = self._panel.rounds_with_open_questions()
+        for position, decided in enumerate(self._log.rounds):
             jobs = self._jobs.take(decided.told - self._search.state.told)
             runs = each_run(store, ((job.key, untold.pop(job.key)) for job in jobs))
             for job, run in zip(jobs, runs, strict=True):
                 self.watchdog.see(job, run, fresh=False)
                 self._take_run(job, run)
+            if position in unanswered:
+                self._ask_again(position, decided)
             self._take_round(decided)
         self.journaled = recorded_runs(store, untold.items())
         self._divide_budget()
         self._check_pilot()
 
     def ask(self) -> list[Job]:
-        while (decided := self._search.ask(self._budget.outlook)) is not None:
-            if isinstance(decided, ExpertRequest):
-                decided = self._search.answer(self._panel.consult(decided))
+        while (decided := self._next_round()) is not None:
             versions = self._search.policy.versions
             if self._log.versions != versions:
                 self._recorder.record(events.PolicySet(course=self.id, versions=versions))
@@ -124,6 +134,8 @@ class SearchPhase:
     def likely_jobs(self, untold: Mapping[str, Run]) -> Iterator[Job]:
         # Until the pilot has been told, the agent may not work, or the budget may be refused.
         if self._guesser is None or len(self._log.rounds) <= 1:
+            return
+        if self.background.is_awaited:  # the policy is between a request and its answer
             return
 
         def known(trial: Trial) -> TrialResult | None:
@@ -189,6 +201,38 @@ class SearchPhase:
             experts=self._panel.contributions(state, candidates, best),
             front=tuple(front([baseline, *candidates], state.problem.goal)),
         )
+
+    def _next_round(self) -> Round | None:
+        """None means to wait, for runs or for an expert."""
+        if not self.background.is_awaited:
+            decided = self._search.ask(self._budget.outlook)
+            if not isinstance(decided, ExpertRequest):
+                return decided
+            self._panel.consult(decided, self._moment())
+        offer = self._panel.offer()
+        return None if offer is None else self._search.answer(offer)
+
+    def _moment(self) -> Moment:
+        state, total = self._search.state, self.ledger.total
+        run_price = Amount(total.usd / max(state.told, 1), 1)
+        return Moment(
+            round=len(self._log.rounds),
+            told=state.told,
+            spare=self.caps.logical - total - run_price * len(state.pending),
+            run_price=run_price,
+            is_idle_after=self._is_idle_after,
+        )
+
+    def _is_idle_after(self, offer: Offer) -> bool:
+        """Whether the search would have nothing to run, if this answered its request."""
+        return not self._search.state.pending and not copy.deepcopy(self._search).answer(offer).legs
+
+    def _ask_again(self, position: int, decided: Round) -> None:
+        """Derive the request behind a journaled round, as `verify` does, for the same briefs."""
+        request = self._search.ask(decided.outlook)
+        if isinstance(request, ExpertRequest) and decided.offer is not None:
+            self._panel.ask_again(request, position)
+            self._search.answer(decided.offer)
 
     def _take_round(self, decided: Round) -> None:
         if decided.offer is not None:

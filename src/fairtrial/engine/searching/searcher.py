@@ -65,7 +65,7 @@ class Searcher:
                 return self._make_latest(log, earlier)
 
         log = self._search_to_continue(begun)
-        panel = ExpertPanel(setup, self._recorder, self._runner, log.begun.course)
+        panel = ExpertPanel(setup, self._recorder, self._runner, log)
         phase = SearchPhase(setup, self._recorder, log, panel, search_budget, proof_follows)
         try:
             phase.restore()

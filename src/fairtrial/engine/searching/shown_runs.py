@@ -5,8 +5,9 @@ search shows the same as one left alone.
 """
 
 import json
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +26,10 @@ from fairtrial.steps.cache import StepCache
 # Of each config, since a search may try a thousand and a run may hold 40,000 characters.
 _FAILURES_KEPT = 16
 _SUCCESSES_KEPT = 3
+_TEXT_IS_KEPT = (
+    "keep_text is 0, but an expert reads runs, so search's runs keep their outputs and feedback in "
+    "the store. Held-out runs keep none. To keep none at all, set the expert's reads_runs to False."
+)
 
 
 @dataclass
@@ -63,6 +68,8 @@ class RunsToShow:
     """Is told each run of a search, and adds runs to the brief of an expert that reads them."""
 
     def __init__(self, setup: Setup, step_cache: StepCache) -> None:
+        if setup.keep_text == 0:
+            warnings.warn(_TEXT_IS_KEPT, stacklevel=1)
         self._setup = setup
         self._step_cache = step_cache
         self._parents = ParetoParents(setup.goal, setup.space.baseline_id)
@@ -100,14 +107,18 @@ class RunsToShow:
             in_keyed_order(runs.failures), in_keyed_order(runs.successes), example_tokens(expert)
         )
         best = tuple(self._best_by_task.values())
-        ranked = {standing.id: standing for standing in (*brief.history(), *brief.standings)}
+        parent = _find(parent_id, brief.standings) or _find(parent_id, brief.history())
         return replace(
             brief,
-            parent=ranked.get(parent_id) or runs.standing(parent_id),
+            parent=parent or runs.standing(parent_id),
             examples=tuple(examples),
             failures=tuple(_as_failure(example) for example in examples if example.quality < 1),
             successes=lambda: tuple(scored.example(self._step_cache) for scored in best),
         )
+
+
+def _find(id: str, standings: Iterable[Standing]) -> Standing | None:
+    return next((standing for standing in standings if standing.id == id), None)
 
 
 def _as_failure(example: Example) -> Failure:

@@ -13,13 +13,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from fairtrial.core.allocation import check_label, checked_parents
+from fairtrial.core.checks import whole
 from fairtrial.core.draws import Stream, generator
 from fairtrial.core.errors import FairtrialError, InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.offers import Advice, Offer, Offered
 from fairtrial.core.records.search import Estimate
 from fairtrial.core.space import Rejected, Space, diff
-from fairtrial.search.experts.seam import Brief, Expert, Idea, Standing
+from fairtrial.search.experts.seam import Brief, Expert, Idea, Standing, example_tokens
 from fairtrial.search.trials import ExpertRequest
 
 _MAX_READ = 1000  # suggestions read from one expert, since a generator may never end
@@ -38,6 +39,7 @@ def check_experts(experts: Sequence[Expert], space: Space) -> None:
             )
         name = getattr(expert, "name", None)
         check_label(f"The name of the expert {type(expert).__name__}", name)
+        whole(f"example_tokens of the expert {name!r}", example_tokens(expert), low=1)
         check = getattr(expert, "check", None)
         if callable(check):
             check(space)

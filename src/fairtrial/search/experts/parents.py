@@ -17,7 +17,7 @@ from statistics import fmean
 from fairtrial.core.goal import Goal
 
 # Fewer tasks say too little of a config to be worth an expert's call.
-_LEAST_TASKS = 5
+LEAST_TASKS = 4
 _DIGITS = 9  # so that the order in which scores were added breaks no tie
 
 
@@ -83,7 +83,7 @@ class ParetoParents:
 
     def _prices(self) -> dict[str, float]:
         """The configs that are worth improving, each with what breaks its ties: lower is better."""
-        least = min(_LEAST_TASKS, len(self._quality[self._baseline].counts))
+        least = min(LEAST_TASKS, len(self._quality[self._baseline].counts))
         known = [config for config, means in self._quality.items() if len(means.counts) >= least]
         if self._goal.minimize:
             baseline = self._metric[self._baseline].by_task()

@@ -60,8 +60,9 @@ class Failure:
 class Call:
     """A step or a metered model call that a run made.
 
-    `request` and `result` are JSON values, and None where the store does not have them. `depth`
-    is 0 for a call of the agent's own, and 1 more for each step around it.
+    A step's `request` has its arguments by name. A model call's is the body that was sent, and its
+    `result` is what the model said. Both are JSON values, and None where the store lacks them.
+    `depth` is 0 for a call of the agent's own, and 1 more for each step around it.
     """
 
     name: str

@@ -116,9 +116,9 @@ def test_nothing_is_paid_where_there_is_nothing_to_learn(server):
     expert = ft.GepaExpert(server.client(), "small", fields="prompt")
     perfect = [Example("t", "2 + 2", "parent", 1.0, output="4")]
     for examples in ((), perfect):
-        assert not hear(expert, brief_of(Config(), examples=examples)).offered
+        assert not hear(expert, brief_of(Config(top_k=3), examples=examples)).offered
     assert not server.requests
-    assert hear(expert, brief_of(Config(), examples=perfect, minimize="cost_usd")).offered
+    assert hear(expert, brief_of(Config(top_k=3), examples=perfect, minimize="cost_usd")).offered
 
 
 @pytest.mark.parametrize(
@@ -202,3 +202,14 @@ def test_a_study_proves_a_rewrite_and_pays_for_each_reflection_once(tmp_path, se
     # A study of another name has no journal, so it asks again, and must ask the same.
     again = made(name="again").search(budget=ft.Budget(runs=100))
     assert again.best.prompt == "Be careful." and not server.requests
+
+
+def test_a_baseline_that_is_right_on_its_first_tasks_does_not_end_the_search(tmp_path, server):
+    def seldom_wrong(config, task):
+        return float(task["n"] != 3 or "careful" in config.prompt)
+
+    expert = ft.GepaExpert(server.client(), "small", fields="prompt")
+    options = {"baseline": Config(), "maximize": "quality", "budget": ft.Budget(runs=200)}
+    found = study(tmp_path, seldom_wrong, experts=[expert], **options).search()
+    assert "Score: 0" not in asked(server.requests[0])
+    assert found.summary.experts["gepa"].tried == 1

@@ -63,7 +63,8 @@ def test_an_expert_is_heard_and_paid(tmp_path, kind):
 
 
 class Prompted(BaseModel):
-    prompt: str = Field("Answer.", min_length=1, max_length=600)
+    # Left free, this model copies the prompt. The server holds a structured reply to these lengths.
+    prompt: str = Field("Answer.", json_schema_extra={"minLength": 12, "maxLength": 40})
 
 
 @pytest.mark.parametrize("kind", ["gepa", "model"])
@@ -85,7 +86,7 @@ def test_a_rewritten_prompt_is_run_in_a_study(tmp_path, kind):
             client, "smol", fields="prompt", example_tokens=60, max_tokens=200, options=options
         )
     else:
-        expert = ft.ModelExpert(client, "smol", max_tokens=200, options=options)
+        expert = ft.ModelExpert(client, "smol", example_tokens=60, max_tokens=60, options=options)
     sums = [f"{n} + 1" for n in range(60)]
     made = study(
         tmp_path, echo, baseline=Prompted(), tasks=sums, maximize="quality", experts=[expert]

@@ -90,8 +90,10 @@ class GepaExpert:
 
         if brief.parent is None or not brief.examples:
             return
-        # A perfect parent may still be made cheaper. It has no more quality to gain.
-        if not brief.goal.minimize and all(example.quality >= 1 for example in brief.examples):
+        # A perfect parent has no quality to gain. But a good baseline is often perfect on its first
+        # few tasks, and with nothing to try, search would end there.
+        is_perfect = all(example.quality >= 1 for example in brief.examples)
+        if is_perfect and not brief.goal.minimize and brief.parent.id != brief.space.baseline_id:
             return
         parent = brief.space.dump(brief.parent.config)
         records = [_record(example) for example in brief.examples]

@@ -17,6 +17,7 @@ from fairtrial.engine.copy_reasons import near_copies
 from fairtrial.engine.doubts import Doubts, doubt_reason, doubts_about
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.reasons import last_check, replay_reasons
+from fairtrial.engine.searching.answer_reasons import answers_in_text
 from fairtrial.engine.searching.few_configs import tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
@@ -108,6 +109,8 @@ def summarize(
             could_go_on=bool(summary.finding.units_needed),
         )
         notes = [*describe_agreement(store, proof), inputs, *notes]
+    if search is not None:
+        notes = [*answers_in_text(setup, search, proof), *notes]
     return summary.model_copy(update={"reasons": (*summary.reasons, *notes)})
 
 

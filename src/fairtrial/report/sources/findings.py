@@ -30,6 +30,7 @@ _NEVER_OBSTACLES = (
     "inputs_weighted_equally",
     "unlabelled_would_help",
     "repetitions_chosen",
+    "search_answers_in_text",
     "repetitions_would_help",
     "production_retries_declared",
     *REPLAY_NOTES,

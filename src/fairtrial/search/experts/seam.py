@@ -13,6 +13,7 @@ from fairtrial.core.space import Rejected, Space
 SuggestedConfig = BaseModel | Mapping[str, Any]
 
 LISTED = "listed"  # the role of a config that the user named, and that must be tried
+DEMONSTRATED = "demonstrated"  # the role of one that quotes search tasks as worked examples
 DEFAULT_EXAMPLE_TOKENS = 8000
 
 

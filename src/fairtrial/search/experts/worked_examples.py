@@ -20,7 +20,7 @@ from fairtrial.core.space import Space, patch
 from fairtrial.core.space.annotations import union_members
 from fairtrial.core.space.dumps import plain, value_at
 from fairtrial.search.experts.named_fields import has_field, writable_types
-from fairtrial.search.experts.seam import Brief, Example, Idea
+from fairtrial.search.experts.seam import DEMONSTRATED, Brief, Example, Idea
 
 _INPUT_NAMES = ("input", "question", "query", "prompt", "problem", "text")
 _OUTPUT_NAMES = ("output", "answer", "response", "completion", "label")
@@ -111,7 +111,7 @@ class WorkedExamples:
             value: Any = self._draw(pool, held, brief.rng)
             if layout.kind == "text":
                 value = f"{instructions.rstrip()}\n\n{_HEADING}".lstrip("\n") + "\n\n".join(value)
-            yield Idea(patch(dump, {self._field: value}), role="demonstrated", parent=parent.id)
+            yield Idea(patch(dump, {self._field: value}), role=DEMONSTRATED, parent=parent.id)
 
     def _draw(self, pool: list[Any], held: list[Any], rng: np.random.Generator) -> list[Any]:
         """Some of the parent's examples, in their order, and then new ones."""

@@ -57,8 +57,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         fault = self.server.fault(body)
         if isinstance(fault, int | tuple):
-            status, code = fault if isinstance(fault, tuple) else (fault, "error")
-            error = {"error": {"code": code, "message": f"refused for {KEY}"}}
+            status, code, *message = fault if isinstance(fault, tuple) else (fault, "error")
+            error = {"error": {"code": code, "message": "".join(message) or f"refused for {KEY}"}}
             return self.send(status, json.dumps(error), "application/json")
         api = {"completions": chat, "responses": responses, "messages": messages}
         make = api[self.path.partition("?")[0].rpartition("/")[2]]

@@ -249,6 +249,18 @@ def test_a_model_expert_sees_question_and_answer_and_improves_the_parent(tmp_pat
     assert second.parent == first.id
 
 
+def test_a_prompt_that_was_too_long_is_followed_by_a_shorter_one(tmp_path, server):
+    def refusal(body):
+        return (400, "error", "Over the maximum context length.") if size(body) > 16_000 else None
+
+    server.fault = refusal
+    server.answer = lambda body: json.dumps({"configs": [{"model": "medium"}]})
+    options = {"tasks": [retrieval_task(n) for n in range(30)]}
+    made = study(tmp_path, experts=[ft.ModelExpert(server.client(), "small")], **options)
+    found = made.search(budget=ft.Budget(runs=40))
+    assert (found.summary.experts["small"].errors, found.summary.tried) == (1, 1)
+
+
 def answers(store):
     with Store(store) as opened:
         return list(History.read(Journal(opened, "s")).search.answers.values())

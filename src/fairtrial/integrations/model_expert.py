@@ -43,7 +43,6 @@ class ModelExpert:
     """
 
     costly = True
-    example_tokens = DEFAULT_EXAMPLE_TOKENS
 
     def __init__(
         self,
@@ -65,8 +64,7 @@ class ModelExpert:
         self._system = f"{_SYSTEM_PROMPT}\n\n{instructions}".strip()
         self._max_tokens = whole("max_tokens", max_tokens, low=1)
         self._options = dict(options or {})
-        if example_tokens != self.example_tokens:  # or the default would change its identity
-            self.example_tokens = whole("example_tokens", example_tokens, low=1)
+        self.example_tokens = whole("example_tokens", example_tokens, low=1)
 
     def suggest(self, brief: Brief) -> list[Idea]:
         config_schema = _config_schema(brief.space)

@@ -15,6 +15,7 @@ resumed search asks its experts the same as an uninterrupted one. An offer holds
 were due at it, so `verify` needs to know nothing of this.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ from fairtrial.execution.runner import Job, Runner
 from fairtrial.search.experts.builtin import Crossover, Mutation, Shortlist, SpaceFilling
 from fairtrial.search.experts.panel import briefing, consult, hear
 from fairtrial.search.experts.parents import LEAST_TASKS
-from fairtrial.search.experts.seam import Brief, Expert, is_costly, reads_runs
+from fairtrial.search.experts.seam import Brief, Expert, example_tokens, is_costly, reads_runs
 from fairtrial.search.state import SearchState
 from fairtrial.search.trials import ExpertRequest
 from fairtrial.store import events
@@ -42,6 +43,8 @@ from fairtrial.store.history import SearchLog
 
 _PAUSE_WHILE_UNTRIED = 5  # consultations that a costly expert sits out while its ideas wait
 _LOOKAHEADS_TO_ANSWER = 3
+# How providers refuse a prompt that the model cannot take in.
+_PROMPT_TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large)|input token count")
 _STATELESS_EXPERTS = (SpaceFilling, Mutation, Crossover, Shortlist)
 
 
@@ -80,6 +83,7 @@ class _ExpertRecord:
     offered: int = 0
     dropped: int = 0
     errors: int = 0
+    prompts_too_long: int = 0
     cost_usd: float = 0.0
     price_usd: Decimal = Decimal(0)  # of its dearest answer
 
@@ -93,6 +97,7 @@ class _ExpertRecord:
         self.price_usd = max(self.price_usd, exact(advice.cost_usd))
         if advice.error:
             self.errors += 1
+            self.prompts_too_long += bool(_PROMPT_TOO_LONG.search(advice.error.lower()))
 
     @property
     def complaints(self) -> tuple[str, ...]:
@@ -219,9 +224,11 @@ class ExpertPanel:
         return Offer(baseline=self._setup.baseline, advice=tuple(advice.values()))
 
     def _brief(self, expert: Expert, brief_for: Callable[[Expert], Brief]) -> Brief:
-        brief = replace(brief_for(expert), rejected=self._record_of(expert.name).complaints)
+        record = self._record_of(expert.name)
+        brief = replace(brief_for(expert), rejected=record.complaints)
         if self._runs is not None and reads_runs(expert):
-            return self._runs.add_to(brief, expert)
+            tokens = example_tokens(expert) // 3**record.prompts_too_long
+            return self._runs.add_to(brief, expert.name, tokens)
         return brief
 
     def _ask(

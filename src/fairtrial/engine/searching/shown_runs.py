@@ -20,7 +20,7 @@ from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Job
 from fairtrial.search.experts.fitting import fit
 from fairtrial.search.experts.parents import ParetoParents
-from fairtrial.search.experts.seam import Brief, Example, Expert, Failure, Standing, example_tokens
+from fairtrial.search.experts.seam import Brief, Example, Failure, Standing
 from fairtrial.steps.cache import StepCache
 
 # Of each config, since a search may try a thousand and a run may hold 40,000 characters.
@@ -89,9 +89,9 @@ class RunsToShow:
         if best is None or scored.quality > best.quality:
             self._best_by_task[job.task.id] = scored
 
-    def add_to(self, brief: Brief, expert: Expert) -> Brief:
+    def add_to(self, brief: Brief, expert: str, tokens: int) -> Brief:
         """`brief` with a parent and its runs. Runs that are told later do not change it."""
-        key = (expert.name, brief.index)
+        key = (expert, brief.index)
         parent_id = self._parents.choose(uniform(self._setup.stream, "parent", *key))
         runs = self._by_config.get(parent_id)
         if runs is None:  # the baseline, before any of its runs has been scored
@@ -103,9 +103,7 @@ class RunsToShow:
 
             return (by_task[task].example(self._step_cache) for task in sorted(by_task, key=draw))
 
-        examples = fit(
-            in_keyed_order(runs.failures), in_keyed_order(runs.successes), example_tokens(expert)
-        )
+        examples = fit(in_keyed_order(runs.failures), in_keyed_order(runs.successes), tokens)
         best = tuple(self._best_by_task.values())
         parent = _find(parent_id, brief.standings) or _find(parent_id, brief.history())
         return replace(

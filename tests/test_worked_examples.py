@@ -165,7 +165,6 @@ def test_an_unusable_field_is_refused(tmp_path, annotation, default, message):
         ((), {"tasks": [{"body": n, "gold": 1} for n in range(9)]}, "fields are body, gold"),
         ((), {"tasks": [(f"q{n}", "gold") for n in range(9)]}, "no named fields"),
         (["question", "contxt"], {}, "all of question, contxt"),
-        ((), {"keep_text": 0}, "keep_text=0"),
     ],
 )
 def test_unusable_tasks_are_refused(tmp_path, inputs, options, message):

@@ -224,8 +224,7 @@ def check_suits_worked_examples(setup: Setup) -> None:
     """Refuse now what would otherwise show only after search had paid for its first runs."""
     for expert in setup.experts:
         if isinstance(expert, WorkedExamples):
-            tasks = (plain(task.content) for task in setup.tasks.search)
-            expert.check_runs(tasks, keep_outputs=setup.keep_text > 0)
+            expert.check_tasks(plain(task.content) for task in setup.tasks.search)
 
 
 def checked_thresholds(given: object) -> Thresholds:

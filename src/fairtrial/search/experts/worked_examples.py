@@ -79,15 +79,10 @@ class WorkedExamples:
     def check(self, space: Space) -> None:
         self._layout(space)
 
-    def check_runs(self, tasks: Iterable[Any], *, keep_outputs: bool) -> None:
+    def check_tasks(self, tasks: Iterable[Any]) -> None:
         """Raise InputError if runs on these tasks, as JSON values, could not become examples."""
         if self._render is not None:
             return
-        if not keep_outputs:
-            raise InputError(
-                "WorkedExamples shows the agent's outputs, but keep_text=0 keeps none. Raise "
-                "keep_text, or give it a render= that needs only the task."
-            )
         for task in tasks:
             self._input_of(task)
 

@@ -303,12 +303,12 @@ def test_no_view_reveals_the_arms_of_a_pair_that_awaits_its_label(tmp_path, mode
         return [output in views for output in outputs]
 
     assert not any(revealed()) and "Labels must be blind" in model_of(study)[1]
-    study.import_labels(unlabelled_study.write_sheet(tmp_path / "few.csv", rows[:5]), by="a")
+    study.import_labels(unlabelled_study.write_sheet(tmp_path / "few.csv", rows[:5]), reviewer="a")
     assert not any(revealed()) and not model_of(study)[0].growth
 
     # The proof passes early, with a pair before that point and one after it still to label.
     sheet = unlabelled_study.write_sheet(tmp_path / "most.csv", [*rows[:6], *rows[7:-1]])
-    assert study.import_labels(sheet, by="a").summary.verdict == "pass"
+    assert study.import_labels(sheet, reviewer="a").summary.verdict == "pass"
     shown = revealed()
     assert all(shown[:6]) and not shown[6] and shown[7] and not shown[-1]
     report, _ = model_of(study)
@@ -328,7 +328,7 @@ def test_a_judges_sample_stays_hidden_until_it_is_labelled(tmp_path, model_of):
     assert report.tasks.blind == len(sample) > 20 and "may hold every loss" in text
     assert not any(f"number: {json.loads(row['input'])['number']}" in text for row in sample)
     labels = unlabelled_study.write_sheet(tmp_path / "done.csv", unlabelled_study.answered(sample))
-    study.import_labels(labels, by="a")
+    study.import_labels(labels, reviewer="a")
     report, _ = model_of(study)
     assert report.tasks.blind == 0 and report.tasks.counts["worse"] > 10 and report.growth
 

@@ -127,7 +127,7 @@ def test_the_pass_stands_if_the_budget_ends_first(tmp_path):
 
 @pytest.mark.parametrize(
     ("field", "words"),
-    [("lang", "no held-out task has a value"), ("hard", "too many to test")],
+    [("lang", "no task to be tested has a value"), ("hard", "too many to test")],
 )
 def test_a_field_that_cannot_be_sliced_is_refused_at_once(tmp_path, field, words):
     with pytest.raises(InputError, match=f"{words}.* fields are 'hard', 'language'"):
@@ -136,7 +136,7 @@ def test_a_field_that_cannot_be_sliced_is_refused_at_once(tmp_path, field, words
 
 def test_a_blank_field_and_the_field_of_the_groups_are_refused(tmp_path):
     tasks = [{"n": n, "customer": n % 90, "note": " "} for n in range(400)]
-    with pytest.raises(InputError, match="no held-out task has a value"):
+    with pytest.raises(InputError, match="no task to be tested has a value"):
         study_of(tmp_path, harmed=False, tasks=tasks, slices="note")
     with pytest.raises(InputError, match="slices and group_by both name 'customer'"):
         study_of(tmp_path, harmed=False, tasks=tasks, slices="customer", group_by="customer")

@@ -82,10 +82,10 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     views = study.report(tmp_path / "report.html").read_text() + study.status().model_dump_json()
     assert not any(max(row["first"], row["second"], key=len)[1:] in views for row in rows)
 
-    imported = study.import_labels(write_sheet(tmp_path / "done.csv", rows), by="reviewer")
+    imported = study.import_labels(write_sheet(tmp_path / "done.csv", rows), reviewer="reviewer")
     assert (imported.recorded, imported.summary.verdict) == (40, "pass")
     assert imported.summary.spent.runs == result.spent.runs
-    assert {label["by"] for label in labels_in(tmp_path)} == {"reviewer"}
+    assert {label["reviewer"] for label in labels_in(tmp_path)} == {"reviewer"}
     assert study.verify().verdict == "pass"
     assert read_sheet(study.report(tmp_path / "runs.csv"))
     assert study.explain(config="baseline").run.output
@@ -117,7 +117,7 @@ def test_a_disordered_sheet_loses_nothing_and_miscounts_nothing(tmp_path):
     study, _, rows = awaiting(tmp_path)
     other = "both" if rows[2]["right"] != "both" else "neither"
     sheet = [
-        rows[0] | {"right": f" {rows[0]['right'].upper()} ", "by": "one"},
+        rows[0] | {"right": f" {rows[0]['right'].upper()} ", "reviewer": "one"},
         rows[1],
         rows[1],
         rows[1] | {"right": "skip"},
@@ -128,10 +128,10 @@ def test_a_disordered_sheet_loses_nothing_and_miscounts_nothing(tmp_path):
         *(row | {"right": ""} for row in rows[5:]),
     ][::-1]
     file = write_sheet(tmp_path / "half.csv", sheet)
-    imported = study.import_labels(file, by="two")
+    imported = study.import_labels(file, reviewer="two")
     assert imported.recorded == imported.summary.finding.pairs.labelled == 2
     assert len(imported.notes) == 3 and rows[2]["pair"] in imported.notes[2]
-    assert sorted(label["by"] for label in labels_in(tmp_path)) == ["one", "two"]
+    assert sorted(label["reviewer"] for label in labels_in(tmp_path)) == ["one", "two"]
     assert study.import_labels(file).recorded == 0
     with pytest.raises(ft.InputError, match="Name a new file"):
         study.export_labels(file)

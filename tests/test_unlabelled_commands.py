@@ -52,7 +52,7 @@ def test_labelling_in_a_terminal(tmp_path):
     paths = [str(Path(__file__).parent), *sys.path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "TERM": "xterm"}
     terminal, child_end = pty.openpty()
-    command = [sys.executable, "-m", "fairtrial", "label", "--by", "reviewer"]
+    command = [sys.executable, "-m", "fairtrial", "label", "--reviewer", "reviewer"]
     streams = {"stdin": child_end, "stdout": child_end, "stderr": child_end}
     process = subprocess.Popen(command, cwd=tmp_path, env=environment, **streams)
     os.close(child_end)

@@ -9,6 +9,7 @@ from typing import Any
 from fairtrial.api import options
 from fairtrial.api.attachment import Attachment
 from fairtrial.api.candidates import checked_candidate
+from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
@@ -74,6 +75,8 @@ def run_check(
     candidate: object,
     minimize: object,
     margin: object,
+    margins: object,
+    slices: object,
     deterministic: object,
     budget: Budget | None,
     watch: Watcher | None,
@@ -90,7 +93,7 @@ def run_check(
     # Whether the study can search decides the suite, and depends on its own goal.
     setup = dataclasses.replace(
         setup,
-        goal=_goal_of_check(setup, minimize, margin),
+        goal=_goal_of_check(setup, minimize, margin, margins, slices),
         experts=setup.experts if setup.can_search else (),
         budget=options.checked_budget(budget) or setup.require_budget(),
     )
@@ -124,7 +127,9 @@ def adoptions_in(store: Store, study: str) -> list[tuple[str, Arm]]:
     return [(release.baseline.id, release.candidate) for release in adopted(store, study)]
 
 
-def _goal_of_check(setup: Setup, minimize: object, margin: object) -> Goal:
+def _goal_of_check(
+    setup: Setup, minimize: object, margin: object, margins: object, slices: object
+) -> Goal:
     """The study's margins, guardrails and slices. What its search aims at is no part of a check."""
     goal = setup.goal
     if margin is None:
@@ -134,4 +139,8 @@ def _goal_of_check(setup: Setup, minimize: object, margin: object) -> Goal:
     claimed = options.checked_goal(
         False if minimize is None else minimize, None, margin, goal.alpha, None, goal.guardrails
     )
-    return claimed.model_copy(update={"margins": goal.margins, "slices": goal.slices})
+    return with_scores_and_slices(
+        claimed,
+        goal.margins if margins is None else margins,
+        goal.slices if slices is None else slices,
+    )

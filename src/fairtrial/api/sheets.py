@@ -17,7 +17,7 @@ from fairtrial.core.records.labels import PairAnswer
 from fairtrial.engine.unlabelled.labelling import Labelling
 from fairtrial.readers.files import locate, read_file
 from fairtrial.readers.table import Table
-from fairtrial.report.label_sheet import ANSWER, BY, PAIR, write_sheet
+from fairtrial.report.label_sheet import ANSWER, PAIR, REVIEWER, write_sheet
 
 _ANSWERS: dict[str, PairAnswer] = {answer: answer for answer in get_args(PairAnswer)}
 _ANSWERS |= {"1": "first", "2": "second", "b": "both", "n": "neither", "s": "skip"}
@@ -35,17 +35,17 @@ class ImportedLabels:
 
 class _SheetRow(NamedTuple):
     answer: PairAnswer
-    by: str
+    reviewer: str
 
 
-def labeller(by: str | None) -> str:
+def reviewer_or_login(reviewer: str | None) -> str:
     """Who gives the labels: by default the user who is logged in."""
-    if by and by.strip():
-        return by.strip()
+    if reviewer and reviewer.strip():
+        return reviewer.strip()
     try:
         return getpass.getuser()
     except (OSError, KeyError):
-        raise InputError("Labels are recorded with who gave them. Give --by NAME.") from None
+        raise InputError("Labels are recorded with who gave them. Give --reviewer NAME.") from None
 
 
 def export_sheet(labelling: Labelling, file: Path) -> int:
@@ -57,7 +57,7 @@ def export_sheet(labelling: Labelling, file: Path) -> int:
 
 
 def import_sheet(
-    labelling: Labelling, file: str | os.PathLike[str], by: str | None
+    labelling: Labelling, file: str | os.PathLike[str], reviewer: str | None
 ) -> tuple[int, list[str]]:
     """Journals the sheet's new answers. Returns their number, and notes on the other rows."""
     problems: dict[str, list[str]] = defaultdict(list)
@@ -73,7 +73,7 @@ def import_sheet(
             expected = "first, second, both, neither or skip"
             problems[f"Not recorded, since the answer is not {expected}"].append(pair)
         else:
-            rows_of_pair[pair].append(_SheetRow(answer, name or labeller(by)))
+            rows_of_pair[pair].append(_SheetRow(answer, name or reviewer_or_login(reviewer)))
 
     labels = labelling.log.labels
     new: dict[str, _SheetRow] = {}
@@ -87,7 +87,7 @@ def import_sheet(
             new[pair] = answered[0]
         elif not answered and labels.answer(pair) is None:
             new[pair] = rows[0]
-    labelling.record((pair, row.answer, row.by) for pair, row in new.items())
+    labelling.record((pair, row.answer, row.reviewer) for pair, row in new.items())
     for pair in new.keys() & labels.changed:
         problem = "Recorded but not counted, since a verdict had revealed the arms"
         problems[problem].append(pair)
@@ -95,7 +95,7 @@ def import_sheet(
 
 
 def _read_rows(file: str | os.PathLike[str]) -> list[tuple[str, str, str]]:
-    """Each row's pair, answer and labeller."""
+    """Each row's pair, answer and reviewer."""
     path, sheet = locate(file, Path.cwd())
     table, _ = read_file(path, sheet)
     columns = {}
@@ -106,7 +106,7 @@ def _read_rows(file: str | os.PathLike[str]) -> list[tuple[str, str, str]]:
             f"{path} lacks the column {PAIR!r} or {ANSWER!r}. Fill in a sheet from "
             "`fairtrial label --export`, and keep its header."
         )
-    names = columns.get(BY, [""] * len(table.lines))
+    names = columns.get(REVIEWER, [""] * len(table.lines))
     cells = zip(columns[PAIR], columns[ANSWER], names, strict=True)
     return [(_text(pair).casefold(), _text(answer), _text(name)) for pair, answer, name in cells]
 

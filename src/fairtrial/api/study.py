@@ -430,14 +430,14 @@ class Study(Generic[ConfigT]):
             return export_sheet(labelling, Path(file))
 
     def import_labels(
-        self, file: str | os.PathLike[str], *, by: str | None = None
+        self, file: str | os.PathLike[str], *, reviewer: str | None = None
     ) -> ImportedLabels:
         """Journal the answers in a sheet, and give the verdict that they lead to.
 
-        `by` is who labelled the rows that name nobody. No new input is run.
+        `reviewer` is who labelled the rows that name nobody. No new input is run.
         """
         with self._labelling() as labelling:
-            recorded, notes = import_sheet(labelling, file, by)
+            recorded, notes = import_sheet(labelling, file, reviewer)
         return ImportedLabels(recorded=recorded, notes=notes, summary=self._take_labels())
 
     def _take_labels(self) -> Summary:
@@ -457,6 +457,8 @@ class Study(Generic[ConfigT]):
         candidate: ConfigT | Mapping[str, Any] | str | os.PathLike[str] | None = None,
         minimize: str | None = None,
         margin: float | None = None,
+        margins: Mapping[str, float] | None = None,
+        slices: str | Iterable[str] | None = None,
         deterministic: bool = False,
         budget: Budget | None = None,
         watch: Watcher | None = None,
@@ -467,7 +469,7 @@ class Study(Generic[ConfigT]):
             against: The git revision that is the baseline. The candidate is the working tree.
             candidate: Another config of the working tree's code, as for `prove`.
             minimize: A metric that must also be proven lower. The study's own is not claimed.
-            margin: In place of the study's.
+            margin: In place of the study's, as are `margins` and `slices`.
             deterministic: Say so if a run always gives the same result. One sweep then decides.
             budget: Caps this check; by default the study's does. Raising it continues the check.
         """
@@ -479,6 +481,8 @@ class Study(Generic[ConfigT]):
             candidate=candidate,
             minimize=minimize,
             margin=margin,
+            margins=margins,
+            slices=slices,
             deterministic=deterministic,
             budget=budget,
             watch=watch,

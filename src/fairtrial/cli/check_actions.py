@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.text import Text
-
 from fairtrial.api.candidates import changes_from_settings
 from fairtrial.api.checking import Check
 from fairtrial.api.study import Study
 from fairtrial.cli.loading import load_study
 from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.budget import Budget
-from fairtrial.core.errors import InputError
 from fairtrial.report.files import check_name_of_check_report
 from fairtrial.report.sources.check import check_report
 from fairtrial.report.terminal.progress import live_progress
 from fairtrial.report.terminal.results import report_view
-from fairtrial.report.words import printable
 
 __all__ = ["command_output", "load_study"]  # so that a command needs only one late import
 
@@ -37,6 +33,8 @@ def check(
     file: Path | None,
     minimize: str | None,
     margin: float | None,
+    margins: dict[str, float] | None,
+    slices: list[str] | None,
     deterministic: bool,
     usd: float | None,
     runs: int | None,
@@ -51,6 +49,8 @@ def check(
             candidate=candidate,
             minimize=minimize,
             margin=margin,
+            margins=margins,
+            slices=slices,
             deterministic=deterministic,
             budget=budget,
             watch=watch,
@@ -66,7 +66,5 @@ def show_check(
         output.exit_status = VERDICT_STATUS["pass"]
     output.show(report_view(check_report(result)))
     for file in files:
-        try:
+        with output.keeping_verdict():
             output.point_to_report(result.report(file, allow_inconclusive=allow_inconclusive))
-        except InputError as error:  # the verdict stands without a report
-            output.stderr.print(Text(printable(str(error))))

@@ -7,11 +7,17 @@ import typer
 
 from fairtrial.cli.options import (
     DEFAULT_STUDY,
+    CandidateOption,
     ExecutorOption,
     JsonOption,
+    MarginsOption,
+    MinimizeOption,
+    SettingsOption,
+    SlicesOption,
     StoreOption,
     StudyArgument,
     WorkersOption,
+    margins_by_score,
 )
 
 app = typer.Typer()
@@ -23,19 +29,14 @@ def check(
     against: Annotated[
         str | None, typer.Option(metavar="REF", help="The git revision that is the baseline.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help="A change to the config; repeatable."),
-    ] = None,
-    candidate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A JSON object of such changes.")
-    ] = None,
-    minimize: Annotated[
-        str | None, typer.Option(metavar="METRIC", help="A metric that must be proven lower.")
-    ] = None,
+    settings: SettingsOption = None,
+    candidate: CandidateOption = None,
+    minimize: MinimizeOption = None,
     margin: Annotated[
         float | None, typer.Option(help="The loss of quality allowed; by default the study's.")
     ] = None,
+    margins: MarginsOption = None,
+    slices: SlicesOption = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="The agent is, so one sweep decides.")
     ] = False,
@@ -68,6 +69,8 @@ def check(
             file=candidate,
             minimize=minimize,
             margin=margin,
+            margins=margins_by_score(margins),
+            slices=slices or None,
             deterministic=deterministic,
             usd=usd,
             runs=runs,

@@ -3,7 +3,7 @@
 import typer
 from rich.console import Console
 
-from fairtrial.api.sheets import labeller
+from fairtrial.api.sheets import reviewer_or_login
 from fairtrial.core.records.labels import PairAnswer
 from fairtrial.engine.unlabelled.labelling import Labelling
 from fairtrial.report.terminal.pairs import pair_view
@@ -18,9 +18,9 @@ _KEYS: dict[str, PairAnswer] = {
 }
 
 
-def label_in_terminal(labelling: Labelling, console: Console, by: str | None) -> None:
+def label_in_terminal(labelling: Labelling, console: Console, reviewer: str | None) -> None:
     """Goes on until the proof is decided, no pair is left, or the person quits."""
-    name = labeller(by)
+    name = reviewer_or_login(reviewer)
     pairs = labelling.open_pairs()
     position = 0
     while position < len(pairs):

@@ -54,6 +54,17 @@ class CommandOutput:
         self.document = (self.document or {}) | {"report": str(file)}
         self.show(Text(f"\nThe report is in {printable(str(file))}"))
 
+    @contextmanager
+    def keeping_verdict(self) -> Iterator[None]:
+        """For writing a report after a verdict was paid for, which stands without the report."""
+        try:
+            yield
+        except InputError as error:
+            self.stderr.print(Text(printable(str(error))))
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            self.stderr.print("That error kept the report from being written. The verdict stands.")
+
     def fail(self, message: str, exit_status: int) -> None:
         self.stderr.print(Text(printable(message, keep_newlines=True), style="red"))
         self.document = {"error": message}

@@ -1,5 +1,6 @@
 """What `compare` and `report` call, and what they show."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -37,32 +38,14 @@ def directions_by_column(assignments: list[str]) -> dict[str, str]:
     return {column: direction for column, _, direction in parts}
 
 
-def margins_by_score(assignments: list[str]) -> dict[str, float]:
-    """Reads each `--margins SCORE=LOSS`. `compare` itself refuses a wrong name or amount."""
-    margins: dict[str, float] = {}
-    for assignment in assignments:
-        name, _, loss = assignment.rpartition("=")
-        try:
-            margin = float(loss)
-        except ValueError:
-            name = ""
-        if not name or name in margins:
-            raise InputError(
-                f"--margins is {assignment!r}. Give it once for each score, with the loss that is "
-                "allowed, as in --margins faithful=0.05."
-            )
-        margins[name] = margin
-    return margins
-
-
 def show_comparison(
-    output: CommandOutput, comparison: Comparison, *, report_file: Path | None
+    output: CommandOutput, comparison: Comparison, *, files: Sequence[Path]
 ) -> None:
     output.document = comparison.to_json()
     output.exit_status = VERDICT_STATUS[comparison.verdict]
     output.show(report_view(comparison_report(comparison)))
-    if report_file:
-        output.point_to_report(comparison.report(report_file))
+    for file in files:
+        output.point_to_report(comparison.report(file))
 
 
 def report(

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.options import DEFAULT_STUDY, JsonOption, ReplayOption, StoreOption
+from fairtrial.cli.options import (
+    DEFAULT_STUDY,
+    JsonOption,
+    MarginsOption,
+    MinimizeOption,
+    ReplayOption,
+    SlicesOption,
+    StoreOption,
+    margins_by_score,
+)
 
 app = typer.Typer()
 
@@ -15,18 +24,10 @@ def compare(
     files: Annotated[list[str], typer.Argument(help="One with several systems, or one for each.")],
     baseline: Annotated[str | None, typer.Option(help="By default the first file's.")] = None,
     candidate: Annotated[str | None, typer.Option(help="By default every other system.")] = None,
-    minimize: Annotated[
-        str | None, typer.Option(help="A metric that must be proven lower.")
-    ] = None,
+    minimize: MinimizeOption = None,
     margin: Annotated[float, typer.Option(help="The loss of quality allowed.")] = 0.05,
-    margins: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SCORE=LOSS", help="Claim a further score, as in faithful=0.05."),
-    ] = None,
-    slices: Annotated[
-        list[str] | None,
-        typer.Option("--slice", metavar="COLUMN", help="Harm in one of its slices blocks a pass."),
-    ] = None,
+    margins: MarginsOption = None,
+    slices: SlicesOption = None,
     alpha: Annotated[float, typer.Option(help="The greatest chance of a wrong pass.")] = 0.05,
     bound: Annotated[float | None, typer.Option(help="The most that one run counts for.")] = None,
     group_by: Annotated[str | None, typer.Option(help="A column that groups tasks.")] = None,
@@ -53,7 +54,9 @@ def compare(
     ties: Annotated[
         bool, typer.Option("--ties", help="Equal outputs tie, and need no score.")
     ] = False,
-    report: Annotated[Path | None, typer.Option(help="Write a report: .html or .md.")] = None,
+    report: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Write .html or .md; repeatable.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
     """Say whether recorded results prove that you can switch."""
@@ -66,7 +69,7 @@ def compare(
             candidate=candidate,
             minimize=minimize,
             margin=margin,
-            margins=actions.margins_by_score(margins or []),
+            margins=margins_by_score(margins),
             slices=slices,
             alpha=alpha,
             bound=bound,
@@ -80,7 +83,7 @@ def compare(
             encoding=encoding,
             ties=ties,
         )
-        actions.show_comparison(output, comparison, report_file=report)
+        actions.show_comparison(output, comparison, files=report or ())
 
 
 @app.command()

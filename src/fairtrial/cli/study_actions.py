@@ -16,6 +16,7 @@ from fairtrial.cli.loading import load_study
 from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.errors import InputError
 from fairtrial.engine.summary import StudySummary
+from fairtrial.report.files import check_name_of_study_report
 from fairtrial.report.sources.study import summary_report
 from fairtrial.report.terminal.audit import pinned_view
 from fairtrial.report.terminal.explanation import explanation_view
@@ -59,14 +60,16 @@ def plan(output: CommandOutput, study: Study[Any]) -> None:
     output.show(plan_view(study_plan))
 
 
-def run(output: CommandOutput, study: Study[Any]) -> None:
+def run(output: CommandOutput, study: Study[Any], reports: Sequence[Path] = ()) -> None:
+    for report in reports:
+        check_name_of_study_report(report)
     study_plan = study.plan()
     # A refusal is about to be raised as an error, and a proof that has begun is past planning.
     if study_plan.refusal is None and not study_plan.under_proof:
         output.show_always(plan_view(study_plan) + "\n")
     with live_progress(output.stderr) as watch:
         result = study.run(watch=watch)
-    _show_result(output, study, result)
+    _show_result(output, study, result, reports)
 
 
 def search(output: CommandOutput, study: Study[Any]) -> None:
@@ -76,14 +79,20 @@ def search(output: CommandOutput, study: Study[Any]) -> None:
 
 
 def prove(
-    output: CommandOutput, study: Study[Any], settings: Sequence[str], file: Path | None
+    output: CommandOutput,
+    study: Study[Any],
+    settings: Sequence[str],
+    file: Path | None,
+    reports: Sequence[Path],
 ) -> None:
+    for report in reports:
+        check_name_of_study_report(report)
     candidate = None
     if settings or file:
         candidate = changes_from_settings(study._current_space(), settings, file)
     with live_progress(output.stderr) as watch:
         result = study.prove(candidate, watch=watch)
-    _show_result(output, study, result)
+    _show_result(output, study, result, reports)
 
 
 def label(
@@ -91,7 +100,7 @@ def label(
     study: Study[Any],
     export: Path | None,
     sheet: Path | None,
-    by: str | None,
+    reviewer: str | None,
 ) -> None:
     if export and sheet:
         raise InputError("--export and --import were both given. Give one at a time.")
@@ -111,14 +120,14 @@ def label(
         return
     details: dict[str, Any] = {}
     if sheet:
-        imported = study.import_labels(sheet, by=by)
+        imported = study.import_labels(sheet, reviewer=reviewer)
         summary = imported.summary
         details = {"recorded": imported.recorded, "notes": imported.notes}
         for line in (f"Recorded {imported.recorded:,} answers.", *imported.notes, ""):
             output.show(Text(printable(line)))
     else:
         with study._labelling() as labelling:
-            label_in_terminal(labelling, output.stderr, by)
+            label_in_terminal(labelling, output.stderr, reviewer)
         summary = study._take_labels()
     _show_summary(output, summary)
     output.document |= details
@@ -187,13 +196,16 @@ def pin(
     output.show(pinned_view(pinned))
 
 
-def _show_result(output: CommandOutput, study: Study[Any], result: Result[Any]) -> None:
+def _show_result(
+    output: CommandOutput, study: Study[Any], result: Result[Any], reports: Sequence[Path]
+) -> None:
     _show_summary(output, result.summary)
     output.exit_status = VERDICT_STATUS[result.verdict]
-    try:
-        output.point_to_report(study._report(None, replay=False))  # the command has just checked
-    except InputError as error:  # the verdict stands without a report
-        output.stderr.print(Text(printable(str(error))))
+    files: Sequence[Path | None] = reports or (None,)  # None is the page beside the store
+    for file in files:
+        with output.keeping_verdict():
+            # The command has just replayed the recorded runs.
+            output.point_to_report(study._report(file, replay=False))
 
 
 def _show_summary(

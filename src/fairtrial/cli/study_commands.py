@@ -7,12 +7,15 @@ import typer
 
 from fairtrial.cli.options import (
     DEFAULT_STUDY,
+    CandidateOption,
     ExecutorOption,
     JsonOption,
     ReplayOption,
     ResumeOption,
+    SettingsOption,
     StoreOption,
     StudyArgument,
+    StudyReportsOption,
     WorkersOption,
 )
 
@@ -61,6 +64,7 @@ def plan(
 @app.command()
 def run(
     study: StudyArgument = DEFAULT_STUDY,
+    report: StudyReportsOption = None,
     workers: WorkersOption = None,
     store: StoreOption = None,
     executor: ExecutorOption = None,
@@ -75,7 +79,7 @@ def run(
         loaded = actions.load_study(
             study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
-        actions.run(output, loaded)
+        actions.run(output, loaded, report or ())
 
 
 @app.command()
@@ -101,13 +105,9 @@ def search(
 @app.command()
 def prove(
     study: StudyArgument = DEFAULT_STUDY,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help="A change to the baseline; repeatable."),
-    ] = None,
-    candidate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A JSON object of such changes.")
-    ] = None,
+    settings: SettingsOption = None,
+    candidate: CandidateOption = None,
+    report: StudyReportsOption = None,
     workers: WorkersOption = None,
     store: StoreOption = None,
     executor: ExecutorOption = None,
@@ -122,7 +122,7 @@ def prove(
         loaded = actions.load_study(
             study, workers=workers, store=store, executor=executor, resume=resume, replay=replay
         )
-        actions.prove(output, loaded, settings or (), candidate)
+        actions.prove(output, loaded, settings or (), candidate, report or ())
 
 
 @app.command()
@@ -134,7 +134,7 @@ def label(
     sheet: Annotated[
         Path | None, typer.Option("--import", metavar="FILE", help="Read a sheet's answers.")
     ] = None,
-    by: Annotated[str | None, typer.Option(help="Who gives the labels.")] = None,
+    reviewer: Annotated[str | None, typer.Option(help="Who gives the labels.")] = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -142,7 +142,7 @@ def label(
     import fairtrial.cli.study_actions as actions
 
     with actions.command_output(json) as output:
-        actions.label(output, actions.load_study(study, store=store), export, sheet, by)
+        actions.label(output, actions.load_study(study, store=store), export, sheet, reviewer)
 
 
 @app.command()

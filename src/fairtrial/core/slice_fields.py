@@ -126,7 +126,7 @@ def check_named_fields(
             check_named_column(field, column)
             if _distinct_texts(column) <= {NO_VALUE}:
                 raise InputError(
-                    f"slices names {field!r}, but no held-out task has a value in that field. "
+                    f"slices names {field!r}, but no task to be tested has a value in that field. "
                     "Name a field that the tasks have, or add it to them."
                 )
         except InputError as error:

@@ -34,6 +34,11 @@ def notebook_html(report: ReportData) -> str:
     return render_fragment(report)
 
 
+def check_name_of_study_report(file: Path) -> None:
+    if file.suffix.lower() not in (*_PAGES, ".md", ".csv"):
+        raise InputError(f"{file} must end in .html or .md, or for the runs in .csv.")
+
+
 def check_name_of_check_report(file: Path) -> None:
     if file.suffix.lower() not in (*_PAGES, ".md", ".xml"):
         raise InputError(f"{file} must end in .md or .html, or for JUnit in .xml.")

@@ -11,8 +11,8 @@ from fairtrial.engine.unlabelled.labelling import BlindPair
 from fairtrial.report.csv_table import csv_text
 from fairtrial.report.words import printable
 
-PAIR, ANSWER, BY = "pair", "right", "by"
-_WIDTHS = {PAIR: 19, "input": 50, "first": 50, "second": 50, ANSWER: 10, BY: 14}
+PAIR, ANSWER, REVIEWER = "pair", "right", "reviewer"
+_WIDTHS = {PAIR: 19, "input": 50, "first": 50, "second": 50, ANSWER: 10, REVIEWER: 14}
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters
 _CUT = " [cut here: label this pair in the terminal]"
 

@@ -267,7 +267,7 @@ class Labelled(Record):
     pair: str
     task: str
     answer: PairAnswer | None
-    by: str
+    reviewer: str
     at: float
 
 

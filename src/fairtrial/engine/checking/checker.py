@@ -25,6 +25,7 @@ from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Record
 from fairtrial.core.records.check import ArmName, CheckRecord, CheckTerms
+from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.engine.checking.phase import CheckPhase, RunnableArm
 from fairtrial.engine.checking.result import check_record
 from fairtrial.engine.checking.suite import slices_of, suite_of
@@ -85,6 +86,7 @@ class Checker:
         self._watch = watch
         self._budget = setup.require_budget()
         self._tasks, self._remarks = suite_of(setup)
+        check_named_fields([task.content for task in self._tasks], setup.goal.slices)
         _check_buys_a_sweep(self._budget, len(self._tasks))
         self._digests = revision.checkout.digests() if revision else {}
         self._question = self._address_question()

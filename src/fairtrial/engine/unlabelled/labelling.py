@@ -84,10 +84,12 @@ class Labelling:
     def record(self, answers: Iterable[tuple[str, PairAnswer | None, str]]) -> None:
         """Saves each pair's id with its answer and who gave it. None takes an answer back."""
         course, now = self.log.frozen.course, time.time()
-        for pair, answer, by in answers:
+        for pair, answer, reviewer in answers:
             task = self._task_of_pair[pair]
             self._recorder.record(
-                events.Labelled(course=course, pair=pair, task=task, answer=answer, by=by, at=now)
+                events.Labelled(
+                    course=course, pair=pair, task=task, answer=answer, reviewer=reviewer, at=now
+                )
             )
         self._recorder.commit()
 

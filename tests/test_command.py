@@ -262,8 +262,9 @@ def test_a_wrong_command_line_is_refused(arguments, remedy):
 
 
 def test_the_manuals_agent_behind_http(tmp_path):
-    page = (Path(__file__).parents[1] / "docs/programs.md").read_text()
-    (code,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    page = (Path(__file__).parents[1] / "docs/agents.md").read_text()
+    section = page.partition("## A service behind HTTP")[2]
+    code = re.findall(r"^```python\n(.*?)^```", section, re.DOTALL | re.MULTILINE)[0]
     replies = Reply({}, status=503), Reply({"output": "hello there", "cost_usd": 0.02})
     with Provider(*replies) as service:
         Path("service_agent.py").write_text(code.replace("http://127.0.0.1:8000", service.url))

@@ -296,7 +296,7 @@ def stops(stage, rate, count, *, healthy_first=0):
 
 
 def test_how_often_and_how_soon_it_stops():
-    """The figures in docs/study.md."""
+    """The figures in docs/benchmarks.md."""
     assert len(stops("search", 0.1, 40)) <= 4
     assert len(stops("search", 0.5, 40)) >= 392
     assert len(stops("proof", 0.1, 150)) <= 1

@@ -1,4 +1,4 @@
-"""Seeded simulations of how often a proof names a slice. docs/slices.md has larger ones."""
+"""Seeded simulations of how often a proof names a slice. docs/benchmarks.md has more."""
 
 import numpy as np
 import pytest

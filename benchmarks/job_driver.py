@@ -16,8 +16,9 @@ from fairtrial.core.outcome import COST
 from fairtrial.core.records.search import Problem
 from fairtrial.core.records.terms import Terms
 from fairtrial.engine.held_out import in_proof_order, unseen_units
-from fairtrial.engine.proving.nomination import _LEAST_CHANCE, Nominee, claim_bounds
+from fairtrial.engine.proving.nomination import Nominee, claim_bounds, is_worth_proving
 from fairtrial.engine.searching.budget import SearchBudget
+from fairtrial.engine.searching.task_share import tasks_to_search
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.methods import default_method
@@ -35,6 +36,9 @@ class Answer(NamedTuple):
     candidate: dict | None
     verdict: str
     safe_share: float
+
+
+NO_ANSWER = Answer(None, "inconclusive", 0.0)
 
 
 class Ledger:
@@ -64,34 +68,22 @@ def driven(study, sample):
     setup = study._setup
     search, outlook, ledger = searched(setup, sample)
     best = search.policy.best(outlook)
-    if best is None or best.chance < _LEAST_CHANCE:
-        return Answer(None, "inconclusive", 0.0)
-    baseline, pick = (
-        Nominee(arm.id, arm.config, events.Bill(mean=ledger.mean(arm.id), largest=0), arm.largest)
-        for arm in (search.policy.standings(outlook)[0], best)
-    )
-    tasks_run = setup.search_order[: max(search.state.tasks_asked.values())]
-    units = unseen_units(setup, None, searched=tasks_run)
-    # The pairs that search completed show how much more than the baseline the pick can cost.
-    changes = [
-        new - old
-        for old, new in zip(ledger.bills[baseline.id], ledger.bills[pick.id], strict=False)
-    ]
-    left = setup.budget.amount - ledger.total
-    finding = proven(
-        setup, sample, (baseline, pick), largest_overruns({COST: changes}), units, left
-    )
-    return Answer(pick.config, finding.verdict, finding.safe_share)
+    if best is None or not is_worth_proving(best):
+        return NO_ANSWER
+    tasks_run = tasks_to_search(setup)[: max(search.state.tasks_asked.values())]
+    bills = ledger.bills[setup.space.baseline_id], ledger.bills[best.id]
+    return proven(setup, sample, best.config, bills, tasks_run, setup.budget.amount - ledger.total)
 
 
 def searched(setup, sample):
     """The search when it has stopped, its last outlook, and its ledger."""
-    order = np.array([task.content["index"] for task in setup.search_order])
+    to_search = tasks_to_search(setup)
+    order = np.array([task.content["index"] for task in to_search])
     method = default_method()
     problem = Problem.of(setup.space, setup.goal, tasks=len(order), seed=setup.seed)
     search = Search(problem, default_policy(), method)
     no_journal = SimpleNamespace(store=None, history=History())
-    log = SearchLog(SimpleNamespace(tasks=order, may_speculate=True))
+    log = SearchLog(SimpleNamespace(tasks=[task.id for task in to_search], may_speculate=True))
     budget = SearchBudget(setup, no_journal, log, None, proof_follows=True)
     budget.divide(None)
     pay, ledger, pending = sample.payer(shared=True), Ledger(), deque()
@@ -122,9 +114,18 @@ def searched(setup, sample):
             budget.divide(exact(ledger.mean(config_id)))
 
 
-def proven(setup, sample, nominees, overruns, units, budget):
-    """The finding on the units that `budget` pays for, up to the one that decides the test."""
-    baseline, pick = nominees
+def proven(setup, sample, config, bills, tasks_run, budget):
+    """The answer of a proof of `config`, on the unseen tasks that `budget` pays for.
+
+    `bills` are those of the baseline's runs in search, and of the config's.
+    """
+    baseline, pick = (
+        Nominee("", arm, events.Bill(mean=float(np.mean(own)), largest=0), {COST: max(own)})
+        for arm, own in zip((sample.baseline, config), bills, strict=True)
+    )
+    # The pairs that search completed show how much more than the baseline the pick can cost.
+    overruns = largest_overruns({COST: [new - old for old, new in zip(*bills, strict=False)]})
+    units = unseen_units(setup, None, searched=tasks_run)
     method = default_method()
     sizing = ProofSizing.of(setup, units)
     affordable = budget.buys(sizing.price(exact(baseline.bill.mean), exact(pick.bill.mean)))
@@ -153,7 +154,8 @@ def proven(setup, sample, nominees, overruns, units, budget):
 
     test = method.start(terms, claims)
     test.add(table_of(order))
-    return method.judge(terms, claims, table_of(order[: test.units]))
+    finding = method.judge(terms, claims, table_of(order[: test.units]))
+    return Answer(config, finding.verdict, finding.safe_share)
 
 
 def recorded_run(quality, cost, task):

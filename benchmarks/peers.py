@@ -17,6 +17,7 @@ from scipy.special import ndtr
 
 MOST_TRIALS, SMAC_SECONDS = 400, 75
 FEWEST_TASKS = 25  # for the final pick: SMAC leaves hundreds of configs with a lucky run or two
+RACING_RUNGS = (25, 50, 100, 200)
 PRIOR_MEAN, PRIOR_SD = -0.1, 0.1  # an untried config is probably worse than the baseline
 QUALITY_PRICE = 3  # for SMAC: a point of quality is worth 3% of the baseline's cost
 
@@ -28,7 +29,10 @@ class Spent(Exception):
 class Ledger:
     """Pays for runs, estimates worth, and notes the pick just before each budget is exceeded."""
 
-    def __init__(self, problem, shared, seed, budgets):
+    def __init__(self, problem, shared, seed, budgets, *, proof_tasks=None, most_runs=MOST_RUNS):
+        """With `proof_tasks`, the problem's tasks are a sample, and not all that there are."""
+        self.proof_tasks, self.most_runs = proof_tasks or PROOF_TASKS, most_runs
+        self.population = np.inf if proof_tasks else problem.tasks
         self.problem, self.pay, self.budgets = problem, problem.payer(shared), budgets
         self.order = np.random.default_rng(seed).permutation(problem.tasks)
         self.one_pass, self.old = problem.one_pass, problem.outcomes(problem.baseline)
@@ -48,7 +52,7 @@ class Ledger:
         self.runs += len(new)
         self.spend += self.pay(config, new).sum() / self.one_pass
         for budget in self.budgets:
-            if budget not in self.picks and (self.spend > budget or self.runs > MOST_RUNS):
+            if budget not in self.picks and (self.spend > budget or self.runs > self.most_runs):
                 self.picks[budget] = self.pick()
         if all(budget in self.picks for budget in self.budgets):
             raise Spent
@@ -68,10 +72,10 @@ class Ledger:
         quality, cost = (column[seen] for column in self.problem.outcomes(config))
         d, n = quality - self.old[0][seen], len(quality)
         variance = (n * d.var() + 2 * 0.25) / (n + 2)  # a few ties do not show that d is steady
-        noise = variance / n * (1 - n / self.problem.tasks)
+        noise = variance / n * (1 - n / self.population)
         trust = PRIOR_SD**2 / (PRIOR_SD**2 + noise)
         mean = PRIOR_MEAN + trust * (d.mean() - PRIOR_MEAN) + optimism * (trust * noise) ** 0.5
-        error = max(variance**0.5, 0.1) / PROOF_TASKS**0.5
+        error = max(variance**0.5, 0.1) / self.proof_tasks**0.5
         chance = ndtr((mean + MARGIN - 1.645 * error) / (error**2 + trust * noise) ** 0.5)
         saving = 1 - cost.sum() / max(self.old[1][seen].sum(), 1e-12)
         # Dearer configs keep their order instead of tying at zero, which guides the sampler.
@@ -83,8 +87,12 @@ class Ledger:
 
 def tpe(problem, shared, seed, budgets, rungs):
     """Optuna's TPE. A trial climbs the rungs (numbers of tasks) while it may beat the leader."""
+    return tpe_with(Ledger(problem, shared, seed, budgets), seed, rungs)
+
+
+def tpe_with(ledger, seed, rungs):
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    ledger = Ledger(problem, shared, seed, budgets)
+    problem = ledger.problem
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     space = {
         name: optuna.distributions.CategoricalDistribution(values)
@@ -175,7 +183,7 @@ def smac(problem, shared, seed, budgets):
 PEERS = {
     "optuna-all": partial(tpe, rungs=(None,)),
     "optuna-100": partial(tpe, rungs=(100,)),
-    "optuna-racing": partial(tpe, rungs=(25, 50, 100, 200)),
+    "optuna-racing": partial(tpe, rungs=RACING_RUNGS),
     "random": random_search,
     "smac": smac,
 }

@@ -1,7 +1,9 @@
 """Search problems replayed from recorded runs, so that the true worth of every config is known."""
 
+import copy
 import csv
 import os
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -14,6 +16,7 @@ DATA = Path(os.environ.get("FAIRTRIAL_DATA", Path(__file__).parents[2] / "shared
 MARGIN, PROOF_TASKS, MOST_RUNS = 0.05, 500, 60_000
 CALLS, DOLLARS = (5, 10, 15, 20, 30, 40, 60, 90), (0.05, 0.1, 0.2, 0.35, 0.5, 1.0, 2.0, 4.0)
 CASCADES = ("swe-sonnet", "swe-opus", "openhands")
+MULTIPLE_CHOICE = ("mcq-votes", "mcq-opus")  # these play no part in tuning
 
 
 @cache
@@ -38,6 +41,15 @@ class Problem:
     choices: dict
     baseline: dict
     tasks: int
+    columns = ("quality", "cost")  # the attributes that are systems by tasks
+
+    def on_tasks(self, tasks):
+        """The same problem on these of its tasks, which may repeat."""
+        sample = copy.copy(self)
+        sample.tasks = len(tasks)
+        for column in self.columns:
+            setattr(sample, column, getattr(self, column)[:, tasks])
+        return sample
 
     def outcomes(self, config):
         """Quality and cost on every task; None for a forbidden config."""
@@ -91,6 +103,8 @@ class Problem:
 class Cascade(Problem):
     """A first system under a cap, then a fallback. A capped run pays in proportion."""
 
+    columns = ("quality", "cost", "amount")
+
     def __init__(self, file, measure, caps, baseline):
         systems, self.quality, self.cost, self.amount = recorded(
             file, "quality", "cost_usd", measure
@@ -128,23 +142,68 @@ class Cascade(Problem):
         return pay if shared else super().payer(shared)
 
 
-class Pairs(Problem):
-    """A planner and a solver. Pairs that were not recorded are forbidden."""
+class Listed(Problem):
+    """A config is a row of a table, and those that were not recorded are forbidden."""
 
-    def __init__(self, planner, solver):
-        systems, self.quality, self.cost = recorded("agentopt_hotpotqa", "quality", "cost_usd")
-        pairs = [tuple(part.partition("=")[2] for part in name.split(" + ")) for name in systems]
-        self.row, self.tasks = {pair: row for row, pair in enumerate(pairs)}, self.cost.shape[1]
-        names = [tuple(sorted(set(side))) for side in zip(*pairs, strict=True)]
-        self.choices = {"planner": names[0], "solver": names[1]}
-        self.baseline = {"planner": planner, "solver": solver}
+    def __init__(self, fields, systems, quality, cost, baseline):
+        self.quality, self.cost, self.tasks = quality, cost, cost.shape[1]
+        self.row = {system: row for row, system in enumerate(systems)}
+        values = (tuple(sorted(set(column))) for column in zip(*systems, strict=True))
+        self.choices = dict(zip(fields, values, strict=True))
+        self.baseline = dict(zip(fields, baseline, strict=True))
+
+    def _row_of(self, config):
+        return self.row.get(tuple(config[field] for field in self.choices))
 
     def allows(self, config):
-        return (config["planner"], config["solver"]) in self.row
+        return self._row_of(config) is not None
 
     def outcomes(self, config):
-        row = self.row.get((config["planner"], config["solver"]))
+        row = self._row_of(config)
         return None if row is None else (self.quality[row], self.cost[row])
+
+
+def hotpot(*baseline):
+    """A planner and a solver."""
+    systems, quality, cost = recorded("agentopt_hotpotqa", "quality", "cost_usd")
+    pairs = [tuple(part.partition("=")[2] for part in name.split(" + ")) for name in systems]
+    return Listed(("planner", "solver"), pairs, quality, cost, baseline)
+
+
+def multiple_choice(*baseline):
+    """A model, a prompt, a temperature, and the number of sampled answers that vote.
+
+    Each question has ten recorded answers, and makes two tasks of five each. An answer that was
+    not recorded abstains, at its system's mean cost.
+    """
+    runs = defaultdict(lambda: defaultdict(list))
+    with (DATA / "mcq_grid.csv").open(newline="") as stream:
+        for run in csv.DictReader(stream):
+            runs[run["system"]][run["task"], int(run["repetition"]) // 5].append(run)
+    with (DATA / "mcq_grid_configs.csv").open(newline="") as stream:
+        settings = list(csv.DictReader(stream))
+
+    systems, quality, cost = [], [], []
+    for setting in settings:
+        by_task = [five for _, five in sorted(runs[setting["system"]].items())]
+        costs = np.array([[float(run["cost_usd"] or "nan") for run in five] for five in by_task])
+        costs = np.nan_to_num(costs, nan=np.nanmean(costs))
+        for votes in (1, 3, 5):
+            temperature = float(setting["temperature"])
+            systems.append((setting["model"], setting["prompt"], temperature, votes))
+            quality.append([majority_quality(five[:votes]) for five in by_task])
+            cost.append(costs[:, :votes].sum(axis=1))
+    fields = ("model", "prompt", "temperature", "votes")
+    return Listed(fields, systems, np.array(quality), np.array(cost), baseline)
+
+
+def majority_quality(runs):
+    """The quality of the commonest answer. A tie goes to the earliest."""
+    votes = Counter(run["answer"] for run in runs if run["answer"])
+    if not votes:
+        return 0.0
+    ((winner, _),) = votes.most_common(1)
+    return next(float(run["quality"] or 0) for run in runs if run["answer"] == winner)
 
 
 @cache
@@ -155,5 +214,7 @@ def problem(name):
         "swe-sonnet": lambda: Cascade(*swe, "v1.0.0_claude-sonnet-4-20250514"),
         "swe-opus": lambda: Cascade(*swe, "claude-opus-4-5"),
         "openhands": lambda: Cascade(*openhands, "openhands/claude-opus-4-6"),
-        "hotpot": lambda: Pairs("Kimi K2.5", "Claude Opus 4.6"),
+        "hotpot": lambda: hotpot("Kimi K2.5", "Claude Opus 4.6"),
+        "mcq-votes": lambda: multiple_choice("gpt-4", "chain_of_thought", 0.7, 5),
+        "mcq-opus": lambda: multiple_choice("claude-3-opus-20240229", "chain_of_thought", 0.0, 1),
     }[name]()

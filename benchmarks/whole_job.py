@@ -1,24 +1,26 @@
 """What a user gets from a whole study on N tasks: the proven saving, and how often it is wrong.
 
-    uv run --group bench python benchmarks/whole_job.py [--seeds 30] [--real] [--out rows.jsonl]
+    uv run --group bench python benchmarks/whole_job.py --out rows.jsonl [--methods ...]
 
 N tasks are drawn with replacement from a problem's recorded table, so the table is the truth. A
 study has default settings, shared steps, and a budget of six passes of the baseline or 8,000 runs.
-By default `job_driver.py` stands in for the study. `--real` runs `ft.Study` itself, more slowly.
+For the method "fairtrial", `job_driver.py` stands in for the study; "real" runs `ft.Study` itself,
+more slowly. `job_peers.py` has the others. Studies that the file already has are not run again.
 """
 
 import argparse
-import copy
 import json
 import tempfile
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
 from job_driver import Answer, driven
-from problems import CASCADES, MARGIN, problem
+from job_peers import optuna_alone, optuna_then_proof
+from problems import CASCADES, MARGIN, MULTIPLE_CHOICE, Cascade, problem
 from threadpoolctl import threadpool_limits
 
 import fairtrial as ft
@@ -26,16 +28,12 @@ import fairtrial as ft
 SIZES = (200, 400, 1000)
 PASSES, MOST_RUNS = 6, 8000
 FIGURES = ("passes", "proven saving", "with shares", "wrong")
+GROUPS = {"cascades": CASCADES, "hotpot": ("hotpot",), "multiple choice": MULTIPLE_CHOICE}
 
 
 def resampled(table, size, seed):
     """A problem with `size` tasks drawn from the table's."""
-    rows = np.random.default_rng([seed, size]).integers(table.tasks, size=size)
-    sample = copy.copy(table)
-    sample.tasks = size
-    for column in ("quality", "cost", "amount"):
-        setattr(sample, column, getattr(table, column)[:, rows])
-    return sample
+    return table.on_tasks(np.random.default_rng([seed, size]).integers(table.tasks, size=size))
 
 
 def cascade_agent(sample):
@@ -69,10 +67,18 @@ def cascade_agent(sample):
     return agent
 
 
+def table_agent(sample):
+    def agent(config, task):
+        quality, cost = (float(column[task["index"]]) for column in sample.outcomes(dict(config)))
+        return ft.Outcome(quality=quality, cost_usd=cost)
+
+    return agent
+
+
 def study_of(sample, seed, store, *, most_runs=MOST_RUNS):
     # The split is keyed by a task's content, so the seed is part of that.
     return ft.Study(
-        cascade_agent(sample),
+        cascade_agent(sample) if isinstance(sample, Cascade) else table_agent(sample),
         baseline=sample.model()(),
         tasks=[{"index": index, "sample": seed} for index in range(sample.tasks)],
         margin=MARGIN,
@@ -83,7 +89,7 @@ def study_of(sample, seed, store, *, most_runs=MOST_RUNS):
     )
 
 
-def really_run(study):
+def really_run(study, sample):
     summary = study.run().summary
     return Answer(summary.candidate, summary.verdict, summary.safe_share)
 
@@ -102,51 +108,66 @@ def figures(table, answer):
     )
 
 
-def studies(seeds, *, real):
-    for seed, size, name in product(seeds, SIZES, CASCADES):
-        table = problem(name)
-        sample = resampled(table, size, seed)
-        with tempfile.TemporaryDirectory() as store:
-            study = study_of(sample, seed, store)
-            answer = really_run(study) if real else driven(study, sample)
-        yield {"problem": name, "tasks": size, "seed": seed, **figures(table, answer)}
+METHODS = {
+    "fairtrial": driven,
+    "real": really_run,
+    "optuna-30": partial(optuna_then_proof, share=0.3),
+    "optuna-50": partial(optuna_then_proof, share=0.5),
+    "optuna-alone": optuna_alone,
+}
+CELL = ("method", "problem", "tasks", "seed")
 
 
-def print_table(rows):
-    """Means over the cascades, with standard errors over the seeds."""
+def measure(method, name, size, seed):
+    table = problem(name)
+    sample = resampled(table, size, seed)
+    with tempfile.TemporaryDirectory() as store:
+        return figures(table, METHODS[method](study_of(sample, seed, store), sample))
+
+
+def print_table(rows, title):
+    """Means over a group of problems, with standard errors over the seeds."""
     by_seed = defaultdict(list)
     for row in rows:
         by_seed[row["tasks"], row["seed"]].append(row)
-    print(f"| | {' | '.join(f'N={size:,}' for size in SIZES)} |\n{'|---' * (len(SIZES) + 1)}|")
+    print(f"| {title} | {' | '.join(f'N={size:,}' for size in SIZES)} |")
+    print(f"{'|---' * (len(SIZES) + 1)}|")
     for figure in FIGURES:
         cells = []
         for size in SIZES:
             means = [
-                fmean(row[figure] for row in cascades)
-                for (tasks, _), cascades in by_seed.items()
+                fmean(row[figure] for row in problems)
+                for (tasks, _), problems in by_seed.items()
                 if tasks == size
             ]
             cells.append(f"{fmean(means):.3f} ± {stdev(means) / len(means) ** 0.5:.3f}")
         print(f"| {figure} | {' | '.join(cells)} |")
+    print()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--real", action="store_true")
-    parser.add_argument("--out", type=Path, help="A file to append each study's figures to.")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["fairtrial"])
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     given = parser.parse_args()
-    rows = []
+    given.out.touch()
+    rows = [json.loads(line) for line in given.out.read_text().splitlines()]
+    done = {tuple(row[field] for field in CELL) for row in rows}
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+    names = [name for group in given.groups for name in GROUPS[group]]
     with threadpool_limits(1):
-        for row in studies(
-            range(given.first_seed, given.first_seed + given.seeds), real=given.real
-        ):
-            rows.append(row)
-            if given.out:
+        for seed, method, name, size in product(seeds, given.methods, names, SIZES):
+            cell = (method, name, size, seed)
+            if cell not in done:
+                rows.append(dict(zip(CELL, cell, strict=True)) | measure(*cell))
                 with given.out.open("a") as out:
-                    out.write(f"{json.dumps(row)}\n")
-    print_table(rows)
+                    print(json.dumps(rows[-1]), file=out)
+    for group, method in product(given.groups, given.methods):
+        own = [row for row in rows if row["method"] == method and row["problem"] in GROUPS[group]]
+        print_table([row for row in own if row["seed"] in seeds], f"{group}, {method}")
 
 
 if __name__ == "__main__":

@@ -14,4 +14,4 @@ def test_the_driver_agrees_with_a_real_study(tmp_path, name, seed):
     study = study_of(sample, seed, tmp_path, most_runs=1000)
     answer = driven(study, sample)
     assert answer.candidate is not None
-    assert really_run(study) == answer
+    assert really_run(study, sample) == answer

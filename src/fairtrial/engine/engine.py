@@ -21,8 +21,8 @@ from fairtrial.engine.proving.nomination import (
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.replay.deciding import ReplayChecker
 from fairtrial.engine.replay.keeping import is_news, keep_as_latest
-from fairtrial.engine.searching.few_configs import only_candidate_with_a_chance, tasks_of_search
 from fairtrial.engine.searching.searcher import Searcher
+from fairtrial.engine.searching.task_share import only_candidate_with_a_chance, tasks_of_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, current_subject
 from fairtrial.engine.summary import StudySummary, summarize

@@ -17,7 +17,7 @@ from fairtrial.engine.held_out import TasksByUnit, units_left, unseen_units
 from fairtrial.engine.outside_identity import OutsideIdentity, outside_identity
 from fairtrial.engine.proof_plan import ProofPlanner, RepetitionsOption
 from fairtrial.engine.searching.budget import logical_share
-from fairtrial.engine.searching.few_configs import tasks_of_search, tasks_to_search
+from fairtrial.engine.searching.task_share import tasks_of_search, tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import ProofSizing
 from fairtrial.engine.subject import current_subject

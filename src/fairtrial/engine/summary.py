@@ -18,7 +18,7 @@ from fairtrial.engine.doubts import Doubts, doubt_reason, doubts_about
 from fairtrial.engine.replay.keeping import latest_check
 from fairtrial.engine.replay.reasons import last_check, replay_reasons
 from fairtrial.engine.searching.answer_reasons import answers_in_text
-from fairtrial.engine.searching.few_configs import tasks_to_search
+from fairtrial.engine.searching.task_share import tasks_to_search
 from fairtrial.engine.setup import Setup
 from fairtrial.engine.subject import CodeAddresses, claims_time, current_subject
 from fairtrial.engine.unlabelled.agreement import describe_agreement

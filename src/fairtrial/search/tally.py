@@ -53,6 +53,7 @@ class Tally:
         change_sd: float = 0.0,
         worth: float = 0.0,
         chance: float = 0.0,
+        share_chance: float = 0.0,
     ) -> Estimate:
         """The config's own means over `tasks` tasks, beside what a policy has inferred of it."""
         means = {name: self.sums[name] / count for name, count in sorted(self.counts.items())}
@@ -72,6 +73,7 @@ class Tally:
             change=change,
             worth=worth,
             chance=chance,
+            share_chance=share_chance,
             credit=entrant.credit,
             scores={
                 name: self._score_sums[name] / (count + self._failed_runs)

@@ -60,6 +60,7 @@ class Estimate(Record):
     chance: float
     credit: dict[str, int]
     scores: dict[str, float] = {}  # noqa: RUF012 (its own mean of each further score)
+    share_chance: float = 0.0  # of a pass, or else of a safe share of at least a half
 
 
 class Problem(Record):

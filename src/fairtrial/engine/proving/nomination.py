@@ -15,7 +15,9 @@ from fairtrial.search.trials import PILOT_TASKS
 from fairtrial.store import events
 from fairtrial.store.history import History
 
-_LEAST_CHANCE = 0.05  # of a pass, below which a candidate is not worth held-out tasks
+# A candidate is worth held-out tasks if it has this chance of a pass, or that of a large share.
+_LEAST_CHANCE = 0.05
+_LEAST_SHARE_CHANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ def claim_bounds(
     return bounds
 
 
+def is_worth_proving(pick: Estimate) -> bool:
+    return pick.chance >= _LEAST_CHANCE or pick.share_chance >= _LEAST_SHARE_CHANCE
+
+
 def nomination_from_search(
     setup: Setup, history: History, stopped: events.SearchStopped
 ) -> Nomination | Reason:
@@ -82,7 +88,7 @@ def nomination_from_search(
     goal, baseline_quality = setup.goal, stopped.baseline.quality
     if goal.minimize and baseline_quality is not None and baseline_quality <= goal.margin:
         return reasons.baseline_scores_nothing(stopped, goal)
-    if stopped.best is None or stopped.best.chance < _LEAST_CHANCE:
+    if stopped.best is None or not is_worth_proving(stopped.best):
         return _naming_scores(reasons.nothing_to_prove(stopped, history.spent), goal, stopped)
 
     log = history.searches[stopped.course]

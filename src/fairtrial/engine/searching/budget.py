@@ -51,7 +51,8 @@ class SearchBudget:
         self._study_budget = setup.budget
         self._search_budget = search_budget
         self._proof_follows = proof_follows
-        searched = setup.search_order[: len(log.begun.tasks)]
+        ids = set(log.begun.tasks)
+        searched = [task for task in setup.search_order if task.id in ids]
         self._sizing = ProofSizing.of(setup, unseen_units(setup, recorder.store, searched=searched))
         self._earlier_proofs = list(recorder.history.proofs.values())
         self._spent_elsewhere = recorder.history.total - log.spent
@@ -73,7 +74,7 @@ class SearchBudget:
             proof_units = self._sizing.planned(budget.amount, self._unit_price)
             caps = self._without_proof_share(caps)
             proof_units = self._with_repetitions(proof_units, budget)
-        if proof_units < self._sizing.needed:
+        if proof_units < self._sizing.least:
             proof_units = _SUPPOSED_UNITS
         self.outlook = Outlook(proof_units, _dollars_run_out_first(caps.logical, baseline_bill))
         self._for_speculation = self._setup.speculative_part(caps.logical)

@@ -15,8 +15,8 @@ from fairtrial.engine.harness import BrokenHarness
 from fairtrial.engine.phase import Drive
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.searching.consulting import ExpertPanel
-from fairtrial.engine.searching.few_configs import tasks_of_search
 from fairtrial.engine.searching.phase import SearchPhase
+from fairtrial.engine.searching.task_share import tasks_of_search
 from fairtrial.engine.setup import Setup
 from fairtrial.execution.runner import Runner
 from fairtrial.proof.methods import default_method

@@ -4,11 +4,11 @@ A change to a policy's rules needs a new name. The old policy need not be kept: 
 finished stands, and one that it left unfinished starts anew and reuses every stored run.
 """
 
+from fairtrial.search.policies.race.policy import RacePolicy
 from fairtrial.search.policies.seam import Policy
-from fairtrial.search.policies.worth.policy import WorthPolicy
 
-POLICIES: dict[str, type[Policy]] = {"worth/1": WorthPolicy}
-DEFAULT_POLICY = "worth/1"
+POLICIES: dict[str, type[Policy]] = {"race/1": RacePolicy}
+DEFAULT_POLICY = "race/1"
 
 
 def default_policy() -> type[Policy]:

@@ -1,4 +1,4 @@
-"""The Gaussian process's kernel: how similar two configs are, from their fields alone.
+"""How similar two configs are, from their fields alone.
 
 A config is encoded as a point with one coordinate for each field. The kernel is a product over the
 d fields in which the points differ at all:
@@ -8,6 +8,8 @@ d fields in which the points differ at all:
 Multiplied out, that is a sum over all subsets of the fields, so fields count both alone and
 together (an ANOVA kernel). The constant c is set so that c^d is `_MIN_CORRELATION`. Categories get
 codes so far apart that their factor is 1 if they are equal and c if they are not.
+
+What no dimension of the space covers, such as a prompt, is left out. `text_code` stands for it.
 """
 
 from collections.abc import Mapping
@@ -21,8 +23,8 @@ from fairtrial.core.records.search import Problem
 from fairtrial.core.space import Dump, Range, diff
 from fairtrial.core.space.dumps import value_at
 
-_LENGTH_SCALE = 0.3  # as a share of a numeric field's range
-_MIN_CORRELATION = 0.05  # between configs that differ in every field
+_LENGTH_SCALE = 0.17  # as a share of a numeric field's range
+_MIN_CORRELATION = 1e-4  # between configs that differ in every field
 _MIN_FIELDS = 3  # d is at least this, so that in a small space no one field decides everything
 _CATEGORY_SPACING = 10.0  # between the codes of categories; numbers lie between 0 and 1
 _MAX_DISTANCE = 3  # distances are cut here, since exp is slow where it underflows
@@ -51,14 +53,17 @@ class Kernel:
         self._codes: dict[str, float] = {}
 
     def encode(self, config: Dump) -> list[float]:
-        """The config's point. Its last coordinate stands for the rest, such as free text."""
-        point = [self._coordinate(field, value_at(config, field.path)) for field in self._fields]
+        """The config's point."""
+        return [self._coordinate(field, value_at(config, field.path)) for field in self._fields]
+
+    def text_code(self, config: Dump) -> float:
+        """Equal for configs that are equal outside the dimensions of the space."""
         other_changes = [
             (path, old, new)
             for path, old, new in diff(self._baseline, config)
             if path not in self._paths
         ]
-        return [*point, self._category_code(other_changes)]
+        return self._category_code(other_changes)
 
     def correlation(self, rows: Floats, columns: Floats) -> Floats:
         """The kernel matrix between two sets of points."""

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from problems import CASCADES, problem
+import numpy as np
+from problems import CASCADES, MULTIPLE_CHOICE, problem
 from replay import BETTER, replay
 from threadpoolctl import threadpool_limits
 
@@ -25,71 +26,57 @@ BUDGETS = (1, 2, 3, 5, 8, 15)
 
 
 class Ablation(NamedTuple):
-    """A change to search: new values for names in the policy worth/1, or options of `replay`."""
+    """A change to search: new values for names in the policy race/1, or options of `replay`."""
 
     patches: dict = {}  # noqa: RUF012
     options: dict = {}  # noqa: RUF012
-    form: str = "plain"  # of the problems on which it is measured
 
     @contextmanager
     def applied(self):
         with ExitStack() as stack:
             for name, value in self.patches.items():
-                stack.enter_context(patch(f"fairtrial.search.policies.worth.{name}", value))
+                stack.enter_context(patch(f"fairtrial.search.policies.race.{name}", value))
             yield
 
 
+def no_similarity(newcomers, waiting, rows):
+    return np.zeros((len(waiting), len(rows)))
+
+
 ABLATIONS = {
-    "no similarity of behaviour": Ablation(
-        {
-            "posterior._QUALITY_BEHAVIOUR_WEIGHT": 0,
-            "posterior._COST_BEHAVIOUR_WEIGHT": 0,
-            "acquisition._MIN_NOVELTY": 99,
-            "acquisition._DUPLICATE_WEIGHT": 1,
-        }
-    ),
-    "no kernel on fields": Ablation(
-        {"kernel._MIN_CORRELATION": 1e-12, "kernel._LENGTH_SCALE": 1e-6}
-    ),
-    "no second chances": Ablation({"acquisition._MODEL_ERROR_CHANCE": 0}),
-    "no shares by rung": Ablation({"acquisition._VALUE_EXPONENT": 9}),
+    "no similarity of behaviour": Ablation({"references._CLOSE_SCORES": -1}),
     "no correction for the winner's curse": Ablation(
-        {
-            "value._MAX_CHANGE": 9,
-            "value._PICK_CAUTION": 0,
-            "value._LEADER_CAUTION": 0,
-            "policy._FEW_TASKS_PENALTY": 0,
-        }
+        {"worth._CAUTION": 0, "snapshot._HALF_TRUSTED_TASKS": 1e-9}
     ),
-    "baseline on every task": Ablation({"policy._BASELINE_SHARE": 1}),
-    "no experts' records": Ablation({"snapshot._SOURCE_WEIGHT": 0}),
-    "no protected share": Ablation({"policy._PROTECTED_SHARE": 0}),
+    "no optimism": Ablation({"snapshot._OPTIMISM": 0}),
+    "newcomers in the order suggested": Ablation(
+        {"newcomers.Newcomers._similarity": no_similarity}
+    ),
     "with the forest expert": Ablation(options={"experts": [*default_experts(), ForestExpert()]}),
     "with the Optuna expert": Ablation(
         options={"experts": [*default_experts(), ft.OptunaExpert()]}
     ),
     "look-ahead 256": Ablation(options={"lookahead": 256}),
-    "no learning of reuse": Ablation(
-        {"reuse.ReuseModel.learn": lambda *_, **__: None}, form="shared"
-    ),
 }
 
 
 def whole(seed):
     for name, form in [*product(CASCADES, ("plain", "shared")), ("hotpot", "plain")]:
         yield from scored("fairtrial", name, form, seed, BUDGETS if name in CASCADES else (2,))
+    for name in MULTIPLE_CHOICE:
+        yield from scored("fairtrial", name, "plain", seed, (2,))
     (pick,), _ = replay(hotpot := problem("hotpot"), False, seed, (1400,), goal=BETTER)
     cell = {"problem": "hotpot", "form": "quality", "budget": 1400}
     yield {"method": "fairtrial", **cell, "seed": seed, "score": hotpot.outcomes(pick)[0].mean()}
 
 
 def ablated(seed):
-    for name, form in product(CASCADES, ("plain", "shared")):
-        yield from scored("unchanged", name, form, seed, (2,))
+    for name in CASCADES:
+        yield from scored("unchanged", name, "plain", seed, (2,))
     for method, ablation in ABLATIONS.items():
         with ablation.applied():
             for name in CASCADES:
-                yield from scored(method, name, ablation.form, seed, (2,), **ablation.options)
+                yield from scored(method, name, "plain", seed, (2,), **ablation.options)
 
 
 def scored(method, name, form, seed, budgets, **options):

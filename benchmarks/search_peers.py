@@ -15,10 +15,13 @@ from itertools import product
 from pathlib import Path
 
 from peers import PEERS
-from problems import CASCADES, problem
+from problems import CASCADES, MULTIPLE_CHOICE, problem
 
 BUDGETS = (1, 2, 3, 5, 8, 15)
-FORMS = (*product(CASCADES, ("plain", "shared")), ("hotpot", "plain"))
+FORMS = (
+    *product(CASCADES, ("plain", "shared")),
+    *product(("hotpot", *MULTIPLE_CHOICE), ("plain",)),
+)
 FIELDS = ("method", "problem", "form", "budget", "seed")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pandas as pd
 from peers import PEERS
-from problems import CASCADES
+from problems import CASCADES, MULTIPLE_CHOICE
 
 METHODS = ["fairtrial", *PEERS]
 
@@ -82,6 +82,9 @@ def main():
         ],
     )
     print("quality on hotpot, %:", cell(100 * hotpot[hotpot.form == "quality"].score, 1))
+    for name in MULTIPLE_CHOICE:
+        for method, own in rows[(rows.problem == name) & (rows.budget == 2)].groupby("method"):
+            print(f"{name} at B=2, {method}:", cell(own.score))
     paced = rows[(rows.method == "fairtrial") & rows.runs.notna()]
     for label, part in paced.groupby(pd.cut(paced.runs, [0, 10_000, 30_000, 59_999, 60_000])):
         print(

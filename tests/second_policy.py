@@ -1,4 +1,4 @@
-"""A second search policy, which shares no rule with worth/1: plain successive halving.
+"""A second search policy, which shares no rule with race/1: plain successive halving.
 
 A bracket admits some of the experts' suggestions and runs them on a few tasks. The better third
 goes on to three times as many, until one has run every task. There is no model and no look-ahead.
@@ -17,7 +17,7 @@ from fairtrial.search.admission import admit, baseline_entrant, listed_entrants
 from fairtrial.search.tally import Tally
 from fairtrial.search.trials import PILOT_TASKS, ExpertRequest
 
-FIRST_RUNG = 7  # tasks; neither it nor 21, 63 or 189 is a rung of worth/1
+FIRST_RUNG = 7  # tasks; neither it nor 21, 63 or 189 is a rung of race/1
 RATE = 3  # by which tasks grow and configs shrink from one rung to the next
 BRACKETS = 3  # more follow only while the user's listed configs keep coming
 SLOTS = 9  # in a bracket, besides the listed configs

@@ -69,7 +69,7 @@ def second_method(monkeypatch):
 @pytest.fixture
 def second_policy(monkeypatch):
     """It takes the place of the released policy, which is removed."""
-    monkeypatch.delitem(policies.POLICIES, "worth/1")
+    monkeypatch.delitem(policies.POLICIES, "race/1")
     monkeypatch.setitem(policies.POLICIES, "test/2", SecondPolicy)
     monkeypatch.setattr(policies, "DEFAULT_POLICY", "test/2")
 

@@ -1,4 +1,4 @@
-"""The contract of a search policy, which worth/1 and a policy unlike it must both keep."""
+"""The contract of a search policy, which race/1 and a policy unlike it must both keep."""
 
 from collections import Counter
 

@@ -7,7 +7,7 @@ from problems import Problem
 from pydantic import BaseModel, Field
 from replay import BETTER, replay
 from search import ABLATIONS
-from simulated import Config, accuracy, agent, price, study, tasks
+from simulated import Config, agent, price, study, tasks
 
 import fairtrial as ft
 from fairtrial.core.records.search import Outlook
@@ -79,24 +79,6 @@ def test_a_small_proof_calls_for_a_safer_candidate():
     _, search = replay(table, False, 0, (3,))
     small, large = (search.policy.best(Outlook(units)) for units in (80, 5000))
     assert (small.config["system"], large.config["system"]) == ("s1", "s2")
-
-
-def test_it_learns_what_is_paid_for_already_and_forecasts_before_the_outcome(tmp_path):
-    @ft.step
-    def think(model):
-        ft.charge(cost_usd=price(Config(model=model)))
-
-    def act(config, task):
-        think(config.model)
-        return float(ft.draw("difficulty") < accuracy(config))
-
-    study(tmp_path, act).search()
-    with Store(tmp_path) as store:
-        events = [entry.event for entry in Journal(store, "s").read()]
-    rounds = [each["round"] for each in events if each["kind"] == "decided"]
-    shares = [forecast[3] for each in rounds for forecast in each["forecasts"].values()]
-    assert min(shares) < 0.3 and max(shares) > 0.6
-    assert all(set(each["forecasts"]) <= {leg[0] for leg in each["legs"]} for each in rounds)
 
 
 def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
@@ -191,11 +173,6 @@ def test_every_listed_config_is_tried(tmp_path, other_experts):
     assert listed_configs_not_run(tmp_path, other_experts, seed=0) == []
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="worth/1 tells the shortlist that a config which only waits has been tried",
-)
 def test_a_listed_config_is_tried_even_if_another_expert_suggested_it_first(tmp_path):
     assert listed_configs_not_run(tmp_path, default_experts(), seed=2) == []
 

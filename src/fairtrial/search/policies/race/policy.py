@@ -30,7 +30,7 @@ from fairtrial.search.policies.race.newcomers import Newcomers
 from fairtrial.search.policies.race.references import References
 from fairtrial.search.policies.race.results import BASELINE, Results
 from fairtrial.search.policies.race.schedule import Plan, Schedule
-from fairtrial.search.policies.race.snapshot import LEAST_WORTH, Snapshot
+from fairtrial.search.policies.race.snapshot import Snapshot
 from fairtrial.search.policies.seam import ProofPower
 from fairtrial.search.state import SearchState
 from fairtrial.search.trials import PILOT_TASKS, ExpertRequest, Trial, TrialResult
@@ -183,8 +183,11 @@ class RacePolicy:
         return self._standings(self._snapshot(outlook), _MAX_STANDINGS)
 
     def best(self, outlook: Outlook) -> Estimate | None:
-        for estimate in self.standings(outlook)[1:]:
-            if estimate.tasks >= self._pilot_tasks and estimate.worth >= LEAST_WORTH:
+        if self._results.levels[BASELINE] < 0:
+            return None
+        snapshot = self._snapshot(outlook)
+        for estimate in self._standings(snapshot, _MAX_STANDINGS)[1:]:
+            if estimate.tasks >= self._pilot_tasks and estimate.worth >= snapshot.least_worth:
                 return estimate
         return None
 
@@ -263,8 +266,8 @@ class RacePolicy:
         if snapshot.leader is None:
             return None
         if self._incumbent is not None:
-            to_beat = snapshot.merit[self._results.by_id[self._incumbent].row]
-            if snapshot.merit[snapshot.leader] <= max(_IMPROVEMENT * to_beat, LEAST_WORTH):
+            to_beat = _IMPROVEMENT * snapshot.merit[self._results.by_id[self._incumbent].row]
+            if snapshot.merit[snapshot.leader] <= max(to_beat, snapshot.least_worth):
                 return self._incumbent
         return self._results.configs[snapshot.leader].entrant.id
 

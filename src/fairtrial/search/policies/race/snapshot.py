@@ -12,7 +12,9 @@ from fairtrial.search.policies.race.results import BASELINE, Results
 from fairtrial.search.policies.race.worth import Valuation, Valuer
 from fairtrial.search.policies.seam import ProofPower
 
-LEAST_WORTH = 0.002  # below this a config is neither picked nor given more tasks
+# A config that could not be worth this much is neither picked nor given more tasks.
+_LEAST_SAVING = 0.002
+_LEAST_RISE_IN_QUALITY = 0.0001
 
 _HALF_TRUSTED_TASKS = 40  # on which a config is ranked by half of its worth
 _OPTIMISM = 1.4  # standard deviations
@@ -28,6 +30,8 @@ class Snapshot:
     ) -> None:
         self._results = results
         self._similarity = references.similarity
+        minimizes = results.problem.goal.minimize is not None
+        self.least_worth = _LEAST_SAVING if minimizes else _LEAST_RISE_IN_QUALITY
         self.tasks = results.tasks_done
         self.estimates = estimate(results, references)
         self.valuer = Valuer(
@@ -53,7 +57,7 @@ class Snapshot:
         at_best = self.valuer.if_runs_showed(self.estimates, _OPTIMISM)
         # What a config has in common with its reference has been paid for already.
         promise = (at_best - _WITHIN_REACH * highest_worth) * (1 - self._similarity)
-        promise[promise < max(_LEAST_PROMISE * highest_worth, LEAST_WORTH)] = 0
+        promise[promise < max(_LEAST_PROMISE * highest_worth, self.least_worth)] = 0
         promise[self.tasks == 0] = 0
         promise[BASELINE] = 0
         if self._leader_is_in_doubt(at_best[self.leader]):
@@ -69,7 +73,7 @@ class Snapshot:
     def _leader_is_in_doubt(self, at_best: float) -> bool:
         """Whether more tasks could show it to be worth much less than it might be."""
         assert self.leader is not None
-        if at_best < LEAST_WORTH:
+        if at_best < self.least_worth:
             return False
         if self.tasks[self.leader] < _HALF_TRUSTED_TASKS:
             return True

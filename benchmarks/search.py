@@ -49,9 +49,7 @@ ABLATIONS = {
         {"worth._CAUTION": 0, "snapshot._HALF_TRUSTED_TASKS": 1e-9}
     ),
     "no optimism": Ablation({"snapshot._OPTIMISM": 0}),
-    "newcomers in the order suggested": Ablation(
-        {"newcomers.Newcomers._similarity": no_similarity}
-    ),
+    "no ranking of newcomers": Ablation({"newcomers.Newcomers._similarity": no_similarity}),
     "with the forest expert": Ablation(options={"experts": [*default_experts(), ForestExpert()]}),
     "with the Optuna expert": Ablation(
         options={"experts": [*default_experts(), ft.OptunaExpert()]}

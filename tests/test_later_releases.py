@@ -117,7 +117,7 @@ class TestUnderASecondMethod:
 
     def test_a_search_goes_on_and_its_pick_is_proven_by_the_new_method(self, studies, monkeypatch):
         result = studies.half_searched.run()
-        assert len(history_of(studies, "half_searched").searches) == 1
+        assert len(history_of(studies, "half_searched").searches) == 2
         assert set(studies.AGENT_CALLS).isdisjoint(released.already_executed()["agents"])
         proposal, _ = studies.half_searched.evidence()
         largest = result.summary.standings[0].largest["cost_usd"]

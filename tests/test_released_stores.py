@@ -16,7 +16,6 @@ EXPECTED = released.expected()
 STORED, CONTINUED = EXPECTED["stored"], EXPECTED["continued"]
 CONCLUDED = [name for name, entry in STORED.items() if entry["status"]["verdict"]]
 CANARY_CLOCK = EXPECTED["canary_clock"] + 3600
-SAME_LIBRARIES = released.numeric_libraries() == EXPECTED["libraries"]
 # Notes on a study's options that the release did not give. They are no part of a verdict.
 LATER_NOTES = {"margin_ignored", "replay_off"}
 
@@ -57,16 +56,13 @@ def test_a_study_opens_as_it_was_left(studies, name):
 
 
 @pytest.mark.parametrize("name", STORED)
-def test_a_study_verifies_with_its_verdict_and_rounds_derived_again(studies, name):
+def test_a_study_verifies_with_its_verdict_derived_again(studies, name):
     found, recorded = getattr(studies, name).verify(), STORED[name]["verification"]
     assert found.ok, found.difference
     for field in ("verdict", "entries", "head", "results"):
         assert getattr(found, field) == recorded[field]
-    if SAME_LIBRARIES:
-        assert found.rounds_derived == recorded["rounds_derived"] > 0
-        assert not found.not_derived
-    else:
-        assert found.rounds_derived == 0 and found.not_derived
+    (why,) = found.not_derived
+    assert found.rounds_derived == 0 and "worth/1" in why
     assert studies.AGENT_CALLS == []
 
 
@@ -100,10 +96,7 @@ def test_a_finished_study_executes_nothing(studies, name):
 
 
 @pytest.mark.parametrize("name", ["inconclusive_with_more_tasks", "half_proven", "half_searched"])
-def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name, monkeypatch):
-    # A proof that is not yet frozen must take the release's method to end where the release did.
-    if name == "half_searched":
-        monkeypatch.setattr("fairtrial.proof.methods.DEFAULT_METHOD", "betting/1")
+def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
     study, paid = getattr(studies, name).with_options(replay=False), released.already_executed()
     result = study.run()
     for calls, earlier in (
@@ -116,9 +109,10 @@ def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name, monk
     assert verification.ok and verification.verdict == result.verdict
     assert studies.AGENT_CALLS
 
-    # Other libraries may lead a search elsewhere, but not a proof that is already frozen.
-    if SAME_LIBRARIES or name != "half_searched":
-        reached = CONTINUED[name]
+    # Today's policy may lead a search elsewhere, but a proof that is frozen ends where it did.
+    reached = CONTINUED[name]
+    assert result.verdict == reached["status"]["verdict"]
+    if name != "half_searched":
         assert_stands_as(study, reached["status"])
         assert len(studies.AGENT_CALLS) == reached["agent_calls"]
         assert len(studies.STEP_CALLS) == reached["step_calls"]

@@ -106,7 +106,7 @@ def test_a_blocked_pass_says_why_once_and_what_to_do(blocked, view):
     assert any("mend the candidate" in line for line in lines)
 
 
-@every_view
+@pytest.mark.parametrize("view", ["markdown", "page"])
 def test_a_small_slice_is_said_to_be_too_small(passed, view):
     lines = shown(summary_report(passed.status()), view)
     assert any("Welsh" in line and "too small to tell" in line for line in lines)

@@ -94,7 +94,6 @@ def describe_pairs(counts: PairCounts, *, by_same: bool) -> Reason:
     )
     if without := counts.awaiting + counts.unknown:
         message += f" The other {without:,} count as far against each verdict as they could."
-    message += " A tie has no known quality, so only the change in quality is measured."
     return Reason.of("ties", message)
 
 
@@ -110,7 +109,7 @@ def _labels_needed(goal: Goal, counts: PairCounts) -> Reason:
                 f" An equally good candidate is likely to take from {likely:,} to all of them."
             )
     remedy = (
-        "`fairtrial label` shows them blind, and stops when the proof is decided. "
+        "`fairtrial label` shows the pairs blind, and stops when the proof is decided. "
         "With --export FILE it writes a sheet to share."
     )
     if share >= NEARLY_ALL:

@@ -26,11 +26,10 @@ def with_inputs_in_use(setup: Setup, store: Store | None) -> Setup:
 
 
 def describe_inputs(inputs: InputLog, *, grouped: bool, could_go_on: bool) -> Reason:
-    weighted = "group" if grouped else "distinct input"
-    message = (
-        f"The proof draws from {len(inputs.contents):,} distinct inputs. The claim weights each "
-        f"{weighted} equally, however often it was logged."
-    )
+    weighted = f"{len(inputs.contents):,} distinct inputs"
+    if grouped:
+        weighted = f"the groups of {weighted}"
+    message = f"The claim weights {weighted} equally, however often each was logged."
     left_out = []
     if inputs.repeats:
         left_out.append(f"{inputs.repeats:,} repeats")

@@ -21,6 +21,7 @@ from fairtrial.report.model import (
 from fairtrial.report.wording.bound import priced
 
 _NEVER_OBSTACLES = (
+    "bound_not_enforced",
     "slices_too_small",
     "strict_threshold_loosened",
     "runs_retried",

@@ -9,6 +9,7 @@ from rich.text import Text
 from fairtrial.report.model import ApprovalSubject, ReportData
 from fairtrial.report.terminal.layout import screen
 from fairtrial.report.wording import overview
+from fairtrial.report.wording.brief import brief
 from fairtrial.report.wording.changes import abridged
 from fairtrial.report.wording.rollout import canary_facts, canary_stage
 from fairtrial.report.wording.share import share_facts, share_stage
@@ -21,7 +22,7 @@ _LONGEST_DIFF = 3000  # characters
 
 
 def report_view(report: ReportData) -> Text:
-    headline, facts = overview.headline(report), overview.facts(report)
+    headline, facts = overview.headline(report), overview.facts(brief(report))
     if isinstance(report.subject, ApprovalSubject):
         # It asks a question, so it takes no verdict's colour. Whoever signs sees the whole diff.
         return screen(headline, facts)

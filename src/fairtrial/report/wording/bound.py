@@ -67,8 +67,7 @@ def rollout_steps(proof: ProofResult, canary_users: int | None) -> list[str]:
     if canary_users is not None:
         steps.append(
             "To reach all users, test it on live traffic within that share: `fairtrial approve`, "
-            "which gives the chance of a pass, then `fairtrial canary start`. The price is the "
-            f"traffic of up to {words.counted(canary_users, 'user')}."
+            f"then `fairtrial canary start`. It takes up to {words.counted(canary_users, 'user')}."
         )
     return steps
 

@@ -24,9 +24,7 @@ def effect_with_status(claim: ClaimResult) -> str:
     figures = _figures(claim)
     if figures is None:
         return _unmeasured(claim)
-    if not claim.claimed:
-        return f"{figures}; {status(claim)}"
-    return f"{figures}; claim {status(claim)}"
+    return f"{figures}; {status(claim)}"
 
 
 def caption(claim: ClaimResult) -> str:

@@ -44,7 +44,7 @@ class StudyWording:
                 f"{verdict.upper()}: the evidence is not eligible for a pass. The baseline stays."
             )
         if verdict == "inconclusive":
-            if any(reported.reason.code == "labels_needed" for reported in self.report.reasons):
+            if self._awaits_labels:
                 return "INCONCLUSIVE: the proof awaits labels. The baseline stays."
             if shown := open_finding(proof, self.study.goal, "the candidate"):
                 return f"INCONCLUSIVE: {shown}"
@@ -104,6 +104,10 @@ class StudyWording:
             for step in self._next_steps():
                 yield Fact(FactKind.NEXT, step)
 
+    @property
+    def _awaits_labels(self) -> bool:
+        return any(reported.reason.code == "labels_needed" for reported in self.report.reasons)
+
     def _stage(self) -> str:
         if self.study.stage == "new":
             return "nothing has been run yet."
@@ -151,13 +155,12 @@ class StudyWording:
         return f"{text}; {words.counted(self.study.configs_tried, 'config')} tried"
 
     def _experts(self) -> Iterator[Fact]:
+        """Who found the pick, where that tells one expert from another."""
         experts = self.study.experts
         finders = [name for name, contribution in experts.items() if contribution.found_pick]
-        if not finders:
-            return
-        tried = ", ".join(f"{name} {contribution.tried}" for name, contribution in experts.items())
-        text = f"{' and '.join(finders)} found the pick. Configs tried: {tried}."
-        yield Fact(FactKind.EXPERTS, text)
+        active = [name for name, contribution in experts.items() if contribution.tried]
+        if finders and set(active) - set(finders):
+            yield Fact(FactKind.EXPERTS, f"The pick came from {' and '.join(finders)}.")
 
     def _next_steps(self) -> Sequence[str]:
         if self.report.stale:
@@ -167,6 +170,8 @@ class StudyWording:
             return [f"{approve} A pass changes nothing."]
         if self.report.proof is not None:
             steps = rollout_steps(self.report.proof, self.study.canary_users)
+            if self._awaits_labels:
+                return [*self.report.remedies, *steps]
             return [*steps, *self.report.remedies]
         if self.report.verdict is not None:
             return self.report.remedies

@@ -9,6 +9,7 @@ from simulated import Config, study, tasks, watched_agent
 
 import fairtrial as ft
 from fairtrial.engine import speculation
+from fairtrial.execution.abandoning import Deadline
 from fairtrial.execution.rate_limits import RateLimits, TurnedAway
 from fairtrial.proof import pairing
 from fairtrial.search import Shortlist
@@ -35,7 +36,7 @@ def turned_away(limits, keys, refusal):
 
 
 def test_one_overload_halves_the_limit_once_and_it_grows_back():
-    limits = RateLimits(threading.Event())
+    limits = RateLimits(threading.Event(), Deadline())
     keys = [f"run {number}" for number in range(16)]
     for key in keys:
         limits.began(key, "large")
@@ -58,7 +59,7 @@ def test_one_overload_halves_the_limit_once_and_it_grows_back():
 
 def test_a_scorers_provider_limits_every_config_and_a_stop_ends_the_wait():
     stopping = threading.Event()
-    limits = RateLimits(stopping)
+    limits = RateLimits(stopping, Deadline())
     limits.began("run", "large")
     (thread,) = turned_away(limits, ["run"], TurnedAway("judge", 600, by_scorer=True))
     assert room(limits, "small") == 0

@@ -68,6 +68,10 @@ class Deadline:
     def has_passed(self) -> bool:
         return time.monotonic() > self._at
 
+    def shorten(self, seconds: float) -> float:
+        """A wait of `seconds` from now, cut so that it ends no later than the deadline."""
+        return min(seconds, self._at - time.monotonic())
+
 
 class CallingThread:
     """Calls the user's code for one worker. It is kept, as agents keep clients in thread-locals."""

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from fairtrial.core.errors import LimitReached, Retry
 from fairtrial.core.service_errors import ServiceError
 from fairtrial.core.timeouts import causes, names_timeout, timeout_behind
+from fairtrial.execution.abandoning import Deadline
 from fairtrial.execution.rate_limits import RateLimits, TurnedAway
 from fairtrial.metering.context import AttemptRole
 
@@ -78,8 +79,9 @@ class Outages:
     def __init__(self, retry_on: Iterable[type[BaseException]], retries: int) -> None:
         self.retries = retries
         self.stopping = threading.Event()  # set when the study is asked to stop; ends every wait
+        self.deadline = Deadline()  # of the budget's seconds; ends the waits of runs
         self._retry_on = frozenset(map(type_name, retry_on))
-        self.rate_limits = RateLimits(self.stopping)
+        self.rate_limits = RateLimits(self.stopping, self.deadline)
 
     def cause(
         self, error: BaseException | None, role: AttemptRole = "agent"
@@ -122,8 +124,10 @@ class Outages:
 
         if from_service or requested_wait is not None:
             self.wait_for_turn(run, TurnedAway(_provider_of(outage), wait, role == "scorer"))
-        else:
+        elif role == "expert":  # the deadline would not keep it from trying again at once
             self.stopping.wait(wait)
+        else:
+            self.stopping.wait(self.deadline.shorten(wait))
 
     def wait_for_turn(self, run: str, refusal: TurnedAway) -> None:
         """A worker process overrides this, since the limits are the whole study's."""

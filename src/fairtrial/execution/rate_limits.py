@@ -17,6 +17,8 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fairtrial.execution.abandoning import Deadline
+
 _CUT = 0.5
 _LEAST_GROWTH = 1.0  # in runs, each time that as many runs as the limit have ended
 _GROWTH_SHARE = 0.1  # of the limit, if that is more
@@ -51,9 +53,10 @@ class _Provider:
 class RateLimits:
     """The limits of one command. Runs are named by key. Any thread may use it."""
 
-    def __init__(self, stopping: threading.Event) -> None:
-        """Every wait ends once `stopping` is set."""
+    def __init__(self, stopping: threading.Event, deadline: Deadline) -> None:
+        """Every wait ends once `stopping` is set, and a run's wait also ends at the `deadline`."""
         self._stopping = stopping
+        self._deadline = deadline
         self._providers: dict[str, _Provider] = {}
         self._active: dict[str, _ActiveRun] = {}
         self._waiting: dict[str, str] = {}  # the configs of runs that were turned away
@@ -93,7 +96,8 @@ class RateLimits:
         if self._providers:
             with self._changed:
                 times = [provider.resume_at for provider in self._providers_of(config)]
-            self._stopping.wait(max(times, default=0) - time.monotonic())
+            seconds = max(times, default=0) - time.monotonic()
+            self._stopping.wait(self._deadline.shorten(seconds))
 
     def wait_for_turn(self, key: str, refusal: TurnedAway) -> None:
         """Lower the provider's limit, and wait until the run may try again within it."""
@@ -126,8 +130,10 @@ class RateLimits:
         provider.configs.add(run.config)
 
     def _is_turn_of(self, config: str) -> bool:
+        if self._stopping.is_set() or self._deadline.has_passed:
+            return True
         active = [run.config for run in self._active.values()]
-        return self._stopping.is_set() or self._has_room(config, beside=active)
+        return self._has_room(config, beside=active)
 
     def _has_room(self, config: str, *, beside: list[str]) -> bool:
         """`beside` has the config of each other run that counts against the limits."""

@@ -128,7 +128,10 @@ class Runner:
     timeout: float = math.inf  # seconds, for one attempt of the agent or the scorer
     listener: AttemptListener = field(default_factory=AttemptListener)
     interceptor: Interceptor | None = None
-    deadline: Deadline = field(default_factory=Deadline)
+
+    @property
+    def deadline(self) -> Deadline:
+        return self.outages.deadline
 
     def __call__(self, job: Job) -> JobResult:
         """Execute the job. Never raises, since the caller must learn what was spent."""

@@ -14,10 +14,14 @@ from simulated import one_run, study, tasks
 import fairtrial as ft
 from fairtrial.core import loop
 from fairtrial.engine.recorder import Recorder
-from fairtrial.execution import abandoning
+from fairtrial.execution import abandoning, outages
 from fairtrial.metering.context import attempts_under_way
 from fairtrial.reads.program import Program
+from fairtrial.report.sources.search_details import with_search_details
+from fairtrial.report.sources.study import summary_report
 from fairtrial.search import Shortlist
+from fairtrial.store import Journal, Store
+from fairtrial.store.history import History
 
 # Held in an opaque object, so that it is no part of an agent's identity.
 SCENE = ContextVar("scene", default=SimpleNamespace())  # noqa: B039
@@ -105,6 +109,10 @@ def test_what_an_abandoned_run_pays_later_is_spent_and_it_can_start_no_more(
     assert made.search().spent.usd == made.status().spent.usd == pytest.approx(2.05)
     assert not SCENE.get().thread.is_alive() and not server.requests and made.verify().ok
     assert [*made.to_frame().status].count("completed") == 5
+    with Store(tmp_path) as store:
+        history, summary = History.read(Journal(store, made.name)), made.status()
+        page = with_search_details(summary_report(summary), store, history.search, summary)
+    assert page.subject.leaders[-1].usd == pytest.approx(2.05)
 
 
 def test_a_model_call_that_hangs_is_paid_for(tmp_path, server):
@@ -200,6 +208,20 @@ def test_a_budget_in_seconds_ends_the_wait_and_blames_no_config(tmp_path, flagge
     assert (stopped.spent.runs, stopped.spent.usd) == (4, pytest.approx(4 * 0.008))
     assert made.search().spent.runs == 7
     assert [*made.to_frame().status] == ["completed"] * 6 and made.verify().ok
+
+
+@pytest.mark.parametrize("asked_to_wait", [True, False])
+def test_a_budget_in_seconds_ends_a_back_off(tmp_path, monkeypatch, asked_to_wait):
+    def agent(config, task):
+        call_number()
+        raise ft.Retry(after=30) if asked_to_wait else ConnectionError
+
+    monkeypatch.setattr(abandoning, "_LEAST_OVERRUN_SECONDS", 0.1)
+    monkeypatch.setattr(outages, "_FIRST_WAIT", 30)
+    made = baseline_only(tmp_path, agent, retry_on=ConnectionError)
+    stopped = made.search(budget=ft.Budget(seconds=1))
+    assert (stopped.summary.stopped, SCENE.get().log) == ("time", ["called"])
+    assert stopped.spent.seconds < 30
 
 
 def test_a_proof_whose_seconds_end_in_a_hang_is_inconclusive(tmp_path, flagged):

@@ -132,8 +132,10 @@ def _leaders(
             continue
         leader_id = None
         if isinstance(event, events.Worked):
-            usd += sum(paid for _, paid in event.ended)
+            usd += sum(paid for _, paid in event.ended) + event.late_usd
             runs += len(event.ended)
+        elif isinstance(event, events.Consulted):
+            usd += event.usd
         elif isinstance(event, events.RoundDecided):
             leader_id = event.round.leader
         elif isinstance(event, events.SearchStopped):

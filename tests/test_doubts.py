@@ -68,6 +68,7 @@ def test_a_file_read_in_a_step_is_in_doubt_until_it_is_restored():
     assert [(doubt["name"], doubt["in_step"]) for doubt in status["doubts"]] == [
         ("prompt.txt", True)
     ]
+    assert (status["safe_share"], status["canary_users"]) == (0, None)
     assert "the file prompt.txt" in call(APPROVE)["error"]
     edit("prompt.txt", "BROKEN", "GOOD")
     assert call("status")["verdict"] == "pass" and "signature" in call(APPROVE)

@@ -20,6 +20,7 @@ from fairtrial.rollout.adoption_file import check_destination
 from fairtrial.rollout.desk import unsigned_changes
 from fairtrial.rollout.keys import NeedsPassphrase
 from fairtrial.rollout.log import canary_id
+from fairtrial.rollout.proofs import is_approvable
 from fairtrial.rollout.share_terms import share_text
 from fairtrial.store import ROLLOUT, existing_store
 
@@ -91,9 +92,11 @@ def open_desk(
             if summary.replay and summary.replay.outcome == "changed":
                 message += f" In a replay, {summary.replay.difference}."
             raise InputError(message)
-        # A pass that is in doubt is shown as inconclusive, but a reviewer may sign for it.
-        assessed = summary.assessment if summary.doubts else None
-        if (assessed or summary).verdict != "pass" and not summary.safe_share:
+        has_earned_traffic = summary.verdict == "pass" or summary.safe_share > 0
+        if summary.doubts and summary.assessment:
+            # A pass or a share that is in doubt is not shown, but a reviewer may sign for it.
+            has_earned_traffic = is_approvable(summary.assessment)
+        if not has_earned_traffic:
             raise InputError(
                 f"{study.name} has no pass to approve, and no safe share. `fairtrial status` says "
                 "why."

@@ -119,7 +119,8 @@ def _with_doubts(summary: StudySummary, doubts: Doubts) -> StudySummary:
         return summary
     fields: dict[str, Any] = {"stale": True, "reasons": (doubt_reason(doubts), *summary.reasons)}
     if not doubts.await_replay:
-        fields["doubts"] = doubts.changes
+        # A share of traffic rests on the same runs as a pass, so it is withheld too.
+        fields |= {"doubts": doubts.changes, "safe_share": 0.0, "canary_users": None}
         if summary.verdict == "pass":
             fields["verdict"] = "inconclusive"
     return summary.model_copy(update=fields)

@@ -17,7 +17,7 @@ from fairtrial.report.sources.approval import approval_report
 from fairtrial.report.terminal.results import canary_view, report_view, share_view
 from fairtrial.rollout import Desk, ShareStatus, Status, make_key
 from fairtrial.rollout.adoption_file import check_destination
-from fairtrial.rollout.desk import unsigned_changes
+from fairtrial.rollout.canary_terms import unsigned_changes
 from fairtrial.rollout.keys import NeedsPassphrase
 from fairtrial.rollout.log import canary_id
 from fairtrial.rollout.proofs import is_approvable

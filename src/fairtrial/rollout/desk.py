@@ -2,6 +2,9 @@
 
 A step towards the candidate needs a signature, and a step back to the baseline needs none. No
 stored verdict is believed: `review` and `start` assess the evidence again.
+
+The desk opens and locks the log, and has decisions signed. The rules are elsewhere: `proofs` says
+what may be approved, `canary_terms` when a canary starts, and `share_terms` when a share is served.
 """
 
 import os
@@ -14,7 +17,7 @@ from fairtrial.core.checks import names, number
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
-from fairtrial.core.records.changes import InputChange, listed
+from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import Evidence
 from fairtrial.core.records.options import DAY
 from fairtrial.core.records.proposal import Proposal
@@ -22,14 +25,16 @@ from fairtrial.engine.replay.reasons import carried_over_to_proof
 from fairtrial.proof.assessment import assess
 from fairtrial.rollout import events, keys, proofs
 from fairtrial.rollout.adoption_file import AdoptionFile
+from fairtrial.rollout.canary_terms import try_to_start, unsigned_changes
 from fairtrial.rollout.decisions import Decision, Release, Signed
-from fairtrial.rollout.log import RolloutLog, canary_id
+from fairtrial.rollout.log import RolloutLog
 from fairtrial.rollout.machine import CanaryState
 from fairtrial.rollout.share_terms import approval_of_share, share_text
 from fairtrial.rollout.shares import ShareStatus
 from fairtrial.rollout.status import Status, status_of
+from fairtrial.rollout.submissions import read_submission, record_looks, stored_submission
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
-from fairtrial.store import Journal, Store, StoredLook, StoredResult, existing_store
+from fairtrial.store import Journal, Store, existing_store
 from fairtrial.store.history import History
 
 
@@ -61,22 +66,13 @@ class Desk:
     def submit(self, proposal: Proposal, evidence: Evidence) -> Assessment:
         """Puts evidence up for approval, and notes in the store that its tasks have been seen."""
         assessment = assess(proposal, evidence, now=self._clock())
-        submission = StoredResult.of(
-            {
-                "kind": "submission",
-                "key": proposal.address,
-                # Without the added fields that are unset, so that an older release can read them.
-                "proposal": proposal.addressed_content(keep_none=True),
-                "evidence": evidence.addressed_content(keep_none=True),
-            },
-            reusable=False,
-        )
+        submission = stored_submission(proposal, evidence)
         with Store(self._place) as store:
             changes = self._find_changes(proposal.address) if self._find_changes else None
             log = RolloutLog(store, self.study)
             with log.writing():
                 if log.submitted != submission.address:
-                    _record_looks(log, proposal, evidence)
+                    record_looks(log, proposal, evidence)
                     log.journal.keep(submission)
                     log.record(events.Submitted(result=submission.address, changes=changes or ()))
                 elif changes not in (None, log.changes):
@@ -180,7 +176,7 @@ class Desk:
         trusted = keys.trusted(trust)
         release, _ = self._passed_submission()
         with self._writing() as log:
-            refusal = _try_to_start(log, release, trusted, now=self._clock())
+            refusal = try_to_start(log, release, trusted, now=self._clock())
         # Raising inside the transaction would also undo a due move that it has recorded.
         if refusal:
             raise InputError(f"Nothing was started: {refusal}. See `fairtrial approve --help`.")
@@ -314,8 +310,7 @@ class Desk:
             raise StoreError(
                 "The evidence that was submitted is lost or damaged. Approve it again."
             )
-        submission = stored[address]
-        return Proposal(**submission["proposal"]), Evidence(**submission["evidence"])
+        return read_submission(stored[address])
 
     def _adoptable_canary(self, log: RolloutLog) -> CanaryState:
         canary = self._latest_canary(log)
@@ -359,80 +354,3 @@ class Desk:
         with self._reading() as log, log.writing():
             log.record_due_move(self._clock())
             yield log
-
-
-def unsigned_changes(changes: tuple[InputChange, ...]) -> InputError:
-    """The refusal of a yes that does not vouch for these changes."""
-    return InputError(
-        f"The pass is in doubt, because this has changed since its proof: {listed(changes)}. Run "
-        "the study again. Or, if you know that no result would differ, sign for that with "
-        "--harmless; in Python, with harmless=desk.changes()."
-    )
-
-
-def _try_to_start(
-    log: RolloutLog, release: Release, trusted: frozenset[str], *, now: float
-) -> str | None:
-    """Records the start of the release's canary, or returns the reason for refusing to."""
-    new_id = canary_id(release)
-    if new_id in log.canaries:
-        if log.canaries[new_id].showed_harm():
-            return "this proposal has had its one canary, which showed harm"
-        return f"this approval has had its one canary, which is {log.canaries[new_id].stage}"
-    if log.latest_canary is not None and log.latest_canary.stage == "running":
-        return "another canary is running"
-
-    decisions = [signed for signed in log.decisions if canary_id(signed.decision.release) == new_id]
-    trusted_decisions = [signed for signed in decisions if signed.is_valid(log.study, trusted)]
-    if not trusted_decisions and release.attempt > 1:
-        return "the last approval has had its one canary, and another needs a new, trusted one"
-    if not trusted_decisions:
-        refusal = "no trusted key has signed a decision on this proposal"
-        if decisions:
-            refusal += ", though another key has"
-        return refusal
-
-    latest = trusted_decisions[-1]
-    if latest.decision.release != release:
-        return "the approval is of other evidence"
-    if latest.decision.yes and not set(latest.decision.harmless).issuperset(log.changes):
-        return f"the approval does not cover the change to {listed(log.changes)}"
-    objection = latest.decision.objection_to_start(now)
-    if objection:
-        return objection
-    started = events.Started(canary=new_id, at=now, approval=latest, trusted=tuple(sorted(trusted)))
-    log.record(started)
-    return None
-
-
-def _record_looks(log: RolloutLog, proposal: Proposal, evidence: Evidence) -> None:
-    """Notes the tasks that the proposal used up. Refuses if its held-out ones were not fresh."""
-    revealed = _revealed_subjects(proposal, evidence)
-    address = proposal.address
-    frozen_at = proposal.frozen_at
-    seen_before = {
-        look.subject
-        for look in log.journal.store.looks()
-        if look.course != address and look.time < frozen_at
-    }
-    reused = revealed & seen_before
-    if reused:
-        raise InputError(
-            f"This store saw results on {len(reused):,} of the held-out tasks or groups "
-            "before the freeze (held_out_reused). Prove the candidate on other tasks."
-        )
-    for subject in revealed:
-        log.journal.look(StoredLook(subject, "revealed", log.study, address, frozen_at))
-    for subject in proposal.protocol.search_tasks:
-        log.journal.look(StoredLook(subject, "searched", log.study, address, frozen_at))
-
-
-def _revealed_subjects(proposal: Proposal, evidence: Evidence) -> set[str]:
-    """Returns the ids of each held-out unit that had a run, and of all the tasks in it."""
-    tasks_run = {run.task for part in evidence.parts for run in part.observations}
-    subjects: set[str] = set()
-    for unit in (*proposal.protocol.held_out, *evidence.added):
-        if tasks_run.intersection(unit.tasks):
-            subjects.add(unit.id)
-            subjects.update(unit.tasks)
-    return subjects

@@ -24,7 +24,7 @@ from fairtrial.proof.first_units import with_caps
 from fairtrial.proof.gates import GateChecks, decide, with_checked_share
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.methods.seam import Method
-from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.pairing import ScheduledRuns
 from fairtrial.proof.retries import (
     ObservedUnit,
     RetryCounts,
@@ -35,7 +35,7 @@ from fairtrial.proof.retries import (
 )
 from fairtrial.proof.slice_assessment import assess_slices
 from fairtrial.proof.slice_reasons import SliceReasons
-from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
+from fairtrial.proof.table_builder import UnitPairs, count_complete_pairs, table_of
 from fairtrial.proof.unlabelled import baseline_outputs, check_outputs_vary, with_pair_counts
 
 _ANOMALIES_SHOWN = 20  # of each kind
@@ -117,7 +117,7 @@ class _CandidateAssessor:
             check_start_times=is_first or proposal.is_timed,
         )
         candidate = with_caps(proposal, candidate, runs.by_slot)
-        units = [pairs_to_test(proposal.protocol, runs.by_slot, unit) for unit in runs.units]
+        units = runs.units_to_test()
         finding, slice_reasons = self._test_claims(candidate, runs, units)
         retries = RetryCounts()
         for unit in runs.units:
@@ -172,10 +172,7 @@ class _CandidateAssessor:
     ) -> tuple[Finding, SliceReasons]:
         terms = self._proposal.terms(candidate)
         claims = claims_of(terms)
-        builder = TableBuilder(claims)
-        for unit in units:
-            builder.add(unit)
-        table = builder.build()
+        table = table_of(claims, units)
         finding = self._method.judge(terms, claims, table)
         finding = with_pair_counts(finding, self._proposal, runs.held_out)
         return assess_slices(finding, self._proposal, terms, runs, table)

@@ -23,7 +23,7 @@ from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
 from fairtrial.proof.retries import ObservedUnit, RetryCounts, check_first_tries, needs_more_units
 from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_tests
-from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs
+from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs, table_of
 from fairtrial.proof.thresholds import check_every_pair, check_sample_size
 from fairtrial.proof.unlabelled import baseline_outputs, check_outputs_vary
 
@@ -179,10 +179,7 @@ class _LiveRetries:
             return "pass"
         # The units since the win can have undone it.
         claims = claims_of(self._terms)
-        builder = TableBuilder(claims)
-        for pairs in self._units:
-            builder.add(pairs)
-        return method.judge(self._terms, claims, builder.build()).verdict
+        return method.judge(self._terms, claims, table_of(claims, self._units)).verdict
 
 
 class _LiveSlices:

@@ -67,6 +67,10 @@ class ScheduledRuns:
             for task in unit.tasks:
                 yield from self.pairs(task)
 
+    def units_to_test(self) -> list[list[list[ObservedPair]]]:
+        """Lists `pairs_to_test` of every held-out unit."""
+        return [pairs_to_test(self.protocol, self.by_slot, unit) for unit in self.units]
+
     def _place(
         self, observations: Iterable[Observation], schedule: Sequence[Slot], *, frozen_at: float
     ) -> None:

@@ -145,7 +145,7 @@ def _uncapped_reasons(results: Sequence[TestedClaim]) -> Iterator[Reason]:
 
 def _outlook(terms: Terms, finding: Finding) -> Reason:
     """Says whether more units are likely to turn an inconclusive finding into a pass."""
-    noun = _unit_noun(terms)
+    noun = unit_noun(terms)
     seen = f"{finding.units:,} {noun}"
     if finding.units != 1:
         seen += "s"
@@ -240,7 +240,7 @@ def _unenforced_bounds(terms: Terms, results: Sequence[TestedClaim]) -> Iterator
         overruns = ""
         if claim.overrun_cap is not None:
             overruns = (
-                f"On one {_unit_noun(terms)} the candidate counts as at most "
+                f"On one {unit_noun(terms)} the candidate counts as at most "
                 f"{_number(claim.overrun_cap)} above the baseline. "
             )
         remedy = ""
@@ -272,12 +272,12 @@ def _caveats(terms: Terms, finding: Finding) -> Iterator[Reason]:
         yield Reason.of(
             "stopped_early",
             f"The proof stopped once decided, after {finding.units:,} of {finding.planned:,} "
-            f"{_unit_noun(terms)}s, so its estimates are {bias}. "
+            f"{unit_noun(terms)}s, so its estimates are {bias}. "
             "The verdict and the intervals allow for that.",
         )
 
 
-def _unit_noun(terms: Terms) -> str:
+def unit_noun(terms: Terms) -> str:
     return "group" if terms.grouped else "task"
 
 

@@ -26,7 +26,8 @@ from fairtrial.core.records.terms import Terms
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.pairing import ObservedPair, pairs_on_task
-from fairtrial.proof.table_builder import TableBuilder, UnitPairs
+from fairtrial.proof.reasons import KEEP_BASELINE
+from fairtrial.proof.table_builder import UnitPairs, table_of
 
 NEEDS_RETRIES = "candidate_needs_retries"
 DECLARED = "production_retries_declared"
@@ -94,10 +95,11 @@ def check_first_tries(
     if counts.baseline or not counts.candidate or counts.p_value <= terms.goal.alpha:
         return []
     claims = claims_of(terms)
-    builder = TableBuilder(claims)
-    for unit in units:
-        builder.add([[(baseline, _on_first_try(run)) for baseline, run in task] for task in unit])
-    if method.judge(terms, claims, builder.build()).earned_share >= share:
+    first_tries = (
+        [[(baseline, _on_first_try(run)) for baseline, run in task] for task in unit]
+        for unit in units
+    )
+    if method.judge(terms, claims, table_of(claims, first_tries)).earned_share >= share:
         return []
     message = (
         f"Only the candidate needed retries, on {counts.candidate_needed_more:,} of "
@@ -137,7 +139,7 @@ def check_retried_saving(
         f"With all that its retries used, the candidate's mean {metric.name} is not significantly "
         "below the baseline's."
     )
-    return [Reason.of("uncapped_mean_not_lower", message, "Keep the baseline.")]
+    return [Reason.of("uncapped_mean_not_lower", message, KEEP_BASELINE)]
 
 
 def _saving(unit: UnitPairs, metric: str) -> float | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.finding import Finding, SliceEffect
 from fairtrial.core.records.terms import Terms
+from fairtrial.proof.reasons import OUTLOOK_CODES, unit_noun
 from fairtrial.proof.slices import score_margins
 
 _HARMED_SHOWN = 3
@@ -55,7 +56,7 @@ def cut_short(effects: Sequence[SliceEffect], terms: Terms) -> Reason:
     return Reason.of(
         "slice_cut_short",
         f"Where {worst.field} is {worst.value}, {worst.score} looks harmed: {_means(worst)} on "
-        f"{_count(worst.units, _unit_noun(terms))}. The proof ended before the held-out tasks "
+        f"{_count(worst.units, unit_noun(terms))}. The proof ended before the held-out tasks "
         "that could settle it.",
         "Let the proof go on with the remaining held-out tasks.",
     )
@@ -80,8 +81,7 @@ def with_slices(finding: Finding, effects: Sequence[SliceEffect]) -> Finding:
     """Adds `effects` to the finding. If harm blocks the pass, more units would not bring one."""
     if not any(effect.status == "harmed" and effect.blocks_pass for effect in effects):
         return finding.model_copy(update={"slices": tuple(effects)})
-    outlooks = ("more_units_needed", "pass_unlikely")
-    reasons = tuple(reason for reason in finding.reasons if reason.code not in outlooks)
+    reasons = tuple(reason for reason in finding.reasons if reason.code not in OUTLOOK_CODES)
     return finding.model_copy(
         update={"slices": tuple(effects), "reasons": reasons, "units_needed": None}
     )
@@ -95,7 +95,7 @@ def _describe_harm(harmed: Sequence[SliceEffect], terms: Terms) -> str:
         sentences.append(
             f"Where {effect.field} is {effect.value}, the candidate's mean {effect.score} is "
             f"proven to be {loss} the baseline's: {_means(effect)} on "
-            f"{_count(effect.units, _unit_noun(terms))}."
+            f"{_count(effect.units, unit_noun(terms))}."
         )
     if unshown := harmed[_HARMED_SHOWN:]:
         sentences.append(f"Harm is proven in {_count(len(unshown), 'more case')} too.")
@@ -111,7 +111,7 @@ def _small_slices(effects: Sequence[SliceEffect], terms: Terms) -> list[Reason]:
     }
     if not small:
         return []
-    noun = _unit_noun(terms)
+    noun = unit_noun(terms)
     shown = [f"{name} ({_count(units, noun)})" for name, units in small.items()][:_SMALL_SHOWN]
     if len(small) > _SMALL_SHOWN:
         shown.append(f"and {len(small) - _SMALL_SHOWN:,} more")
@@ -127,10 +127,6 @@ def _means(effect: SliceEffect) -> str:
     if effect.baseline is None or effect.candidate is None:
         return "no pair has both results"
     return f"{effect.baseline:.1%} -> {effect.candidate:.1%}"
-
-
-def _unit_noun(terms: Terms) -> str:
-    return "group" if terms.grouped else "task"
 
 
 def _count(number: int, noun: str) -> str:

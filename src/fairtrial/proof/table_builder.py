@@ -6,7 +6,7 @@ unknown. Leaving such a run out would let a candidate hide its bad answers by no
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -86,6 +86,14 @@ class TableBuilder:
             exact_sums=True,
             tied=np.array(self._tied, dtype=np.bool_) if is_unlabelled else None,
         )
+
+
+def table_of(claims: Sequence[Claim], units: Iterable[UnitPairs]) -> PairedTable:
+    """The table of units that are all at hand, in the order of the test."""
+    builder = TableBuilder(claims)
+    for unit in units:
+        builder.add(unit)
+    return builder.build()
 
 
 def count_complete_pairs(unit: UnitPairs) -> int:

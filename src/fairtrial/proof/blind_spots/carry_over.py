@@ -25,7 +25,7 @@ from fairtrial.core.records.evidence import Observation
 from fairtrial.core.records.proposal import Condition
 from fairtrial.proof.blind_spots.estimates import SampleMean
 from fairtrial.proof.claims import QUALITY, Claim
-from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.pairing import ScheduledRuns
 
 # A false alarm can cost a user the held-out tasks, so carry-over must be both clear and large.
 _CLEAR_ERRORS = 4
@@ -112,11 +112,7 @@ class _TaskRuns:
         self._baseline_led = np.array([leader == "baseline" for leader in leaders])
         self._candidate_led = np.array([leader == "candidate" for leader in leaders])
         self._units = np.repeat(range(len(runs.units)), [len(unit.tasks) for unit in runs.units])
-        self._pairs = [
-            pairs
-            for unit in runs.units
-            for pairs in pairs_to_test(runs.protocol, runs.by_slot, unit)
-        ]
+        self._pairs = [pairs for unit in runs.units_to_test() for pairs in unit]
 
     def depends_on_leading_arm(self, claim: Claim) -> bool:
         baseline, candidate = self._columns(claim.column, is_score=claim.is_score)

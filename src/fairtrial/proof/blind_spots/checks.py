@@ -17,8 +17,8 @@ from fairtrial.proof.blind_spots.weak_baseline import check_baseline_held_up, ch
 from fairtrial.proof.blind_spots.weighting import large_groups_differ
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.gates import GateChecks
-from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
-from fairtrial.proof.table_builder import TableBuilder
+from fairtrial.proof.pairing import ScheduledRuns
+from fairtrial.proof.table_builder import table_of
 
 # Its verdicts were given without these checks, and must be derived again as they were.
 _METHOD_WITHOUT_CHECKS = "betting/1"
@@ -58,10 +58,7 @@ def with_blind_spots(
     ]
     remarks = [*carry_over.remarks, *side_effects(terms.goal, runs), *unclaimed_score_gaps(finding)]
     if terms.grouped and proposal.protocol.unlabelled is None:
-        builder = TableBuilder(claims)
-        for unit in runs.units:
-            builder.add(pairs_to_test(runs.protocol, runs.by_slot, unit))
-        remarks += large_groups_differ(claims, builder.build())
+        remarks += large_groups_differ(claims, table_of(claims, runs.units_to_test()))
     return replace(
         checks,
         withhold_pass={**checks.withhold_pass, "blind spots": doubts},

@@ -11,10 +11,8 @@ or a margin, which ask many times, are *rough*: they leave it out, and are a lit
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -25,12 +23,9 @@ from fairtrial.proof.claims import Claim, claims_of
 from fairtrial.proof.methods.seam import Method, SimulatedUnits
 from fairtrial.proof.power import Power
 from fairtrial.proof.prospects.candidate import ROWS, Column, SupposedCandidate
+from fairtrial.proof.round_numbers import ROUND_MARGINS, first_that
 
-# Advice is given in round numbers, from these ascending lists.
-_ROUND_MARGINS = (
-    *(0.001, 0.002, 0.003, 0.005),
-    *(hundredths / 100 for hundredths in (*range(1, 21), 25, 30, 35, 40, 45, 50)),
-)
+# Advice on bounds and units is given in round numbers, from these ascending lists.
 _ROUND_BOUNDS = tuple(
     thousandths / 1000 for thousandths in (*range(0, 200, 5), *range(200, 501, 50))
 )
@@ -42,8 +37,6 @@ _MOST_SIMULATED_UNITS = 450  # more than the longest plan that has an exact test
 _MOST_DRAWS = 32  # for one unit; the spread of a larger mean is scaled down from that
 _WANTED_CHANCE = 0.8
 _ROUNDING_ERROR = 1e-12
-
-_OptionT = TypeVar("_OptionT")
 
 
 class SimulatedProofs:
@@ -107,7 +100,7 @@ class SimulatedProofs:
         options = [units for units in _ROUND_UNITS if units <= most]
         if not options or not is_enough(options[-1]):
             return None
-        return _first_that(is_enough, options)
+        return first_that(is_enough, options)
 
     def power(self, units: int) -> Power:
         """All that a proof on `units` can be expected to show."""
@@ -131,7 +124,7 @@ class SimulatedProofs:
             quality_chance=float(self._is_proven(self._quality, units).mean()),
             metric_chance=chances_of("lower", "ceiling").get(self._terms.goal.metric or ""),
             units_for_80=self._units_for_80(units),
-            margin_for_80=self._margin_for(_WANTED_CHANCE, units, _ROUND_MARGINS),
+            margin_for_80=self._margin_for(_WANTED_CHANCE, units, ROUND_MARGINS),
             score_chances=chances_of("score"),
             guardrail_chances=chances_of("guardrail"),
             strict_chance=threshold_chance,
@@ -151,7 +144,7 @@ class SimulatedProofs:
         rest_holds = self._rest_holds(units)
         if rest_holds.mean() < chance:
             return None
-        return _first_that(
+        return first_that(
             lambda margin: bool((rest_holds & self._proves(margin, units)).mean() >= chance),
             margins,
         )
@@ -161,7 +154,7 @@ class SimulatedProofs:
         margin = self._terms.goal.margin
         if self._proves(margin, units).mean() >= 0.5:
             return margin
-        return _first_that(
+        return first_that(
             lambda bound: bool(self._proves(bound, units).mean() >= 0.5),
             [bound for bound in _ROUND_BOUNDS if bound > margin],
         )
@@ -271,11 +264,3 @@ class _Population:
         surplus = errors - errors.min()
         means *= 1 - np.divide(surplus, means.mean(axis=0), out=np.zeros(2), where=surplus > 0)
         return np.asarray(means.clip(0, most))
-
-
-def _first_that(holds: Callable[[_OptionT], bool], options: Sequence[_OptionT]) -> _OptionT | None:
-    """Finds by bisection the first of the ascending `options` from which `holds` is true."""
-    index = bisect_left(options, True, key=holds)
-    if index == len(options):
-        return None
-    return options[index]

@@ -142,7 +142,10 @@ def _remarks_on_runs(test: SuiteTest) -> Iterator[Reason]:
             "Leave out `deterministic`, or remove the randomness.",
         )
     pairs = test.pairs
-    arms = {"baseline": [p.baseline for p in pairs], "candidate": [p.candidate for p in pairs]}
+    arms = {
+        "baseline": [pair.baseline for pair in pairs],
+        "candidate": [pair.candidate for pair in pairs],
+    }
     for arm, runs in arms.items():
         if missing := [run for run in runs if run.score is None]:
             yield Reason.of(

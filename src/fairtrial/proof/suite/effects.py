@@ -20,7 +20,7 @@ from fairtrial.proof.claims import Claim
 from fairtrial.proof.suite.claim_test import ClaimTest, cap_from
 from fairtrial.proof.suite.method import SuiteSlice, SuiteTest
 from fairtrial.proof.suite.pairs import SuitePair
-from fairtrial.proof.table_builder import TableBuilder
+from fairtrial.proof.table_builder import table_of
 
 _SLICE_STATUS: dict[ClaimStatus, SliceStatus] = {
     "refuted": "harmed",
@@ -80,10 +80,7 @@ def suite_means(claim: Claim, pairs: Sequence[SuitePair]) -> tuple[float, float]
             by_task[pair.task].append((pair.baseline, pair.candidate))
     if not by_task:
         return None
-    builder = TableBuilder([claim])
-    for runs in by_task.values():
-        builder.add([runs])
-    table = builder.build()
+    table = table_of([claim], ([runs] for runs in by_task.values()))
     baseline, candidate = (
         float(np.mean(table.unit_means(arm.column(claim))))
         for arm in (table.baseline, table.candidate)

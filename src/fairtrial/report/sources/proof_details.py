@@ -18,9 +18,9 @@ from fairtrial.engine.setup import Setup
 from fairtrial.proof.claims import claims_of
 from fairtrial.proof.first_units import with_caps
 from fairtrial.proof.methods import method_named
-from fairtrial.proof.pairing import ScheduledRuns, pairs_to_test
+from fairtrial.proof.pairing import ScheduledRuns
 from fairtrial.proof.table import ArmRuns
-from fairtrial.proof.table_builder import TableBuilder
+from fairtrial.proof.table_builder import table_of
 from fairtrial.report.model import ClaimGrowth, ReportData
 from fairtrial.report.sources.growth import growth_of_table
 from fairtrial.report.sources.spend import spend_breakdown
@@ -45,10 +45,8 @@ def with_proof_details(
 
     numbers = {task: number for number, task in enumerate(drawn_tasks(proof), start=1)}
     tested: dict[str, _TaskPairs] = {}
-    for unit in runs.units:
-        pairs_by_task = zip(
-            unit.tasks, pairs_to_test(proposal.protocol, runs.by_slot, unit), strict=True
-        )
+    for unit, unit_pairs in zip(runs.units, runs.units_to_test(), strict=True):
+        pairs_by_task = zip(unit.tasks, unit_pairs, strict=True)
         tested.update((task, pairs) for task, pairs in pairs_by_task if task in numbers)
     if not tested:
         return report
@@ -115,8 +113,6 @@ def _growth(
     report: ReportData, proposal: Proposal, candidate: Candidate, runs: ScheduledRuns
 ) -> list[ClaimGrowth]:
     terms = proposal.terms(with_caps(proposal, candidate, runs.by_slot))
-    builder = TableBuilder(claims_of(terms))
-    for unit in runs.units:
-        builder.add(pairs_to_test(proposal.protocol, runs.by_slot, unit))
+    table = table_of(claims_of(terms), runs.units_to_test())
     method = method_named(proposal.protocol.method)
-    return growth_of_table(report.claims, method, terms, builder.build())
+    return growth_of_table(report.claims, method, terms, table)

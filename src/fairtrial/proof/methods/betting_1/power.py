@@ -5,10 +5,7 @@ budget is divided.
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,16 +13,9 @@ from fairtrial.core.arrays import Flags, Floats
 from fairtrial.proof.claims import Claim
 from fairtrial.proof.methods.betting_1.bettor import Bettor, StakeSettings
 from fairtrial.proof.methods.seam import SimulatedUnits
-
-# Advice is given in round numbers, from this ascending list.
-_ROUND_MARGINS = (
-    *(0.001, 0.002, 0.003, 0.005),
-    *(hundredths / 100 for hundredths in (*range(1, 21), 25, 30, 35, 40, 45, 50)),
-)
+from fairtrial.proof.round_numbers import ROUND_MARGINS, least_count
 
 _MOST_PLAYED_UNITS = 1_000_000
-
-_OptionT = TypeVar("_OptionT")
 
 
 @lru_cache
@@ -38,17 +28,12 @@ def fewest_units(*, gain: float, margin: float, alpha: float, stakes: StakeSetti
     def is_enough(units: int) -> bool:
         return _proves_constant_gain(units, gain=gain, margin=margin, alpha=alpha, stakes=stakes)
 
-    span = 4
-    while True:
-        units = _first_that(is_enough, range(lower_bound, lower_bound + span))
-        if units is not None:
-            return units
-        span *= 4
+    return least_count(is_enough, at_least=lower_bound)
 
 
 def smallest_margin(units: int, *, alpha: float, stakes: StakeSettings) -> float | None:
     """Finds the least round margin, up to 0.5, at which a matching candidate passes on `units`."""
-    for margin in _ROUND_MARGINS:
+    for margin in ROUND_MARGINS:
         if _proves_constant_gain(units, gain=0.0, margin=margin, alpha=alpha, stakes=stakes):
             return margin
     return None
@@ -88,11 +73,3 @@ def _units_at_boldest_stake(gain: float, margin: float, alpha: float, stakes: St
     worst_loss = max(1 - margin, 0.02)
     growth = math.log1p(stakes.boldest * (gain + margin) / worst_loss)
     return math.ceil(-math.log(alpha) / growth)
-
-
-def _first_that(holds: Callable[[_OptionT], bool], options: Sequence[_OptionT]) -> _OptionT | None:
-    """Finds by bisection the first of the ascending `options` from which `holds` is true."""
-    index = bisect_left(options, True, key=holds)
-    if index == len(options):
-        return None
-    return options[index]

@@ -4,10 +4,7 @@ These figures decide whether a study is refused, and how its budget is divided.
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,16 +14,9 @@ from fairtrial.proof.methods.betting_2.caps import worst_loss
 from fairtrial.proof.methods.betting_2.claim_tests import FIRST_UNITS, ClaimTests, Rows
 from fairtrial.proof.methods.betting_2.uncapped import UncappedCheck
 from fairtrial.proof.methods.seam import SimulatedUnits
-
-# Advice is given in round numbers, from this ascending list.
-_ROUND_MARGINS = (
-    *(0.001, 0.002, 0.003, 0.005),
-    *(hundredths / 100 for hundredths in (*range(1, 21), 25, 30, 35, 40, 45, 50)),
-)
+from fairtrial.proof.round_numbers import ROUND_MARGINS, least_count
 
 _MOST_PLAYED_UNITS = 2000
-
-_OptionT = TypeVar("_OptionT")
 
 
 def proven(gains: Floats, *, slack: float, alpha: float, pass_or_fail: bool) -> Flags:
@@ -79,17 +69,12 @@ def fewest_units(gain: float, margin: float, alpha: float) -> int:
     def is_enough(units: int) -> bool:
         return _proves_constant_gain(units, gain=gain, margin=margin, alpha=alpha)
 
-    span = 4
-    while True:
-        units = _first_that(is_enough, range(lower_bound, lower_bound + span))
-        if units is not None:
-            return units
-        span *= 4
+    return least_count(is_enough, at_least=lower_bound)
 
 
 def smallest_margin(units: int, alpha: float) -> float | None:
     """Finds the least round margin, up to 0.5, at which a matching candidate passes on `units`."""
-    for margin in _ROUND_MARGINS:
+    for margin in ROUND_MARGINS:
         could_pass = units >= _units_at_boldest_stake(0.0, margin, alpha)
         if could_pass and units >= fewest_units(0.0, margin, alpha):
             return margin
@@ -108,11 +93,3 @@ def _proves_constant_gain(units: int, *, gain: float, margin: float, alpha: floa
 def _units_at_boldest_stake(gain: float, margin: float, alpha: float) -> int:
     growth = math.log1p((gain + margin) / max(1 - margin, 0.01))
     return max(math.ceil(-math.log(alpha) / growth), 1)
-
-
-def _first_that(holds: Callable[[_OptionT], bool], options: Sequence[_OptionT]) -> _OptionT | None:
-    """Finds by bisection the first of the ascending `options` from which `holds` is true."""
-    index = bisect_left(options, True, key=holds)
-    if index == len(options):
-        return None
-    return options[index]

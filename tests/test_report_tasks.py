@@ -20,8 +20,8 @@ from fairtrial.audit.paired_runs import proof_pairs
 from fairtrial.cli import app
 from fairtrial.core.outcome import Run
 from fairtrial.report import files
+from fairtrial.report.details.tasks import Measure
 from fairtrial.report.html.page import render_page
-from fairtrial.report.model import Measure
 from fairtrial.report.sources.tasks import PageSize
 from fairtrial.report.terminal.explanation import explanation_view
 from fairtrial.store import Journal, Store, StoredResult, events

@@ -12,7 +12,8 @@ that belongs in the model. For example:
 
 - A further claim is one more `ClaimResult` from `sources.findings`, which every view then shows.
 - A panel, such as effects by slice, is a field of `ReportData` and a template in `html/templates`.
-  A line about it is a function in `wording.overview`, which reaches all three formats.
+  A large one has its types in `details`. A line about it is a function in `wording.overview`,
+  which reaches all three formats.
 - A new kind of result is one more `ReportSubject`, with a source and a `Wording`.
 
 `ft.compare` imports this package, so only `terminal` may import rich, only `html` may import Jinja,

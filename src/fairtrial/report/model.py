@@ -2,7 +2,8 @@
 
 A study, a check, a comparison and a release that awaits approval all fill `ReportData`. What they
 have in common is a field of it, and what only one of them has is in its `subject`. A part that a
-result lacks is None or empty, and views leave it out.
+result lacks is None or empty, and views leave it out. The types of a page's larger panels are in
+`details`.
 
 Figures are numbers, and whatever a view branches on is a field of its own. Text here, such as a
 reason's message or a task's output, is only ever displayed. The model is never stored, so its
@@ -16,16 +17,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from fairtrial.audit.traces import TraceLine
     from fairtrial.core.budget import Budget, Spent
     from fairtrial.core.goal import Goal, Reason, Verdict
     from fairtrial.core.records.changes import InputChange
     from fairtrial.core.records.check import CheckedTask, TaskStatus
-    from fairtrial.core.records.evidence import Accuracy
     from fairtrial.core.records.finding import ClaimStatus, SliceEffect
     from fairtrial.core.records.replay import ReplayCheck
     from fairtrial.engine.summary import StudyStage
     from fairtrial.report.changes import FieldChange
+    from fairtrial.report.details.checklist import Checklist
+    from fairtrial.report.details.mattered import WhatMattered
+    from fairtrial.report.details.spend import SpendBreakdown
+    from fairtrial.report.details.tasks import TaskList
     from fairtrial.rollout import Status
     from fairtrial.rollout.decisions import Release
     from fairtrial.store.events import Contribution, Reuse
@@ -42,15 +45,6 @@ ReasonRole = Literal["claim", "caveat", "obstacle", "earlier"]
 
 # "front" is the Pareto front of quality against the metric, and "pick" is the chosen candidate.
 ContenderRole = Literal["other", "front", "baseline", "pick"]
-
-CheckOutcome = Literal["met", "unmet", "noted"]
-
-# How the candidate did on a task. Only a check, which proves it task by task, has the last two.
-TaskChange = Literal["worse", "better", "same", "missing", "unsettled", "flaky"]
-
-# A setting "matters" if an effect of it stands out from the noise. It is "idle" if every effect is
-# known to be small, and "confounded" if search never changed it apart from another.
-SettingFinding = Literal["matters", "idle", "unclear", "confounded"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,103 +140,6 @@ class Contender:
         return self.metrics.get(name)
 
 
-class Measure(NamedTuple):
-    """A score or a metric. The two kinds may share a name."""
-
-    name: str
-    is_score: bool
-
-
-@dataclass(frozen=True)
-class ShownText:
-    """An input, an output or feedback. `text` is empty if none of it was kept."""
-
-    text: str
-    is_cut: bool = False
-    length: int | None = None  # of the whole, if it is cut and that is known
-    digest: str | None = None  # likewise
-
-    @property
-    def is_whole_or_digested(self) -> bool:
-        return not self.is_cut or self.digest is not None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ShownRun:
-    status: str
-    values: Mapping[Measure, float]  # without a quality, the test counts the run as missing
-    output: ShownText | None = None
-    feedback: ShownText | None = None
-    error: str | None = None
-    retries: int = 0
-    trace: Sequence[TraceLine] = ()
-
-    @property
-    def quality(self) -> float | None:
-        return self.values.get(Measure(QUALITY, is_score=True))
-
-
-class ShownPair(NamedTuple):
-    """A run of each arm on one task. Recorded runs are paired by rank, and have no repetition."""
-
-    baseline: ShownRun | None
-    candidate: ShownRun | None
-    repetition: int | None = None
-
-    @property
-    def has_equal_outputs(self) -> bool:
-        if self.baseline is None or self.candidate is None or self.baseline.output is None:
-            return False
-        output = self.baseline.output
-        return output == self.candidate.output and output.is_whole_or_digested
-
-    @property
-    def differs_only_past_the_cut(self) -> bool:
-        """Whether the outputs look alike, though their digests show that they are not."""
-        old, new = (run.output if run else None for run in (self.baseline, self.candidate))
-        if old is None or new is None or old.digest is None or new.digest is None:
-            return False
-        return old.text == new.text and old.digest != new.digest
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskDetail:
-    """What a task opens to."""
-
-    input: ShownText | None
-    pairs: Sequence[ShownPair]  # a few that differ from each other, the most telling first
-    # Of every run, in the order of the repetitions.
-    baseline_qualities: Sequence[float | None] = ()
-    candidate_qualities: Sequence[float | None] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskRow:
-    """One task, with each arm's means."""
-
-    number: int  # from 1, in the order of the test
-    id: str
-    title: str
-    change: TaskChange
-    tags: Sequence[TaskChange]  # `change`, then "flaky" or "missing" if some of its runs are
-    slices: Sequence[tuple[str, str]]  # by field and value
-    baseline: Mapping[Measure, float]
-    candidate: Mapping[Measure, float]
-    detail: TaskDetail | None = None  # None past the size of a page
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskList:
-    """The tasks of a test, with the greatest loss first. A very large test lacks the last."""
-
-    rows: Sequence[TaskRow]
-    measures: Sequence[Measure]  # the scores, then the metrics
-    total: int  # listed or not
-    counts: Mapping[TaskChange, int]  # of the tasks with each tag, listed or not
-    blind: int = 0  # further tasks, which are withheld since their pair awaits a label
-    only_losses: bool = False  # whether the result was saved without its other tasks
-
-
 class GrowthPoint(NamedTuple):
     """A claim's figures on the first `units` alone."""
 
@@ -258,83 +155,6 @@ class ClaimGrowth:
     claim: ClaimResult
     differences: Sequence[tuple[int, float]]  # the mean, by the number of units so far
     intervals: Sequence[GrowthPoint]
-
-
-class SpendShare(NamedTuple):
-    """What a run of each arm spends on one step or one model, on average."""
-
-    name: str | None  # None for what is in no step, or in no metered model call
-    baseline: float
-    candidate: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class SpendBreakdown:
-    """Each list adds up to the arms' means, and is empty if it would have no named part."""
-
-    metric: str  # dollars, unless no run has a cost
-    by_step: Sequence[SpendShare]
-    by_model: Sequence[SpendShare]
-    scorer: SpendShare | None  # which is spent besides
-    tasks: int
-    unknown_runs: int  # that lack the metric, and are left out
-
-
-class EstimatedChange(NamedTuple):
-    """An estimate with a rough 95% interval: of quality as a difference, of a metric as a share."""
-
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class SettingEffect:
-    """What search's runs suggest that one change from the baseline does."""
-
-    change: FieldChange
-    quality: EstimatedChange
-    metric: EstimatedChange | None
-    saving_share: float | None = None  # for a change of the pick, its part of the pick's saving
-    confounded_with: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class SettingReport:
-    path: str
-    finding: SettingFinding
-    effects: Sequence[SettingEffect]
-    equal_pairs: int = 0  # of runs that differed only in it, if that is how it is known to be idle
-
-
-@dataclass(frozen=True, kw_only=True)
-class WhatMattered:
-    metric: str | None
-    settings: Sequence[SettingReport]  # those that matter most first
-    pick: Sequence[SettingEffect]  # if it has several changes; the greatest saving first
-    configs: int
-    small_quality: float  # the effects below which a setting is idle
-    small_metric: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvidenceCheck:
-    """One requirement of a pass, and the reasons that bear on it."""
-
-    requirement: str
-    outcome: CheckOutcome
-    reasons: Sequence[Reason]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Checklist:
-    """How a study's evidence met each requirement, with the addresses that identify it."""
-
-    checks: Sequence[EvidenceCheck]
-    forecast_accuracy: Mapping[str, Accuracy]  # by metric
-    other_reasons: Sequence[tuple[CheckOutcome, Reason]]  # those that belong to no check
-    proposal: str
-    evidence: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,8 @@ from fairtrial.core.outcome import COST
 from fairtrial.core.records.finding import SliceEffect
 from fairtrial.report import words
 from fairtrial.report.changes import describe_changes
+from fairtrial.report.details.mattered import EstimatedChange
+from fairtrial.report.details.spend import SpendShare
 from fairtrial.report.html.drawing import (
     AxisScale,
     ChartBox,
@@ -20,15 +22,7 @@ from fairtrial.report.html.drawing import (
     linear_scale,
     log_scale,
 )
-from fairtrial.report.model import (
-    QUALITY,
-    ClaimGrowth,
-    ClaimResult,
-    Contender,
-    EstimatedChange,
-    SpendShare,
-    StudySubject,
-)
+from fairtrial.report.model import QUALITY, ClaimGrowth, ClaimResult, Contender, StudySubject
 from fairtrial.report.wording import claims
 
 # The plotting area of a chart with two axes.

@@ -9,21 +9,17 @@ from typing import Any, NamedTuple
 from fairtrial.core.goal import Goal
 from fairtrial.report import words
 from fairtrial.report.changes import FieldChange, describe_edit, is_long
-from fairtrial.report.differences import TextSpan, word_differences
-from fairtrial.report.model import (
-    CheckSubject,
-    Contender,
-    EstimatedChange,
+from fairtrial.report.details.mattered import EstimatedChange, SettingEffect, WhatMattered
+from fairtrial.report.details.tasks import (
     Measure,
-    ReportData,
-    SettingEffect,
     ShownPair,
     ShownText,
     TaskChange,
     TaskList,
     TaskRow,
-    WhatMattered,
 )
+from fairtrial.report.differences import TextSpan, word_differences
+from fairtrial.report.model import CheckSubject, Contender, ReportData
 
 _COMMAND = re.compile("`(fairtrial [^`]+|--[^`]+)`")
 _CHANGE_NAMES: dict[TaskChange, str] = {

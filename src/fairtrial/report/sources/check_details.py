@@ -13,7 +13,8 @@ from fairtrial.proof.suite.effects import suite_finding
 from fairtrial.proof.suite.method import SuiteTest
 from fairtrial.proof.suite.pairs import SuiteRun, WantedPair
 from fairtrial.proof.table import ArmRuns
-from fairtrial.report.model import Measure, ReportData, ShownText, TaskList
+from fairtrial.report.details.tasks import Measure, ShownText, TaskList
+from fairtrial.report.model import ReportData
 from fairtrial.report.sources.growth import growth_of_findings, looks_at
 from fairtrial.report.sources.spend import spend_breakdown
 from fairtrial.report.sources.stored_pairs import StoredPairs, tested_values

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fairtrial.core.goal import Reason
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.proposal import Proposal
-from fairtrial.report.model import Checklist, CheckOutcome, EvidenceCheck
+from fairtrial.report.details.checklist import Checklist, CheckOutcome, EvidenceCheck
 
 
 class _Requirement(NamedTuple):

@@ -4,6 +4,7 @@ A comparison's record holds only its largest losses, so that its JSON stays smal
 from the runs that were read, which a comparison that was saved and loaded again no longer has.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -27,16 +28,15 @@ from fairtrial.proof.table import ArmRuns
 from fairtrial.readers.columns import normalized
 from fairtrial.readers.pairing import TARGET_MARK
 from fairtrial.readers.systems import LabelColumn
-from fairtrial.report.model import (
-    QUALITY,
+from fairtrial.report.details.tasks import (
     Measure,
-    ReportData,
     ShownPair,
     ShownRun,
     ShownText,
     TaskDetail,
     TaskList,
 )
+from fairtrial.report.model import QUALITY, ReportData
 from fairtrial.report.sources.growth import growth_of_table
 from fairtrial.report.sources.tasks import (
     PageSize,
@@ -162,10 +162,11 @@ def _content(*arms: Sequence[RecordedRun]) -> str:
 def _shown(run: RecordedRun) -> ShownRun:
     def text(name: str) -> ShownText | None:
         cell = run.cells.get(name)
-        is_blank = (isinstance(cell, str) and not cell) or (
-            isinstance(cell, float) and cell != cell
-        )
-        return None if is_blank else shown_text(cell, DEFAULT_KEEP_TEXT)
+        is_empty_text = isinstance(cell, str) and not cell
+        is_nan = isinstance(cell, float) and math.isnan(cell)
+        if is_empty_text or is_nan:
+            return None
+        return shown_text(cell, DEFAULT_KEEP_TEXT)
 
     error = text("error")
     return ShownRun(

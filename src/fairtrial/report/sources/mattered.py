@@ -16,6 +16,13 @@ import numpy as np
 from fairtrial.core.arrays import Floats
 from fairtrial.core.space.dumps import patch
 from fairtrial.report.changes import FieldChange, field_changes
+from fairtrial.report.details.mattered import (
+    EstimatedChange,
+    SettingEffect,
+    SettingFinding,
+    SettingReport,
+    WhatMattered,
+)
 from fairtrial.report.effects.levels import metric_levels, score_levels
 from fairtrial.report.effects.regression import ContrastEstimates, SettingsRegression
 from fairtrial.report.effects.settings import (
@@ -27,13 +34,6 @@ from fairtrial.report.effects.settings import (
     varied_settings,
 )
 from fairtrial.report.effects.twins import equal_pairs
-from fairtrial.report.model import (
-    EstimatedChange,
-    SettingEffect,
-    SettingFinding,
-    SettingReport,
-    WhatMattered,
-)
 
 _FEWEST_CONFIGS, _MOST_CONFIGS = 3, 300
 _FEWEST_TASKS = 5
@@ -135,7 +135,8 @@ class _Estimator:
 
     def effects(self, contrasts: Sequence[_Contrast], *, with_pairs: bool) -> list[SettingEffect]:
         configs: list[Mapping[str, Any]] = []
-        weights = np.zeros((len(contrasts), sum(2 * len(each.after) for each in contrasts)))
+        columns = sum(len(contrast.after) + len(contrast.before) for contrast in contrasts)
+        weights = np.zeros((len(contrasts), columns))
         for row, contrast in enumerate(contrasts):
             for sign, side in ((1, contrast.after), (-1, contrast.before)):
                 weights[row, len(configs) : len(configs) + len(side)] = sign / len(side)

@@ -12,13 +12,13 @@ from fairtrial.core.arrays import Floats
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.changes import field_changes
+from fairtrial.report.details.tasks import Measure
 from fairtrial.report.effects.settings import flattened, varied_settings
 from fairtrial.report.model import (
     QUALITY,
     Contender,
     ContenderRole,
     LeaderAtSpend,
-    Measure,
     ReportData,
     StudySubject,
 )
@@ -81,7 +81,11 @@ def with_search_details(
                     means[row, columns[task]] = fmean(values)
         return means
 
-    runs = SearchRuns(list(configs.values()), table(_QUALITY), table(Measure(metric, False)))
+    runs = SearchRuns(
+        configs=list(configs.values()),
+        quality=table(_QUALITY),
+        metric=table(Measure(metric, is_score=False)),
+    )
     leaders = list(_leaders(Journal(store, summary.study), search, contenders))
     return replace(
         report,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fairtrial.audit.traces import TraceLine
 from fairtrial.core.outcome import COST, LATENCY, Run
-from fairtrial.report.model import SpendBreakdown, SpendShare
+from fairtrial.report.details.spend import SpendBreakdown, SpendShare
 from fairtrial.report.sources.stored_pairs import StoredPairs
 
 _MOST_TASKS = 2000  # which are a random sample, since a test takes its tasks in keyed order

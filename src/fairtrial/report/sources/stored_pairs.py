@@ -12,7 +12,8 @@ from fairtrial.core.kept_text import TextCut
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
 from fairtrial.core.text import whole_text
-from fairtrial.report.model import QUALITY, Measure, ShownPair, ShownRun, ShownText, TaskDetail
+from fairtrial.report.details.tasks import Measure, ShownPair, ShownRun, ShownText, TaskDetail
+from fairtrial.report.model import QUALITY
 from fairtrial.report.sources.tasks import run_values, shown_text, stored_as_shown, task_detail
 from fairtrial.store import Store
 from fairtrial.store.history import PhaseLog

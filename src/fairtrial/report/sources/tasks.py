@@ -1,8 +1,8 @@
 """Every task of a test, whether that is a proof, a check or a comparison.
 
 All tasks are classed from columns of numbers, which is quick for a million. Text is then read only
-for those that fit the page, with the greatest loss first, so that a size never costs a loss its
-place before any other task's.
+for those that fit the page. The greatest loss comes first, so a page that is full leaves out every
+other task before it leaves out a loss.
 """
 
 import math
@@ -19,8 +19,7 @@ from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.slice_fields import SliceValue, slices_in
 from fairtrial.core.text import LONGEST
 from fairtrial.proof.table import ArmRuns
-from fairtrial.report.model import (
-    QUALITY,
+from fairtrial.report.details.tasks import (
     Measure,
     ShownPair,
     ShownRun,
@@ -30,6 +29,7 @@ from fairtrial.report.model import (
     TaskList,
     TaskRow,
 )
+from fairtrial.report.model import QUALITY
 from fairtrial.report.words import shortened
 
 _CHANGES: tuple[TaskChange, ...] = ("worse", "unsettled", "missing", "flaky", "better", "same")
@@ -251,7 +251,10 @@ def _means(arm: ArmRuns, measure: Measure, tasks: int) -> Floats:
 
 
 def _changes(tested: TestedTasks, gains: Floats) -> Ints:
-    """Each task's position in `_CHANGES`. `gains` has a row a claimed score, quality first."""
+    """Each task's position in `_CHANGES`. `gains` has a row for each claimed score.
+
+    Its first row is that of quality.
+    """
     if tested.changes is not None:
         return np.array([_CHANGES.index(change) for change in tested.changes], dtype=np.intp)
     conditions: dict[TaskChange, Flags] = {}  # of which the first that holds decides

@@ -78,7 +78,9 @@ class SearchReplay:
         configs = self._log.configs
         for estimate in filter(None, (stopped.baseline, stopped.best, *stopped.leaders)):
             if configs.get(estimate.id) != estimate.config or not self._has_its_largest(estimate):
-                raise Differs(f"the config {estimate.id[:12]} or its largest run is not the race's")
+                raise Differs(
+                    f"the config {estimate.id[:12]} or its largest run is not the search's"
+                )
         if self._search is not None and is_installed(self._log.versions):
             derived = self._search.policy.best(stopped.outlook)
             if _id_and_tasks(derived) != _id_and_tasks(stopped.best):
@@ -90,10 +92,9 @@ class SearchReplay:
         told = self._state.runs_told[estimate.id] // problem.repetitions
         for decided in self._log.rounds:
             # It must cover every batch that has ended, or it could leave a dear run out.
-            if any(
-                id == estimate.id and estimate.tasks < stop <= told for id, _, stop in decided.legs
-            ):
-                return False
+            for config, _, stop in decided.legs:
+                if config == estimate.id and estimate.tasks < stop <= told:
+                    return False
         trials = product(range(estimate.tasks), range(problem.repetitions))
         largest = dict.fromkeys(problem.goal.metrics, 0.0)
         for run in self._runs_of(Trial(estimate.id, *trial) for trial in trials):

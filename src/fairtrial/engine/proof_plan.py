@@ -166,12 +166,8 @@ class ProofPlanner:
         """The latest pick's runs, if the agent is the same. The goal or the options may not be."""
         for log in reversed(self.history.searches.values()):
             then, now = log.begun.subject, self.subject
-            is_same = (then.system, then.baseline, then.limits) == (
-                now.system,
-                now.baseline,
-                now.limits,
-            )
-            if is_same and log.stopped and log.stopped.best:
+            is_same_agent = then.system == now.system and then.limits == now.limits
+            if is_same_agent and then.baseline == now.baseline and log.stopped and log.stopped.best:
                 return self._sample(log, log.stopped.best.id)
         return Sample()
 

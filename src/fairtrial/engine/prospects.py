@@ -33,7 +33,7 @@ NOISE_REPETITIONS = (1, 2)  # of search tasks, which are made only to measure th
 ENOUGH_CHANCE = 0.9  # beyond which "auto" buys no more repetitions
 _REPETITION_OPTIONS = (1, 2, 3, 4, 6, 8, MOST_AUTO_REPETITIONS)
 _NEGLIGIBLE_CHANCE = 0.04
-_LEAST_HOPE = 0.1  # of a pass, below which repetitions aim at a safe share instead
+_LEAST_PASS_CHANCE = 0.1  # below which repetitions aim at a safe share instead
 _MOST_PAIRS_READ = 2000
 
 
@@ -120,7 +120,7 @@ class Prospects:
         ]
         if len(options) < 2 or self.simulated(1).chance(units) >= ENOUGH_CHANCE:
             return 1
-        aims_at_pass = self.simulated(options[-1]).chance(units) >= _LEAST_HOPE
+        aims_at_pass = self.simulated(options[-1]).chance(units) >= _LEAST_PASS_CHANCE
 
         def chance(count: int) -> float:
             proofs = self.simulated(count)

@@ -1,4 +1,14 @@
-"""How many units a proof needs and what they cost, and so its share of a budget."""
+"""How many units a proof needs and what they cost, and so its share of a budget.
+
+A unit is a held-out task, or with `group_by` a group. Three numbers of units matter:
+
+    least     the fewest on which the best possible candidate could earn a share of traffic
+    needed    the fewest on which it could pass
+    planned   those that the budget is set aside for, and that the proof's bets are aimed at
+
+A study that has fewer than `least` is refused before it spends anything. All three depend on the
+options and on prices alone. If one depended on a held-out result, it would void the proof's test.
+"""
 
 import math
 import sys

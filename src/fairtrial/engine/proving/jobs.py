@@ -1,4 +1,9 @@
-"""Draws a proof's held-out units in order, and turns each into the jobs of its schedule."""
+"""Draws a proof's held-out units in order, and turns each into the jobs of its schedule.
+
+To draw a unit is to record, in the journal and in the store's ledger of looks, that its results are
+seen. That happens before any of its jobs is asked for, and cannot be taken back. Otherwise a proof
+that was killed after a bad result could leave its task to a later proof as unseen.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

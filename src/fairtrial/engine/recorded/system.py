@@ -1,4 +1,10 @@
-"""One system's recorded runs, sorted and summarised for `compare`."""
+"""One system's recorded runs, sorted and summarised for `compare`.
+
+A file may have a million rows, so runs are held as columns. Each array is indexed in one of three
+ways: by *row*, in the file's order; by *run*, sorted by task and then by value; or by *task*,
+sorted by name. Every figure is computed by run or by task, so shuffling a file changes none. Only
+`looks`, for which the file's order is the order of the test, asks about rows.
+"""
 
 import operator
 from bisect import bisect_left

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fairtrial.core.arrays import Floats, Ints
-from fairtrial.core.goal import Goal, Reason, Verdict
+from fairtrial.core.goal import Goal, Reason
 from fairtrial.core.records.finding import Finding
 from fairtrial.core.records.options import FLOOR
 from fairtrial.core.records.terms import Terms
 from fairtrial.engine.recorded.pair import RecordedPair, units_in_given_order, units_in_keyed_order
 from fairtrial.engine.recorded.ties import ComparedOutputs
 from fairtrial.proof.claims import claims_of
-from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import LABELS_METHOD, default_method, method_named
 from fairtrial.proof.methods.seam import Method
 from fairtrial.proof.overruns import overruns_in_first_units
@@ -58,11 +57,6 @@ class Tested(NamedTuple):
     table: PairedTable
     finding: Finding
     doubts: list[Reason]
-
-    @property
-    def verdict(self) -> Verdict:
-        checks = GateChecks(withhold_pass={"sample": self.doubts})
-        return decide(self.finding.verdict, checks).verdict
 
     @property
     def earned_share(self) -> float:

@@ -145,15 +145,17 @@ class RecordedSteps(StepCache):
             request = call.request_text()
             entry = max(same_code, key=lambda entry: _likeness(entry.request or "", request))
             label = f"the request of {_called(origin.name)}"
-            self.replay.mismatches[entry.key] = Mismatch(label, entry.request, request, True)
+            self.replay.mismatches[entry.key] = Mismatch(
+                label, entry.request, request, is_request=True
+            )
             if not self._lenient:
                 self._end()
         unused.remove(entry)
         return entry
 
     def _is_same_code(self, entry: StepEntry, call: KeyedCall) -> bool:
-        edit = (entry.origin.implementation, call.origin.implementation)
-        return edit[0] == edit[1] or self._accepts(edit)
+        before, after = entry.origin.implementation, call.origin.implementation
+        return before == after or self._accepts((before, after))
 
     def _note_calls(self, difference: str) -> None:
         self.replay.mismatches.setdefault(CALLS, Mismatch(CALLS, "", difference))

@@ -80,9 +80,11 @@ class Revision:
             kind, _, name = key.partition(":")
             if (arm, digest) != ("baseline", ABSENT) or kind not in ("file", "folder"):
                 continue
-            is_candidate_s = (checkout.root / name).exists() and not (checkout.copy / name).exists()
+            only_candidate_has = (checkout.root / name).exists() and not (
+                checkout.copy / name
+            ).exists()
             is_in_change = any(Path(added).is_relative_to(name) for added in checkout.added)
-            if is_candidate_s and not (is_in_change or is_state(name)):
+            if only_candidate_has and not (is_in_change or is_state(name)):
                 yield Reason.of(
                     "baseline_lacks_file",
                     f"The baseline looked in vain for {name}, which the candidate has and git does "

@@ -73,10 +73,10 @@ class ScoringRunner(Runner):
         run = self._score(result, builder, output)
         if job.config_id == "baseline" and builder.scorer is not None:
             for key in builder.scorer.reads:
-                self._check_not_baseline_s_work(bare(key).removeprefix("file:"))
+                self._check_not_written_by_baseline(bare(key).removeprefix("file:"))
         return run
 
-    def _check_not_baseline_s_work(self, name: str) -> None:
+    def _check_not_written_by_baseline(self, name: str) -> None:
         """Refuse a file of the working tree if the baseline wrote its own under that name."""
         written, read = self.checkout.copy / name, self.checkout.root / name
         if not written.is_file() or name in self.checkout.files:

@@ -22,7 +22,9 @@ class SearchJobs:
         self.asked: list[str] = []  # the key of every job so far, in order
         self._setup = setup
         self._begun = begun
-        self._tasks = setup.search_order
+        # With groups, a search's tasks are not the start of `setup.search_order`.
+        tasks_by_id = {task.id: task for task in setup.tasks.search}
+        self._tasks = tuple(tasks_by_id[task_id] for task_id in begun.tasks)
         self._configs: dict[str, BaseModel] = {baseline: setup.space.baseline}
         self._limits = {baseline: setup.baseline_limits}
         self._are_shown_to_experts = any(map(reads_runs, setup.experts))

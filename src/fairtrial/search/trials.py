@@ -39,5 +39,5 @@ class ExpertRequest:
     index: int
     count: int
     standings: list[Estimate]  # the baseline, then the leaders
-    known: Container[str]  # configs in the race, or waiting for a place in it
+    known: Container[str]  # the ids of the configs that have been given tasks
     history: Callable[[], list[Estimate]]

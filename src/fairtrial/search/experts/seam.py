@@ -95,8 +95,7 @@ class Brief:
     """All that an expert may know. Nothing in it comes from a held-out task.
 
     `standings` has the baseline first, then the leaders, best first. `tried` holds the ids of
-    the configs that search has tried or is holding for a later round. `index` counts
-    consultations from 1.
+    the configs that search has tried. `index` counts consultations from 1.
 
     An expert that reads runs (see `Expert`) also gets `parent`, the config to improve; `examples`,
     which are that config's failures and then a few of its successes, within a budget of tokens; and

@@ -31,6 +31,7 @@ TYPICAL_METRIC_VARIANCE = 0.3  # of one task's saving, as a share of the baselin
 _IMAGINED_TASKS = 8
 _EXPECTED_LOSS = 0.35  # as a share of the disagreement with the baseline: most changes do harm
 _METRIC_FLOOR = 0.01  # of the baseline's mean, added to both sides of a ratio: a run may be free
+_LEAST_SCALE = 1e-12  # stands for the mean of a baseline that is free
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Estimates:
 def baseline_metrics(results: Results) -> Floats:
     """The baseline's mean of each metric, in whose terms the shares are given."""
     means = results.means[BASELINE, results.levels[BASELINE], results.score_columns :]
-    return np.asarray(np.maximum(means, 1e-12))
+    return np.asarray(np.maximum(means, _LEAST_SCALE))
 
 
 def estimate(results: Results, references: References) -> Estimates:
@@ -84,6 +85,10 @@ def estimate(results: Results, references: References) -> Estimates:
     change = np.zeros_like(observed)
     variance = np.zeros_like(observed)
     share = np.ones_like(ratio)
+    if results.problem.goal.ceiling and scale[0] == _LEAST_SCALE:
+        # A free baseline is none of `scale`, and has only its floor. Taking it for the whole would
+        # make every config look a hundred times as dear against the ceiling.
+        share[BASELINE, 0] = _METRIC_FLOOR / (1 + _METRIC_FLOOR)
     for level in range(results.levels[BASELINE], -1, -1):
         rows = 1 + np.flatnonzero(results.levels[1:] == level)
         reference = references.rows[rows]

@@ -10,7 +10,7 @@ from typing import Any, cast, get_args
 from fairtrial.core.budget import Budget
 from fairtrial.core.checks import number, whole
 from fairtrial.core.errors import InputError
-from fairtrial.core.goal import Goal
+from fairtrial.core.goal import Goal, maximizes
 from fairtrial.core.outcome import COST
 from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.space import Space
@@ -224,7 +224,7 @@ def check_suits_worked_examples(setup: Setup) -> None:
     """Refuse now what would otherwise show only after search had paid for its first runs."""
     for expert in setup.experts:
         if isinstance(expert, WorkedExamples):
-            expert.check_tasks(plain(task.content) for task in setup.tasks.search)
+            expert._check_tasks(plain(task.content) for task in setup.tasks.search)
 
 
 def checked_thresholds(given: object) -> Thresholds:
@@ -241,7 +241,7 @@ def checked_canary(given: object, goal: Goal, thresholds: Thresholds) -> Canary:
         raise InputError(f"canary is {given!r:.80}. Give one such as ft.Canary(share=0.1).")
     least = thresholds.min_quality if thresholds.strict else 0.0
     problem = canary.problem(
-        margin=goal.margin, strict=thresholds.strict, min_quality=least, maximize=goal.maximizes
+        margin=goal.margin, strict=thresholds.strict, min_quality=least, maximize=maximizes(goal)
     )
     if problem:
         raise InputError(problem)

@@ -528,7 +528,9 @@ class Study(Generic[ConfigT]):
 
     def desk(self) -> Desk:
         """Where this study's evidence is approved, and its canary started, stopped and adopted."""
-        return Desk(self._setup.store, study=self.name, find_changes=self._changes_since)
+        desk = Desk(self._setup.store, study=self.name)
+        desk._find_changes = self._changes_since
+        return desk
 
     def verify(self) -> Verification:
         """Check the record, and derive the decisions and the verdict again. Calls no agent."""

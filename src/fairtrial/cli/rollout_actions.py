@@ -118,7 +118,7 @@ def approve(
     release, assessment = desk.review()
     changes = desk.changes()
     output.show_always(report_view(approval_report(release, assessment, changes)))
-    if not desk.sees_code:
+    if not desk._sees_code:
         unchecked = "The study's code was not loaded, so edits since its last run are unchecked."
         output.show_always(Text(f"\n{unchecked} Name its file to check them."))
     if changes and yes is not False and not harmless:

@@ -26,11 +26,6 @@ class Goal(Record):
     _released_fields = "minimize margin alpha ceiling guardrails"
 
     @property
-    def maximizes(self) -> bool:
-        """Whether a pass needs higher quality, with no metric to lower."""
-        return not self.minimize and self.margin == 0
-
-    @property
     def metrics(self) -> list[str]:
         """Every metric that a claim is about."""
         if self.metric is None:
@@ -44,6 +39,11 @@ class Goal(Record):
             return self.minimize or None
         metric, _ = self.ceiling
         return metric
+
+
+def maximizes(goal: Goal) -> bool:
+    """Whether a pass needs higher quality, with no metric to lower."""
+    return not goal.minimize and goal.margin == 0
 
 
 class Reason(Record):

@@ -13,12 +13,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints
 
 from fairtrial.core.errors import InputError
+from fairtrial.core.goal import maximizes
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.record import Options
 from fairtrial.core.records.assessment import Assessment
 from fairtrial.core.records.changes import InputChange
 from fairtrial.core.records.evidence import SLACK, Evidence
-from fairtrial.core.records.options import Metering, RunLimit
+from fairtrial.core.records.options import Metering, RunLimit, has_released_rules
 from fairtrial.core.records.proposal import Arm, Proposal
 from fairtrial.rollout import keys
 
@@ -94,10 +95,10 @@ class Release(Options):
         ]
 
         canary = proposal.canary
-        if not canary.has_released_rules:
+        if not has_released_rules(canary):
             canary = canary.completed(
                 margin=proposal.goal.margin,
-                maximize=proposal.goal.maximizes,
+                maximize=maximizes(proposal.goal),
                 strict=thresholds.strict,
                 latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
                 cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
@@ -105,7 +106,7 @@ class Release(Options):
         strict_minimum = thresholds.min_quality if thresholds.strict else None
         problem = canary.problem(
             margin=proposal.goal.margin,
-            maximize=proposal.goal.maximizes,
+            maximize=maximizes(proposal.goal),
             strict=thresholds.strict,
             min_quality=max(strict_minimum or 0.0, proposal.protocol.min_quality),
         )

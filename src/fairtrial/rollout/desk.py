@@ -41,8 +41,8 @@ from fairtrial.store.history import History
 class Desk:
     """Manages the rollout of the study named `study` in `store`. A refusal is an `InputError`.
 
-    `find_changes` gives what has changed since a proposal's proof, which only the study's code can
-    tell. Without it, the desk goes by what was last recorded.
+    Only the study's code can tell what has changed since a proof, so `Study.desk` gives a desk
+    that looks. One that is made directly goes by what was last recorded.
     """
 
     def __init__(
@@ -51,15 +51,15 @@ class Desk:
         *,
         study: str,
         clock: Callable[[], float] = time.time,
-        find_changes: Callable[[str], tuple[InputChange, ...]] | None = None,
     ) -> None:
         self.study = study
         self._place = os.fspath(store)
         self._clock = clock
-        self._find_changes = find_changes
+        # Set by `Study.desk`: what has changed since the proof of the proposal at an address.
+        self._find_changes: Callable[[str], tuple[InputChange, ...]] | None = None
 
     @property
-    def sees_code(self) -> bool:
+    def _sees_code(self) -> bool:
         """Whether the desk can tell what has changed since a proof."""
         return self._find_changes is not None
 

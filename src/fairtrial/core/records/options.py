@@ -91,17 +91,6 @@ class Canary(Options):
         margin max_missing
     """
 
-    @property
-    def has_released_rules(self) -> bool:
-        """Whether these limits were completed by a release that knew only `canary/1`."""
-        added = (self.rules, self.window_seconds, self.soft_limits, self.scored, self.voluntary)
-        limits = (getattr(self, name) for name in self._released_fields.split())
-        return added == (None, None, None, 1, False) and None not in limits
-
-    def with_rules(self) -> Self:
-        """With the name of the rules that a canary gets today."""
-        return self.model_copy(update={"rules": "canary/2"})
-
     def completed(
         self,
         *,
@@ -130,7 +119,7 @@ class Canary(Options):
             "window_users": _WINDOW_USERS if self.window_seconds is None else None,
             "soft_limits": [] if strict else open_limits,
         }
-        return type(self)(**defaults | self.with_rules().model_dump(exclude_none=True))
+        return type(self)(**defaults | with_current_rules(self).model_dump(exclude_none=True))
 
     def problem(
         self, *, margin: float, strict: bool, min_quality: float = 0.0, maximize: bool = False
@@ -169,3 +158,21 @@ class Canary(Options):
                 "Under strict, a canary has at most 1,000 admissions and one day. Lower its limits."
             )
         return None
+
+
+def has_released_rules(canary: Canary) -> bool:
+    """Whether these limits were completed by a release that knew only `canary/1`."""
+    added = (
+        canary.rules,
+        canary.window_seconds,
+        canary.soft_limits,
+        canary.scored,
+        canary.voluntary,
+    )
+    limits = (getattr(canary, name) for name in canary._released_fields.split())
+    return added == (None, None, None, 1, False) and None not in limits
+
+
+def with_current_rules(canary: Canary) -> Canary:
+    """The limits, with the name of the rules that a canary gets today."""
+    return canary.model_copy(update={"rules": "canary/2"})

@@ -14,10 +14,10 @@ from statistics import fmean
 
 from fairtrial.core.budget import exact
 from fairtrial.core.collector import collector_paused
-from fairtrial.core.goal import Reason
+from fairtrial.core.goal import Reason, maximizes
 from fairtrial.core.outcome import COST, LATENCY
 from fairtrial.core.records.evidence import Observation
-from fairtrial.core.records.options import Canary
+from fairtrial.core.records.options import Canary, with_current_rules
 from fairtrial.core.records.proposal import UNSPECIFIED, Arm, Candidate, Proposal, Protocol, Unit
 from fairtrial.core.version import VERSION
 from fairtrial.engine import reasons
@@ -97,7 +97,7 @@ def freeze(
         protocol=protocol,
         thresholds=setup.thresholds,
         # Limits that are left open are set at approval, from the proof's runs.
-        canary=_canary(setup, nomination) if search else setup.canary.with_rules(),
+        canary=_canary(setup, nomination) if search else with_current_rules(setup.canary),
         frozen_at=time.time(),
     )
     first_runs = search_runs[nomination.candidates[0].id]
@@ -248,7 +248,7 @@ def _canary(setup: Setup, nomination: Nomination) -> Canary:
     candidates = nomination.candidates
     return setup.canary.completed(
         margin=setup.goal.margin,
-        maximize=setup.goal.maximizes,
+        maximize=maximizes(setup.goal),
         strict=setup.thresholds.strict,
         latency_ms=max(arm.largest.get(LATENCY, 0) for arm in candidates),
         cost_usd=max(arm.largest.get(COST, 0) for arm in (nomination.baseline, *candidates)),

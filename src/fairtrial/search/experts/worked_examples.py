@@ -79,7 +79,7 @@ class WorkedExamples:
     def check(self, space: Space) -> None:
         self._layout(space)
 
-    def check_tasks(self, tasks: Iterable[Any]) -> None:
+    def _check_tasks(self, tasks: Iterable[Any]) -> None:
         """Raise InputError if runs on these tasks, as JSON values, could not become examples."""
         if self._render is not None:
             return

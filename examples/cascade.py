@@ -4,7 +4,7 @@ Replays a table of recorded runs, so its dollars are the table's and nothing is 
 
     CASCADE_TABLE=runs.csv CASCADE_BASELINE=big fairtrial run examples/cascade.py
 
-docs/examples.md describes the table and the other CASCADE_ variables.
+examples/README.md describes the table and the other CASCADE_ variables.
 """
 
 import math

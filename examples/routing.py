@@ -2,7 +2,7 @@
 
     ROUTING_MODELS=large,small OPENAI_BASE_URL=... fairtrial run examples/routing.py
 
-docs/examples.md describes the variables.
+examples/README.md describes the variables.
 """
 
 import os

@@ -21,7 +21,7 @@ from fake_model import KEY
 from fairtrial.execution.code import import_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GUIDES = [
     ROOT / f"docs/{name}.md"
     for name in ("find-a-config", "switch-config", "check-a-change", "compare-results", "roll-out")

@@ -1,4 +1,4 @@
-"""The spelling helper as a service. docs/rollout.md takes it from study to adoption."""
+"""The spelling helper as a service. examples/README.md takes it from study to adoption."""
 
 import os
 from contextlib import asynccontextmanager

@@ -60,7 +60,7 @@ def commands(guide):
 
 
 def run(command, folder, python=sys.executable, **variables):
-    programs = f"python() {{ {shlex.quote(python)} \"$@\"; }}; "
+    programs = f'python() {{ {shlex.quote(python)} "$@"; }}; '
     programs += 'fairtrial() { python -m fairtrial "$@"; }; '
     return subprocess.run(
         ["sh", "-c", programs + command],

@@ -201,3 +201,17 @@ def test_a_denial_that_a_library_takes_for_a_broken_connection_is_no_outage(prov
     wrapped.__cause__ = no.value
     outages = Outages([Exception], 3)
     assert outages.cause(wrapped) is None and not outages.covers(recorded_types(wrapped))
+
+
+@pytest.mark.slow
+def test_a_dead_key_stops_a_study_on_worker_processes(tmp_path, provider):
+    script(provider, "openai", error(401))
+    url = f"{provider.url}/v1"
+
+    def act(config, task):
+        client = ft.metered(openai.OpenAI(base_url=url, api_key="placeholder", max_retries=0))
+        client.chat.completions.create(model="gpt-4o", messages=HELLO, max_tokens=9)
+        return 1.0
+
+    with pytest.raises(ft.StudyError, match="refused the key"):
+        one_run(tmp_path, act, executor="processes")

@@ -302,14 +302,22 @@ def _as_sdk_errors() -> Iterator[None]:
             for sdk, name in _SDK_BASE_ERRORS.items()
             if hasattr(sys.modules.get(sdk), name)
         )
-        if not isinstance(error, sdk_errors):
+        if sdk_errors and not isinstance(error, sdk_errors):
             error.__class__ = _with_bases(cast(type, type(error)), sdk_errors)
         raise
 
 
 @cache
-def _with_bases(cls: type, bases: tuple[type, ...]) -> Any:
-    return type(cls.__name__, (cls, *bases), {"__module__": cls.__module__})
+def _with_bases(cls: Any, bases: tuple[type, ...]) -> Any:
+    """A subclass of `cls` and of `bases`, whose instances are pickled as those of `cls`."""
+
+    # A worker process sends its faults to the study, and pickle cannot find this class by name.
+    def reduce_to_plain_class(error: BaseException) -> tuple[object, ...]:
+        _, *arguments_and_state = cls.__reduce__(error)
+        return (cls, *arguments_and_state)
+
+    members = {"__module__": cls.__module__, "__reduce__": reduce_to_plain_class}
+    return type(cls.__name__, (cls, *bases), members)
 
 
 def _without_framing(headers: Any) -> list[tuple[bytes, bytes]]:

@@ -8,6 +8,7 @@ from simulated import agent, one_run, study
 
 import fairtrial as ft
 from fairtrial.core.outcome import clip_rounding_error
+from fairtrial.core.text import error_text
 from fairtrial.search import Shortlist
 
 
@@ -66,3 +67,9 @@ def test_a_rare_nan_is_an_unscored_run(tmp_path, by_scorer):
     runs = made.to_frame()
     assert set(runs.status) == {"completed", "unscored"}
     assert runs[runs.status == "unscored"].error.str.contains("gave NaN").all()
+
+
+def test_a_crash_keeps_its_message_when_a_framework_has_added_notes():
+    error = ValueError("no such order")
+    error.add_note("During task with name 'tools'")
+    assert error_text(error) == "ValueError: no such order"

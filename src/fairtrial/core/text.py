@@ -68,7 +68,10 @@ def masked(text: str) -> str:
 
 def error_text(error: BaseException) -> str:
     """An error and the line that raised it, without credentials."""
-    text = traceback.format_exception_only(error)[-1].strip().removeprefix("fairtrial.core.errors.")
+    described = traceback.TracebackException(type(error), error, None)
+    described.__notes__ = []  # frameworks add them, and they would come after the message
+    *_, last_line = described.format_exception_only()
+    text = last_line.strip().removeprefix("fairtrial.core.errors.")
     return f"{stored_text(without_environment_secrets(text))}{_user_location(error)}"
 
 

@@ -12,6 +12,7 @@ from fairtrial.metering.context import FRAME, SeedSource, current
 from fairtrial.steps.cache import StepCache
 from fairtrial.steps.call import StepCall
 from fairtrial.steps.declaration import Reprice, StepDeclaration
+from fairtrial.steps.result import async_result_of, result_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -99,13 +100,13 @@ def _wrap(declaration: StepDeclaration, options: dict[str, Any]) -> Callable[...
         step_call = _begin_call(declaration, args, kwargs)
         if step_call is None:
             return declaration.call_directly(args, kwargs)
-        return step_call.result()
+        return result_of(step_call)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         step_call = _begin_call(declaration, args, kwargs)
         if step_call is None:
             return await declaration.call_directly(args, kwargs)
-        return await step_call.result_async()
+        return await async_result_of(step_call)
 
     wrapper = call_async if inspect.iscoroutinefunction(declaration.function) else call
     functools.update_wrapper(wrapper, declaration.function)

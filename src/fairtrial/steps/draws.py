@@ -14,7 +14,7 @@ from fairtrial.metering.context import Attempt, SeedSource, current
 def draw(name: Coordinate, *more: Coordinate) -> float:
     """A uniform in [0, 1) keyed by the task, the repetition and `name`, but not by the config.
 
-    Every config therefore meets the same luck. Outside a study it is plain random.
+    Every config therefore gets the same numbers. Outside a study it is an ordinary random one.
     """
     attempt = _note_draw("ft.draw")
     if attempt is None or attempt.stream is None:

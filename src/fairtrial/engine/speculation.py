@@ -16,7 +16,7 @@ from fairtrial.core.budget import Amount
 from fairtrial.core.outcome import Run
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.recorder import Recorder
-from fairtrial.execution.run_builder import Answer
+from fairtrial.execution.jobs import Answer
 from fairtrial.execution.runner import Job
 
 # With quicker runs than these, choosing one would take longer than waiting.

@@ -8,7 +8,7 @@ from fairtrial.engine.journal_batch import JournalBatch
 from fairtrial.engine.phase import Phase
 from fairtrial.engine.recorder import Recorder
 from fairtrial.engine.workers import Workers
-from fairtrial.execution.run_builder import Answer
+from fairtrial.execution.jobs import Answer
 from fairtrial.execution.runner import Job
 from fairtrial.execution.tries import failed_steps
 from fairtrial.store.history import recorded_runs

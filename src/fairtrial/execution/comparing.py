@@ -14,8 +14,8 @@ from fairtrial.core.records.labels import SIDES
 from fairtrial.core.tasks import as_json
 from fairtrial.core.text import masked
 from fairtrial.execution import unmetered
+from fairtrial.execution.jobs import Job
 from fairtrial.execution.outages import recorded_types
-from fairtrial.execution.run_builder import Job
 from fairtrial.metering.context import Frame
 from fairtrial.steps.codec import Unstorable
 from fairtrial.steps.implementations import Implementations

@@ -10,7 +10,8 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import Run
 from fairtrial.engine.revisions.checkout import Checkout
 from fairtrial.engine.revisions.guards import WorkingTreeGuard
-from fairtrial.execution.run_builder import Job, RunBuilder
+from fairtrial.execution.jobs import Job
+from fairtrial.execution.run_builder import RunBuilder
 from fairtrial.execution.runner import JobResult, Runner
 from fairtrial.reads.inputs import bare
 from fairtrial.steps.codec import STORABLE_KINDS, Unstorable

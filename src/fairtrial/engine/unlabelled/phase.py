@@ -24,7 +24,7 @@ from fairtrial.engine.setup import Setup
 from fairtrial.engine.sizing import most_planned
 from fairtrial.engine.unlabelled.pairs import OutputPair, pairs_among
 from fairtrial.engine.unlabelled.ties import OutputComparer
-from fairtrial.execution.run_builder import PairToJudge
+from fairtrial.execution.jobs import PairToJudge
 from fairtrial.execution.runner import Job
 from fairtrial.metering.context import Scope
 from fairtrial.proof.unlabelled import LABELS_NEEDED

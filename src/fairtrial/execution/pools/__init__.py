@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from fairtrial.execution.runner import Job, JobResult
+from fairtrial.execution.jobs import Job, JobResult
 
 
 class Pool(Protocol):

@@ -32,8 +32,8 @@ from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.outcome import Run
+from fairtrial.execution.jobs import Answer
 from fairtrial.execution.rate_limits import TurnedAway
-from fairtrial.execution.run_builder import Answer
 from fairtrial.metering.context import AttemptRole
 from fairtrial.metering.meter import Totals
 from fairtrial.steps.entry import StepEntry

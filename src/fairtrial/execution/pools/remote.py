@@ -16,17 +16,13 @@ import pickle
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from decimal import Decimal
 
-from fairtrial.core.budget import exact
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
-from fairtrial.core.outcome import COST, LATENCY, LostTries, Run, RunStatus
-from fairtrial.core.text import error_text
 from fairtrial.execution.abandoning import OutOfTime
-from fairtrial.execution.outages import type_names
+from fairtrial.execution.jobs import Answer, Job, JobResult
 from fairtrial.execution.pools.channel import Channel
 from fairtrial.execution.pools.messages import (
     AttemptBegan,
@@ -47,17 +43,18 @@ from fairtrial.execution.pools.messages import (
     StopRetrying,
     WorkerReady,
 )
+from fairtrial.execution.pools.other_hosts import (
+    answer_on_our_clock,
+    in_our_environment,
+    on_our_clock,
+)
+from fairtrial.execution.pools.progress import MAX_IDLE_SECONDS, JobProgress, lost_run
 from fairtrial.execution.pools.worker_spec import dumps
 from fairtrial.execution.rate_limits import TurnedAway
-from fairtrial.execution.run_builder import Answer
-from fairtrial.execution.runner import Job, JobResult, Runner
-from fairtrial.metering.context import AttemptRole
-from fairtrial.reads.inputs import Inputs
-from fairtrial.steps.entry import StepEntry
+from fairtrial.execution.runner import Runner
 
 _POLL_SECONDS = 0.05
 _MAX_FAILED_STARTS = 3
-_MAX_IDLE_SECONDS = 180.0  # that a worker may take to start, or between attempts
 
 
 class RemoteWorkers:
@@ -93,54 +90,6 @@ class RemoteWorkers:
             worker.kill()
 
 
-@dataclass
-class _JobProgress:
-    """What the study has heard from one worker process about one job."""
-
-    role: AttemptRole | None = None  # of the last attempt that it began
-    reserved: Decimal = Decimal(0)  # the most that it may have paid
-    seconds: float = 0.0  # since an attempt last began or ended
-    time_limit: float = _MAX_IDLE_SECONDS
-    awaited_claims: list[Future[None]] = field(default_factory=list)
-    sent_at: float = field(default_factory=time.time)
-    answer: Answer | None = None  # to be stored only if the process is lost
-    agent_tries: int = 0
-    agent_seconds: float = 0.0
-    is_agent_running: bool = False
-    # Of the steps that it stored, which the next try replays. Seconds are the outermost steps'.
-    stored_usd: Decimal = Decimal(0)
-    stored_seconds: dict[str, float] = field(default_factory=dict)
-
-    def restart_clock(self, time_limit: float) -> None:
-        self.seconds = 0.0
-        self.time_limit = time_limit
-
-    def add_time(self, seconds: float) -> None:
-        # Time spent waiting for another run's step is that run's.
-        self.awaited_claims = [claim for claim in self.awaited_claims if not claim.done()]
-        if not self.awaited_claims:
-            self.seconds += seconds
-            if self.is_agent_running:
-                self.agent_seconds += seconds
-
-    def add_stored(self, entry: StepEntry) -> None:
-        if entry.failed:
-            return
-        step, *inner_steps = entry.steps
-        self.stored_usd += exact(step.own_usd)
-        for inner in inner_steps:
-            self.stored_seconds.pop(inner.key, None)
-        self.stored_seconds[entry.key] = entry.seconds
-
-    def lost_tries(self, claimed: Iterable[str]) -> LostTries:
-        """The agent's tries on a process that was lost. Only their cost and time are known here."""
-        seconds = max(self.agent_seconds - sum(self.stored_seconds.values()), 0)
-        usd = max(self.reserved - self.stored_usd, Decimal(0))
-        usage = {COST: float(usd), LATENCY: round(1000 * seconds, 3)}
-        unknown = tuple(sorted({"tokens", *claimed} - usage.keys()))
-        return LostTries(count=self.agent_tries, usage=usage, unknown=unknown)
-
-
 class _RemoteWorker:
     """One worker's place in the pool. Its process is started on demand, and again after a loss."""
 
@@ -169,7 +118,7 @@ class _RemoteWorker:
             if outages.stopping.is_set() and (losses or failed_starts):
                 return
             outages.rate_limits.wait_before_start(result.job.config_id)
-            progress = _JobProgress()
+            progress = JobProgress()
             error: Exception
             try:
                 self._serve(result, progress)
@@ -194,16 +143,16 @@ class _RemoteWorker:
             if is_outage:
                 self._carry_over(result, progress)
             if not self._pool.closed and (not is_outage or losses > outages.retries):
-                result.run = _lost_run(result.job, progress, began, error, is_outage=is_outage)
+                result.run = lost_run(result.job, progress, began, error, is_outage=is_outage)
                 return
 
-    def _count_as_spent(self, result: JobResult, progress: _JobProgress) -> None:
+    def _count_as_spent(self, result: JobResult, progress: JobProgress) -> None:
         """What was under way on a lost process may have been paid for."""
         if progress.role is not None:
             held = self._runner.spend_tracker.held(result.job.key)
             result.spend = max(result.spend + progress.reserved, held)
 
-    def _carry_over(self, result: JobResult, progress: _JobProgress) -> None:
+    def _carry_over(self, result: JobResult, progress: JobProgress) -> None:
         """Add to the job what a lost process leaves for the next one."""
         job = result.job
         if result.answer is None and progress.answer is not None:
@@ -218,7 +167,7 @@ class _RemoteWorker:
         result.answer = answer
         self._runner.step_cache.keep(answer.to_json())
 
-    def _serve(self, result: JobResult, progress: _JobProgress) -> None:
+    def _serve(self, result: JobResult, progress: JobProgress) -> None:
         """Send the job to the process, and answer it until the job ends.
 
         Raises `EOFError` if the process dies, `Overtime` if it passes its time limit, and
@@ -258,8 +207,8 @@ class _RemoteWorker:
                         result.reused = reused
                         result.fault = fault
                         if run is not None:
-                            run = _in_our_environment(run, self._pool.runner.step_cache.inputs)
-                            result.run = _on_our_clock(run, result.job, progress.sent_at)
+                            run = in_our_environment(run, self._pool.runner.step_cache.inputs)
+                            result.run = on_our_clock(run, result.job, progress.sent_at)
                         return
                     case _:
                         self._handle(envelope, channel, result, progress)
@@ -270,7 +219,7 @@ class _RemoteWorker:
         self.kill()
 
     def _handle(
-        self, envelope: Envelope, channel: Channel, result: JobResult, progress: _JobProgress
+        self, envelope: Envelope, channel: Channel, result: JobResult, progress: JobProgress
     ) -> None:
         """Act on a message that the worker sent in the course of a job."""
 
@@ -290,11 +239,12 @@ class _RemoteWorker:
                 answer()
                 progress.role = role
                 progress.is_agent_running = role == "agent"
-                progress.agent_tries += role == "agent"
+                if progress.is_agent_running:
+                    progress.agent_tries += 1
                 progress.restart_clock(runner.time_limit(result.job, role))
             case AttemptEnded():
                 progress.is_agent_running = False
-                progress.restart_clock(_MAX_IDLE_SECONDS)
+                progress.restart_clock(MAX_IDLE_SECONDS)
             case ClaimStep(key):
                 try:
                     answer(self._claim(key))
@@ -311,7 +261,7 @@ class _RemoteWorker:
                 runner.step_cache.put(entry, identity_parts)
                 progress.add_stored(entry)
             case KeepAnswer(agent_answer, store):
-                progress.answer = _answer_on_our_clock(agent_answer, result.job, progress.sent_at)
+                progress.answer = answer_on_our_clock(agent_answer, result.job, progress.sent_at)
                 if store:
                     self._store_answer(result, progress.answer)
             case ReleaseStep(key):
@@ -338,70 +288,3 @@ class _RemoteWorker:
         if isinstance(answer, Future):
             return "held_by_another"
         return answer
-
-
-def _lost_run(
-    job: Job, progress: _JobProgress, began: float, error: Exception, *, is_outage: bool
-) -> Run:
-    """The record of a run whose process was lost. Its metrics are unknown, and count against it."""
-    status: RunStatus
-    quality = None
-    if is_outage:
-        status = "missing"
-    elif progress.role == "agent":
-        status = "crashed"
-        quality = 0.0
-    else:
-        status = "unscored"
-    to_resume = None
-    retries = max(progress.agent_tries - 1, 0) + (job.lost.count if job.lost else 0)
-    if job.answer is not None:
-        retries = job.answer.agent.lost.count
-    elif is_outage and job.lost is not None:  # which has this process's tries already
-        to_resume = job.lost
-        retries = job.lost.count - 1
-    return Run(
-        key=job.key,
-        config=job.config_id,
-        task=job.task.id,
-        repetition=job.repetition,
-        began=began,
-        ended=time.time(),
-        status=status,
-        quality=quality,
-        charged_usd=float(progress.reserved),
-        error=error_text(error),
-        error_types=type_names(error),
-        limits=job.limits.to_json() if job.limits else None,
-        retries=retries,
-        to_resume=to_resume,
-    )
-
-
-def _answer_on_our_clock(answer: Answer, job: Job, sent_at: float) -> Answer:
-    """Shift an answer's times, as `_on_our_clock` does a run's."""
-    agent = answer.agent
-    if job.answer is not None or sent_at <= agent.began <= time.time():
-        return answer
-    shift = sent_at - agent.began
-    trace = tuple(record._replace(time=record.time + shift) for record in agent.trace)
-    shifted = agent.model_copy(update={"began": sent_at, "trace": trace})
-    return answer.model_copy(update={"agent": shifted})
-
-
-def _in_our_environment(run: Run, inputs: Inputs | None) -> Run:
-    """A run is later compared with the study's variables, which another host need not share."""
-    if inputs is None:
-        return run
-    return run.model_copy(update={"reads": inputs.with_own_variables(run.reads)})
-
-
-def _on_our_clock(run: Run, job: Job, sent_at: float) -> Run:
-    """Shift a run's times if another host's clock put it before its freeze, or in the future."""
-    if job.answer is not None and run.began == job.answer.agent.began:  # that is on our clock
-        return run.model_copy(update={"ended": time.time()})
-    if sent_at <= run.began and run.ended <= time.time():
-        return run
-    shift = sent_at - run.began
-    trace = tuple(record._replace(time=record.time + shift) for record in run.trace)
-    return run.model_copy(update={"began": sent_at, "ended": run.ended + shift, "trace": trace})

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from fairtrial.execution.runner import Job, JobResult
+from fairtrial.execution.jobs import Job, JobResult
 
 
 class ThreadPool:

@@ -18,6 +18,8 @@ from typing import Any
 from fairtrial.core.errors import FairtrialError, Overtime, StudyError, WorkerLost
 from fairtrial.core.outputs import drop_unread_output
 from fairtrial.core.signals import outlive_stop_signals
+from fairtrial.execution.attempts import AttemptListener
+from fairtrial.execution.jobs import Answer
 from fairtrial.execution.outages import Outages
 from fairtrial.execution.pools.channel import kill_tree, read_message, write_message
 from fairtrial.execution.pools.messages import (
@@ -42,8 +44,7 @@ from fairtrial.execution.pools.messages import (
 )
 from fairtrial.execution.pools.worker_spec import WorkerSpec, loads
 from fairtrial.execution.rate_limits import TurnedAway
-from fairtrial.execution.run_builder import Answer
-from fairtrial.execution.runner import AttemptListener, Runner
+from fairtrial.execution.runner import Runner
 from fairtrial.identity import Identity
 from fairtrial.metering.context import AttemptRole
 from fairtrial.metering.spend import SpendTracker

@@ -52,3 +52,8 @@ def versions(version: object) -> dict[str, str]:
     """The option `version=` as a dict. A single version gets the name "version"."""
     given = version if isinstance(version, Mapping) else {"version": version}
     return {str(name): str(value) for name, value in given.items() if value is not None}
+
+
+def is_pandas_missing(value: object) -> bool:
+    """Whether `value` is `pandas.NA` or `pandas.NaT`, told without importing pandas."""
+    return type(value).__name__ in ("NAType", "NaTType")

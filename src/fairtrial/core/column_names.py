@@ -69,7 +69,8 @@ def role_of(column: str) -> ColumnRole:
         return "subject"
     if _numbers_rows(words):
         return "id"
-    for word in (*words[-1:], *(word for word in (path[0], *words[:1]) if word in _LEADING)):
+    leading_words = [word for word in (path[0], *words[:1]) if word in _LEADING]
+    for word in (*words[-1:], *leading_words):
         if word in _LABEL:
             return "label"
         if word in _NOTE:

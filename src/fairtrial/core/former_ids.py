@@ -14,7 +14,7 @@ from typing import Any
 
 from fairtrial.core.address import address, canonical
 from fairtrial.core.column_names import names_like
-from fairtrial.core.tasks import TAG, as_json
+from fairtrial.core.task_json import TAG, as_json
 
 Row = dict[str, Any]
 Undo = Callable[[Row], object]

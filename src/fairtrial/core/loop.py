@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from concurrent.futures import Future
 from typing import Any
 
-_PATIENCE = 3  # seconds without a heartbeat, after which the loop counts as blocked
+_BLOCKED_AFTER_SECONDS = 3  # without a heartbeat, after which the loop counts as blocked
 
 _loop: asyncio.AbstractEventLoop | None = None
 _lock = threading.Lock()
@@ -30,7 +30,7 @@ def is_blocked(seconds: float) -> bool:
         return False
     heartbeat = threading.Event()
     _loop.call_soon_threadsafe(heartbeat.set)
-    return not heartbeat.wait(max(seconds, _PATIENCE))
+    return not heartbeat.wait(max(seconds, _BLOCKED_AFTER_SECONDS))
 
 
 async def _caught(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
@@ -64,7 +64,7 @@ async def finished(work: Future[None]) -> bool:
         heartbeat = threading.Event()
         if _loop is not None:
             _loop.call_soon_threadsafe(heartbeat.set)
-        done, _ = await asyncio.wait([waiter], timeout=_PATIENCE)
+        done, _ = await asyncio.wait([waiter], timeout=_BLOCKED_AFTER_SECONDS)
         if done:
             return True
         on_another_loop = _loop is not None and _loop is not asyncio.get_running_loop()

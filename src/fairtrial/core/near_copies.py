@@ -27,7 +27,7 @@ from typing import Any
 
 from fairtrial.core.address import canonical
 from fairtrial.core.column_names import MINOR_ROLES, ColumnRole, role_of
-from fairtrial.core.tasks import TAG, as_json
+from fairtrial.core.task_json import TAG, as_json
 
 TaskColumns = dict[str, str]
 """A task's normalized values, by column. A task that is not a record has the one column ""."""

@@ -26,6 +26,7 @@ from uuid import UUID
 import numpy as np
 from pydantic import BaseModel
 
+from fairtrial.core.checks import is_pandas_missing
 from fairtrial.core.errors import InputError
 from fairtrial.core.text import stored_text, without_environment_secrets
 
@@ -258,7 +259,7 @@ def _text(value: object) -> str:
         value = value.item()
     if isinstance(value, str):
         return value.strip() or NO_VALUE
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+    if value is None or is_pandas_missing(value):
         return NO_VALUE
     if isinstance(value, bool):
         return str(value).lower()

@@ -3,40 +3,27 @@
 A task's id is the hash of its content, so the same task has the same id in any file and in any
 order, and a repeated task counts once. Its side of the split is a keyed draw on that id, or on its
 group's. A proof is valid only if no held-out task was ever searched on. So the split must depend
-on nothing else, and the encoding of content below is a stored format.
+on nothing else. `task_json` has the encoding of content that is hashed.
 """
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, time, timedelta
-from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
-from itertools import chain
+from datetime import date
 from numbers import Real
-from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
-
-import numpy as np
-from pydantic import AnyUrl, BaseModel
 
 from fairtrial.core.address import address, address_of_text, canonical
 from fairtrial.core.draws import ALGORITHM, keyed_uniform
 from fairtrial.core.errors import InputError
+from fairtrial.core.task_json import NAN, as_json, canonical_texts, record_fields
 
 # Not the study's stream: if the seed moved the split, a new seed would hold out searched tasks.
 _SPLIT = (ALGORITHM, "fairtrial/split", 0, 0)
 
-# What JSON cannot say is written {TAG: [kind, ...]}. No mapping of the user's is written so.
-TAG = "\0"
 
-_DIVIDER = {TAG: 0}  # `as_json` never gives it, and no JSON string can hold its text
 _BLOCK = 2000  # contents that are encoded at once
-_DEEPEST_PLAIN = 4  # levels, which also ends the check of a content that contains itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +117,7 @@ def distinct_contents(
     try:
         for start in range(0, len(contents), _BLOCK):
             block = contents[start : start + _BLOCK]
-            for text, content in zip(_canonical_texts(block), block, strict=True):
+            for text, content in zip(canonical_texts(block), block, strict=True):
                 by_id.setdefault(address_of_text("task", text), content)
         groups = None if group_by is None else _groups(by_id, group_by)
     except (InputError, RecursionError):
@@ -139,28 +126,6 @@ def distinct_contents(
     if not by_id:
         raise InputError(f"The list of {noun}s is empty. Give at least one.")
     return by_id, groups
-
-
-def _canonical_texts(contents: Sequence[Any]) -> list[str]:
-    """Each content's canonical JSON. One call encodes them all, which is several times faster."""
-    parts: list[object] = [_DIVIDER] * (2 * len(contents) - 1)
-    parts[::2] = contents if _is_plain(contents) else [as_json(content) for content in contents]
-    return canonical(parts)[1:-1].split(f",{canonical(_DIVIDER)},")
-
-
-def _is_plain(values: Sequence[Any], depth: int = 0) -> bool:
-    """Whether `as_json` would leave all of them as they are. It looks at one level at a time."""
-    kinds = set(map(type, values)) - {str, int, bool, type(None)}
-    if not kinds:
-        return True
-    if depth == _DEEPEST_PLAIN or not kinds <= {dict, list}:
-        return False
-    dicts = [value for value in values if type(value) is dict]
-    lists = [value for value in values if type(value) is list]
-    keys = list(chain.from_iterable(dicts))
-    if not set(map(type, keys)) <= {str} or TAG in keys:
-        return False
-    return _is_plain(list(chain(*map(dict.values, dicts), *lists)), depth + 1)
 
 
 def _groups(contents: Mapping[str, Any], name: str) -> dict[str, str]:
@@ -201,7 +166,7 @@ def _group(content: object, name: str) -> str:
     value = _field(content, name)
     encoded = as_json(str(value) if isinstance(value, date | UUID) else value)
     label = encoded if isinstance(encoded, str) else canonical(encoded)
-    if encoded in (None, _NAN) or not label.strip():
+    if encoded in (None, NAN) or not label.strip():
         raise InputError(
             f"has {value!r} for {name!r}, the field that group_by names. Give every task a group; "
             "a task that stands alone can have one of its own."
@@ -212,7 +177,7 @@ def _group(content: object, name: str) -> str:
 def _field(content: object, name: str) -> object:
     if isinstance(content, Mapping) and name in content:
         return content[name]
-    fields = content if isinstance(content, Mapping) else _fields(content) or {}
+    fields = content if isinstance(content, Mapping) else record_fields(content) or {}
     if isinstance(getattr(type(content), name, None), property):
         return getattr(content, name)
     if name in fields:
@@ -223,94 +188,3 @@ def _field(content: object, name: str) -> object:
     raise InputError(
         f"has no field {name!r}, which group_by names. {hint}. Name a field that every task has."
     )
-
-
-def _tagged(kind: str, *parts: object) -> object:
-    return {TAG: [kind, *parts]}
-
-
-_NAN = _tagged("float", "nan")
-
-
-def as_json(value: Any) -> object:
-    """`value` as JSON. Equal content gives equal JSON, and different content never does."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if kind is float:
-        if value.is_integer():
-            return int(value)
-        return value if math.isfinite(value) else _tagged("float", repr(value))
-    if kind is list or kind is tuple:
-        return [as_json(item) for item in value]
-    if kind is dict:
-        if TAG not in value and all(type(key) is str for key in value):  # the usual case
-            return {key: as_json(item) for key, item in value.items()}
-        pairs = [(as_json(key), as_json(item)) for key, item in value.items()]
-        if all(isinstance(key, str) and key != TAG for key, _ in pairs):
-            return dict(pairs)
-        return _tagged("map", *sorted(pairs, key=canonical))
-    return _object_as_json(value)
-
-
-def _object_as_json(value: Any) -> object:
-    # A class counts by its name alone: its module's name depends on how the study was started.
-    name = type(value).__name__
-    if isinstance(value, Enum):
-        return _tagged("enum", name, as_json(value.value))
-    if (fields := _fields(value)) is not None:
-        return _tagged("object", name, as_json(fields))
-    if isinstance(value, np.ndarray | np.generic):
-        return _numpy_as_json(value)
-    if isinstance(value, bytes | bytearray):
-        return _tagged("bytes", value.hex())
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, Mapping):
-        return as_json(dict(value))
-    if isinstance(value, Set):
-        return _tagged("set", *sorted(map(as_json, value), key=canonical))
-    if isinstance(value, list | tuple | range):
-        return as_json(list(value))
-    if name in ("NAType", "NaTType"):  # pandas' missing values
-        return _NAN
-    if isinstance(value, date | time):
-        return _tagged("time", value.isoformat())
-    if isinstance(value, PurePath):
-        return _tagged("path", value.as_posix())
-    if isinstance(value, int | float):
-        return as_json(int(value) if isinstance(value, int) else float(value))
-    if isinstance(value, timedelta | Decimal | Fraction | complex | UUID | AnyUrl):
-        return _tagged(name, str(value))
-    raise InputError(
-        f"holds {value!r:.80}, and a value of type {name} has no stable content to identify the "
-        "task by. Put text, numbers, lists or dicts in its place, such as a file's path or a "
-        "record's key, and build the object inside the agent."
-    )
-
-
-def _numpy_as_json(value: Any) -> object:
-    if value is np.ma.masked:
-        return None
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "mMV":
-            return [as_json(item) for item in value] if value.ndim else as_json(value[()])
-        return as_json(value.tolist())
-    if value.dtype.kind in "mM":  # .item() could give a bare count of nanoseconds
-        return _NAN if np.isnat(value) else _tagged("time", str(value))
-    if value.dtype.names:
-        return {name: as_json(value[name]) for name in value.dtype.names}
-    item = value.item()
-    return _tagged("longdouble", str(item)) if isinstance(item, np.generic) else as_json(item)
-
-
-def _fields(value: Any) -> dict[str, object] | None:
-    """The fields of a record-like object, including those that it would not serialise."""
-    if isinstance(value, BaseModel):
-        declared = {name: getattr(value, name, None) for name in type(value).model_fields}
-        return declared | (value.model_extra or {}) | (value.__pydantic_private__ or {})
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    return vars(value) if isinstance(value, SimpleNamespace) else None

@@ -14,18 +14,18 @@ _KEY_SHAPES = re.compile(r"\bsk-[\w*-]{12,}|(?<=Bearer )[\w.~+/=-]{12,}")
 _SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _PACKAGE_FOLDER = str(Path(__file__).parents[1])
 
-_hidden: set[str] = set()
+_known_secrets: set[str] = set()
 
 
-def hide(secret: str) -> None:
+def register_secret(secret: str) -> None:
     """Keep a credential out of all text that is stored from now on."""
     if len(secret) >= 12 and any(map(str.isdigit, secret)):  # not a placeholder like "anything"
-        _hidden.add(secret)
+        _known_secrets.add(secret)
 
 
-def unsecret(text: str) -> str:
-    """`text` without the credentials that were given to `hide`."""
-    for secret in tuple(_hidden):  # a copy, since another thread may add one
+def without_known_secrets(text: str) -> str:
+    """`text` without the credentials that were given to `register_secret`."""
+    for secret in tuple(_known_secrets):  # a copy, since another thread may add one
         text = text.replace(secret, "[secret]")
     return text
 
@@ -34,7 +34,7 @@ def stored_text(value: object) -> str | None:
     """`value` as at most `LONGEST` characters."""
     if value is None:
         return None
-    text = unsecret(_as_text(value))
+    text = without_known_secrets(_as_text(value))
     if len(text) > LONGEST:
         text = text[: LONGEST - 1] + "…"
     return _valid_and_without_keys(text)
@@ -42,7 +42,7 @@ def stored_text(value: object) -> str | None:
 
 def whole_text(value: object) -> str:
     """`value` as `stored_text` gives it, but at any length."""
-    return _valid_and_without_keys(unsecret(_as_text(value)))
+    return _valid_and_without_keys(without_known_secrets(_as_text(value)))
 
 
 def _as_text(value: object) -> str:
@@ -63,7 +63,7 @@ def _valid_and_without_keys(text: str) -> str:
 
 def masked(text: str) -> str:
     """`text` at its full length, valid and without anything that is known or shaped as a secret."""
-    return _valid_and_without_keys(without_environment_secrets(unsecret(text)))
+    return _valid_and_without_keys(without_environment_secrets(without_known_secrets(text)))
 
 
 def error_text(error: BaseException) -> str:

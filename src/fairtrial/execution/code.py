@@ -1,4 +1,8 @@
-"""A study's own code, and its identity."""
+"""A study's own code, and its identity.
+
+The study and each of its worker processes take identities through the same `Code`, so that they
+agree on the key of every run and step.
+"""
 
 import sys
 from collections.abc import Callable, Iterable

@@ -11,7 +11,7 @@ from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
 from fairtrial.core.outcome import COST, Run, RunStatus, checked_scores, known_scores
 from fairtrial.core.records.labels import SIDES
-from fairtrial.core.tasks import as_json
+from fairtrial.core.task_json import as_json
 from fairtrial.core.text import masked
 from fairtrial.execution import unmetered
 from fairtrial.execution.jobs import Job

@@ -44,10 +44,10 @@ class _Provider:
     cut_at: float
     resume_at: float = 0.0
     configs: set[str] = field(default_factory=set)  # that it has turned away
-    is_the_scorers: bool = False
+    serves_scorer: bool = False
 
     def serves(self, config: str) -> bool:
-        return self.is_the_scorers or config in self.configs
+        return self.serves_scorer or config in self.configs
 
 
 class RateLimits:
@@ -126,7 +126,7 @@ class RateLimits:
             provider.limit = max(_CUT * min(provider.limit, at_once), 1)
             provider.cut_at = now
         provider.resume_at = max(provider.resume_at, now + refusal.seconds)
-        provider.is_the_scorers |= refusal.by_scorer
+        provider.serves_scorer |= refusal.by_scorer
         provider.configs.add(run.config)
 
     def _is_turn_of(self, config: str) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from fairtrial.core.errors import InputError, NoScore, Overtime, StudyError
 from fairtrial.core.outcome import COST, Outcome, Run, RunStatus
-from fairtrial.core.text import unsecret
+from fairtrial.core.text import without_known_secrets
 from fairtrial.execution import unmetered
 from fairtrial.execution.attempts import AttemptRunner, StopRequested
 from fairtrial.execution.comparing import judge_run, read_output, with_whole_output
@@ -202,6 +202,6 @@ class Runner(AttemptRunner):
             text = self.step_cache.implementations.results.text(output)
         except Unstorable:
             return None
-        if unsecret(text) != text:
+        if without_known_secrets(text) != text:
             return None
         return Answer(key=Answer.key_for(job.key), output=text, agent=agent)

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from fairtrial.core.address import address
 from fairtrial.identity.bytecode import fingerprint, walk_code
+from fairtrial.reads.syntax import f_string_pieces
 
 _FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -132,7 +133,7 @@ def _fields(node: ast.AST) -> dict[str, object]:
     if isinstance(node, ast.arg):
         return {"arg": node.arg}
     if isinstance(node, ast.JoinedStr):
-        return {"values": _f_string_pieces(node)}
+        return {"values": f_string_pieces(node)}
     fields: dict[str, object] = {}
     for name, value in sorted(ast.iter_fields(node)):
         if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
@@ -157,14 +158,3 @@ def _statements(body: list[ast.stmt], *, in_class: bool = False) -> list[ast.stm
         elif statement.value is not None:
             kept.append(ast.Assign([statement.target], statement.value))
     return kept
-
-
-def _f_string_pieces(node: ast.JoinedStr) -> list[object]:
-    """The parts of an f-string, whose text each version of Python splits differently."""
-    pieces: list[object] = [""]
-    for part in node.values:
-        if isinstance(part, ast.Constant):
-            pieces[-1] = f"{pieces[-1]}{part.value!s}"
-        else:
-            pieces += [part, ""]
-    return pieces

@@ -8,17 +8,15 @@ release of `gepa` that rewords its prompt makes a resumed study pay again for a 
 stored but not yet journaled.
 """
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from fairtrial.core.checks import names, whole
 from fairtrial.core.errors import InputError, missing_extra
-from fairtrial.core.loop import wait_for
 from fairtrial.core.space import Space, patch
 from fairtrial.core.space.dumps import value_at
-from fairtrial.integrations.metering.client import metered
+from fairtrial.integrations.expert_calls import create_reply, metered_sdk_client, without_none
 from fairtrial.integrations.metering.prices import Price
 from fairtrial.search.experts.named_fields import has_field, writable_types
 from fairtrial.search.experts.seam import DEFAULT_EXAMPLE_TOKENS, Brief, Call, Example, Idea
@@ -57,9 +55,7 @@ class GepaExpert:
             from gepa.strategies.instruction_proposal import InstructionProposalSignature
         except ImportError:
             raise missing_extra("GepaExpert", "gepa") from None
-        self._client = metered(client, prices=prices)
-        if not hasattr(client, "chat") and not hasattr(client, "messages"):
-            raise InputError(f"GepaExpert was given {client!r:.80}. Give it an SDK's client.")
+        self._client = metered_sdk_client("GepaExpert", client, prices)
         self._fields = tuple(dict.fromkeys(names("fields", fields)))
         if not self._fields:
             raise InputError("fields is empty. Name the texts to rewrite, as in fields='prompt'.")
@@ -141,8 +137,7 @@ class GepaExpert:
         return text
 
     def _create(self, resource: Any, request: dict[str, Any]) -> Any:
-        reply = resource.create(model=self.model, **request | self._options)
-        return wait_for(reply) if inspect.isawaitable(reply) else reply
+        return create_reply(resource, self.model, request | self._options)
 
 
 def _notes(brief: Brief) -> list[str]:
@@ -161,10 +156,10 @@ def _record(example: Example) -> dict[str, Any]:
         "Generated Outputs": example.output,
         "Feedback": f"Score: {example.quality:.3g} out of 1. {example.feedback or ''}",
     }
-    return {heading: part for heading, part in parts.items() if part is not None}
+    return without_none(parts)
 
 
 def _call_record(call: Call) -> dict[str, Any]:
     result = "The call failed." if call.failed else call.result
     parts = {"Name": call.name, "Request": call.request, "Result": result}
-    return {heading: part for heading, part in parts.items() if part is not None}
+    return without_none(parts)

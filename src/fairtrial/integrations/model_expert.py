@@ -4,18 +4,15 @@ Its calls are metered and stored by their request. The prompt must therefore fol
 alone, and a change to its wording makes a resumed study pay for calls that it had stored.
 """
 
-import inspect
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from fairtrial.core.checks import whole
-from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
-from fairtrial.core.loop import wait_for
 from fairtrial.core.space import Space, diff, patch
-from fairtrial.integrations.metering.client import metered
+from fairtrial.integrations.expert_calls import create_reply, metered_sdk_client, without_none
 from fairtrial.integrations.metering.prices import Price
 from fairtrial.search.experts.seam import (
     DEFAULT_EXAMPLE_TOKENS,
@@ -56,9 +53,7 @@ class ModelExpert:
         prices: Mapping[str, Price] | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._client = metered(client, prices=prices)
-        if not hasattr(client, "chat") and not hasattr(client, "messages"):
-            raise InputError(f"ModelExpert was given {client!r:.80}. Give it an SDK's client.")
+        self._client = metered_sdk_client("ModelExpert", client, prices)
         self.name = name or model
         self.model = model
         self._system = f"{_SYSTEM_PROMPT}\n\n{instructions}".strip()
@@ -110,8 +105,7 @@ class ModelExpert:
         if "output_config" in arguments:  # older Anthropic SDKs have no such argument
             in_body = {"output_config": arguments.pop("output_config")}
             arguments["extra_body"] = in_body | arguments.get("extra_body", {})
-        reply = resource.create(model=self.model, **arguments)
-        return wait_for(reply) if inspect.isawaitable(reply) else reply
+        return create_reply(resource, self.model, arguments)
 
 
 def _idea(changes: dict[str, Any], brief: Brief) -> Idea:
@@ -173,16 +167,12 @@ def _run_record(example: Example) -> dict[str, Any]:
         "quality": round(example.quality, 3),
         "feedback": example.feedback,
     }
-    return _without_none(record)
+    return without_none(record)
 
 
 def _call_record(call: Call) -> dict[str, Any]:
     record = {"name": call.name, "request": call.request, "result": call.result}
-    return _without_none(record | {"failed": call.failed or None})
-
-
-def _without_none(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in record.items() if value is not None}
+    return without_none(record | {"failed": call.failed or None})
 
 
 def _goal_sentence(goal: Goal) -> str:

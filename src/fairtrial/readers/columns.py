@@ -10,14 +10,8 @@ from collections.abc import Collection, Mapping
 from fairtrial.core.errors import InputError
 from fairtrial.readers.table import Table
 
-LABEL_ROLES = (
-    "system",
-    "task",
-    "repetition",
-    "output",
-    "group",
-    "content",
-)  # the others hold numbers
+# The other roles hold numbers.
+LABEL_ROLES = ("system", "task", "repetition", "output", "group", "content")
 
 _WORDS_FOR_TIME = "latency duration time elapsed runtime response_time total_time wall_time"
 _CURRENCY_SIGNS = {"usd": "$", "eur": "€", "gbp": "£", "jpy": "¥"}
@@ -127,9 +121,8 @@ def assign_roles(
             roles["quality"] = f"scores.{names[0]}"
 
     # The columns that group the tasks and that hold their content may have another role too.
-    taken = {column for role, column in roles.items() if role not in ("group", "content")} | {
-        *claimed
-    }
+    taken = {column for role, column in roles.items() if role not in ("group", "content")}
+    taken.update(claimed)
     free_columns = [column for column in table.columns if column not in taken]
     if table.score_names:  # a log's score may have any name, such as `quality` or `tokens`
         free_columns = [column for column in free_columns if not column.startswith("scores.")]
@@ -141,19 +134,7 @@ def assign_roles(
 
     for role in ("task", "quality"):
         if role not in roles:
-            if role == "quality" and (column := _guess_column(table, role, list(claimed))):
-                raise InputError(
-                    f"margins names {column!r}, but no other column of {table.path} could be the "
-                    "quality. Give its margin with --margin, or name the quality's column with "
-                    "--column quality=NAME."
-                )
-            remedy = f"Give one row a run, and name the column with --column {role}=NAME."
-            if role == "quality" and "system" not in roles:
-                remedy += " If each system has a column of its own, name one with --baseline."
-            raise InputError(
-                f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. "
-                f"{remedy}"
-            )
+            raise _no_column(table, role, roles, claimed)
     if minimize:
         metric = role_of(minimize)
         if metric not in roles:
@@ -223,4 +204,21 @@ def _ambiguous(table: Table, role: str, columns: list[str]) -> InputError:
     return InputError(
         f"{table.path}, {table.row_noun} {table.header_line}: the {role} could be any of the "
         f"columns {columns}. Choose one with --column '{role}={columns[0]}'."
+    )
+
+
+def _no_column(
+    table: Table, role: str, roles: Mapping[str, str], claimed: Collection[str]
+) -> InputError:
+    if role == "quality" and (column := _guess_column(table, role, list(claimed))):
+        return InputError(
+            f"margins names {column!r}, but no other column of {table.path} could be the "
+            "quality. Give its margin with --margin, or name the quality's column with "
+            "--column quality=NAME."
+        )
+    remedy = f"Give one row a run, and name the column with --column {role}=NAME."
+    if role == "quality" and "system" not in roles:
+        remedy += " If each system has a column of its own, name one with --baseline."
+    return InputError(
+        f"{table.path} has no column for the {role} among {[*table.columns]!s:.300}. {remedy}"
     )

@@ -73,7 +73,8 @@ class Directions:
         return bool(lower)
 
     def check_all_used(self) -> None:
-        for name in self._given.keys() - self._used:
+        if unused := self._given.keys() - self._used:
+            name = min(unused)
             raise InputError(
                 f"better names {name!r}, but that is neither the quality nor a further score. "
                 f"Name it in --column 'quality={name}' or in --margins too, or leave it out."

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.readers.frames import check_distinct_columns
 from fairtrial.readers.json_values import JsonDocuments
 from fairtrial.readers.text import check_size, error_at
@@ -25,7 +25,7 @@ def parse_parquet(data: bytes, path: Path) -> JsonDocuments:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise _needs_extra(path, "Parquet") from None
+        raise missing_extra(f"{path} is a Parquet file, and reading it", "parquet") from None
 
     rows: list[Any] = []
     try:
@@ -54,7 +54,7 @@ def parse_yaml(text: str, path: Path) -> JsonDocuments:
         from ruamel.yaml import YAML
         from ruamel.yaml.error import YAMLError
     except ImportError:
-        raise _needs_extra(path, "YAML") from None
+        raise missing_extra(f"{path} is a YAML file, and reading it", "yaml") from None
 
     try:
         documents = list(YAML(typ="safe", pure=True).load_all(text))
@@ -85,10 +85,3 @@ def _expanded_size(value: Any, size_by_id: dict[int, int]) -> int:
             _expanded_size(part, size_by_id) for part in parts
         )
     return size_by_id[id(value)]
-
-
-def _needs_extra(path: Path, file_format: str) -> InputError:
-    return InputError(
-        f"{path} is a {file_format} file, and the library that reads it is not installed. Run "
-        f"`pip install 'fairtrial[{file_format.lower()}]'`, or save the file as JSON Lines."
-    )

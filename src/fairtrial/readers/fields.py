@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fairtrial.core.checks import is_pandas_missing
 from fairtrial.core.errors import InputError
 from fairtrial.readers.columns import columns_named_like, normalized
 from fairtrial.readers.systems import LabelColumn
@@ -58,7 +59,7 @@ def _field_cell(cell: object) -> str | tuple[str, ...]:
         return tuple(map(cell_text, cell)) or ""
     if isinstance(cell, bool):
         return str(cell).lower()
-    if type(cell).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+    if is_pandas_missing(cell):
         return ""
     return cell_text(cell)
 

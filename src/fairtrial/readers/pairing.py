@@ -139,10 +139,10 @@ def _differ_in_template_only(first: ContentById, second: ContentById) -> bool:
 
 def _without_template(texts: list[str]) -> list[str]:
     """Removes the start and the end that all of the texts have."""
-    for _ in ("start", "end"):
-        shared_length = _shared_start(texts)
-        texts = [text[shared_length:][::-1] for text in texts]
-    return texts
+    start = _shared_start(texts)
+    rests = [text[start:] for text in texts]
+    end = _shared_start([rest[::-1] for rest in rests])
+    return [rest[: len(rest) - end] for rest in rests]
 
 
 def _shared_start(texts: list[str]) -> int:

@@ -103,7 +103,8 @@ def _read_systems(source: Any, options: ReadOptions) -> tuple[list[SystemRuns], 
                 role, first_table=first_table, first_column=first_column, table=table, column=column
             )
 
-        taken = {roles[role] for role in roles if role != "content"} | {*claimed.values()}
+        taken = {column for role, column in roles.items() if role != "content"}
+        taken.update(claimed.values())
         free = [column for column in table.columns if column not in taken]
         marked = marked_columns(table, free, quality=roles["quality"], taken_names=options.scores)
         scores = score_reader.read(table, claimed, marked)

@@ -104,7 +104,9 @@ class ScoreReader:
     ) -> dict[str, Floats]:
         """Returns each score that can be read. Both mappings give a column for a score's name."""
         scores = {
-            name: self._upright(table, name, column, self._fractions(table, name, column))
+            name: self._with_higher_better(
+                table, name, column, self._fractions(table, name, column)
+            )
             for name, column in claimed.items()
         }
         for name, column in unclaimed.items():
@@ -114,7 +116,7 @@ class ScoreReader:
                 table.notes.append(f"{column!r} is not shown: it is not a score from 0 to 1.")
                 continue
             try:
-                scores[name] = self._upright(table, name, column, values)
+                scores[name] = self._with_higher_better(table, name, column, values)
             except InputError:
                 table.notes.append(
                     f"{column!r} is not shown: it may be better when lower. Give --better "
@@ -122,7 +124,7 @@ class ScoreReader:
                 )
         return scores
 
-    def _upright(self, table: Table, name: str, column: str, values: Floats) -> Floats:
+    def _with_higher_better(self, table: Table, name: str, column: str, values: Floats) -> Floats:
         return 1 - values if self._directions.is_lower_better(table, column, name) else values
 
     def _fractions(self, table: Table, name: str, column: str) -> Floats:

@@ -21,12 +21,14 @@ from typing import Any, NamedTuple, cast
 from fairtrial.core.address import address
 from fairtrial.core.records.changes import WRITTEN, ChangeKind, InputChange, Reads
 from fairtrial.reads import digests, hooks, relevance
-from fairtrial.reads.program import STUDY_CODE, Program, Slice
+from fairtrial.reads.program import Program, Slice
 from fairtrial.reads.scripts import files_of_command, is_script
+from fairtrial.reads.statements import STUDY_CODE
 
 IN_STEP = "step/"
 AT_IMPORT = "import/"
 WHOLE_STUDY = ""  # in place of a step's name
+_MOST_LABELS_SHOWN = 4  # of the statements that differ
 
 _digests_as_loaded: dict[tuple[str, object], str | None] = {}  # by a file's path and its state
 
@@ -123,12 +125,11 @@ class Inputs:
 
     def with_own_variables(self, reads: Reads) -> Reads:
         """Another process's reads, with the digests that its variables have in this one."""
-        return {
-            key: (self.today(key) or digest)
-            if digest != WRITTEN and bare(key).startswith(("variable:", "environment:"))
-            else digest
-            for key, digest in reads.items()
-        }
+        own = dict(reads)
+        for key, digest in reads.items():
+            if digest != WRITTEN and bare(key).startswith(("variable:", "environment:")):
+                own[key] = self.today(key) or digest
+        return own
 
     def describe(self, difference: Difference, sources: dict[str, dict[str, str]]) -> InputChange:
         """`sources` has the parts of recorded source, by its digest."""
@@ -138,9 +139,9 @@ class Inputs:
             old, new = sources.get(before, {}), self._slice(name).parts
             labels = [label for label in new | old if old.get(label) != new.get(label)]
             whole = f"the step {name}" if name else "the agent or the scorer"
-            name = ", ".join(sorted(labels)[:4]) if old and labels else whole
-            if old and len(labels) > 4:
-                name += f" and {len(labels) - 4:,} more"
+            name = ", ".join(sorted(labels)[:_MOST_LABELS_SHOWN]) if old and labels else whole
+            if old and len(labels) > _MOST_LABELS_SHOWN:
+                name += f" and {len(labels) - _MOST_LABELS_SHOWN:,} more"
         in_step = key.startswith(IN_STEP)
         return InputChange(
             kind=cast(ChangeKind, kind), name=name, in_step=in_step, before=before, now=now

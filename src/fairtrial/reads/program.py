@@ -9,6 +9,10 @@ and so errs towards counting too much. A statement counts if
 
 A study's options do not count, nor does what is done with the study afterwards. Nor do the
 docstring and annotations of a function that is only ever called, since nothing can read them.
+
+Two kinds of made-up name take part beside the real ones. "all of FILE" is bound by every statement
+of a file, and is needed by code that may reach any of them, as `globals()` does. "call of NAME" is
+bound by every statement that uses NAME, and is needed where a function depends on its callers.
 """
 
 import os
@@ -22,9 +26,8 @@ from typing import NamedTuple
 from fairtrial.core.address import address
 from fairtrial.reads.hooks import Line, loaded_source
 from fairtrial.reads.places import owner_of
-from fairtrial.reads.statements import Statement, parse_module
+from fairtrial.reads.statements import STUDY_CODE, Statement, parse_module
 
-STUDY_CODE = "study code"  # the name that `statements` gives a study's agent and scorer
 _REACH_EVERYTHING = frozenset({"globals", "eval", "exec"})
 _WITHOUT_EFFECT = frozenset({"print", "pprint", "logging", "warnings", "sys"})
 _LENGTH = 16  # hex digits of a digest
@@ -115,6 +118,7 @@ class Program:
                 self._statements.append(_Placed(file, statement))
 
     def _connect(self) -> None:
+        """Index each statement by the names that bring it in, and list those that always count."""
         statements = [placed.statement for placed in self._statements]
         variables: set[str] = set()
         functions: set[str] = set()
@@ -157,6 +161,7 @@ class Program:
                 self._binders[name].append(position)
 
     def _needs(self, position: int) -> set[str]:
+        """The names that count once the statement at `position` does."""
         file, statement = self._statements[position]
         names = set(statement.uses)
         for root, attribute in statement.attributes:
@@ -181,7 +186,8 @@ class Program:
             digest = statement.digest
             if statement.digest_if_only_called and passed.isdisjoint(statement.binds):
                 is_exposed = f"all of {file}" in reached
-                digest = digest if is_exposed else statement.digest_if_only_called
+                if not is_exposed:
+                    digest = statement.digest_if_only_called
             if not digest:
                 continue
             if statement.is_definition or statement.is_import:

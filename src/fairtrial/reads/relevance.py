@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from fairtrial.reads.places import owner_of
 
-_OF_THE_MACHINE = re.compile(
+_MACHINE_SETTING = re.compile(
     r"_|PATH|PATHEXT|(OLD)?PWD|HOME|HOMEDRIVE|HOMEPATH|USER|USERNAME|USERPROFILE|LOGNAME|LNAME"
     r"|HOST|HOSTNAME|COMPUTERNAME|SHELL|SHLVL|COMSPEC|SYSTEMROOT|(LOCAL)?APPDATA|DISPLAY|EDITOR"
     r"|PAGER|TMP|TMPDIR|TEMP|LANG|LANGUAGE|TZ|COLUMNS|LINES|COLORTERM|(NO|FORCE)_COLOR|TERM"
@@ -21,7 +21,7 @@ _OF_THE_MACHINE = re.compile(
     r"|(LC|XDG|SSH|SSL|TERM|CI|GITHUB|GITLAB|RUNNER|CIRCLE|BUILDKITE|JENKINS|SLURM|KUBERNETES"
     r"|CONDA|UV|PIP|PYTEST|COVERAGE|FAIRTRIAL|DASK)_\w+"
 )
-_OF_A_LIBRARY_S_PLUMBING = re.compile(
+_LIBRARY_SETTING = re.compile(
     r"(^|_)(DIR|HOME|CACHE|LOG|LOGS|LOGGING|DEBUG|VERBOSE|VERBOSITY|COLOR|COLORS|TTY|PROGRESS"
     r"|TELEMETRY|TRACING|TRACE|OTEL|LOGFIRE|LANGSMITH|LANGFUSE|SENTRY|WANDB|THREADS|PARALLELISM"
     r"|CERT|OFFLINE|WARNINGS|BANNER|JUPYTER|TQDM|ORG|PROJECT|PROFILE)(_|$)|^SSL"
@@ -49,9 +49,9 @@ _STATE_FILE = re.compile(r"(^|/)(\w*cache|logs?)/|cache(\.\w+)?$|\.(log|lock|pid
 @lru_cache(maxsize=4096)
 def variable_matters(name: str, *, by_library: bool) -> bool:
     name = name.upper()
-    if _OF_THE_MACHINE.fullmatch(name):
+    if _MACHINE_SETTING.fullmatch(name):
         return False
-    return not (by_library and _OF_A_LIBRARY_S_PLUMBING.search(name))
+    return not (by_library and _LIBRARY_SETTING.search(name))
 
 
 @lru_cache(maxsize=16384)

@@ -11,7 +11,7 @@ secret would hide an edit. So the name and the value are both consulted:
 
 import re
 
-from fairtrial.core.text import unsecret
+from fairtrial.core.text import without_known_secrets
 
 MASK = "[secret]"
 
@@ -76,7 +76,7 @@ def may_be_secret(name: str) -> bool:
 
 def is_client_key(value: str) -> bool:
     """Whether a metered client has used the value as its credential."""
-    return bool(value) and unsecret(value) != value and unsecret(value) == MASK
+    return value != MASK and without_known_secrets(value) == MASK
 
 
 def without_shapes(text: str) -> str:

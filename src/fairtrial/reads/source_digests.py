@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from fairtrial.core.address import address
 from fairtrial.reads import secrets
-from fairtrial.reads.syntax import is_call_of, parse
+from fairtrial.reads.syntax import f_string_pieces, is_call_of, parse
 
 # Since 3.15 every import has `is_lazy`, which only says when it runs.
 _LAYOUT_FIELDS = frozenset({"ctx", "kind", "type_comment", "simple", "is_lazy"})
@@ -46,14 +46,8 @@ def tree_digest(tree: ast.AST) -> str:
 
 
 def _fields(node: ast.AST) -> dict[str, object]:
-    if isinstance(node, ast.JoinedStr):  # versions of Python split its text differently
-        pieces: list[object] = [""]
-        for part in node.values:
-            if isinstance(part, ast.Constant):
-                pieces[-1] = f"{pieces[-1]}{part.value!s}"
-            else:
-                pieces += [part, ""]
-        return {"values": pieces}
+    if isinstance(node, ast.JoinedStr):
+        return {"values": f_string_pieces(node)}
     if isinstance(node, ast.Expr) and isinstance(text := getattr(node.value, "value", None), str):
         lines = inspect.cleandoc(text).strip().splitlines()  # formatters indent docstrings
         return {"docstring": [line.rstrip() for line in lines]}

@@ -26,6 +26,7 @@ from fairtrial.reads.syntax import (
     root_name,
 )
 
+STUDY_CODE = "study code"  # stands for a study's agent and scorer among the names that are bound
 _CODE_OPTIONS = ("agent", "score")
 
 
@@ -124,7 +125,7 @@ def _split_study(node: ast.stmt, calls: list[ast.AST]) -> Iterator[Statement]:
             statement = _statement(ast.copy_location(ast.Expr(expression), expression))
             digest = "" if isinstance(expression, ast.Name | ast.Attribute) else statement.digest
             lines = statement.lines if digest else range(0)
-            binds = frozenset({"study code"})
+            binds = frozenset({STUDY_CODE})
             yield replace(
                 statement,
                 label="the study's agent or scorer",

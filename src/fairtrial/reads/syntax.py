@@ -114,3 +114,14 @@ def imported_modules(node: ast.AST) -> Iterator[str]:
         yield package
         separator = "." if node.module else ""
         yield from (package + separator + alias.name for alias in node.names)
+
+
+def f_string_pieces(node: ast.JoinedStr) -> list[object]:
+    """The parts of an f-string, whose text each version of Python splits differently."""
+    pieces: list[object] = [""]
+    for part in node.values:
+        if isinstance(part, ast.Constant):
+            pieces[-1] = f"{pieces[-1]}{part.value!s}"
+        else:
+            pieces += [part, ""]
+    return pieces

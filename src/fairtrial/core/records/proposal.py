@@ -191,7 +191,8 @@ class Proposal(Options):
         return sorted({*self.goal.slices, *self.protocol.slices})
 
     def candidate(self, id: str) -> Candidate:
-        return {candidate.id: candidate for candidate in self.candidates}[id]
+        by_id = {candidate.id: candidate for candidate in self.candidates}
+        return by_id[id]
 
     def arm(self, candidate: Candidate, condition: Condition) -> Arm:
         """What runs under `condition` when `candidate` is tested."""

@@ -1,4 +1,8 @@
-"""A worker process, and the pipes to it."""
+"""A worker process, and the pipes to it.
+
+Each message is preceded by its length. A worker leads a session of its own, so that Ctrl-C does not
+reach it, and so that the programs which its agent started can be found and ended with it.
+"""
 
 import os
 import queue

@@ -226,7 +226,9 @@ def _reported_cost(
         _dollars(usage.get("estimated_cost")),  # DeepInfra
         _dollars(headers.get("x-litellm-response-cost")),
     ]
-    cost = next(filter(None, figures), 0.0 if 0 in figures else None)
+    cost = next(filter(None, figures), None)
+    if cost is None and 0 in figures:
+        cost = 0.0
 
     # With your own key for the provider, the gateway's cost is only its fee. Otherwise it
     # includes the upstream cost, which may be given all the same.

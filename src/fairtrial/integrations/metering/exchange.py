@@ -139,7 +139,7 @@ class Exchange:
         reply = StoredReply(
             status=response.status_code,
             headers={"content-type": response.headers.get("content-type", "application/json")},
-            body=text.unsecret(content.decode(errors="replace")),
+            body=text.without_known_secrets(content.decode(errors="replace")),
             bill=bill,
         )
         if not response.is_success or not reader.finished or reader.error:
@@ -158,7 +158,8 @@ class Exchange:
             attempt = self._frame.attempt
             with attempt.lock:
                 attempt.outage = outage
-                attempt.requests_lost += self._was_sent
+                if self._was_sent:
+                    attempt.requests_lost += 1
         raise outage
 
     def repriced(self, entry: StepEntry) -> StepEntry:

@@ -42,13 +42,13 @@ def options_in_key(request: Any) -> list[list[str]]:
     options = []
     for name, value in request.url.params.multi_items():
         if _CREDENTIAL.search(name):
-            text.hide(value)
+            text.register_secret(value)
         else:
             options.append([name, value])
     for name, value in request.headers.items():
         role = _role(name)
         if role in ("credential", "routing credential"):
-            text.hide(value.rpartition(" ")[2])  # without a scheme such as "Bearer"
+            text.register_secret(value.rpartition(" ")[2])  # without a scheme such as "Bearer"
         if role == "protocol":
             options.append([name, value])
         elif role in ("routing", "routing credential"):

@@ -38,7 +38,7 @@ from fairtrial.steps.decorator import model_step
 from fairtrial.steps.entry import StepEntry
 
 _SDK_BASE_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
-_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 _SDK_HEADERS = ("openai-beta", "anthropic-version", "x-goog-api-client")
 _SDK_USER_AGENT = re.compile("(Async)?(Azure)?(OpenAI|Anthropic)|Agents/|litellm/")
 _NO_TIMEOUT = 1e9  # seconds; it is stored as JSON, which has no infinity
@@ -323,7 +323,5 @@ def _with_bases(cls: Any, bases: tuple[type, ...]) -> Any:
 def _without_framing(headers: Any) -> list[tuple[bytes, bytes]]:
     """The headers but those that describe the bytes on the wire, which are sent anew."""
     return [
-        (name, value)
-        for name, value in headers.raw
-        if name.decode().lower() not in _FRAMING_HEADERS
+        (name, value) for name, value in headers.raw if name.decode().lower() not in FRAMING_HEADERS
     ]

@@ -19,7 +19,7 @@ from typing import IO
 import psutil
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.text import unsecret, without_environment_secrets
+from fairtrial.core.text import without_environment_secrets, without_known_secrets
 from fairtrial.integrations.programs.command_line import CommandLine
 
 _ERROR_BYTES_READ = 20_000
@@ -65,7 +65,7 @@ class RunningProgram:
         size = self._err.seek(0, os.SEEK_END)
         self._err.seek(max(size - _ERROR_BYTES_READ, 0))
         text = self._err.read().decode(errors="replace").strip()
-        return without_environment_secrets(unsecret(text))[-_ERROR_CHARACTERS_SHOWN:]
+        return without_environment_secrets(without_known_secrets(text))[-_ERROR_CHARACTERS_SHOWN:]
 
 
 @contextmanager

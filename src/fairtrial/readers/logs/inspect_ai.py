@@ -190,7 +190,7 @@ def _add_reductions(table: Table, log: dict[str, Any]) -> None:
             continue
         # An epoch with no score might have changed the best or the worst of them.
         for task, score in zip(tasks, table.columns[f"scores.{name}"], strict=True):
-            if score is None or score != score:
+            if score is None or score != score:  # NaN
                 value_by_task[task] = None
         offered.append(f"{name}/{reducer}")
         table.columns[offered[-1]] = [value_by_task.get(task) for task in tasks]
@@ -224,6 +224,6 @@ def _check_totals(table: Table, totals: dict[str, Any]) -> None:
 def _mean_of_tasks(table: Table, column: str) -> float:
     values_by_task = defaultdict(list)
     for task, value in zip(table.columns["task"], table.columns[column], strict=True):
-        if value is not None and value == value:
+        if value is not None and value == value:  # not NaN
             values_by_task[task].append(float(value))
     return fmean(map(fmean, values_by_task.values()))

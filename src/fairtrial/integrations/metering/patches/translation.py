@@ -12,11 +12,8 @@ from typing import Any
 import httpx2
 
 from fairtrial.integrations.metering.patches import httpx_clients
-from fairtrial.integrations.metering.transport import looks_billed
+from fairtrial.integrations.metering.transport import FRAMING_HEADERS, looks_billed
 from fairtrial.metering.unmetered import request_is_counted
-
-# The libraries decode a body as they read it, so these no longer describe it.
-_ENCODING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 
 class TranslatedCall(ABC):
@@ -171,8 +168,9 @@ class _AsyncBody(httpx2.AsyncByteStream):
 
 
 def _decoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    """The headers that still describe a body once its library has decoded it."""
     return [
         (name.encode(), value.encode(errors="replace"))
         for name, value in headers
-        if name.lower() not in _ENCODING_HEADERS
+        if name.lower() not in FRAMING_HEADERS
     ]

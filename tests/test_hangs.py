@@ -236,7 +236,7 @@ def test_async_code_that_blocks_the_loop_stops_the_study(tmp_path, monkeypatch):
         await asyncio.sleep(0)
         hang()
 
-    monkeypatch.setattr(loop, "_PATIENCE", 0.2)
+    monkeypatch.setattr(loop, "_BLOCKED_AFTER_SECONDS", 0.2)
     with pytest.raises(ft.StudyError, match="blocking call"):
         baseline_only(tmp_path, agent, timeout=0.2).search()
 

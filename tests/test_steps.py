@@ -556,7 +556,7 @@ def test_a_step_in_a_stray_thread_or_one_that_edits_its_argument_is_refused(with
 
 
 def test_blocking_the_loop_on_a_step_under_way_ends(within, monkeypatch):
-    monkeypatch.setattr(loop, "_PATIENCE", 0.05)
+    monkeypatch.setattr(loop, "_BLOCKED_AFTER_SECONDS", 0.05)
 
     @ft.step(seed=NONE)
     async def embed():

@@ -23,7 +23,7 @@ from fairtrial.identity.ownership import Ownership, folder_of, project_of
 from fairtrial.identity.space import space_classes
 from fairtrial.reads.inputs import IN_STEP, Difference, Inputs
 from fairtrial.reads.places import owner_of
-from fairtrial.reads.program import STUDY_CODE
+from fairtrial.reads.statements import STUDY_CODE
 from fairtrial.store.history import History, PhaseLog, ProofLog
 
 

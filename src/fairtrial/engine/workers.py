@@ -32,14 +32,16 @@ class Workers:
         if setup.executor != "threads":
             self._code_addresses = [identity.address for identity in setup.code.identities()]
         self.runner = Runner(
-            setup.agent,
-            setup.score,
-            setup.stream,
-            Outages(setup.retry_on, setup.retries),
-            setup.goal.metrics,
-            StepCache(store, setup.resume, setup.code.identity, keeps_requests=setup.replay),
-            SpendTracker(spent_usd),
-            setup.timeout,
+            agent=setup.agent,
+            score=setup.score,
+            stream=setup.stream,
+            outages=Outages(setup.retry_on, setup.retries),
+            claimed=setup.goal.metrics,
+            step_cache=StepCache(
+                store, setup.resume, setup.code.identity, keeps_requests=setup.replay
+            ),
+            spend_tracker=SpendTracker(spent_usd),
+            timeout=setup.timeout,
             interceptor=setup.interceptor,
         )
 

@@ -100,12 +100,12 @@ class Player:
         steps = RecordedSteps(script, self._implementations, self._accepts, lenient, paced)
         steps.inputs = self._inputs
         runner = _ReplayRunner(
-            setup.agent,
-            setup.score if script.scored or setup.score is None else _no_score,
-            setup.stream,
-            Outages(setup.retry_on, retries=0),
-            setup.goal.metrics,
-            steps,
+            agent=setup.agent,
+            score=setup.score if script.scored or setup.score is None else _no_score,
+            stream=setup.stream,
+            outages=Outages(setup.retry_on, retries=0),
+            claimed=setup.goal.metrics,
+            step_cache=steps,
             interceptor=setup.interceptor,
             seconds_allowed=setup.timeout,
         )

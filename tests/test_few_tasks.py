@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from simulated import study, tasks
 
 import fairtrial as ft
-from fairtrial.engine.searching import few_configs
+from fairtrial.engine.searching import task_share
 from fairtrial.search import Shortlist
 from fairtrial.store import Store
 
@@ -32,6 +32,22 @@ def test_a_choice_of_two_takes_20_of_150_tasks_and_the_proof_has_the_rest(tmp_pa
     assert (result.verdict, result.candidate.model) == ("pass", "medium")
     assert (len(searched), len(listed), len(searched | listed)) == (20, 130, 150)
     assert made.verify().ok
+
+
+@pytest.mark.parametrize(("held_out", "searched"), [(0.5, 120), (0.3, None), (0.9, None)])
+def test_among_many_configs_search_takes_three_tenths_by_default(tmp_path, held_out, searched):
+    made = study(tmp_path, held_out=held_out)
+    plan = made.plan()
+    assert plan.search_tasks == (searched or len(made._setup.tasks.search))
+    assert plan.search_tasks + plan.held_out_tasks == 400
+
+
+def test_search_takes_whole_groups_and_leaves_the_others_to_the_proof(tmp_path):
+    grouped = [{"n": n, "user": n // 4} for n in range(400)]
+    made = study(tmp_path, tasks=grouped, group_by="user")
+    assert (made.plan().search_tasks, made.plan().proof_units) == (120, 70)
+    made.run()
+    assert len(made.evidence()[0].protocol.held_out) >= 70 and made.verify().ok
 
 
 class TwoModels(BaseModel):
@@ -88,7 +104,7 @@ def test_a_task_that_another_study_searched_never_joins_a_proof(tmp_path):
 def test_a_search_on_the_whole_side_keeps_it(tmp_path, monkeypatch):
     made = study(tmp_path, tasks=tasks(150), experts=[Shortlist([{"top_k": 4}])])
     with monkeypatch.context() as patch:  # as the first release searched
-        patch.setattr(few_configs, "_MOST_CANDIDATES", 0)
+        patch.setattr(task_share, "_may_be_shortened", lambda setup: False)
         found = made.search()
     assert not made.status().stale
     assert made.run().decisions == found.decisions

@@ -1,5 +1,7 @@
 """The search policy, on simulated problems whose truth is known."""
 
+from itertools import pairwise
+
 import numpy as np
 import optuna
 import pytest
@@ -10,9 +12,16 @@ from search import ABLATIONS
 from simulated import Config, agent, price, study, tasks
 
 import fairtrial as ft
-from fairtrial.core.records.search import Outlook
+from fairtrial.core.records.offers import Advice, Offer, Offered
+from fairtrial.core.records.search import Outlook, Round
+from fairtrial.core.records.search import Problem as Searched
 from fairtrial.core.space import Space
+from fairtrial.proof.methods import default_method
 from fairtrial.search import ForestExpert, Idea, Mutation, Shortlist, SpaceFilling, default_experts
+from fairtrial.search.admission import offered_entrants
+from fairtrial.search.policies import default_policy
+from fairtrial.search.search import Search
+from fairtrial.search.trials import TrialResult
 from fairtrial.store import Journal, Store
 from fairtrial.store.history import History
 
@@ -141,19 +150,66 @@ def test_the_forest_and_optuna_suggest_and_a_resume_hears_the_same(tmp_path, exp
     assert heard.tried > 0 == heard.errors
 
 
-@pytest.mark.slow
-@pytest.mark.exhaustive
 def test_it_ends_in_an_endless_space_once_newcomers_bring_nothing(tmp_path):
     class Dials(BaseModel):
         x: float = Field(1.0, ge=0, le=1)
-        y: float = Field(1.0, ge=0, le=1)
+        idle: float = Field(1.0, ge=0, le=1)
 
     def turned(config, task):
         return ft.Outcome(quality=float(task % 5 > 0), cost_usd=0.5 + config.x)
 
     made = ft.Study(turned, baseline=Dials(), tasks=range(400), store=tmp_path)
     found = made.search(budget=ft.Budget(runs=15_000))
-    assert found.spent.runs < 10_000 and found.best.x < 0.1
+    assert found.summary.stopped == "done" and found.spent.runs < 3000 and found.best.x < 0.1
+
+
+def race_of(results):
+    """The policy after these configs have run. Each is its text, its parent's, and its scores."""
+    space = Space(Prompt())
+    search = Search(Searched.of(space, BETTER, tasks=40), default_policy(), default_method())
+    ids = {"start": space.baseline_id}
+    for text, parent, scores in results:
+        offer, entrants = None, ()
+        if text not in ids:
+            ids[text] = space.id({"text": text})
+            offered = Offered(id=ids[text], changes={"text": text}, parent=ids.get(parent))
+            advice = Advice(expert="writer", offered=(offered,))
+            offer = Offer(baseline={"text": "start"}, advice=(advice,))
+            entrants = tuple(offered_entrants(offer))
+        for start, stop in pairwise(rung for rung in (0, 4, 10, 20, 40) if rung <= len(scores)):
+            legs = ((ids[text], start, stop),)
+            news = {"offer": offer, "entrants": entrants} if start == 0 else {}
+            search.apply(Round(told=search.state.told, outlook=Outlook(100), legs=legs, **news))
+            for score in scores[start:stop]:
+                search.tell(TrialResult(score, {}))
+    standings = search.policy.standings(Outlook(100))
+    return {estimate.config["text"]: estimate.change for estimate in standings}
+
+
+class Prompt(BaseModel):
+    text: str = "start"
+
+
+def test_a_rewritten_text_is_expected_to_do_as_its_parent_did():
+    first_tasks = [1, 0, 1, 0]
+    changes = race_of(
+        [
+            ("start", None, first_tasks + [1, 0] * 18),
+            ("good", None, first_tasks + [1] * 36),
+            ("bad", None, first_tasks + [0] * 36),
+            ("of good", "good", first_tasks),
+            ("of bad", "bad", first_tasks),
+        ]
+    )
+    assert changes["of good"] > 0.2 and changes["of bad"] < -0.2
+
+
+def test_a_config_is_not_credited_with_the_luck_that_its_twin_had_at_first():
+    lucky_start = [1] * 10
+    start = ("start", None, [1, 0] * 20)
+    alone = race_of([start, ("twin", None, lucky_start)])
+    second = race_of([start, ("first", None, lucky_start + [0] * 30), ("twin", None, lucky_start)])
+    assert second["twin"] < 0 < alone["twin"]
 
 
 def listed_configs_not_run(store, other_experts, seed):

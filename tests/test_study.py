@@ -282,7 +282,7 @@ class Fixed(BaseModel):
         ({"tasks": []}, "tasks is empty"),
         ({"baseline": Fixed()}, "nothing to vary"),
         (
-            {"tasks": tasks(60), "margin": 0.02},
+            {"tasks": tasks(50), "margin": 0.02},
             r"No proof could pass on \d+ .*at least \d+.*margin=0\.1",
         ),
         ({"budget": ft.Budget(runs=40)}, r"ft.Budget\(runs=\d+\)"),
@@ -303,9 +303,9 @@ def test_a_study_that_cannot_work_runs_nothing(tmp_path, world, options, words):
 
 
 def test_the_remedies_of_a_refusal_are_accepted(tmp_path):
-    few = study(tmp_path, tasks=tasks(80), margin=0.02)
+    few = study(tmp_path, tasks=tasks(60), margin=0.02)
     margin = float(few.plan().refusal.split("margin=")[1].split(". ")[0])
-    assert study(tmp_path, tasks=tasks(80), margin=margin).plan().refusal is None
+    assert study(tmp_path, tasks=tasks(60), margin=margin).plan().refusal is None
     poor = study(tmp_path, budget=ft.Budget(runs=40))
     runs = int(poor.plan().refusal.split("runs=")[1].split(")")[0])
     assert poor.with_options(budget=ft.Budget(runs=runs)).plan().refusal is None
@@ -315,7 +315,7 @@ def test_a_plan_spends_nothing_and_learns_from_stored_runs(tmp_path, world):
     made = study(tmp_path / "store", watched_agent)
     before = made.plan()
     assert not world.calls and not (tmp_path / "store").exists()
-    assert before.run_usd is None and before.power.chance < 0.8 < before.power.units_for_80 / 300
+    assert before.run_usd is None and before.power.units == 280 and before.power.chance < 0.9
     made.search()
     after = made.plan()
     assert after.run_usd == pytest.approx(price(Config()), rel=0.1)

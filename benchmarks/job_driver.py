@@ -68,7 +68,7 @@ def driven(study, sample):
     setup = study._setup
     search, outlook, ledger = searched(setup, sample)
     best = search.policy.best(outlook)
-    if best is None or not is_worth_proving(best, setup.goal):
+    if best is None or not is_worth_proving(best):
         return NO_ANSWER
     tasks_run = tasks_to_search(setup)[: max(search.state.tasks_asked.values())]
     bills = ledger.bills[setup.space.baseline_id], ledger.bills[best.id]

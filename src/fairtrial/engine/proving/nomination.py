@@ -77,11 +77,9 @@ def claim_bounds(
     return bounds
 
 
-def is_worth_proving(pick: Estimate, goal: Goal) -> bool:
-    """A share is worth seeking where tasks are too few for a pass, not where a fail is likely."""
-    if pick.chance >= _LEAST_CHANCE:
-        return True
-    return pick.change > -goal.margin and pick.share_chance >= _LEAST_SHARE_CHANCE
+def is_worth_proving(pick: Estimate) -> bool:
+    """Whether it could pass, or earn a large share where the tasks are too few for a pass."""
+    return pick.chance >= _LEAST_CHANCE or pick.share_chance >= _LEAST_SHARE_CHANCE
 
 
 def nomination_from_search(
@@ -91,7 +89,7 @@ def nomination_from_search(
     goal, baseline_quality = setup.goal, stopped.baseline.quality
     if goal.minimize and baseline_quality is not None and baseline_quality <= goal.margin:
         return reasons.baseline_scores_nothing(stopped, goal)
-    if stopped.best is None or not is_worth_proving(stopped.best, goal):
+    if stopped.best is None or not is_worth_proving(stopped.best):
         return _naming_scores(reasons.nothing_to_prove(stopped, history.spent), goal, stopped)
 
     log = history.searches[stopped.course]

@@ -187,7 +187,9 @@ class RacePolicy:
             return None
         snapshot = self._snapshot(outlook)
         for estimate in self._standings(snapshot, _MAX_STANDINGS)[1:]:
-            if estimate.tasks >= self._pilot_tasks and estimate.worth >= snapshot.least_worth:
+            is_known = estimate.tasks >= self._pilot_tasks
+            is_within_margin = estimate.change >= -self._problem.goal.margin
+            if is_known and is_within_margin and estimate.worth >= snapshot.least_worth:
                 return estimate
         return None
 

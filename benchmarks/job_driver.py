@@ -105,7 +105,7 @@ def searched(setup, sample):
                     result = TrialResult(quality, {COST: cost}, bill=cost, paid=paid)
                     pending.append((config_id, result))
         if not pending or not ledger.has_room(pending[0][0], budget.caps.logical):
-            ledger.total += budget.for_speculation(ledger.total)  # which the proof may not plan on
+            ledger.total += budget.kept_from_proof(ledger.total)
             return search, budget.outlook, ledger
         config_id, result = pending.popleft()
         ledger.charge(config_id, result)

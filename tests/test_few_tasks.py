@@ -71,7 +71,7 @@ def test_one_candidate_takes_ten_tasks_and_still_has_standings(tmp_path):
     assert made.explain(config="best", task=2).config == {"model": "small"}
 
 
-@pytest.mark.parametrize(("losses", "verdict"), [(1, "pass"), (8, "inconclusive")])
+@pytest.mark.parametrize(("losses", "verdict"), [(2, "pass"), (8, "inconclusive")])
 def test_the_only_candidate_is_proven_unless_search_rules_it_out(tmp_path, losses, verdict):
     def agent(config, task):
         ft.charge(cost_usd=0.01 if config.model == "large" else 0.002)
@@ -111,7 +111,7 @@ def test_a_search_on_the_whole_side_keeps_it(tmp_path, monkeypatch):
 
 
 def test_a_study_too_small_to_pass_runs_and_earns_a_share(tmp_path):
-    made = study(tmp_path, tasks=tasks(80))
+    made = study(tmp_path, tasks=tasks(80), seed=1)
     assert made.plan().refusal is None
     result = made.run()
     assert result.verdict == "inconclusive"

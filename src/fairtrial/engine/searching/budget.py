@@ -86,6 +86,12 @@ class SearchBudget:
         # A search that ends early has then wasted little, and leaves its proof the rest.
         return self._for_speculation.least(charged)
 
+    def kept_from_proof(self, charged: Amount) -> Amount:
+        """How much of that the proof may not plan on. It never eats into the proof's own share."""
+        room = self.caps.real - self._spent_elsewhere - charged
+        room = Amount(max(room.usd, Decimal(0)), max(room.runs, 0))
+        return self.for_speculation(charged).least(room)
+
     def check_proof_is_affordable(self) -> None:
         """Refuse to search for a proof that the budget could not then pay for."""
         if self._proof_follows and self._study_budget is not None and self._sizing.has_enough_units:

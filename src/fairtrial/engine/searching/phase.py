@@ -183,13 +183,14 @@ class SearchPhase:
             for arm in (baseline, best, *leaders)
             if arm is not None
         }
+        set_aside = self._budget.kept_from_proof(self.ledger.total)
         return events.SearchStopped(
             course=self.id,
             why=why,
             allotment=allotment,
             told=state.told,
             charged_usd=float(self.ledger.total.usd),
-            set_aside=(float(self.speculative_cap.usd), int(self.speculative_cap.runs)),
+            set_aside=(float(set_aside.usd), int(set_aside.runs)),
             bills=bills,
             decisions=state.decisions,
             outlook=outlook,

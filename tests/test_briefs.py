@@ -131,7 +131,7 @@ def test_a_brief_has_the_runs_of_its_parent_on_search_tasks(tmp_path):
     def act(config, task):
         return dataclasses.replace(wordy(config, task), feedback=f"on {task['n']}")
 
-    searched(tmp_path, reader := Reader(), act, budget=ft.Budget(runs=500))
+    searched(tmp_path, reader := Reader(), act, budget=ft.Budget(runs=900))
     assert len({brief.parent.id for brief in reader.briefs}) > 2
     for brief in reader.briefs:
         qualities = [shown.quality for shown in brief.examples]

@@ -53,7 +53,7 @@ def thinking(store, thinker, act=watched_agent, **options):
 
 
 def search(made, **budget):
-    return made.search(budget=ft.Budget(**budget or {"runs": 600}))
+    return made.search(budget=ft.Budget(**budget or {"runs": 350}))
 
 
 def log_of(store):

@@ -150,7 +150,9 @@ def test_a_winner_that_only_suits_the_search_tasks_fails(tmp_path):
 
 
 def test_with_nothing_worth_proving_the_baseline_stays(tmp_path, world):
-    made = study(tmp_path, watched_agent, baseline=MEDIUM, tasks=tasks(1000))
+    made = study(
+        tmp_path, watched_agent, baseline=MEDIUM, tasks=tasks(1000), budget=ft.Budget(usd=50)
+    )
     result = made.run()
     assert (result.verdict, result.candidate) == ("inconclusive", None)
     assert [reason.code for reason in result.reasons] == ["nothing_to_prove"]

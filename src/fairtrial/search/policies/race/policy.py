@@ -82,6 +82,7 @@ class RacePolicy:
         self._empty_rounds = 0
         self._awaiting_a_batch = False  # a round was empty, and nothing has been learnt since
         self._experts_have_more = True
+        self._has_costly_expert = False  # which can be asked, and heard, only at a consultation
         self._list_goes_on = False  # the last offer had configs that the user listed
         # The incumbent is the last leader that was clearly better than the one before it.
         self._incumbent: str | None = None
@@ -107,7 +108,8 @@ class RacePolicy:
 
         may_enter = self._experts_have_more or bool(self._newcomers)
         plan = self._plan(promise, outlook, newcomers=int(may_enter))
-        if plan.promoted and not plan.newcomers and not self._list_goes_on:
+        must_consult = self._list_goes_on or self._has_costly_expert
+        if plan.promoted and not plan.newcomers and not must_consult:
             return self._round(snapshot, outlook, [], plan.promoted)
         self._request = _OpenRequest(snapshot, promise, outlook)
         return ExpertRequest(
@@ -277,4 +279,6 @@ class RacePolicy:
         self._consultations += 1
         self._newcomers.add_offer(offer)
         self._experts_have_more = any(advice.offered or advice.held_over for advice in offer.advice)
+        if any(advice.held_over or advice.cost_usd for advice in offer.advice):
+            self._has_costly_expert = True
         self._list_goes_on = any(listed_entrants(offer))

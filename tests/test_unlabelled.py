@@ -95,6 +95,7 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     release, _ = desk.review()
     signed = desk.approve(release, yes=True, key=key, reviewer="r", reference="1", scopes=["eu"])
     assert signed.decision.release.candidate.config == {"model": "small"}
+    assert desk.start(trust=f"{key}.pub").stage == "running"
 
     # The pass has shown the arms, so a label that changes now counts for nothing.
     flipped = [row | {"right": "both" if row["right"] != "both" else "neither"} for row in rows]
@@ -102,6 +103,26 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     assert changed.summary.verdict == "inconclusive" and "not counted" in changed.notes[0]
     assert changed.summary.finding.pairs.labelled == 0
     assert study.verify().ok
+    # The signature was on the labels as they were.
+    assert desk.status().stage == "rolled_back"
+    with pytest.raises(ft.InputError, match="A label has been changed"):
+        desk.start(trust=f"{key}.pub")
+
+
+def test_labels_that_fail_a_proof_end_the_share_that_it_had_earned(tmp_path):
+    study = build(tmp_path / "store", ft.Unlabelled(inputs(), labels=120), margin=0.2)
+    share = study.prove(Config(model="poor")).safe_share
+    desk, key = study.desk(), tmp_path / "key"
+    make_key(key)
+    desk.submit(*study.evidence())
+    signing = {"key": key, "reviewer": "r", "reference": "1"}
+    desk.approve(desk.review()[0], yes=True, scopes=["eu"], **signing)
+    assert desk.adopt_share(share, **signing).stage == "shared"
+
+    study.export_labels(tmp_path / "pairs.csv")
+    sheet = write_sheet(tmp_path / "done.csv", answered(read_sheet(tmp_path / "pairs.csv")))
+    assert study.import_labels(sheet).summary.verdict == "fail"
+    assert desk.share().stage != "shared"
 
 
 def test_a_poor_candidate_fails_and_skipping_its_losses_gives_no_pass(tmp_path):
@@ -235,8 +256,6 @@ def test_labelled_runs_that_belie_a_tie_stop_the_proof(tmp_path, fault):
 @pytest.mark.parametrize(
     "options",
     [
-        {"margins": {"faithful": 0.1}},
-        {"slices": ["number"]},
         {"thresholds": "strict"},
         {"repetitions": 2},
         {"repetitions": "auto"},

@@ -15,7 +15,7 @@ from fairtrial.engine.setup import Setup
 from fairtrial.engine.summary import StudySummary
 from fairtrial.report.files import notebook_html
 from fairtrial.report.sources.study import summary_report
-from fairtrial.rollout.proofs import stop_serving_refuted
+from fairtrial.rollout.proofs import stop_serving_refuted, stop_serving_relabelled
 from fairtrial.rollout.track_record import CandidateInQuestion, track_record
 from fairtrial.store import existing_store
 
@@ -130,12 +130,25 @@ def found_of(setup: Setup, state: StudySummary) -> Found[Any]:
     )
 
 
-def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
-    """What a proof returns. A fail also takes back what the proof had earned earlier."""
-    if state.verdict == "fail" and state.proposal is not None:
+def summary_of_proof(setup: Setup, state: StudySummary) -> Summary:
+    """The summary after a proof has moved. It also takes back what the proof no longer earns."""
+    if state.proposal is not None:
         with existing_store(setup.store) as store:
-            stop_serving_refuted(store, setup.name, state.proposal, now=time.time())
-    summary = summary_of(with_track_record(setup, state))
+            if state.verdict == "fail":
+                stop_serving_refuted(store, setup.name, state.proposal, now=time.time())
+            elif setup.inputs is not None:
+                stop_serving_relabelled(
+                    store,
+                    setup.name,
+                    state.proposal,
+                    still_earned=state.safe_share,
+                    now=time.time(),
+                )
+    return summary_of(with_track_record(setup, state))
+
+
+def result_of(setup: Setup, state: StudySummary) -> Result[Any]:
+    summary = summary_of_proof(setup, state)
     assert summary.verdict is not None
     return Result(
         verdict=summary.verdict,

@@ -24,10 +24,11 @@ from fairtrial.api.results import (
     found_of,
     result_of,
     summary_of,
+    summary_of_proof,
     with_track_record,
 )
 from fairtrial.api.sheets import ImportedLabels, export_sheet, import_sheet
-from fairtrial.api.unlabelled import check_suits_unlabelled, check_unlabelled
+from fairtrial.api.unlabelled import check_suits_unlabelled, checked_unlabelled
 from fairtrial.audit.explaining import Explainer, Explanation, PhaseName
 from fairtrial.audit.exporting import export
 from fairtrial.audit.pinning import Pinned, pin
@@ -201,17 +202,17 @@ class Study(Generic[ConfigT]):
             name = file.stem if file else getattr(agent, "__name__", "study")
         name = options.checked_name(name)
         space = Space(baseline)
+        goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
+        goal = with_scores_and_slices(goal, margins, slices)
         is_share = isinstance(held_out, Real)
         split: Any = held_out
         if isinstance(held_out, Unlabelled):
-            check_unlabelled(held_out)
+            held_out = checked_unlabelled(held_out, goal, has_scorer=score is not None)
             split = read_tasks(held_out.inputs, base=folder, encoding=encoding)
             tasks = () if tasks is None else tasks
         elif not is_share:
             split = read_tasks(held_out, base=folder, encoding=encoding)
         tasks = read_tasks(tasks, base=folder, encoding=encoding)
-        goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
-        goal = with_scores_and_slices(goal, margins, slices)
         thresholds = options.checked_thresholds(thresholds)
         agent = options.checked_function("agent", agent, "config", "task")
         if score is not None:
@@ -442,7 +443,7 @@ class Study(Generic[ConfigT]):
 
     def _take_labels(self) -> Summary:
         with self._engine(None, searches=False) as engine:
-            return summary_of(with_track_record(self._setup, engine.take_labels()))
+            return summary_of_proof(self._setup, engine.take_labels())
 
     @contextmanager
     def _labelling(self) -> Iterator[Labelling]:

@@ -33,7 +33,8 @@ class Task:
     id: str
     content: Any = dataclasses.field(compare=False)
     unit: str
-    labelled: bool = True  # otherwise it is never given to the scorer
+    labelled: bool = True  # otherwise its runs have no quality of their own
+    scored: bool = True  # whether it is given to the scorer
     keeps_output: bool = False  # whether its runs store their whole output
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fairtrial.core.column_names import MINOR_ROLES, role_of
 from fairtrial.core.errors import InputError
+from fairtrial.core.records.labels import ScoreSource
 from fairtrial.core.tasks import Task, TaskSet, distinct_contents, distinct_tasks
 
 POOL = 5000  # unseen units that one command works with, however long the log is
@@ -25,6 +26,9 @@ class Unlabelled:
         same: `same(first, second)` says that two outputs which are not equal must score alike.
         judge: `judge(task, first, second)` returns the quality of each, or None to skip the pair.
             Without one, people decide, with `fairtrial label`.
+        scored_by: Who gives each score in the study's `margins`. The "agent" reports it in its
+            `Outcome`. The "scorer" is the study's, which is then called on every run with an input
+            that has no label. The "judge" returns an `Outcome` for each output.
         labels: How many labels people are ready to give. The test aims to be decided by then.
     """
 
@@ -32,6 +36,7 @@ class Unlabelled:
     _: KW_ONLY
     same: Callable[[Any, Any], Any] | None = None
     judge: Callable[[Any, Any, Any], Any] | None = None
+    scored_by: Mapping[str, ScoreSource] | None = None
     labels: int = 100
 
 
@@ -48,6 +53,7 @@ class InputLog:
     in_search: int  # distinct inputs that were left out, because search has them or their group
     same: Callable[[Any, Any], Any] | None
     judge: Callable[[Any, Any, Any], Any] | None
+    scored_by: Mapping[str, ScoreSource]
     labels: int
 
     def pool(self, in_use: frozenset[str] = frozenset()) -> tuple[Task, ...]:
@@ -60,8 +66,16 @@ class InputLog:
         every_unit = set(groups.values()) if groups else self.contents
         units.update(heapq.nsmallest(POOL, filterfalse(units.__contains__, every_unit)))
         keys = [key for key, unit in groups.items() if unit in units] if groups else units
+        scored = "scorer" in self.scored_by.values()
         return tuple(
-            Task(key, self.contents[key], groups.get(key, key), labelled=False, keeps_output=True)
+            Task(
+                key,
+                self.contents[key],
+                groups.get(key, key),
+                labelled=False,
+                scored=scored,
+                keeps_output=True,
+            )
             for key in sorted(keys)
         )
 
@@ -89,6 +103,7 @@ def split_inputs(
         in_search=distinct - len(inputs),
         same=source.same,
         judge=source.judge,
+        scored_by=source.scored_by or {},
         labels=source.labels,
     )
     search = tuple(replace(task, keeps_output=True) for task in search)

@@ -107,7 +107,9 @@ class Setup(Settings):
             self.code.identity(function).address if function else None
             for function in (self.inputs.same, self.inputs.judge)
         )
-        return LabelPlan(same=same, judge=judge, labels=self.inputs.labels)
+        return LabelPlan(
+            same=same, judge=judge, labels=self.inputs.labels, scored_by=dict(self.inputs.scored_by)
+        )
 
     @property
     def splits_by_share(self) -> bool:

@@ -1,6 +1,5 @@
 """What runs on unlabelled inputs need: whole outputs to compare, and the runs of a judge."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 
 from fairtrial.core.address import address
 from fairtrial.core.errors import InputError
-from fairtrial.core.outcome import COST, Run, RunStatus, checked_scores, known_scores
-from fairtrial.core.records.labels import SIDES
+from fairtrial.core.outcome import COST, Outcome, Run, RunStatus, known_scores
+from fairtrial.core.records.labels import SIDES, score_of_side
 from fairtrial.core.task_json import as_json
 from fairtrial.core.text import masked
 from fairtrial.execution import unmetered
@@ -48,7 +47,14 @@ def read_output(text: str, implementations: Implementations, agent: Callable[...
         ) from None
 
 
-def judge_run(job: Job, frame: Frame, value: Any, error: BaseException | None, began: float) -> Run:
+def judge_run(
+    job: Job,
+    wanted: Sequence[str],
+    frame: Frame,
+    value: Any,
+    error: BaseException | None,
+    began: float,
+) -> Run:
     """A judge's run has a bill and no metrics, so that it is spend and never an arm's cost.
 
     After an error it is missing, and is tried again. A judge that gives None or NaN has skipped.
@@ -56,8 +62,8 @@ def judge_run(job: Job, frame: Frame, value: Any, error: BaseException | None, b
     status: RunStatus = "missing"
     scores: dict[str, float] = {}
     if error is None:
-        scores = known_scores(_checked_qualities(value))
-        status = "completed" if len(scores) == len(SIDES) else "unscored"
+        scores = known_scores(_checked_judgement(value, wanted))
+        status = "completed" if scores.keys() >= set(SIDES) else "unscored"
     call = unmetered.unaccounted_call(frame)
     interceptor = frame.attempt.interceptor
     warnings = []
@@ -81,9 +87,10 @@ def judge_run(job: Job, frame: Frame, value: Any, error: BaseException | None, b
     )
 
 
-def _checked_qualities(value: Any) -> dict[str, float]:
+def _checked_judgement(value: Any, wanted: Sequence[str]) -> dict[str, float]:
+    """The quality and the `wanted` further scores of both sides, with NaN for what is unknown."""
     if value is None:
-        return dict.fromkeys(SIDES, math.nan)
+        return {}
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, str) or not isinstance(value, Sequence) or len(value) != len(SIDES):
@@ -91,4 +98,33 @@ def _checked_qualities(value: Any) -> dict[str, float]:
             f"The judge returned {value!r:.120}, but it must return the quality of each output, "
             "from 0 to 1, as in (1, 0). To skip a pair, return None."
         )
-    return checked_scores(dict(zip(SIDES, value, strict=True)))
+    scores = {}
+    for side, given in zip(SIDES, value, strict=True):
+        if given is None:
+            return {}
+        outcome = given if isinstance(given, Outcome) else Outcome(quality=given)
+        if outcome.quality is None:
+            raise InputError("The judge returned an Outcome with no quality. Give it quality=.")
+        _check_side(outcome, wanted)
+        scores[side] = outcome.quality
+        scores |= {score_of_side(side, name): score for name, score in outcome.scores.items()}
+    return scores
+
+
+def _check_side(outcome: Outcome, wanted: Sequence[str]) -> None:
+    if lacking := [name for name in wanted if name not in outcome.scores]:
+        raise InputError(
+            f"scored_by has the judge give {lacking[0]!r}, but it gave no such score. For each "
+            f"output return ft.Outcome(quality=..., scores={{{lacking[0]!r}: ...}}), with NaN for "
+            "a score that is unknown."
+        )
+    if unwanted := [name for name in outcome.scores if name not in wanted]:
+        raise InputError(
+            f"The judge gave the score {unwanted[0]!r}, which nothing would test. Name it in "
+            f'margins= and in scored_by={{{unwanted[0]!r}: "judge"}}, or leave it out.'
+        )
+    if outcome.reported():
+        raise InputError(
+            "The judge returned an Outcome with metrics, but those belong to the agent's run. "
+            "Report the judge's own cost with ft.charge."
+        )

@@ -91,6 +91,7 @@ class PairToJudge(NamedTuple):
     judge: Callable[..., Any]
     first: str
     second: str
+    scores: tuple[str, ...]  # the further scores that it must give
 
 
 class Job(NamedTuple):

@@ -1,5 +1,6 @@
 """Checks on what an agent or a scorer returns. Each refusal stops the study as wrong input."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,3 +58,13 @@ def check_not_negative(metrics: dict[str, float], claimed: Sequence[str]) -> Non
                 f"{name} is {metrics[name]}, but a metric in the goal cannot be negative. "
                 "Shift it so that its least value is 0."
             )
+
+
+def without_quality(value: object) -> Outcome:
+    """What a scorer returned for an unlabelled input, where a label or the judge gives quality."""
+    if not isinstance(value, Outcome):
+        raise InputError(
+            f"The scorer returned {value!r:.80} for an unlabelled input, but scored_by has it give "
+            "further scores there. Return ft.Outcome(scores={...})."
+        )
+    return dataclasses.replace(value, quality=None)

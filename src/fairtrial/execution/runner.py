@@ -26,6 +26,7 @@ from fairtrial.execution.returned import (
     check_covers_charges,
     check_not_negative,
     with_quality,
+    without_quality,
 )
 from fairtrial.execution.run_builder import RunBuilder
 from fairtrial.execution.streams import for_scorer, read_to_end
@@ -114,7 +115,8 @@ class Runner(AttemptRunner):
                     "The agent returned an Outcome with no output, so there is nothing to compare "
                     "on an unlabelled input. Return ft.Outcome(output=...)."
                 )
-            return self._finish(builder, Outcome(), output)
+            if not job.task.scored:
+                return self._finish(builder, Outcome(), output)
         if self.score is not None:
             return self._score(result, builder, output)
         remedy = "Give the study a score= function, or return"
@@ -145,7 +147,10 @@ class Runner(AttemptRunner):
         if scorer.error is not None:
             status: RunStatus = "unscored" if scorer.outage is None else "missing"
             return builder.build(status, error=scorer.error, output=output)
-        outcome = with_quality(scorer.value, who="The scorer", remedy="Return")
+        if job.task.labelled:
+            outcome = with_quality(scorer.value, who="The scorer", remedy="Return")
+        else:
+            outcome = without_quality(scorer.value)
         check_agreement(outcome, builder.agent.metrics)
         result.spend += builder.add_reported(outcome)
         return self._finish(builder, outcome, output)
@@ -177,7 +182,7 @@ class Runner(AttemptRunner):
 
         began = time.time()
         judged = self.attempt(result, "scorer", call_judge)
-        return judge_run(job, judged.frame, judged.value, judged.error, began)
+        return judge_run(job, pair.scores, judged.frame, judged.value, judged.error, began)
 
     def _review_unmetered(self, builder: RunBuilder) -> None:
         """Stop or warn if the run may have used a model in a way that it does not show."""

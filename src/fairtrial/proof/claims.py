@@ -6,7 +6,7 @@ it saves. Code that tests or describes claims goes by their names and fields, ne
 in the list. So a further claim of an existing kind is one more entry in `claims_of`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fairtrial.core.checks import number, whole
@@ -36,6 +36,8 @@ class Claim:
         skipped_units: How many of the first units set the bounds, and so cannot test the claim.
         overrun_cap: The most that a unit's overrun on a metric counts for towards a pass, if the
             method caps it. An overrun is a negative gain.
+        is_judged: Whether it is a further score that a judge gives to differing outputs alone.
+            As in quality, a tie then has a gain of 0 and no known value.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Claim:
     slack: float = 0.0
     skipped_units: int = 0
     overrun_cap: float | None = None
+    is_judged: bool = False
 
     @property
     def is_score(self) -> bool:
@@ -116,10 +119,11 @@ def metric_claim(
 def _further_score_claims(terms: Terms) -> list[Claim]:
     if QUALITY in terms.goal.margins:
         raise InputError("margins names 'quality', but it is for further scores. Use margin=.")
-    return [
-        score_claim(score, margin=number(f"margins[{score!r}]", margin, high=1))
-        for score, margin in sorted(terms.goal.margins.items())
-    ]
+    claims = []
+    for score, margin in sorted(terms.goal.margins.items()):
+        claim = score_claim(score, margin=number(f"margins[{score!r}]", margin, high=1))
+        claims.append(replace(claim, is_judged=score in terms.judged_scores))
+    return claims
 
 
 def _goal_metric_claims(terms: Terms) -> list[Claim]:

@@ -21,6 +21,7 @@ from fairtrial.proof.gates import GateChecks, decide
 from fairtrial.proof.methods import method_named
 from fairtrial.proof.pairing import pairs_on_task, pairs_to_test
 from fairtrial.proof.retries import ObservedUnit, RetryCounts, check_first_tries, needs_more_units
+from fairtrial.proof.slice_assessment import lacks_labels
 from fairtrial.proof.slice_values import ObservedSlices
 from fairtrial.proof.slices import slice_tests
 from fairtrial.proof.table_builder import TableBuilder, UnitPairs, count_complete_pairs, table_of
@@ -215,6 +216,8 @@ class _LiveSlices:
         if slice_stopping.is_blocked(tests):
             return True
         if not claims_are_won:
+            return False
+        if any(lacks_labels(test, self._observed) for test in tests):
             return False
         if slice_stopping.needs_more_units(tests, protocol, self._candidate, units):
             return False

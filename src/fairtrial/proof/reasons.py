@@ -78,7 +78,7 @@ def _claim_reason(terms: Terms, claim: Claim, effect: Effect) -> Reason:
     statement, opposite = _statements(claim)
     subject = f"The candidate's mean {claim.column} is"
     figures = _figures(effect)
-    if terms.labels is not None and claim.is_score:
+    if claim.is_judged or (terms.labels is not None and claim.name == QUALITY):
         figures = _change_alone(effect)
     if claim.kind == "guardrail":
         figures += ". For a guardrail, lower is better"

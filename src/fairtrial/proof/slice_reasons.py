@@ -8,6 +8,7 @@ from fairtrial.core.records.finding import Finding, SliceEffect
 from fairtrial.core.records.terms import Terms
 from fairtrial.proof.reasons import OUTLOOK_CODES, unit_noun
 from fairtrial.proof.slices import score_margins
+from fairtrial.proof.unlabelled import HOW_TO_LABEL, LABELS_NEEDED
 
 _HARMED_SHOWN = 3
 _SMALL_SHOWN = 5
@@ -55,18 +56,27 @@ def cut_short(effects: Sequence[SliceEffect], terms: Terms) -> Reason:
     worst = min(effects, key=lambda effect: effect.difference or 0.0)
     return Reason.of(
         "slice_cut_short",
-        f"Where {worst.field} is {worst.value}, {worst.score} looks harmed: {_means(worst)} on "
-        f"{_count(worst.units, unit_noun(terms))}. The proof ended before the held-out tasks "
-        "that could settle it.",
+        f"Where {worst.field} is {worst.value}, {worst.score} looks harmed: "
+        f"{describe_change(worst)} on {_count(worst.units, unit_noun(terms))}. The proof ended "
+        "before the held-out tasks that could settle it.",
         "Let the proof go on with the remaining held-out tasks.",
     )
+
+
+def awaiting_labels(effects: Sequence[SliceEffect]) -> Reason:
+    """The reason for slices of a named field whose differing outputs could hide harm."""
+    names = [f"{effect.field}={effect.value}" for effect in effects[:_SMALL_SHOWN]]
+    if unshown := effects[_SMALL_SHOWN:]:
+        names.append(f"and {len(unshown):,} more")
+    message = f"Pairs that await a label could hide harm in these slices: {', '.join(names)}."
+    return Reason.of(LABELS_NEEDED, message, HOW_TO_LABEL)
 
 
 def harmed_earlier(effects: Iterable[SliceEffect]) -> Reason:
     """The reason for harm that another proof of the same candidate found."""
     slices = {
         (effect.field, effect.value, effect.score): (
-            f"{effect.score} where {effect.field} is {effect.value} ({_means(effect)})"
+            f"{effect.score} where {effect.field} is {effect.value} ({describe_change(effect)})"
         )
         for effect in effects
     }
@@ -81,7 +91,8 @@ def with_slices(finding: Finding, effects: Sequence[SliceEffect]) -> Finding:
     """Adds `effects` to the finding. If harm blocks the pass, more units would not bring one."""
     if not any(effect.status == "harmed" and effect.blocks_pass for effect in effects):
         return finding.model_copy(update={"slices": tuple(effects)})
-    reasons = tuple(reason for reason in finding.reasons if reason.code not in OUTLOOK_CODES)
+    outlooks = (*OUTLOOK_CODES, LABELS_NEEDED)
+    reasons = tuple(reason for reason in finding.reasons if reason.code not in outlooks)
     return finding.model_copy(
         update={"slices": tuple(effects), "reasons": reasons, "units_needed": None}
     )
@@ -94,7 +105,7 @@ def _describe_harm(harmed: Sequence[SliceEffect], terms: Terms) -> str:
         loss = f"more than {margin:g} below" if margin else "below"
         sentences.append(
             f"Where {effect.field} is {effect.value}, the candidate's mean {effect.score} is "
-            f"proven to be {loss} the baseline's: {_means(effect)} on "
+            f"proven to be {loss} the baseline's: {describe_change(effect)} on "
             f"{_count(effect.units, unit_noun(terms))}."
         )
     if unshown := harmed[_HARMED_SHOWN:]:
@@ -123,10 +134,15 @@ def _small_slices(effects: Sequence[SliceEffect], terms: Terms) -> list[Reason]:
     return [reason]
 
 
-def _means(effect: SliceEffect) -> str:
-    if effect.baseline is None or effect.candidate is None:
-        return "no pair has both results"
-    return f"{effect.baseline:.1%} -> {effect.candidate:.1%}"
+def describe_change(effect: SliceEffect) -> str:
+    """A slice's two means or, if ties or missing runs hide them, what is known of the change."""
+    if not effect.units:
+        return "not run"
+    if effect.baseline is not None and effect.candidate is not None:
+        return f"{effect.baseline:.1%} -> {effect.candidate:.1%}"
+    if effect.difference is not None:
+        return f"a change of {100 * effect.difference:+.1f} points"
+    return f"a change of {100 * effect.low:+.1f} to {100 * effect.high:+.1f} points"
 
 
 def _count(number: int, noun: str) -> str:

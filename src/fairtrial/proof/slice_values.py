@@ -14,11 +14,13 @@ class ObservedSlices:
 
     Attributes:
         values: For each sliced field, the value of every task so far.
+        awaiting: Whether each of those tasks has a pair of outputs that awaits its label.
     """
 
     def __init__(self, proposal: Proposal) -> None:
         self._protocol = proposal.protocol
         self.values: dict[str, list[SliceValue]] = {field: [] for field in proposal.sliced_fields}
+        self.awaiting: list[bool] = []
 
     def add(self, unit: Unit, runs: Mapping[Slot, Observation]) -> None:
         """Refuses runs that leave a task's slice in doubt, which could hide its loss."""
@@ -27,6 +29,7 @@ class ObservedSlices:
         for task in unit.tasks:
             pairs = pairs_on_task(self._protocol, runs, task)
             submitted = [run for pair in pairs for run in pair if run is not None]
+            self.awaiting.append(any(run.pair == "awaiting" for run in submitted))
             for field, column in self.values.items():
                 column.append(_agreed_value(submitted, field))
 

@@ -102,7 +102,8 @@ class PairedTable:
     in the last bit, and a stored verdict must be derived again exactly, so neither may change.
 
     On unlabelled inputs, `tied` marks the pairs with equal outputs. Both arms have a quality of 0
-    there, which stands for any equal value: only differences of quality mean anything.
+    there, which stands for any equal value: only differences of quality mean anything. So it is
+    with a further score that a judge gives. Any other is measured on a tie as on every pair.
     """
 
     def __init__(

@@ -49,11 +49,13 @@ class TableBuilder:
 
     def __init__(self, claims: Sequence[Claim]) -> None:
         metric_claims = [claim for claim in claims if not claim.is_score]
+        judged_scores = [claim.column for claim in claims if claim.is_judged]
         self._baseline = _ArmBuilder(
             # A ceiling takes the baseline's place, so the baseline's own value plays no part.
-            [claim.column for claim in metric_claims if claim.kind != "ceiling"]
+            [claim.column for claim in metric_claims if claim.kind != "ceiling"],
+            judged_scores,
         )
-        self._candidate = _ArmBuilder([claim.column for claim in metric_claims])
+        self._candidate = _ArmBuilder([claim.column for claim in metric_claims], judged_scores)
         self._claimed_scores = {claim.column for claim in claims if claim.is_score}
         self._task_of_pair: list[int] = []
         self._unit_of_task: list[int] = []
@@ -123,7 +125,8 @@ def _has_result(run: ScoredRun) -> bool:
 class _ArmBuilder:
     """One arm's columns as lists, with one run for each pair."""
 
-    def __init__(self, metrics: Sequence[str]) -> None:
+    def __init__(self, metrics: Sequence[str], judged_scores: Sequence[str]) -> None:
+        self._scores_of_a_tie = dict.fromkeys(judged_scores, 0.0)
         self._quality: list[float] = []
         self._metrics: dict[str, list[float]] = {metric: [] for metric in metrics}
         self._late: list[bool] = []
@@ -143,7 +146,8 @@ class _ArmBuilder:
         quality = 0.0 if is_tie else run.score
         self._quality.append(math.nan if quality is None else _checked_score(QUALITY, quality))
         if run.status == "completed":
-            for score, value in run.scores.items():
+            scores = {**run.scores, **self._scores_of_a_tie} if is_tie else run.scores
+            for score, value in scores.items():
                 self.scores.setdefault(score, {})[row] = _checked_score(score, value)
         else:
             self._failed_rows.append(row)

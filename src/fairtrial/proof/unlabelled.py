@@ -16,6 +16,10 @@ from fairtrial.proof.methods.labels_1 import DECISIVE_SHARE, MOST_VARIANCE
 from fairtrial.proof.reasons import OUTLOOK_CODES
 
 LABELS_NEEDED = "labels_needed"
+HOW_TO_LABEL = (
+    "`fairtrial label` shows the pairs blind, and stops when the proof is decided. "
+    "With --export FILE it writes a sheet to share."
+)
 NEARLY_ALL = 0.9  # of outputs, from which ties save next to nothing
 SAME_ADVICE = "If many differ only in wording, give ft.Unlabelled a same= that joins those."
 
@@ -108,10 +112,7 @@ def _labels_needed(goal: Goal, counts: PairCounts) -> Reason:
             message += (
                 f" An equally good candidate is likely to take from {likely:,} to all of them."
             )
-    remedy = (
-        "`fairtrial label` shows the pairs blind, and stops when the proof is decided. "
-        "With --export FILE it writes a sheet to share."
-    )
+    remedy = HOW_TO_LABEL
     if share >= NEARLY_ALL:
         message += " Nearly all outputs differ, so ties save few labels."
         remedy += f" {SAME_ADVICE}"

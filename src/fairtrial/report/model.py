@@ -65,7 +65,7 @@ class ClaimResult:
     uncapped_baseline: float | None = None  # a metric's means with every run counted in full
     uncapped_candidate: float | None = None
     runs_capped: int = 0
-    change_only: bool = False  # on unlabelled inputs, where no mean of quality is known
+    change_only: bool = False  # on unlabelled inputs, where a tie leaves the means unknown
 
     @property
     def higher_is_better(self) -> bool:

@@ -25,6 +25,8 @@ from fairtrial.rollout import keys
 
 ShortText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
+_UNKNOWN_MEAN = 0.5  # of a score on unlabelled inputs: the bets then allow for the most variance
+
 
 class Bounds(Options):
     """The limits of a canary: the fields of `fairtrial.Canary`, with every default filled in."""
@@ -116,8 +118,9 @@ class Release(Options):
         costs = [metrics[COST] for metrics in run_metrics if COST in metrics]
         baseline_quality = passed.finding.quality.baseline if passed.finding else None
         if proposal.protocol.unlabelled is not None:
-            baseline_quality = 0.5  # unknown, so the bets allow for the greatest variance
+            baseline_quality = _UNKNOWN_MEAN
         effects = passed.finding.scores if passed.finding else {}
+        score_means = {name: effects[name].baseline for name in proposal.goal.margins}
         return cls(
             study=study,
             proposal=passed.proposal,
@@ -135,7 +138,9 @@ class Release(Options):
             expires_at=proposal.expires_at,
             metering=proposal.protocol.metering,
             margins=proposal.goal.margins,
-            score_means={name: effects[name].baseline or 0.0 for name in proposal.goal.margins},
+            score_means={
+                name: _UNKNOWN_MEAN if mean is None else mean for name, mean in score_means.items()
+            },
         )
 
     def within_share(self, *, safe_share: float, loss_bound: float, margin: float) -> Self:

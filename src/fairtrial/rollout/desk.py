@@ -295,8 +295,9 @@ class Desk:
         assessment = assess(proposal, evidence, now=self._clock())
         release = proofs.release_of(self.study, proposal, evidence, assessment)
         with self._reading() as log:
-            if release.safe_share is not None:
+            if release.safe_share is not None or proposal.protocol.unlabelled is not None:
                 history = History.read(Journal(log.journal.store, self.study))
+                proofs.refuse_if_relabelled(history, release)
                 proofs.refuse_if_continued(history, release)
             return log.next_attempt(release), assessment
 

@@ -9,7 +9,7 @@ from fairtrial.engine.proving.gathering import stored_evidence
 from fairtrial.rollout import events
 from fairtrial.rollout.decisions import Release
 from fairtrial.rollout.log import RolloutLog
-from fairtrial.store import Store
+from fairtrial.store import Journal, Store
 from fairtrial.store.history import History
 
 
@@ -47,13 +47,37 @@ def release_of(
 
 def stop_serving_refuted(store: Store, study: str, proposal: str, *, now: float) -> None:
     """Ends the share and the canary that a proof had earned before it went on and failed."""
-    reason = Reason.of("proof_failed", "Its proof went on with more tasks, and failed.")
+    reason = Reason.of("proof_failed", "Its proof went on with more tasks or labels, and failed.")
+    _stop_serving(store, study, proposal, reason, still_earned=0.0, now=now)
+
+
+def stop_serving_relabelled(
+    store: Store, study: str, proposal: str, *, still_earned: float, now: float
+) -> None:
+    """Ends a share or a canary that a proof no longer earns, since a label has been changed."""
+    if not History.read(Journal(store, study)).proofs[proposal].labels.changed:
+        return
+    reason = Reason.of("proof_failed", "A label was changed, and its proof no longer supports it.")
+    _stop_serving(store, study, proposal, reason, still_earned=still_earned, now=now)
+
+
+def _stop_serving(
+    store: Store, study: str, proposal: str, reason: Reason, *, still_earned: float, now: float
+) -> None:
     log = RolloutLog(store, study)
     with log.writing():
         shared, canary = log.share.in_force, log.latest_canary
-        if shared is not None and shared.decision.release.proposal == proposal:
+        if (
+            shared is not None
+            and shared.decision.release.proposal == proposal
+            and (shared.decision.share or 1.0) > still_earned
+        ):
             log.record(events.ShareUndone(reason=reason))
-        if canary is not None and canary.release.proposal == proposal:
+        if (
+            canary is not None
+            and canary.release.proposal == proposal
+            and (canary.release.safe_share or 1.0) > still_earned
+        ):
             log.roll_back(now, reason)
 
 
@@ -65,6 +89,18 @@ def refuse_if_continued(history: History, release: Release) -> None:
         raise InputError(
             f"The proof has gone on since this share was put up, and is now {latest.verdict}. "
             "Run `fairtrial approve` again."
+        )
+
+
+def refuse_if_relabelled(history: History, release: Release) -> None:
+    """Refuses evidence that counts a label which has been changed since."""
+    proof = history.proofs.get(release.proposal)
+    if proof is None or not proof.labels.changed or proof.is_judged:
+        return
+    if proof.concluded is None or proof.concluded.evidence != release.evidence:
+        raise InputError(
+            "A label has been changed since this evidence was put up, so it no longer counts. "
+            "`fairtrial status` says where the proof stands; approve it again once it passes."
         )
 
 

@@ -13,8 +13,11 @@ PairAnswer = Literal["first", "second", "both", "neither", "skip"]
 # judge gave none, or if one of its runs has no output.
 PairState = Literal["tie", "labelled", "awaiting", "unknown"]
 
+# Who gives a further score on an unlabelled input. The first two give it on every run.
+ScoreSource = Literal["agent", "scorer", "judge"]
+
 JUDGE = "judge"  # stands where a config's id does, in the runs of a judge
-SIDES = ("first", "second")  # the names of the scores in such a run
+SIDES = ("first", "second")  # the names of the two qualities among such a run's scores
 
 # The quality of the first and of the second output.
 ANSWER_QUALITIES: dict[PairAnswer, tuple[float, float]] = {
@@ -31,8 +34,19 @@ class LabelPlan(Options):
     same: str | None = None
     judge: str | None = None
     labels: int = Field(ge=1)  # by people, which the bets are sized for
+    scored_by: dict[str, ScoreSource] = {}  # noqa: RUF012 (of each claimed further score)
 
     _released_fields = "same judge labels"
+
+    @property
+    def judged_scores(self) -> tuple[str, ...]:
+        """The further scores that only differing pairs get, and in which a tie has a gain of 0."""
+        return tuple(score for score, giver in self.scored_by.items() if giver == "judge")
+
+
+def score_of_side(side: str, score: str) -> str:
+    """The name under which a judge's run keeps one output's further score."""
+    return f"{side}.{score}"
 
 
 class PairCounts(Record):

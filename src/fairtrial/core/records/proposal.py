@@ -203,6 +203,7 @@ class Proposal(Options):
 
     def terms(self, candidate: Candidate) -> Terms:
         bounds = candidate.bounds.get(self.goal.metric or "", (None, None))
+        plan = self.protocol.unlabelled
         return Terms(
             goal=self.goal.model_copy(
                 update={"margin": min(self.goal.margin, self.protocol.margin)}
@@ -216,5 +217,6 @@ class Proposal(Options):
             planned=self.protocol.planned,
             grouped=self.protocol.grouped,
             skipped=self.protocol.bounding_units,
-            labels=self.protocol.unlabelled.labels if self.protocol.unlabelled else None,
+            labels=plan.labels if plan else None,
+            judged_scores=plan.judged_scores if plan else (),
         )

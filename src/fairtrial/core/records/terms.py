@@ -26,3 +26,4 @@ class Terms(Record):
     grouped: bool = False
     skipped: int = 0  # the first units, which set the bounds and so are no test of a metric
     labels: int | None = None  # that are planned, if the inputs are unlabelled
+    judged_scores: tuple[str, ...] = ()  # see `LabelPlan`

@@ -195,7 +195,7 @@ def _protocol(
         seed=setup.seed,
         synthetic=setup.synthetic,
         method=method,
-        slices={} if label_plan else slicing.slice_sizes(setup, units),
+        slices=slicing.slice_sizes(setup, units),
         unlabelled=label_plan,
         metering=setup.interceptor.options,
     )

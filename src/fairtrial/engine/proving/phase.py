@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from itertools import groupby, islice
 
 from fairtrial.core.budget import Amount, exact
+from fairtrial.core.goal import Goal
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
-from fairtrial.core.records.proposal import Candidate, Slot, Unit
+from fairtrial.core.records.proposal import Candidate, Proposal, Slot, Unit
 from fairtrial.core.slice_fields import SliceReader, SliceValue
 from fairtrial.engine.harness import HarnessCheck
 from fairtrial.engine.ledger import Ledger
@@ -69,11 +70,12 @@ class ProofPhase:
         self.watchdog = Watchdog(
             setup.real_failures, working=[frozen.subject.baseline, *frozen.bills]
         )
+        goal = _goal_of_runs(frozen.proposal)
         self.harness = HarnessCheck(
             "proof",
             baseline=frozen.proposal.baseline.id,
             real_failures=frozen.proposal.protocol.real_failures,
-            claimed_scores=frozen.proposal.goal.margins,
+            claimed_scores=goal.margins,
         )
         runs = recorded_runs(recorder.store, log.results.items())
         self.journaled = {key: run for key, run in runs.items() if run.status != "missing"}
@@ -109,7 +111,7 @@ class ProofPhase:
         if frozen.search is None:
             self._candidate_pilot = CandidatePilot(candidate.id, setup.real_failures)
             size = PILOT_TASKS * setup.repetitions
-            self._pilot = Pilot(setup.goal, frozen.subject.baseline, [budget], size=size)
+            self._pilot = Pilot(goal, frozen.subject.baseline, [budget], size=size)
 
     @property
     def decided(self) -> bool:
@@ -207,3 +209,11 @@ class ProofPhase:
             metric=self._interim.metric,
             metric_change=self._interim.metric_change,
         )
+
+
+def _goal_of_runs(proposal: Proposal) -> Goal:
+    """The goal without the scores that a judge gives, and that no run is expected to report."""
+    goal, plan = proposal.goal, proposal.protocol.unlabelled
+    judged = plan.judged_scores if plan else ()
+    margins = {score: margin for score, margin in goal.margins.items() if score not in judged}
+    return goal.model_copy(update={"margins": margins})

@@ -29,13 +29,18 @@ from fairtrial.store.history import History
 
 
 def slice_sizes(setup: Setup, units: Sequence[Unit]) -> dict[str, dict[str, int]]:
-    """Gives `Protocol.slices` for a proof that lists `units`."""
+    """Gives `Protocol.slices` for a proof that lists `units`.
+
+    On unlabelled inputs only the named fields are sliced, since slices take labels of their own.
+    """
     by_id = setup.proof_tasks(both_sides=True)
     tasks = [by_id[task].content for unit in units for task in unit.tasks]
     unit_of_task = [number for number, unit in enumerate(units) for _ in unit.tasks]
 
     sizes = {}
     for field, values in slices_of_tasks(tasks, setup.goal.slices, group_by=setup.group_by).items():
+        if setup.inputs is not None and field not in setup.goal.slices:
+            continue
         units_with_value = defaultdict(list)
         for value, unit in zip(values, unit_of_task, strict=True):
             units_with_value[value].append(unit)

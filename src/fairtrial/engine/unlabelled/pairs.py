@@ -6,13 +6,16 @@ given blind. So a pair's id covers both outputs, and a run that is made again st
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fairtrial.core.address import address
 from fairtrial.core.draws import study_stream, uniform
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.evidence import Observation
-from fairtrial.core.records.labels import ANSWER_QUALITIES, JUDGE, SIDES, PairState
+from fairtrial.core.records.labels import ANSWER_QUALITIES, JUDGE, SIDES, PairState, score_of_side
 from fairtrial.store.history import ProofLog
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class OutputPair:
     def judge_key(self) -> str:
         return self.log.frozen.subject.run_key(self.id, JUDGE, self.task, 0)
 
-    def by_arm(self, first: float, second: float) -> tuple[float, float]:
-        """The qualities of the two sides, as the baseline's and the candidate's."""
+    def by_arm(self, first: _Value, second: _Value) -> tuple[_Value, _Value]:
+        """The values of the two sides, as the baseline's and the candidate's."""
         return (second, first) if self.candidate_is_first else (first, second)
 
     def compared(self, *, is_tie: bool, runs: Mapping[str, Run]) -> list[Observation]:
@@ -72,13 +75,15 @@ class OutputPair:
         state: PairState = "unknown"
         qualities = None
         late = False
+        judgement: Mapping[str, float] = {}
         if self.has_outputs and is_tie:
             state = "tie"
         elif self.has_outputs and self.log.is_judged:
             judged = runs[self.judge_key]
             late = self.log.was_missing(judged)
             if judged.status == "completed":
-                qualities = self.by_arm(*(judged.scores[side] for side in SIDES))
+                judgement = judged.scores
+                qualities = self.by_arm(*(judgement[side] for side in SIDES))
         elif self.has_outputs:
             if answer := self.log.labels.counted(self.id):
                 qualities = self.by_arm(*ANSWER_QUALITIES[answer])
@@ -88,12 +93,27 @@ class OutputPair:
         if qualities is not None:
             state = "labelled"
         observations = []
+        sides = self.by_arm(*SIDES)
         for arm, run in enumerate((self.baseline, self.candidate)):
             update: dict[str, object] = {"pair": state, "late": run.late or late}
+            update["scores"] = self._scores_of(run, sides[arm], judgement)
             if self.has_outputs:
                 update["quality"] = qualities[arm] if qualities else None
             observations.append(run.model_copy(update=update))
         return observations
+
+    def _scores_of(
+        self, run: Observation, side: str, judgement: Mapping[str, float]
+    ) -> dict[str, float]:
+        """A run's further scores. One that is the judge's to give is taken from nobody else."""
+        plan = self.log.frozen.proposal.protocol.unlabelled
+        assert plan is not None
+        scores = dict(run.scores)
+        for name in plan.judged_scores:
+            scores.pop(name, None)
+            if score_of_side(side, name) in judgement:
+                scores[name] = judgement[score_of_side(side, name)]
+        return scores
 
 
 def pairs_among(log: ProofLog, observations: Iterable[Observation]) -> list[OutputPair]:

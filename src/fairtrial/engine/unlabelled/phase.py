@@ -61,6 +61,7 @@ class UnlabelledPhase(ProofPhase):
         assert plan is not None and setup.inputs is not None
         self._log = log
         self._judge = setup.inputs.judge
+        self._judged_scores = plan.judged_scores
         self._baseline_config = setup.space.baseline
         self._tasks = setup.proof_tasks(both_sides=False)
         self._comparer = OutputComparer(setup)
@@ -147,7 +148,9 @@ class UnlabelledPhase(ProofPhase):
             task=self._tasks[pair.task],
             repetition=0,
             scope=Scope(self.id, JUDGE, "nothing"),
-            to_judge=PairToJudge(self._judge, first.whole_output, second.whole_output),
+            to_judge=PairToJudge(
+                self._judge, first.whole_output, second.whole_output, self._judged_scores
+            ),
         )
 
     def _test_ready_units(self) -> None:

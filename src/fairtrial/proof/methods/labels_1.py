@@ -7,7 +7,8 @@ depended on earlier labels, each of those looks would be another test, and their
 The invariant is that NO STAKE DEPENDS ON A LABEL, except through the wealth, in which betting/2 is
 monotone. Stakes on quality follow only how many of the earlier pairs were no tie. So the wealth
 with any labels withheld is at most the wealth with all of them, and that is one valid test. For the
-same reason there is no exact test, which the first labels would choose.
+same reason there is no exact test, which the first labels would choose. Metrics and further scores
+are measured on the runs themselves, so no label moves the bets on them.
 
 The bets aim to be won by the planned number of labels, or of units if those run out first.
 Once released this module is frozen.
@@ -66,7 +67,7 @@ class _LabelReferee(ExactReferee):
         # A run that is retried must not move a stake either, so it stays no tie for good.
         no_tie = unsettled | (True if table.tied is None else ~table.tied)
         for claim in self.claims:
-            if not claim.is_score:
+            if claim.name != QUALITY:
                 of_claim = values.by_claim[claim.name]
                 unsettled |= np.isnan(of_claim.baseline_runs + of_claim.candidate_runs)
 

@@ -52,7 +52,9 @@ def proof_result(
     quality_threshold = None if margin is None else -margin
     claims = [_claim(finding.quality, name=QUALITY, kind="quality", threshold=quality_threshold)]
     claims[0] = replace(claims[0], change_only=finding.pairs is not None)
-    claims += [_score_claim(name, effect) for name, effect in finding.scores.items()]
+    for name, effect in finding.scores.items():
+        lacks_means = finding.pairs is not None and effect.baseline is None
+        claims.append(replace(_score_claim(name, effect), change_only=lacks_means))
     claims += [_metric_claim(effect) for effect in finding.metrics]
     return ProofResult(
         verdict=finding.verdict,

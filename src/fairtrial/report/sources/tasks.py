@@ -258,10 +258,11 @@ def _changes(tested: TestedTasks, gains: Floats) -> Ints:
     if tested.changes is not None:
         return np.array([_CHANGES.index(change) for change in tested.changes], dtype=np.intp)
     conditions: dict[TaskChange, Flags] = {}  # of which the first that holds decides
-    if tested.tied is not None:
-        conditions["same"] = tested.tied
     gains_or_zero = np.nan_to_num(gains)
     conditions["missing"] = np.isnan(gains[0])
+    if tested.tied is not None:  # a tie lacks a quality, and may yet differ in a further score
+        conditions["missing"] &= ~tested.tied
+        gains_or_zero[0, tested.tied] = 0
     conditions["worse"] = gains_or_zero.min(axis=0) < -_ROUNDING_ERROR
     conditions["better"] = gains_or_zero.max(axis=0) > _ROUNDING_ERROR
     choices = [_CHANGES.index(change) for change in conditions]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fairtrial.core.records.finding import SliceEffect
+from fairtrial.proof.slice_reasons import describe_change
 from fairtrial.report.model import QUALITY, ProofResult
 from fairtrial.report.wording.facts import Fact, FactKind
 from fairtrial.report.words import counted, points
@@ -25,9 +26,10 @@ def harm_facts(proof: ProofResult) -> Iterator[Fact]:
         proof.harmed_slices, key=lambda effect: (not effect.blocks_pass, _worst_first(effect))
     )
     for effect in harmed[:_HARMS_IN_FULL]:
+        units = counted(effect.units, proof.unit_noun)
         text = (
             f"Where {effect.field} is {effect.value}, {effect.score} is proven to fall by more "
-            f"than the margin: {_means(effect)} on {counted(effect.units, proof.unit_noun)}."
+            f"than the margin: {describe_change(effect)} on {units}."
         )
         if effect.blocks_pass:
             text += " That blocks a pass."
@@ -66,7 +68,13 @@ def table_row(effect: SliceEffect) -> Sequence[str]:
     change = ""
     if effect.difference is not None:
         change = f"{points(effect.difference)} ({points(effect.low)} to {points(effect.high)})"
-    return [_name(effect), f"{effect.units:,}", _means(effect), change, _STATUS[effect.status]]
+    return [
+        _name(effect),
+        f"{effect.units:,}",
+        describe_change(effect),
+        change,
+        _STATUS[effect.status],
+    ]
 
 
 def _by_field_and_score(proof: ProofResult) -> dict[tuple[str, str], list[SliceEffect]]:
@@ -89,19 +97,13 @@ def _name(effect: SliceEffect) -> str:
 def _changes(effects: Sequence[SliceEffect], unit_noun: str) -> str:
     changes = []
     for effect in effects[:_CHANGES_IN_A_LINE]:
-        if effect.difference is None:
-            changes.append(f"{effect.value} (no results)")
-        else:
-            units = counted(effect.units, unit_noun)
-            changes.append(f"{effect.value} ({points(effect.difference)} points, {units})")
+        if not effect.units:
+            changes.append(f"{effect.value} (not run)")
+            continue
+        change = f"{points(effect.low)} to {points(effect.high)}"
+        if effect.difference is not None:
+            change = points(effect.difference)
+        changes.append(f"{effect.value} ({change} points, {counted(effect.units, unit_noun)})")
     if unshown := effects[_CHANGES_IN_A_LINE:]:
         changes.append(f"and {len(unshown):,} more")
     return ", ".join(changes)
-
-
-def _means(effect: SliceEffect) -> str:
-    if not effect.units:
-        return "not run"
-    if effect.baseline is None or effect.candidate is None:
-        return "no pair has both results"
-    return f"{effect.baseline:.1%} -> {effect.candidate:.1%}"

@@ -32,6 +32,8 @@ class StudyWording:
             return f"{self.study.name}: {self._stage()}"
         if proof is None:
             return "INCONCLUSIVE: nothing was put to the proof. The baseline stays."
+        if verdict == "inconclusive" and self._awaits_labels:
+            return "INCONCLUSIVE: the proof awaits labels. The baseline stays."
         if verdict != proof.verdict:
             if verdict == "fail":
                 return "FAIL: the evidence breaches a threshold. The baseline stays."
@@ -44,8 +46,6 @@ class StudyWording:
                 f"{verdict.upper()}: the evidence is not eligible for a pass. The baseline stays."
             )
         if verdict == "inconclusive":
-            if self._awaits_labels:
-                return "INCONCLUSIVE: the proof awaits labels. The baseline stays."
             if shown := open_finding(proof, self.study.goal, "the candidate"):
                 return f"INCONCLUSIVE: {shown}"
             return "INCONCLUSIVE: the candidate is neither proven nor refuted. The baseline stays."

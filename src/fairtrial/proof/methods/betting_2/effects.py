@@ -41,6 +41,8 @@ def measure(terms: Terms, referee: ExactReferee, values: UnitValues) -> Finding:
         if not claim.is_score:
             effect = metric_effect(claim, effect, values)
         elif claim.column != QUALITY:
+            if claim.is_judged:
+                effect = _without_means(effect, claim_values)
             unmeasured = count_unmeasured(table, claim_values)
             effect = ScoreEffect(**dict(effect), margin=claim.slack, unmeasured=unmeasured)
         elif table.tied is not None:
@@ -60,7 +62,7 @@ def measure(terms: Terms, referee: ExactReferee, values: UnitValues) -> Finding:
 
 
 def _without_means(effect: Effect, values: ClaimValues) -> Effect:
-    """A tie has no known quality. A change over the known pairs alone would be mostly ties."""
+    """A tie has no known value. A change over the known pairs alone would be mostly ties."""
     is_known = not np.isnan(values.baseline_runs + values.candidate_runs).any()
     difference = effect.difference if is_known else None
     return effect.model_copy(update={"baseline": None, "candidate": None, "difference": difference})

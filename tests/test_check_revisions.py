@@ -429,7 +429,7 @@ def test_the_workflow_in_the_manual(tmp_path):
     actionlint = os.environ.get("FAIRTRIAL_TEST_ACTIONLINT") or shutil.which("actionlint")
     if actionlint is None:
         pytest.skip("actionlint is not installed")
-    page = (Path(__file__).parents[1] / "docs/check.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/check-a-change.md").read_text()
     (workflow,) = re.findall(r"^```yaml\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     (tmp_path / "check.yml").write_text(workflow)
     done = subprocess.run([actionlint, tmp_path / "check.yml"], capture_output=True, text=True)

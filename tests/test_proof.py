@@ -44,7 +44,7 @@ def units_of(runs, trial):
 
 def codes(finding):
     found = [reason.code for reason in finding.reasons]
-    manual = (ROOT / "docs" / "guarantees.md").read_text()
+    manual = (ROOT / "docs" / "reasons.md").read_text()
     assert [code for code in found if f"`{code}`" not in manual] == []
     return found
 

@@ -1,17 +1,16 @@
-"""The manual's example through a sheet, and labelling in a real terminal."""
+"""A study from search to approval through a sheet, and labelling in a real terminal."""
 
 import json
 import os
 import pty
 import re
 import select
-import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from test_docs import ROOT, blocks
 from typer.testing import CliRunner
 from unlabelled_study import Config, build, read_sheet, right, write_sheet
 
@@ -22,16 +21,14 @@ pytestmark = pytest.mark.slow
 ANSWERS = {(1, 0): "first", (0, 1): "second", (1, 1): "both", (0, 0): "neither"}
 
 
-def test_the_manuals_example(tmp_path, monkeypatch):
-    page = ROOT / "docs/unlabelled.md"
-    (tmp_path / "study.py").write_text(blocks(page, "python")[0])
+def test_from_search_to_approval_through_a_sheet(tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).with_name("ticket_study.py"), tmp_path / "study.py")
     monkeypatch.chdir(tmp_path)
 
-    def run(script):
-        return [CliRunner().invoke(app, shlex.split(line)[1:]) for line in script.splitlines()]
+    def run(*commands):
+        return [CliRunner().invoke(app, command.split()) for command in commands]
 
-    before, after = blocks(page, "sh")
-    ran, exported = run(before)
+    ran, exported = run("run", "label --export pairs.csv")
     assert (ran.exit_code, exported.exit_code) == (3, 0), ran.output
     assert "100 pairs whose outputs differ await a label" in " ".join(ran.output.split())
     rows = read_sheet(tmp_path / "pairs.csv")
@@ -39,7 +36,11 @@ def test_the_manuals_example(tmp_path, monkeypatch):
         queue = json.loads(row["input"])["text"].split()[-1]
         row["right"] = ANSWERS[row["first"] == queue, row["second"] == queue]
     write_sheet(tmp_path / "pairs.csv", rows)
-    results = run(after)
+    results = run(
+        "label --import pairs.csv --reviewer you",
+        "verify",
+        "approve --yes --scope eu --reviewer you --reference PR-1 --key approver --make-key",
+    )
     assert [result.exit_code for result in results] == [0, 0, 0], results[-1].output
     assert "PASS" in results[0].output
 

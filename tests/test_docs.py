@@ -8,6 +8,7 @@ The word after a code fence says how a block is tested:
 - `console`: in a guide, commands after `$ `, each with its output, where `...` stands for any text.
 """
 
+import json
 import os
 import re
 import shlex
@@ -132,21 +133,34 @@ def test_the_rollout_guide_needs_no_extras_on_the_newest_python(tmp_path, newest
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guide", GUIDES[:3], ids=lambda guide: guide.stem)
-def test_a_guides_real_agent_is_metered(guide, tmp_path, server):
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("name", "file", "command"),
+    [
+        ("find-a-config", "study.py", "fairtrial run"),
+        ("switch-config", "study.py", "fairtrial prove --set model=gpt-4o-mini"),
+        (
+            "check-a-change",
+            "router.py",
+            "git init -q && git add . && git commit -qm . && sed -i s/Answer/Say/ router.py"
+            " && fairtrial check --against HEAD --deterministic",
+        ),
+    ],
+    ids=["find", "switch", "check"],
+)
+def test_a_guides_real_agent_is_metered(name, file, command, tmp_path, server):
+    guide = ROOT / f"docs/{name}.md"
     save_files(guide, tmp_path)
     (agent,) = blocks(guide, "python agent")
-    study = tmp_path / "study.py"
-    study.write_text(study.read_text().replace("study = ft.Study(", f"{agent}\nstudy = ft.Study("))
+    stand_in = re.compile(r"^def agent.*?^    return [^\n]*\n", re.DOTALL | re.MULTILINE)
+    (tmp_path / file).write_text(stand_in.sub(lambda _: agent, (tmp_path / file).read_text()))
     server.answer = lambda body: "billing"
-    script = "from study import ft, study; print(study.search(ft.Budget(runs=20)).spent.usd)"
-    if guide.stem == "check-a-change":
-        script = "from study import study; print(study.check(candidate={}).spent.usd)"
-    loopback = {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
-    done = run(f"python -c {shlex.quote(script)}", tmp_path, **loopback)
-    assert done.returncode == 0, done.stderr
+    done = run(
+        f"{command} --json", tmp_path, OPENAI_BASE_URL=f"{server.url}/v1", OPENAI_API_KEY=KEY
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
     assert server.requests
-    assert float(done.stdout) > 0
+    assert json.loads(done.stdout)["spent"]["usd"] > 0
 
 
 def test_the_architecture_names_files_that_exist():

@@ -29,7 +29,7 @@ from fairtrial.search.admission import Admission, admit, listed_entrants
 from fairtrial.search.policies.race.newcomers import Newcomers
 from fairtrial.search.policies.race.references import References
 from fairtrial.search.policies.race.results import BASELINE, Results
-from fairtrial.search.policies.race.schedule import Plan, Schedule
+from fairtrial.search.policies.race.schedule import Batches, Schedule
 from fairtrial.search.policies.race.snapshot import Snapshot
 from fairtrial.search.policies.seam import ProofPower
 from fairtrial.search.state import SearchState
@@ -213,7 +213,7 @@ class RacePolicy:
 
     def _plan(
         self, promise: Floats, outlook: Outlook, *, newcomers: int, more_to_come: bool = False
-    ) -> Plan:
+    ) -> Batches:
         runs = max(_MIN_ROUND_RUNS, _ROUND_GROWTH * self._state.told)
         return self._schedule.plan(
             promise,

@@ -24,7 +24,7 @@ _RUN_OVERHEAD = 0.03  # of the baseline's bill, added to every run's price: no r
 _MOST_AHEAD = 2  # times the first rung's spend, while that rung waits for an expert
 
 
-class Plan(NamedTuple):
+class Batches(NamedTuple):
     """The rows that move up a rung, and the number of configs that enter."""
 
     promoted: list[int]
@@ -57,7 +57,7 @@ class Schedule:
 
     def plan(
         self, promise: Floats, *, newcomers: int, more_to_come: bool, tasks: float, by_dollars: bool
-    ) -> Plan:
+    ) -> Batches:
         """Batches of about `tasks` tasks in all, with at most `newcomers` on the first rung."""
         results = self._results
         baseline_bill = float(results.means[BASELINE, results.levels[BASELINE], -1])
@@ -92,7 +92,7 @@ class Schedule:
             spend[level] += price(row, level)
             baseline_level = max(baseline_level, level)
             tasks -= results.batch_size(level)
-        return Plan([row for row in chosen if row is not None], chosen.count(None))
+        return Batches([row for row in chosen if row is not None], chosen.count(None))
 
     def _queues(self, promise: Floats, newcomers: int) -> list[deque[int | None]]:
         """For each rung, the configs that could move up to it, best first. None is a newcomer."""

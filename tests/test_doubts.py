@@ -90,6 +90,15 @@ def test_a_reviewer_signs_the_change_itself():
     assert [change["name"] for change in signed["decision"]["harmless"]] == ["prompt.txt"]
 
 
+def test_an_approval_starts_no_canary_after_a_later_change():
+    passed(PROMPT)
+    call(APPROVE)
+    edit("prompt.txt", "GOOD", "BROKEN")
+    assert "change to the file prompt.txt" in call("canary start --trust key.pub")["error"]
+    edit("prompt.txt", "BROKEN", "GOOD")
+    assert call("canary start --trust key.pub")["stage"] == "running"
+
+
 def test_a_declaration_covers_no_later_change():
     first = passed(PROMPT)
     edit("prompt.txt", "GOOD", "FINE")

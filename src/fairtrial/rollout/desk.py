@@ -175,6 +175,7 @@ class Desk:
         """Starts the canary, if the evidence still passes and a trusted key has said yes."""
         trusted = keys.trusted(trust)
         release, _ = self._passed_submission()
+        self.changes()  # which records any that were made after the approval
         with self._writing() as log:
             refusal = try_to_start(log, release, trusted, now=self._clock())
         # Raising inside the transaction would also undo a due move that it has recorded.
@@ -244,7 +245,7 @@ class Desk:
         """
         approvers = {keys.public_key_of(key, passphrase), *(keys.trusted(trust) if trust else ())}
         release, _ = self._passed_submission()
-        self.changes()
+        self.changes()  # which records any that were made after the approval
         with self._writing() as log:
             now = self._clock()
             fields: dict[str, Any] = dict(

@@ -211,6 +211,9 @@ def _why_not_derived(versions: dict[str, str]) -> str:
 
 
 def _listed(versions: dict[str, str]) -> str:
-    return " with ".join(
-        f"{name} {version}" for name, version in sorted(versions.items(), reverse=True)
-    )
+    """As in "policy race/1 (numpy 2.4.6, scipy 1.17.1)"."""
+    libraries = [
+        f"{name} {version}" for name, version in sorted(versions.items()) if name != "policy"
+    ]
+    policy = f"policy {versions.get('policy', 'unknown')}"
+    return f"{policy} ({', '.join(libraries)})" if libraries else policy

@@ -4,12 +4,11 @@ format1_rich/expected.json holds what that release reported.
 """
 
 import csv
-import platform
-from importlib.metadata import version
 
 import pytest
 import released_store as released
 
+import fairtrial as ft
 from fairtrial.evidence import assess
 
 EXPECTED = released.expected()
@@ -146,14 +145,19 @@ def test_the_canary_keeps_running_and_passes(studies):
 
 
 def test_users_of_the_canary_keep_their_arms(studies):
-    same_python = platform.python_version() == EXPECTED["python"]
-    same_release = version("fairtrial") == EXPECTED["fairtrial"]
-    scope = "eu" if same_python and same_release else "us"
-    with released.rollout(studies, "in_canary", scope, CANARY_CLOCK) as service:
+    with released.rollout(studies, "in_canary", "us", CANARY_CLOCK) as service:
         assert released.serve(service, range(60)) == EXPECTED["arms"].split()
     status = released.desk(studies, "in_canary", CANARY_CLOCK).status()
     assert status.stage == "running"
     assert status.candidate.admitted == EXPECTED["arms"].split().count("candidate")
+
+
+def test_an_upgraded_service_rolls_back_the_canary_that_the_release_served(studies):
+    assert ft.__version__ != EXPECTED["fairtrial"]
+    with released.rollout(studies, "in_canary", "eu", CANARY_CLOCK) as service:
+        assert set(released.serve(service, range(60))) == {"baseline"}
+    status = released.desk(studies, "in_canary", CANARY_CLOCK).status()
+    assert (status.stage, status.reason.code) == ("rolled_back", "runtime_changed")
 
 
 def test_the_adoption_is_still_served(studies):

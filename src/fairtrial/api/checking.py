@@ -10,11 +10,11 @@ from fairtrial.api import options
 from fairtrial.api.attachment import Attachment
 from fairtrial.api.candidates import checked_candidate
 from fairtrial.api.goal_options import with_scores_and_slices
+from fairtrial.api.study_state import adoptions_in
 from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.goal import Goal
 from fairtrial.core.records.check import CheckRecord
-from fairtrial.core.records.proposal import Arm
 from fairtrial.engine.checking.checker import Checker
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.revisions.loading import StudyHome
@@ -27,7 +27,6 @@ from fairtrial.report.sources.check_details import with_check_details, with_save
 from fairtrial.report.sources.tasks import FULL_PAGE, NOTEBOOK, PageSize
 from fairtrial.report.wording import overview
 from fairtrial.report.wording.changes import plain_lines
-from fairtrial.rollout.log import adopted
 from fairtrial.store import Store, store_exists
 
 
@@ -120,11 +119,6 @@ def run_check(
         check = Check(**dict(checker.run()))
     check._setup = Attachment(setup)
     return check
-
-
-def adoptions_in(store: Store, study: str) -> list[tuple[str, Arm]]:
-    """The id of each baseline that an adoption replaced, with what took its place."""
-    return [(release.baseline.id, release.candidate) for release in adopted(store, study)]
 
 
 def _goal_of_check(

@@ -8,13 +8,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
 from fairtrial.api import options
 from fairtrial.api.candidates import checked_candidate
-from fairtrial.api.checking import Check, adoptions_in, run_check
+from fairtrial.api.checking import Check, run_check
 from fairtrial.api.goal_options import with_scores_and_slices
 from fairtrial.api.results import (
     ConfigT,
@@ -25,9 +24,18 @@ from fairtrial.api.results import (
     result_of,
     summary_of,
     summary_of_proof,
-    with_track_record,
 )
 from fairtrial.api.sheets import ImportedLabels, export_sheet, import_sheet
+from fairtrial.api.study_reports import default_folder, rows_of_runs, write_study_report
+from fairtrial.api.study_state import (
+    after_adoptions,
+    current_space,
+    in_store,
+    reading,
+    running,
+    summary_in,
+)
+from fairtrial.api.task_options import Tasks, read_and_split
 from fairtrial.api.unlabelled import check_suits_unlabelled, checked_unlabelled
 from fairtrial.audit.explaining import Explainer, Explanation, PhaseName
 from fairtrial.audit.exporting import export
@@ -44,36 +52,26 @@ from fairtrial.core.records.options import Canary, Thresholds
 from fairtrial.core.records.proposal import Proposal
 from fairtrial.core.slice_fields import check_named_fields
 from fairtrial.core.space import Space
-from fairtrial.core.tasks import split_tasks
-from fairtrial.core.unlabelled import Unlabelled, split_inputs
+from fairtrial.core.unlabelled import Unlabelled
 from fairtrial.engine.doubts import changes_to_sign, doubts_about
-from fairtrial.engine.engine import Engine
 from fairtrial.engine.planning import Plan, check_provable, check_provable_without_search, plan
 from fairtrial.engine.progress import Watcher
 from fairtrial.engine.proving.gathering import stored_evidence
-from fairtrial.engine.released_keys import with_key_rules
 from fairtrial.engine.replay.commands import declare_harmless, recheck
 from fairtrial.engine.revisions.loading import home_of_caller, stop_if_loading
-from fairtrial.engine.setup import Setup, after_adopting, checked_limits
+from fairtrial.engine.setup import Setup, checked_limits
 from fairtrial.engine.subject import CodeAddresses
-from fairtrial.engine.summary import StudySummary, summarize
 from fairtrial.engine.unlabelled.inputs import with_inputs_in_use
 from fairtrial.engine.unlabelled.labelling import Labelling
 from fairtrial.execution.pools.choosing import checked_executor
 from fairtrial.integrations.metering.interception import HttpInterceptor
 from fairtrial.integrations.metering.prices import Price, Prices
-from fairtrial.readers import read_tasks
-from fairtrial.report import files
 from fairtrial.report.csv_table import columns
-from fairtrial.report.sources.runs import run_rows
-from fairtrial.report.sources.study import summary_report, with_details
 from fairtrial.rollout import Desk
 from fairtrial.search.experts.seam import Expert
 from fairtrial.steps.cache import Resume
-from fairtrial.store import Journal, Store, database_file, existing_store, store_exists
+from fairtrial.store import Journal, Store, existing_store, store_exists
 from fairtrial.store.history import History
-
-Tasks = str | os.PathLike[str] | Iterable[Any]
 
 
 class Study(Generic[ConfigT]):
@@ -204,15 +202,9 @@ class Study(Generic[ConfigT]):
         space = Space(baseline)
         goal = options.checked_goal(minimize, maximize, margin, alpha, ceiling, guardrails)
         goal = with_scores_and_slices(goal, margins, slices)
-        is_share = isinstance(held_out, Real)
-        split: Any = held_out
         if isinstance(held_out, Unlabelled):
             held_out = checked_unlabelled(held_out, goal, has_scorer=score is not None)
-            split = read_tasks(held_out.inputs, base=folder, encoding=encoding)
-            tasks = () if tasks is None else tasks
-        elif not is_share:
-            split = read_tasks(held_out, base=folder, encoding=encoding)
-        tasks = read_tasks(tasks, base=folder, encoding=encoding)
+        split = read_and_split(tasks, held_out, folder=folder, encoding=encoding, group_by=group_by)
         thresholds = options.checked_thresholds(thresholds)
         agent = options.checked_function("agent", agent, "config", "task")
         if score is not None:
@@ -221,19 +213,14 @@ class Study(Generic[ConfigT]):
             limits = options.checked_function("limits", limits, "config")
         else:
             limits = checked_limits("limits", limits)
-        inputs = None
-        if isinstance(held_out, Unlabelled):
-            task_set, inputs = split_inputs(tasks, split, held_out, group_by)
-        else:
-            task_set = split_tasks(tasks, held_out=split, group_by=group_by)
         self._setup = Setup(
             name=name,
             agent=agent,
             score=score,
             space=space,
-            tasks=task_set,
-            inputs=inputs,
-            held_out_share=split if is_share else None,
+            tasks=split.tasks,
+            inputs=split.inputs,
+            held_out_share=split.held_out_share,
             group_by=group_by,
             goal=goal,
             unused_margin=options.unused_margin(goal, margin),
@@ -313,23 +300,23 @@ class Study(Generic[ConfigT]):
 
     def plan(self) -> Plan:
         """What the budget buys, and the chance of a proof. Runs nothing and writes nothing."""
-        with self._reading() as (store, history):
-            return plan(_after_adoptions(_in_store(self._setup, store), store), store, history)
+        with reading(self._setup) as (store, history):
+            return plan(after_adoptions(in_store(self._setup, store), store), store, history)
 
     def status(self) -> Summary:
         """Where the study stands, even while another command runs it. Calls no agent."""
-        with self._reading() as (store, history):
-            return summary_of(self._summary(store, history))
+        with reading(self._setup) as (store, history):
+            return summary_of(summary_in(self._setup, store, history))
 
     def recheck(self, *, everything: bool = False) -> Summary:
         """`status`, after replaying a few recorded runs, or all of them. Pays for nothing."""
         if not store_exists(self._setup.store):
             return self.status()
         with Store(self._setup.store) as store:
-            setup = _in_store(self._setup, store)
+            setup = in_store(self._setup, store)
             history, code = recheck(setup, store, everything=everything)
             self._has_replayed_all |= everything
-            return summary_of(self._summary(store, history, code))
+            return summary_of(summary_in(self._setup, store, history, code))
 
     def declare_harmless(self, *, reviewer: str, reason: str) -> Summary:
         """Record that the last edit changes no result, and carry the earlier runs over it.
@@ -337,9 +324,9 @@ class Study(Generic[ConfigT]):
         It is for an edit that replay cannot judge, and is refused if a replay shows a change.
         """
         with existing_store(self._setup.store) as store:
-            setup = _in_store(self._setup, store)
+            setup = in_store(self._setup, store)
             history, code = declare_harmless(setup, store, reviewer, reason)
-            return summary_of(self._summary(store, history, code))
+            return summary_of(summary_in(self._setup, store, history, code))
 
     def report(self, file: str | os.PathLike[str] | None = None) -> Path:
         """Write an offline page (.html), a summary (.md) or the runs (.csv), and say where.
@@ -349,23 +336,8 @@ class Study(Generic[ConfigT]):
         return self._report(file, replay=True)
 
     def _report(self, file: str | os.PathLike[str] | None, *, replay: bool) -> Path:
-        beside = (database_file(self._setup.store) or self._folder / ".fairtrial" / "store").parent
-        if beside.exists() and not os.access(beside, os.W_OK):
-            beside = Path.cwd()
-        path = Path(file) if file else beside / f"{self._file_name}.html"
-        if path.suffix.lower() == ".csv":
-            return files.write_runs(self._rows(), path)
-        with existing_store(self._setup.store) as store:
-            if replay:
-                history, code = recheck(_in_store(self._setup, store), store)
-            else:
-                history, code = History.read(Journal(store, self.name)), None
-            summary = self._summary(store, history, code)
-            report = summary_report(summary, self.desk().status())
-            if files.is_page(path):
-                setup = with_inputs_in_use(self._setup, store)
-                report = with_details(report, setup, store, history, summary)
-        return files.write_report(report, path)
+        file = file or default_folder(self._setup, self._folder) / f"{self._file_name}.html"
+        return write_study_report(self._setup, Path(file), replay=replay)
 
     def to_frame(self) -> Any:
         """The runs of the latest search and proof, as a pandas data frame."""
@@ -375,7 +347,8 @@ class Study(Generic[ConfigT]):
             raise InputError(
                 "A data frame needs pandas. Install it, or use report('runs.csv')."
             ) from None
-        return pandas.DataFrame(rows := self._rows(), columns=columns(rows))
+        rows = rows_of_runs(self._setup)
+        return pandas.DataFrame(rows, columns=columns(rows))
 
     def search(
         self, *, budget: Budget | None = None, watch: Watcher | None = None
@@ -384,7 +357,7 @@ class Study(Generic[ConfigT]):
         budget = options.checked_budget(budget)
         if budget is None:
             self._setup.require_budget()
-        with self._engine(watch, searches=True) as engine:
+        with running(self._setup, watch, searches=True) as engine:
             return found_of(self._setup, engine.search(budget))
 
     def prove(
@@ -401,7 +374,7 @@ class Study(Generic[ConfigT]):
         """
         if candidate is None:
             check_provable_without_search(self._setup)
-            with self._engine(watch, searches=False) as engine:
+            with running(self._setup, watch, searches=False) as engine:
                 return result_of(self._setup, engine.prove_pick())
         if self._setup.thresholds.strict:
             raise InputError(
@@ -411,18 +384,18 @@ class Study(Generic[ConfigT]):
             )
         config = checked_candidate(self._current_space(), candidate)
         check_provable_without_search(self._setup)
-        with self._engine(watch, searches=False) as engine:
+        with running(self._setup, watch, searches=False) as engine:
             return result_of(self._setup, engine.prove(config))
 
     def run(self, *, watch: Watcher | None = None) -> Result[ConfigT]:
         """Search, then prove. Running it again resumes, and repeats no finished run."""
-        with self._reading() as (_, history):
+        with reading(self._setup) as (_, history):
             has_proof = history.proof is not None
         if has_proof:
             check_provable_without_search(self._setup)
         else:
             check_provable(self._setup)
-        with self._engine(watch, searches=True) as engine:
+        with running(self._setup, watch, searches=True) as engine:
             return result_of(self._setup, engine.run())
 
     def export_labels(self, file: str | os.PathLike[str]) -> int:
@@ -442,14 +415,14 @@ class Study(Generic[ConfigT]):
         return ImportedLabels(recorded=recorded, notes=notes, summary=self._take_labels())
 
     def _take_labels(self) -> Summary:
-        with self._engine(None, searches=False) as engine:
+        with running(self._setup, None, searches=False) as engine:
             return summary_of_proof(self._setup, engine.take_labels())
 
     @contextmanager
     def _labelling(self) -> Iterator[Labelling]:
         stop_if_loading(self._setup)
         with existing_store(self._setup.store) as store, store.hold(self.name):
-            yield Labelling(_in_store(self._setup, store), store)
+            yield Labelling(in_store(self._setup, store), store)
 
     def check(
         self,
@@ -521,7 +494,7 @@ class Study(Generic[ConfigT]):
 
     def evidence(self) -> tuple[Proposal, Evidence]:
         """The latest proposal and its sealed evidence, from which `assess` gives the verdict."""
-        with self._reading() as (store, history):
+        with reading(self._setup) as (store, history):
             address = history.concluded.evidence if history.concluded else None
             if not (store and history.proof and address):
                 raise InputError(f"The study {self.name!r} has no finished proof. Run it first.")
@@ -570,7 +543,7 @@ class Study(Generic[ConfigT]):
             history = History.read(Journal(store, self.name))
             if proposal not in history.proofs:
                 return ()
-            setup = _in_store(self._setup, store)
+            setup = in_store(self._setup, store)
             code = CodeAddresses.of(setup, history.restarts)
             doubts = doubts_about(setup, history, history.proofs[proposal])
             if not self._has_replayed_all or (doubts.changes and doubts.await_replay):
@@ -579,45 +552,7 @@ class Study(Generic[ConfigT]):
             return changes_to_sign(setup, history, history.proofs[proposal], code.system)
 
     def _current_space(self) -> Space:
-        """The space around the baseline that adoptions have led to."""
-        if not store_exists(self._setup.store):
-            return self._setup.space
-        with Store(self._setup.store) as store:
-            return _after_adoptions(self._setup, store).space
-
-    def _rows(self) -> list[dict[str, Any]]:
-        with self._reading() as (store, history):
-            return (
-                [*run_rows(with_inputs_in_use(self._setup, store), store, history)] if store else []
-            )
-
-    def _summary(
-        self, store: Store | None, history: History, code: CodeAddresses | None = None
-    ) -> StudySummary:
-        """After an adoption, the record may be about the old baseline or the new."""
-        setup = _in_store(self._setup, store)
-        code = code or CodeAddresses.of(setup, history.restarts)
-        summary = summarize(setup, store, history, code)
-        if summary.stale and (current := _after_adoptions(setup, store)) is not setup:
-            summary = summarize(current, store, history, code)
-        return with_track_record(self._setup, summary)
-
-    @contextmanager
-    def _engine(self, watch: Watcher | None, *, searches: bool) -> Iterator[Engine]:
-        stop_if_loading(self._setup)
-        restart = searches and self._setup.resume == "forbid"
-        with Store(self._setup.store) as store, store.hold(self.name):
-            setup = _after_adoptions(_in_store(self._setup, store, remember=True), store)
-            with Engine(setup, store, watch, restart=restart).running() as engine:
-                yield engine
-
-    @contextmanager
-    def _reading(self) -> Iterator[tuple[Store | None, History]]:
-        if not store_exists(self._setup.store):
-            yield None, History()
-            return
-        with Store(self._setup.store) as store:
-            yield store, History.read(Journal(store, self.name))
+        return current_space(self._setup)
 
 
 def _calling_file() -> Path | None:
@@ -627,15 +562,3 @@ def _calling_file() -> Path | None:
         frame = frame.f_back
     file = frame.f_globals.get("__file__") if frame else None
     return Path(file).absolute() if isinstance(file, str) and Path(file).is_file() else None
-
-
-def _in_store(setup: Setup, store: Store | None, *, remember: bool = False) -> Setup:
-    """The setup with the key rules and the unlabelled inputs that this store calls for."""
-    return with_key_rules(with_inputs_in_use(setup, store), store, remember=remember)
-
-
-def _after_adoptions(setup: Setup, store: Store | None) -> Setup:
-    """The setup with the baseline that adoptions have led to, from the one that it names."""
-    if store is None:
-        return setup
-    return after_adopting(setup, adoptions_in(store, setup.name))

@@ -10,6 +10,7 @@ from fairtrial.api.study import Study
 from fairtrial.cli.loading import load_study
 from fairtrial.cli.output import VERDICT_STATUS, CommandOutput, command_output
 from fairtrial.core.budget import Budget
+from fairtrial.core.errors import InputError
 from fairtrial.report.files import check_name_of_check_report
 from fairtrial.report.sources.check import check_report
 from fairtrial.report.terminal.progress import live_progress
@@ -22,6 +23,14 @@ def check_report_names(files: Sequence[Path]) -> None:
     """Refuses a wrong name before anything is paid."""
     for file in files:
         check_name_of_check_report(file)
+
+
+def check_executor(executor: str | None, against: str | None) -> None:
+    if against is not None and executor not in (None, "processes"):
+        raise InputError(
+            "--executor cannot be combined with --against, since each revision runs in local "
+            "processes of its own. Leave it out, and set their number with --workers."
+        )
 
 
 def check(

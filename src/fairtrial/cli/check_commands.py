@@ -60,6 +60,7 @@ def check(
 
     with actions.command_output(json) as output:
         actions.check_report_names(report or [])
+        actions.check_executor(executor, against)
         loaded = actions.load_study(study, workers=workers, store=store, executor=executor)
         result = actions.check(
             output,

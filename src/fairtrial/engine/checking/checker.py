@@ -26,6 +26,7 @@ from fairtrial.core.outcome import LATENCY
 from fairtrial.core.record import Record
 from fairtrial.core.records.check import ArmName, CheckRecord, CheckTerms
 from fairtrial.core.slice_fields import check_named_fields
+from fairtrial.engine.checking.claimed_scores import ReportedScores
 from fairtrial.engine.checking.phase import CheckPhase, RunnableArm
 from fairtrial.engine.checking.result import check_record
 from fairtrial.engine.checking.suite import slices_of, suite_of
@@ -132,6 +133,8 @@ class Checker:
                 return None
             if not _is_raised(self._budget, concluded.budget, recorder.history):
                 return None
+        if ReportedScores(log.begun.terms.goal, each_run(self._store, log.results.items())).lacking:
+            return None  # a judge may have been down, and these runs would stop the check again
         return recorder if self._reads_hold(log, recorder.history) else None
 
     def _reads_hold(self, log: CheckLog, history: History) -> bool:

@@ -15,6 +15,7 @@ from fairtrial.core.limits import Limits
 from fairtrial.core.outcome import Run
 from fairtrial.core.records.check import ArmName, check_run_key
 from fairtrial.core.tasks import Task
+from fairtrial.engine.checking.claimed_scores import ReportedScores
 from fairtrial.engine.ledger import Ledger
 from fairtrial.engine.phase import SpendingCaps
 from fairtrial.engine.progress import Progress
@@ -58,6 +59,7 @@ class CheckPhase:
         self.asked: list[str] = []
         self.caps = SpendingCaps(budget.amount, budget.amount, budget.seconds or math.inf)
         self._test = test
+        self._scores = ReportedScores(log.begun.terms.goal, self.journaled.values())
         self._real_failures = log.begun.terms.real_failures
         self._history = recorder.history
         self._tasks = tasks
@@ -85,6 +87,8 @@ class CheckPhase:
 
     def tell(self, job: Job, run: Run) -> None:
         self.ledger.charge(job.config_id, run)
+        self._scores.see(run)
+        self._scores.check()
         self._pair[job.config_id] = SuiteRun.of(run, self._real_failures)
         if len(self._pair) == len(self._arms):
             self._test.tell(self._pair.pop("baseline"), self._pair.pop("candidate"))

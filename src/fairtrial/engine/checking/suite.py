@@ -20,7 +20,11 @@ def suite_of(setup: Setup) -> tuple[tuple[Task, ...], list[Reason]]:
     if setup.inputs is not None:
         if not tasks.search:
             raise InputError("A check needs labelled tasks. Give the study tasks=.")
-        return tasks.search, []
+        message = (
+            f"The check kept to the {len(tasks.search):,} labelled tasks. Unlabelled inputs are "
+            "only for a proof."
+        )
+        return tasks.search, [Reason.of("held_out_spared", message)]
     if not tasks.held_out or (setup.splits_by_share and not setup.experts):
         return (*tasks.search, *tasks.held_out), []
     remark = Reason.of(

@@ -93,7 +93,7 @@ class Pilot:
             if score in reported:
                 continue
             found = "no further score"
-            remedy = f"Return ft.Outcome(scores={{{score!r}: ...}}) from the scorer, for every run"
+            remedy = f"Return ft.Outcome(scores={{{score!r}: ...}}) from the scorer or the agent"
             if reported:
                 found = f"only the scores {', '.join(map(repr, reported))}"
                 remedy += ", or name one of those in margins"

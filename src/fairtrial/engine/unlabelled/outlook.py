@@ -72,9 +72,10 @@ def advise_unlabelled(
     goal = proposal.goal
     if finding is None or not finding.units_needed or finding.quality.status != "open":
         return []
-    cannot_combine = goal.margins or goal.slices or proposal.thresholds.needs_shadow
-    if setup.inputs is not None or setup.score is None or cannot_combine:
+    if setup.inputs is not None or setup.score is None or proposal.thresholds.needs_shadow:
         return []
+    if goal.margins or goal.slices:
+        return []  # they take more inputs than the estimate below allows for
     pairs = _paired_runs(store, log, proposal.baseline.id, assessment.candidate)
     comparer = OutputComparer(setup)
     tied = [(first, second) for first, second in pairs if comparer.is_tie(first, second)]

@@ -151,6 +151,7 @@ def test_dear_runs_are_judged_against_the_controls(released, arms, ended):
             turn.report(quality=1, cost_usd=0.5 if is_dear else 0.004)
     rollout.close()
     assert made.ended()[1] == ended and made.desk.status().candidate.overran > 5
+    assert "had a run above $" in shown(canary_view(made.desk.status()))
 
 
 @pytest.mark.parametrize(
@@ -222,3 +223,9 @@ def test_error_rates_under_drift_and_missing_scores():
     at_the_margin = Traffic(0.05, falls_halfway, scored_users=100)
     assert max(simulate(approval, at_the_margin, trials=200)) <= 0.08  # two standard errors
     assert simulate(approval, Traffic(**FELL, missing=(0.4, 0.4)), trials=200)[1] >= 0.92
+
+
+@pytest.mark.parametrize(("estimate", "text"), [(1.0, "Over 99%"), (0.994, "99%")])
+def test_an_estimated_chance_is_never_shown_as_certain(released, estimate, text):
+    status = released().desk.status().model_copy(update={"chance_now": estimate})
+    assert f"Chance {text} that" in shown(canary_view(status))

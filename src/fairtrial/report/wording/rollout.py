@@ -35,6 +35,8 @@ _CLAIM_STATUSES = {
     "open": "not proven to be within",
 }
 
+_NEARLY_CERTAIN = 0.995
+
 
 @dataclass(frozen=True)
 class ApprovalWording:
@@ -105,7 +107,7 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
         if users.failed:
             text += f"; {users.failed:,} met an exception or a limit"
         if users.overran:
-            text += f"; {users.overran:,} had a run above a soft limit"
+            text += f"; {users.overran:,} had a run above {_soft_limits(canary.release.bounds)}"
         yield Fact(kind, text)
     for name, score in canary.scores.items():
         yield from _score_facts(name, score, voluntary=canary.release.bounds.voluntary)
@@ -123,8 +125,8 @@ def canary_facts(canary: Status) -> Iterator[Fact]:
         else:
             yield Fact(
                 FactKind.CHANCE,
-                f"{canary.chance_now:.0%} that an equally good candidate passes from here, at the "
-                "present rates of traffic and reporting.",
+                f"{_chance_text(canary.chance_now)} that an equally good candidate passes from "
+                "here, at the present rates of traffic and reporting.",
             )
         for warning in canary.warnings:
             yield Fact(FactKind.WARNING, str(warning))
@@ -195,15 +197,29 @@ def _canary_terms(release: Release) -> Iterator[Fact]:
         )
 
 
-def _run_limits(bounds: Bounds) -> Iterator[str]:
-    limits = {
+def _chance_text(chance: float) -> str:
+    """An estimate that rounds to 100% would read as a promise."""
+    return "Over 99%" if chance >= _NEARLY_CERTAIN else f"{chance:.0%}"
+
+
+def _limit_texts(bounds: Bounds) -> dict[str, str]:
+    return {
         "max_cost_usd": dollars(bounds.max_cost_usd),
         "max_latency_ms": duration(bounds.max_latency_ms / 1000),
     }
+
+
+def _soft_limits(bounds: Bounds) -> str:
+    limits = _limit_texts(bounds)
+    return " or ".join(text for name, text in limits.items() if name in bounds.soft_limits)
+
+
+def _run_limits(bounds: Bounds) -> Iterator[str]:
+    limits = _limit_texts(bounds)
     if hard := [text for name, text in limits.items() if name not in bounds.soft_limits]:
         yield f"a run up to {' and '.join(hard)}"
-    if soft := [text for name, text in limits.items() if name in bounds.soft_limits]:
-        yield f"runs above {' or '.join(soft)} about as rare as among the controls"
+    if soft := _soft_limits(bounds):
+        yield f"runs above {soft} about as common as among the controls"
 
 
 def _scoring(bounds: Bounds) -> str:
@@ -224,6 +240,6 @@ def _chance_at_start(release: Release, chance_of_passing: float) -> Fact:
         reporting = f"{ASSUMED_ANSWER_RATE:.0%} of those who are asked answer"
     return Fact(
         FactKind.CHANCE,
-        f"{chance_of_passing:.0%} that an equally good candidate passes, if "
+        f"{_chance_text(chance_of_passing)} that an equally good candidate passes, if "
         f"{bounds.max_admissions / bounds.share:,.0f} users come in time and {reporting}.",
     )

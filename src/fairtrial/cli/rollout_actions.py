@@ -1,6 +1,7 @@
 """What the commands of a rollout call, ask and show."""
 
 import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -55,8 +56,12 @@ class SigningOptions:
         except NeedsPassphrase:
             return decide(passphrase=ask("Passphrase", option=_PASSPHRASE_VARIABLE, hidden=True))
 
+    @property
+    def key_path(self) -> Path:
+        return self.key or Path(typer.get_app_dir("fairtrial")) / "approver"
+
     def _key_file(self, output: CommandOutput) -> Path:
-        key = self.key or Path(typer.get_app_dir("fairtrial")) / "approver"
+        key = self.key_path
         if key.expanduser().exists():
             return key
         remedy = "--key FILE, or --make-key to make one"
@@ -138,7 +143,8 @@ def approve(
     if canary is not None and canary_id(canary.release) == canary_id(release):
         next_step = f"Its one canary is {canary.stage} already."
     else:
-        next_step = "Next: `fairtrial canary start --trust KEY.pub`."
+        public_key = shlex.quote(f"{signing.key_path.expanduser()}.pub")
+        next_step = f"Next: `fairtrial canary start --trust {public_key}`."
     if release.safe_share is not None:
         next_step += f" `fairtrial adopt --share {share_text(release)}` serves its share of users."
     output.show(Text(f"\nRecorded a signed yes. {next_step}"))

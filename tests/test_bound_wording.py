@@ -36,7 +36,7 @@ def test_a_comparison_that_misses_the_margin_offers_a_share_and_prices_more_task
     assert f"misses your margin of 5; serving it to {share}% of traffic keeps within it" in text
     overall = float(re.search(r"lowers cost by about (\d+)% overall", text)[1])
     assert overall == pytest.approx(60 * found.safe_share, abs=0.51)
-    assert "The users in its share may lose all of that" in text
+    assert "Users who get it may lose all of that" in text
 
     fresh = 100 + found.finding.units_needed
     assert f"roughly {fresh:,} fresh tasks" in text

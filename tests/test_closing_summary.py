@@ -52,3 +52,31 @@ def test_a_study_of_two_models_fits_24_lines_of_100_columns(tmp_path, monkeypatc
     assert "each baseline run capped at" in in_full and "language=de" in in_full
     assert "de (" not in screen
     assert ("fr (-" in screen) == (margin == 0.05)
+
+
+def test_a_named_candidate_with_a_safe_share_is_offered_the_canary(tmp_path):
+    study = ft.Study(
+        agent,
+        score=lambda task, output: output == 2 * task["number"],
+        baseline=Config(),
+        tasks=[{"number": n} for n in range(1, 121)],
+        budget=ft.Budget(usd=50),
+        store=tmp_path,
+    )
+    summary = study.prove(Config(small=True)).summary
+    assert 0 < summary.safe_share < 1 and summary.canary_users is None
+    assert "`fairtrial canary start --trust KEY.pub`" in report_view(summary_report(summary)).plain
+
+
+def test_all_obstacles_come_before_the_caveats(tmp_path):
+    study = ft.Study(
+        agent,
+        baseline=Config(),
+        held_out=ft.Unlabelled([{"number": n} for n in range(1, 501)]),
+        budget=ft.Budget(runs=240),
+        store=tmp_path,
+    )
+    screen = report_view(summary_report(study.prove(Config(small=True)).summary)).plain
+    assert "await a label" in screen and "The budget ran out" in screen
+    labels = [line[:12].strip() for line in screen.splitlines()]
+    assert [label for label in labels if label in ("Why", "Note")] == ["Why", "Note"]

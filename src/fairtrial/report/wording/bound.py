@@ -40,7 +40,7 @@ def bound_facts(proof: ProofResult, goal: Goal) -> Iterator[Fact]:
         return
     text = f"With {100 * (1 - goal.alpha):g}% confidence, the candidate {loss_phrase(bound)}."
     if _has_partial_share(proof):
-        text += " The users in its share may lose all of that: the margin holds over all traffic."
+        text += " Users who get it may lose all of that: the margin holds over all traffic."
     yield Fact(FactKind.BOUND, text)
 
 
@@ -63,13 +63,11 @@ def rollout_steps(proof: ProofResult, canary_users: int | None) -> list[str]:
         return []
     (serve,) = share_step(proof)
     share = math.floor(100 * proof.safe_share) / 100
-    steps = [f"{serve} Run `fairtrial approve`, then `fairtrial adopt --share {share:g}`."]
+    canary = "To reach all users, approve it and run `fairtrial canary start --trust KEY.pub`."
+    # A named candidate has no search runs, so its canary is sized only when it is approved.
     if canary_users is not None:
-        steps.append(
-            "To reach all users, test it on live traffic within that share: `fairtrial approve`, "
-            f"then `fairtrial canary start`. It takes up to {words.counted(canary_users, 'user')}."
-        )
-    return steps
+        canary += f" That takes up to {words.counted(canary_users, 'user')}."
+    return [f"{serve} Run `fairtrial approve`, then `fairtrial adopt --share {share:g}`.", canary]
 
 
 def priced(remedy: str, price: FurtherSpend) -> str:

@@ -85,8 +85,7 @@ def _effects(report: ReportData) -> Iterator[Fact]:
 
 def _reasons(report: ReportData) -> Iterator[Fact]:
     """The reasons, except those that restate a claim: its effect has said the same."""
-    for reported in report.reasons:
-        if reported.role == "caveat":
-            yield Fact(FactKind.NOTE, reported.reason.message)
-        elif reported.role == "obstacle":
-            yield Fact(FactKind.WHY, reported.reason.message)
+    for role, kind in (("obstacle", FactKind.WHY), ("caveat", FactKind.NOTE)):
+        for reported in report.reasons:
+            if reported.role == role:
+                yield Fact(kind, reported.reason.message)

@@ -355,4 +355,5 @@ def test_the_command(tmp_path, arguments, status, failures):
     command = ["check", str(file), *arguments.split(), "--report", str(tmp_path / "junit.xml")]
     done = CliRunner().invoke(app, command)
     assert done.exit_code == status and "on these 20 tasks" in done.stdout
+    assert "Means for a run, with no test: " in done.stdout
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == str(failures)

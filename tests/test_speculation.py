@@ -268,4 +268,4 @@ def test_piped_progress_is_plain_lines_with_the_workers_and_the_effect(
     assert last.metric_change == pytest.approx(-0.7, abs=0.01) and 0 < last.busy < 1
     line = piped.getvalue().splitlines()[-1]
     assert line.startswith("Proof ") and "\x1b" not in piped.getvalue()
-    assert "not yet proven: quality +0.0 points, cost -70%; 4 workers, " in line
+    assert "so far: quality +0.0 points, cost -70%; 4 workers, " in line

@@ -60,13 +60,13 @@ def test_the_plan_lists_what_is_not_part_of_the_identity(tmp_path):
     ]
     text = " ".join(plan_view(plan).plain.split())
     assert "generator (Random). When one changes, change version=" in text
-    assert "Not part of the code's identity" in text
+    assert "Runs are reused despite a change in what these library objects hold" in text
 
 
 def test_the_plan_is_silent_about_an_agent_that_is_covered_whole(tmp_path):
     plan = study(tmp_path, agent=lambda config, task: 1.0).plan()
     assert plan.outside_identity == ()
-    assert "identity" not in plan_view(plan).plain
+    assert "Runs are reused despite" not in plan_view(plan).plain
 
 
 def test_the_plan_looks_inside_steps(tmp_path):

@@ -55,9 +55,9 @@ def _space_and_tasks(plan: Plan) -> Iterator[LabelledText]:
     if plan.configs is None or plan.configs > _VAST_SPACE:
         yield "Space", "Continuous or vast"
     else:
-        yield "Space", f"{plan.configs:,} combinations of values"
+        yield "Space", f"{counted(plan.configs, 'combination')} of values"
     for field, reason in plan.fixed.items():
-        yield "Space", f"{field} is not varied by the built-in experts: {reason}"
+        yield "Space", f"The count leaves out {field}: {reason}"
 
     split = f"{plan.search_tasks:,} to search on, {plan.held_out_tasks:,} held out"
     if plan.duplicates:
@@ -129,7 +129,7 @@ def _identity(plan: Plan) -> Iterator[LabelledText]:
         listed = ", ".join(names[:_MOST_NAMES])
         if len(names) > _MOST_NAMES:
             listed += f" and {len(names) - _MOST_NAMES} more"
-        yield "Code", f"Not part of the code's identity: {what}: {listed}. {found[0].remedy}"
+        yield "Code", f"Runs are reused despite a change in {what}: {listed}. {found[0].remedy}"
 
 
 def _warnings(plan: Plan) -> Iterator[LabelledText]:
@@ -144,4 +144,4 @@ def _warnings(plan: Plan) -> Iterator[LabelledText]:
             "which needs a gateway that reports them, such as OpenRouter or the LiteLLM proxy.",
         )
     if plan.refusal:
-        yield "Refused", plan.refusal
+        yield "Refused", f"`fairtrial run` would not start. {plan.refusal}"

@@ -96,7 +96,7 @@ def _standing(progress: Progress) -> str:
 
 
 def _effect_so_far(progress: Progress) -> str:
-    done = f"{progress.units:,} held-out units done"
+    done = f"{progress.units:,} held-out tasks or groups done"
     effects = []
     if progress.quality_change is not None:
         effects.append(f"quality {100 * progress.quality_change:+.1f} points")
@@ -104,7 +104,7 @@ def _effect_so_far(progress: Progress) -> str:
         effects.append(f"{words.metric_name(progress.metric)} {progress.metric_change:+.0%}")
     if not effects:
         return done
-    return f"{done}; not yet proven: {', '.join(effects)}"
+    return f"{done}; so far: {', '.join(effects)}"
 
 
 def _seconds_left(start: _StageStart, progress: Progress) -> float | None:

@@ -67,7 +67,7 @@ class CheckWording:
             change = f"{words.named_amount(metric, before)} -> {words.amount(metric, after)}"
             changes.append(f"{change} ({after / before - 1:+.0%})" if before else change)
         if changes:
-            yield Fact(FactKind.USAGE, f"{', '.join(changes)}, a run")
+            yield Fact(FactKind.USAGE, f"Means for a run, with no test: {', '.join(changes)}")
 
     def confidence(self) -> Iterator[Fact]:
         yield Fact(FactKind.TASKS, self._task_counts())

@@ -7,6 +7,7 @@ import csv
 
 import pytest
 import released_store as released
+from released_store import approximately, as_released
 
 import fairtrial as ft
 from fairtrial.evidence import assess
@@ -22,22 +23,6 @@ LATER_NOTES = {"margin_ignored", "replay_off"}
 @pytest.fixture
 def studies(tmp_path):
     return released.unpack(tmp_path)
-
-
-def approximately(value):
-    """A JSON value whose floats may differ in the last digits, as they do between processors."""
-    if isinstance(value, dict):
-        return {key: approximately(item) for key, item in value.items()}
-    if isinstance(value, float):
-        return pytest.approx(value, rel=1e-9, abs=1e-12)
-    return value
-
-
-def as_released(found, recorded):
-    """`found` with only the fields that the release reported. Later ones may add fields."""
-    if isinstance(found, dict) and isinstance(recorded, dict):
-        return {key: as_released(found[key], value) for key, value in recorded.items()}
-    return found
 
 
 def assert_stands_as(study, recorded):

@@ -78,6 +78,11 @@ def test_it_prefers_a_candidate_that_seldom_disagrees():
     assert picks([BASELINE, (0.735, 0.02, 0.5), (0.735, 1, 0.48)], 3, 20).count("s1") >= 13
 
 
+def test_among_near_copies_it_picks_the_cheapest():
+    systems = [BASELINE, *((0.75, 0, 0.3 + 0.03 * step) for step in range(10))]
+    assert picks(systems, 4).count("s1") >= 9
+
+
 def test_it_maximizes_quality():
     systems = [BASELINE, (0.9, 0.3, 1), *[(0.72, 0.3, 1)] * 15]
     assert picks(systems, 1200, goal=BETTER).count("s1") >= 9

@@ -57,7 +57,7 @@ class Pilot:
             cause, remedy = _CAUSE_AND_REMEDY[typical.status]
             raise BrokenHarness(
                 f"None of the baseline's first {len(self.runs)} runs completed. "
-                f"{cause}: {typical.error}. {remedy}"
+                f"{cause}: {str(typical.error).rstrip('.')}. {remedy}"
             )
         return True
 

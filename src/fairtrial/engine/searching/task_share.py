@@ -38,7 +38,7 @@ def tasks_to_search(setup: Setup) -> tuple[Task, ...]:
         return setup.search_order
     candidates = _few_candidates(setup)
     if len(candidates) == 1:
-        return setup.search_order[:PILOT_TASKS]
+        return _whole_units(setup.search_order, PILOT_TASKS)
     if candidates:
         share = min(_SHARE_PER_DOUBLING * math.log2(len(candidates)), _LARGEST_SHARE)
     elif (setup.held_out_share or 0) >= _DEFAULT_HELD_OUT:

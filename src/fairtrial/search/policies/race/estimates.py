@@ -15,7 +15,8 @@ config. The config's change from the baseline is the reference's change plus tha
 A metric is estimated as a share of the baseline's: the reference's share, times the ratio of the
 two configs' means on the same tasks.
 
-A mean square from a few tasks is unreliable, so each is pooled with some imagined, typical tasks.
+A mean square from a few tasks is unreliable, so each is pooled with some imagined tasks. On those
+the config behaves as its reference does, as far as the two are similar, and otherwise typically.
 """
 
 from dataclasses import dataclass
@@ -81,6 +82,12 @@ def estimate(results: Results, references: References) -> Estimates:
     own_metrics = np.maximum(own_means[:, scores:], 0)
     ratio = (own_metrics + floor) / (np.maximum(reference_means[:, scores:], 0) + floor)
 
+    mean_gaps = own_means - baseline_means
+    deviations = np.maximum(references.from_baseline[:, SQUARED] - tasks * mean_gaps**2, 0)
+    task_variance = pooled(deviations[:, :scores], disagreement)
+    task_variance[BASELINE] = 0
+    inherited = similarity * _IMAGINED_TASKS / (tasks + _IMAGINED_TASKS)
+
     # From the top rung down, so that a reference is estimated before those that depend on it.
     change = np.zeros_like(observed)
     variance = np.zeros_like(observed)
@@ -96,16 +103,15 @@ def estimate(results: Results, references: References) -> Estimates:
         difference = prior_mean + weight[rows] * (observed[rows] - prior_mean)
         change[rows] = change[reference] + difference
         variance[rows] = own_variance[rows] + similarity[rows] * variance[reference]
+        task_variance[rows] += inherited[rows] * task_variance[reference]
         share[rows] = share[reference] * ratio[rows]
     share = np.maximum(share * (1 + _METRIC_FLOOR) - _METRIC_FLOOR, 0)
 
-    mean_gaps = own_means - baseline_means
-    deviations = np.maximum(references.from_baseline[:, SQUARED] - tasks * mean_gaps**2, 0)
     return Estimates(
         change=change,
         change_sd=np.sqrt(variance),
         own_sd=np.sqrt(own_variance),
-        task_variance=pooled(deviations[:, :scores], TYPICAL_DISAGREEMENT),
+        task_variance=np.maximum(task_variance, 1e-6),
         share=share,
         share_sd=share * np.sqrt(TYPICAL_METRIC_VARIANCE * (1 - similarity) / tasks),
         share_task_variance=pooled(deviations[:, scores:] / scale**2, TYPICAL_METRIC_VARIANCE),

@@ -29,9 +29,9 @@ class Snapshot:
         self, results: Results, references: References, power: ProofPower, proof_units: int
     ) -> None:
         self._results = results
-        self._similarity = references.similarity
-        minimizes = results.problem.goal.minimize is not None
-        self.least_worth = _LEAST_SAVING if minimizes else _LEAST_RISE_IN_QUALITY
+        self._references = references
+        self._minimizes = results.problem.goal.minimize is not None
+        self.least_worth = _LEAST_SAVING if self._minimizes else _LEAST_RISE_IN_QUALITY
         self.tasks = results.tasks_done
         self.estimates = estimate(results, references)
         self.valuer = Valuer(
@@ -56,7 +56,13 @@ class Snapshot:
         highest_worth = self.worth[self.ranked].max()
         at_best = self.valuer.if_runs_showed(self.estimates, _OPTIMISM)
         # What a config has in common with its reference has been paid for already.
-        promise = (at_best - _WITHIN_REACH * highest_worth) * (1 - self._similarity)
+        promise = (at_best - _WITHIN_REACH * highest_worth) * (1 - self._references.similarity)
+        if self._minimizes:
+            # But a near-copy that is cheaper must catch up with its reference to be picked.
+            share = self.estimates.share[:, 0]
+            further_saving = (share[self._references.rows] - share) * self._expected.chance
+            lead = at_best - self.worth[self.leader]
+            promise = np.maximum(promise, np.minimum(further_saving, lead))
         promise[promise < max(_LEAST_PROMISE * highest_worth, self.least_worth)] = 0
         promise[self.tasks == 0] = 0
         promise[BASELINE] = 0

@@ -104,7 +104,7 @@ def _budget(plan: Plan) -> Iterator[LabelledText]:
 
     if plan.budget.usd is not None:
         if plan.run_usd is None:
-            yield "Note", "No run is stored yet: the baseline's first runs will set the price."
+            yield "Note", "The price of a run is not known until search has run the baseline."
         yield (
             "Note",
             "Metered calls with an output cap stay within the budget. "

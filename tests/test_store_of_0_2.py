@@ -135,7 +135,7 @@ def test_the_canary_keeps_its_users_and_passes(studies):
     arms = EXPECTED["arms"]["in_canary"].split()
     with service(studies, "in_canary", scope) as rollout:
         assert [rollout.assign(user).arm for user in range(len(arms))] == arms
-        released.serve(rollout, range(len(arms), 300))
+        released.serve(rollout, range(len(arms), 600))
     assert desk.status().stage == "passed"
     assert_same(released.describe_canary(desk.status()), CONTINUED["in_canary"])
 

@@ -125,7 +125,7 @@ def go_on(folder, now):
     studies = released.unpack(folder, KEPT)
     studies.half_searched.run()
     released.label(studies, studies.unlabelled)
-    serve(studies, "in_canary", "us", now + 60, range(30, 300))
+    serve(studies, "in_canary", "us", now + 60, range(30, 600))
     return {
         "half_searched": released.describe(studies.half_searched),
         "unlabelled": released.describe(studies.unlabelled),

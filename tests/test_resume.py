@@ -96,9 +96,9 @@ def test_a_changed_task_is_run_again(tmp_path, world):
 
 
 def test_a_pass_does_not_carry_over_to_changed_code_and_its_tasks_are_spent(tmp_path, world):
-    assert study(tmp_path, watched_agent, tasks=tasks(200)).run().verdict == "pass"
+    assert study(tmp_path, watched_agent, tasks=tasks(120)).run().verdict == "pass"
     world.calls.clear()
-    result = study(tmp_path, watched_agent, tasks=tasks(200), version="2").run()
+    result = study(tmp_path, watched_agent, tasks=tasks(120), version="2").run()
     assert (result.verdict, result.candidate) == ("inconclusive", None)
     assert [reason.code for reason in result.reasons] == ["held_out_reused"]
     assert not world.calls

@@ -139,7 +139,7 @@ def test_a_limit_is_the_cap_and_the_canary_s_limits_come_from_the_proof(tmp_path
     desk = made.desk()
     desk.submit(*made.evidence())
     release, _ = desk.review()
-    assert 10 <= release.bounds.max_cost_usd / price(Config(**MEDIUM)) <= 15
+    assert 10 <= release.bounds.max_cost_usd / price(Config()) <= 15
 
 
 def test_a_candidate_that_cannot_run_is_no_fail_and_goes_on_once_it_can(tmp_path, world):

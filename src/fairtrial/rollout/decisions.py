@@ -90,11 +90,8 @@ class Release(Options):
         index = [candidate.id for candidate in proposal.candidates].index(passed.candidate)
         candidate = proposal.candidates[index]
         thresholds = proposal.thresholds
-        run_metrics = [
-            run.metrics
-            for run in evidence.parts[index].observations
-            if run.condition == "candidate"
-        ]
+        runs = evidence.parts[index].observations
+        run_metrics = [run.metrics for run in runs if run.condition == "candidate"]
 
         canary = proposal.canary
         if not has_released_rules(canary):
@@ -103,7 +100,8 @@ class Release(Options):
                 maximize=maximizes(proposal.goal),
                 strict=thresholds.strict,
                 latency_ms=max(metrics.get(LATENCY, 0) for metrics in run_metrics),
-                cost_usd=max(metrics.get(COST, 0) for metrics in run_metrics),
+                # Of both arms. If controls were often above the limit, it could catch nothing.
+                cost_usd=max(run.metrics.get(COST, 0) for run in runs),
             )
         strict_minimum = thresholds.min_quality if thresholds.strict else None
         problem = canary.problem(

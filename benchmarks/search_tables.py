@@ -1,12 +1,11 @@
-"""Tables and a plot from the rows of search.py and search_peers.py.
+"""Tables from the rows of search.py and search_peers.py.
 
-uv run --group bench python benchmarks/search_tables.py scores.jsonl --plot docs/search.svg
+uv run --group bench python benchmarks/search_tables.py scores.jsonl
 """
 
 import argparse
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from peers import PEERS
 from problems import CASCADES, MULTIPLE_CHOICE
@@ -36,27 +35,9 @@ def table(header, lines):
     print()
 
 
-def plot(scores, file):
-    figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
-    for panel, form in zip(panels, ("plain", "shared"), strict=True):
-        for method in (each for each in METHODS if each in scores.index.levels[0]):
-            own = scores[method][form].groupby("budget")
-            mean, error = own.mean(), own.sem()
-            panel.plot(mean, marker="o", label=method, lw=3 if method == "fairtrial" else 1)
-            panel.fill_between(mean.index, mean - error, mean + error, alpha=0.15)
-        panel.set(title=form, xscale="log", xlabel="spend, in passes of the baseline", ylim=(0, 1))
-        panel.set_xticks([1, 2, 3, 5, 8, 15], ["1", "2", "3", "5", "8", "15"])
-        panel.minorticks_off()
-    panels[0].set_ylabel("score")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    plt.rcParams["svg.fonttype"] = "none"
-    figure.savefig(file, metadata={"Date": None})
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+")
-    parser.add_argument("--plot", type=Path)
     given = parser.parse_args()
     rows = pd.concat(pd.read_json(file, lines=True) for file in given.files)
     scores, hotpot = by_seed(rows), rows[rows.problem == "hotpot"]
@@ -90,8 +71,6 @@ def main():
         print(
             f"searches of {label} runs: {1000 * part.seconds.sum() / part.runs.sum():.3f} ms a run"
         )
-    if given.plot:
-        plot(scores, given.plot)
 
 
 if __name__ == "__main__":

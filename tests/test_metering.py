@@ -269,7 +269,7 @@ def test_a_failing_expert_does_not_stop_the_study(tmp_path, server, fault):
 
     server.fault = lambda body: fault
     experts = [*default_experts(), ft.ModelExpert(server.client(), "small")]
-    made = study(tmp_path, agent, tasks=tasks(), experts=experts, retries=0)
+    made = study(tmp_path, agent, tasks=tasks(), experts=experts, retries=0, seed=1)
     assert made.run().verdict == "pass" and 1 <= len(server.requests) <= 6
     assert KEY.encode() not in b"".join(file.read_bytes() for file in tmp_path.iterdir())
 

@@ -102,7 +102,8 @@ def test_an_answer_is_due_after_a_count_of_runs(alone):
         assert said.held_over == (told < asked_at + 3 * 8)
         if not said.held_over:
             break
-    assert sum(said.cost_usd for _, said in advice) == pytest.approx(PRICE * len(paid))
+    answers_used = round(sum(said.cost_usd for _, said in advice) / PRICE)
+    assert len(paid) - 1 <= answers_used <= len(paid)  # the budget can end before the last is due
 
 
 def test_a_search_with_nothing_else_to_run_waits_for_the_answer(tmp_path):

@@ -11,6 +11,7 @@ from fairtrial.proof.methods.betting_1.bettor import Bettor, rows_to_win
 from fairtrial.proof.methods.betting_1.intervals import interval
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planned", [1, 5, 14, 1000])
 def test_the_wealth_is_fair_over_every_sequence_when_the_mean_is_zero(planned):
     # Exact, not simulated: a stake that peeked at its value would make the mean wealth exceed 1.

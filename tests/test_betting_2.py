@@ -182,6 +182,7 @@ def test_the_t_quantile_is_students(alpha):
     assert t_quantile(alpha, degrees) == pytest.approx(stats.t.isf(alpha, degrees), rel=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [False, True])
 def test_a_study_caps_overruns_by_the_runs_that_came_before(tmp_path, named):
     study = simulated.study(tmp_path / "s", tasks=simulated.tasks(260))

@@ -57,6 +57,7 @@ def price(run):
     return 0.004 if run.condition == "candidate" else 0.01
 
 
+@pytest.mark.slow
 def test_a_cache_that_only_repetitions_hit_is_no_saving(tmp_path):
     answers = {}
 
@@ -121,6 +122,7 @@ def test_a_later_candidate_of_a_shortlist_finds_every_cache_warm():
     assert [verdict for _, verdict in shortlist] == ["pass", "inconclusive"]
 
 
+@pytest.mark.slow
 def test_a_cache_with_no_true_saving_rarely_passes():
     rng = np.random.default_rng(0)
 
@@ -141,6 +143,7 @@ def test_a_released_verdict_keeps_its_own_rules():
     assert "carry_over" not in said(assessed(values, method="betting/1", tasks=200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("repetitions", "proofs"), [(1, 50), (3, 20)])
 def test_noise_withholds_no_pass_as_carry_over(repetitions, proofs):
     rng = np.random.default_rng(0)

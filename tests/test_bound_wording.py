@@ -63,6 +63,7 @@ def test_a_pass_gives_its_bound_too():
     assert "share" not in text_of(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", ["report.md", "report.html"])
 def test_a_study_gives_the_share_and_the_price_in_every_view(tmp_path, view):
     def agent(config, task):

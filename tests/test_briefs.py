@@ -127,6 +127,7 @@ def searched(store, reader, act=wordy, **options):
     return made.search(budget=options["budget"])
 
 
+@pytest.mark.slow
 def test_a_brief_has_the_runs_of_its_parent_on_search_tasks(tmp_path):
     def act(config, task):
         return dataclasses.replace(wordy(config, task), feedback=f"on {task['n']}")

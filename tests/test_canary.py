@@ -30,6 +30,7 @@ def release():
     return approval().decision.release
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("controls", [1, 4])
 def test_error_rates(controls):
     def ends(quality):

@@ -178,6 +178,7 @@ def test_openfeature_carries_scores_with_the_quality_or_after_it(released, monke
     assert status.runs == status.candidate.admitted > 0
 
 
+@pytest.mark.slow
 def test_a_canary_of_the_released_rules_writes_only_the_released_fields(released):
     made = released(case=of_released_rules())
     serve(made.rollout(), range(400))
@@ -191,6 +192,7 @@ def test_a_canary_of_the_released_rules_writes_only_the_released_fields(released
     assert release["min_quality"] is None and "min_quality" not in release["bounds"]
 
 
+@pytest.mark.slow
 def test_error_rates_with_several_scores(released):
     case = of_released_rules(claiming({"faithful": 0.05, "polite": 0.05}, mean=0.8))
     release = released(case=case, start=False, max_admissions=400).release

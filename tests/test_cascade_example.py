@@ -88,6 +88,7 @@ def test_a_wrong_setting_or_table_is_explained(load, text, settings, message):
         load(text, **settings)
 
 
+@pytest.mark.slow
 def test_a_planted_cascade_is_found_and_proven(load):
     # The small system solves easy tasks for little, and runs up a bill on those that it fails.
     rows = [f"big,t{n},0,1,1,\nsmall,t{n},0,{'1,0.04' if n % 4 else '0,3'},\n" for n in range(400)]

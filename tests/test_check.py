@@ -112,6 +112,7 @@ def test_a_check_cannot_be_approved(study):
         checked.desk().review()
 
 
+@pytest.mark.slow
 def test_workers_an_interruption_and_a_raised_budget_change_no_decision(study, tmp_path):
     change = {"change": "broken"}
     whole = study(store=tmp_path / "whole").check(candidate=change)
@@ -292,6 +293,7 @@ def test_its_tasks_count_as_seen(study):
     assert proof.verdict == "inconclusive" and proof.spent.runs == 0
 
 
+@pytest.mark.slow
 def test_verify_derives_the_verdict_again(study, tmp_path):
     result = study().check(candidate={"change": "broken"})
     study().export(tmp_path / "export.db")

@@ -332,6 +332,7 @@ def test_the_working_tree_and_the_index_are_left_alone(repository):
     assert repository.calls("generate") == 20
 
 
+@pytest.mark.slow
 def test_a_revision_that_git_does_not_know(repository, tmp_path):
     assert "Name a branch, a tag or a commit" in repository.refusal(against="mian")
     assert "knows no revision" in repository.refusal(against="--output=x")

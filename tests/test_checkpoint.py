@@ -37,6 +37,7 @@ def plain(value):
     return (type(value), {name: plain(getattr(value, name)) for name in names}) if names else value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", [lambda case: case, of_released_rules])
 def test_reading_on_from_a_checkpoint_gives_the_same_state(tmp_path, rules):
     made = Released(tmp_path, case=rules(claiming({"tone": 0.1}, 0.8)), window_seconds=30)

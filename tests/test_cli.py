@@ -88,6 +88,7 @@ def test_the_exit_status_says_what_happened(fairtrial, tmp_path, body, status, w
     assert words in done.stdout + done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_users_text_is_not_obeyed_by_the_terminal(fairtrial, tmp_path):
     (tmp_path / "study.py").write_text(
         HEAD + "def agent(config, task):\n    raise ValueError('\\x1b[2J[bold]x[/oops]')\n"
@@ -96,6 +97,7 @@ def test_users_text_is_not_obeyed_by_the_terminal(fairtrial, tmp_path):
     assert "\\x1b[2J[bold]x[/oops]" in fairtrial("run", status=4).stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_spend_the_leader_and_time_left(tmp_path):
     (tmp_path / "study.py").write_text(
         HEAD + "import time\n"

@@ -169,6 +169,7 @@ def test_a_second_ctrl_c_ends_it_with_its_children(project):
     assert_ended(pids_file)
 
 
+@pytest.mark.slow
 def test_a_replay_pays_for_nothing_and_notices_an_edited_prompt(tmp_path, server):
     def search():
         options = {"held_out": 0, "experts": [Shortlist([])], "prices": PRICES, "score": said}
@@ -189,6 +190,7 @@ def test_a_child_neither_delays_nor_outlives_its_program(tmp_path, project):
     assert_ended(project / "pids.log")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT"])
 def test_a_call_around_the_proxy_stops_a_study_of_cost(tmp_path, server, monkeypatch, variable):
     for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):

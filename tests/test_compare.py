@@ -85,6 +85,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_rows(tmp_path, name):
     assert judged(file) == judged(rows()) and judged(file)["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_workbook_a_frame_and_a_file_for_each_system(tmp_path):
     book = openpyxl.Workbook()
     for each in (["Results of Monday"], [], HEADER, *((*r[:2], bool(r[2]), *r[3:]) for r in RUNS)):
@@ -137,6 +138,7 @@ def test_what_is_ambiguous_names_its_place_and_the_option(tmp_path, content, mes
     assert not settled or ft.compare(file, baseline="a", **settled).tasks == 1
 
 
+@pytest.mark.slow
 @given(st.randoms())
 def test_row_order_changes_nothing(shuffler):
     runs = [

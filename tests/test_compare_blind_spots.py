@@ -36,6 +36,7 @@ def passes_with_reruns(seed):
     return comparison.finding.verdict == "pass", comparison.verdict == "pass"
 
 
+@pytest.mark.slow
 def test_failures_that_were_run_again_do_not_lift_a_candidate():
     bets_won, passed = np.sum([passes_with_reruns(seed) for seed in range(40)], axis=0)
     assert bets_won >= 8

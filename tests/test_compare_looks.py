@@ -27,6 +27,7 @@ def losing(share, count, seed):
     return [int(rng.random() >= share) for _ in range(count)]
 
 
+@pytest.mark.slow
 def test_every_look_continues_the_same_bets_also_past_the_plan():
     rng = random.Random(1)
     rows = [

@@ -49,6 +49,7 @@ def test_a_marked_score_is_shown_without_a_margin(column):
     assert reason(found, "unclaimed_score_fell").remedy in text(found)
 
 
+@pytest.mark.slow
 def test_a_fall_in_an_unmarked_column_is_a_warning():
     found = compare(with_score(new=0.45))
     assert (found.verdict, found.finding.scores) == ("pass", {})
@@ -59,6 +60,7 @@ def test_a_fall_in_an_unmarked_column_is_a_warning():
         assert "unused_column_fell" not in codes(compare(with_score(column, new=0.45)))
 
 
+@pytest.mark.slow
 def test_the_scores_of_a_studys_exported_runs_are_read_back(tmp_path):
     class Config(BaseModel):
         model: Literal["large", "small"] = "large"
@@ -205,6 +207,7 @@ def test_the_default_method_decides_and_is_named(monkeypatch):
     assert (found.method, found.verdict) == ("renamed/1", "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_saving_that_the_tasks_which_set_the_bound_undo_is_no_pass():
     rows = two_systems(200, lambda n: {"cost": 10}, lambda n: {"cost": 2})
     for task in range(0, 200, 20):

@@ -29,6 +29,7 @@ def quality(config, tasks):
     return fmean(score(task, agent(config, task)) for task in tasks)
 
 
+@pytest.mark.slow
 def test_there_are_many_look_ups_and_hardly_any_quotes_its_docstring(tasks):
     assert len(tasks) >= 1500
     texts = corpus.docstrings()
@@ -36,6 +37,7 @@ def test_there_are_many_look_ups_and_hardly_any_quotes_its_docstring(tasks):
     assert len(quoted) < 0.02 * len(tasks)
 
 
+@pytest.mark.slow
 def test_some_cheap_configs_are_within_the_margin_and_some_are_not(tasks):
     sample = tasks[::3]
     baseline = quality(Config(), sample)

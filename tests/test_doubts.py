@@ -60,6 +60,7 @@ def edit(file, old, new):
     Path(file).write_text(Path(file).read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_file_read_in_a_step_is_in_doubt_until_it_is_restored():
     passed(PROMPT)
     edit("prompt.txt", "GOOD", "BROKEN")
@@ -74,6 +75,7 @@ def test_a_file_read_in_a_step_is_in_doubt_until_it_is_restored():
     assert call("status")["verdict"] == "pass" and "signature" in call(APPROVE)
 
 
+@pytest.mark.slow
 def test_running_again_executes_the_steps_that_read_it():
     first = passed(PROMPT)
     edit("prompt.txt", "GOOD", "BROKEN")
@@ -90,6 +92,7 @@ def test_a_reviewer_signs_the_change_itself():
     assert [change["name"] for change in signed["decision"]["harmless"]] == ["prompt.txt"]
 
 
+@pytest.mark.slow
 def test_an_approval_starts_no_canary_after_a_later_change():
     passed(PROMPT)
     call(APPROVE)
@@ -99,6 +102,7 @@ def test_an_approval_starts_no_canary_after_a_later_change():
     assert call("canary start --trust key.pub")["stage"] == "running"
 
 
+@pytest.mark.slow
 def test_a_declaration_covers_no_later_change():
     first = passed(PROMPT)
     edit("prompt.txt", "GOOD", "FINE")

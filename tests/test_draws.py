@@ -88,6 +88,7 @@ def test_no_generator_is_read_or_moved():
     assert (uniform(STREAM, "a"), generator(STREAM, "a").random()) == first
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(), unique=True), st.randoms(use_true_random=False))
 def test_draws_and_order_do_not_depend_on_the_other_keys(ids, rng):
     some = rng.sample(ids, len(ids) // 2)

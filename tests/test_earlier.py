@@ -105,6 +105,7 @@ def test_another_candidates_verdict_is_not_shown(tmp_path):
     assert (other.verdict, other.earlier) == ("pass", [])
 
 
+@pytest.mark.slow
 def test_a_proof_that_goes_on_is_one_verdict(tmp_path):
     mixed = [*EASY[:40], *HARD[:8]]
     assert study(tmp_path, mixed).run().verdict == "inconclusive"
@@ -129,6 +130,7 @@ def test_a_fail_further_down_a_shortlist_is_found(tmp_path):
     assert outcomes(study(tmp_path, EASY, act, name="b").run()) == [("proof", "fail", "s")]
 
 
+@pytest.mark.slow
 def test_a_rollback_is_shown_with_its_own_pass_and_with_the_next(tmp_path):
     first = study(tmp_path, EASY)
     first.run()
@@ -148,6 +150,7 @@ def test_a_rollback_is_shown_with_its_own_pass_and_with_the_next(tmp_path):
         assert "Users complained." in second.report(tmp_path / file).read_text()
 
 
+@pytest.mark.slow
 def test_a_later_fail_is_shown_and_moves_no_signature_or_verification(tmp_path):
     first = study(tmp_path, EASY)
     first.run()

@@ -240,6 +240,7 @@ def leaves(value, path=()):
         yield path, value
 
 
+@pytest.mark.slow
 def test_editing_any_stored_field_is_caught():
     case = Case(strict=True)
     text = json.dumps([case.proposal.to_json(), case.evidence().to_json()])

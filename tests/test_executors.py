@@ -78,6 +78,7 @@ async def stepping_later(config, task):
     return await asyncio.to_thread(stepping, config, task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("act", [stepping, stepping_later])
 def test_a_step_is_paid_for_once_across_all_workers(tmp_path, executor, act):
     found, runs, notes = searched(tmp_path, act, executor)
@@ -99,6 +100,7 @@ def calling(config, task):
     return 1.0
 
 
+@pytest.mark.slow
 def test_limits_and_the_budget_hold(tmp_path, executor):
     options = {"limits": ft.Limits(max_model_calls=5), "budget": ft.Budget(usd=1.3)}
     found, runs, notes = searched(tmp_path, calling, executor, **options)
@@ -115,6 +117,7 @@ def asking(url, config, task):
         return bool(client.chat.completions.create(model="small", messages=said, max_tokens=9))
 
 
+@pytest.mark.slow
 def test_metered_calls_are_shared_and_an_outage_is_waited_out(tmp_path, executor, server):
     server.fault = lambda body: 429 if len(server.requests) == 2 else None
     found, runs, _ = searched(tmp_path, partial(asking, f"{server.url}/v1"), executor, count=4)
@@ -122,6 +125,7 @@ def test_metered_calls_are_shared_and_an_outage_is_waited_out(tmp_path, executor
     assert found.spent.usd == pytest.approx(runs[runs.system == "baseline"].cost_usd.sum())
 
 
+@pytest.mark.slow
 def test_wrong_input_in_a_run_stops_the_study(tmp_path, executor):
     with pytest.raises(ft.InputError, match="The quality is 2"):
         searched(tmp_path, lambda config, task: 2, executor)
@@ -141,6 +145,7 @@ def troubled(config, task):
     return 1.0
 
 
+@pytest.mark.slow
 def test_a_hang_is_ended_with_its_children_and_a_death_costs_only_its_run(tmp_path, far):
     found, runs, notes = searched(tmp_path, troubled, far, timeout=2)
     errors = sorted(runs[runs.status != "completed"].error)
@@ -161,6 +166,7 @@ def fatal_once(log):
     return 1.0
 
 
+@pytest.mark.slow
 def test_a_lost_worker_can_be_declared_an_outage_and_frees_its_step(tmp_path, far):
     options = {"retry_on": ft.WorkerLost, "minimize": "latency_ms"}
     _, runs, _ = searched(tmp_path, lambda config, task: fatal_once(task["log"]), far, **options)
@@ -177,6 +183,7 @@ def signalling(config, task):
     return agent(config, task)
 
 
+@pytest.mark.slow
 def test_sigterm_keeps_the_run_in_flight_on_a_worker_process(tmp_path, far):
     log = tmp_path / "notes"
     given = [{"n": n, "log": str(log), "study": os.getpid()} for n in range(4)]
@@ -194,6 +201,7 @@ def killing_dask(config, task):
     return agent(config, task)
 
 
+@pytest.mark.slow
 def test_dask_does_not_run_again_what_a_lost_worker_had(tmp_path, cluster):
     _, runs, notes = searched(tmp_path, killing_dask, cluster.scheduler.address, workers=1)
     assert notes == ["dying"] and [*runs.status].count("crashed") == 1
@@ -211,6 +219,7 @@ def test_on_threads_an_async_run_is_cancelled_at_its_time_limit(tmp_path):
     assert runs[runs.status == "crashed"].latency_ms.isna().all()
 
 
+@pytest.mark.slow
 def test_code_that_cannot_reach_a_worker_as_it_is_gets_an_error(tmp_path, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(ft.InputError, match="cannot be sent"):
@@ -235,6 +244,7 @@ def test_every_executor_decides_alike_on_either_database(alone, executor, place)
     assert decided(study(place, executor=executor, workers=workers).run()) == alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["study.py"], ["-m", "fairtrial", "search", "--workers=2"]])
 def test_a_script_and_a_study_file_both_run_on_processes(tmp_path, command):
     source = (Path(ft.__file__).parent / "cli/template.py.txt").read_text()
@@ -255,6 +265,7 @@ def test_a_script_and_a_study_file_both_run_on_processes(tmp_path, command):
     assert agent_pids and study_process.pid not in agent_pids
 
 
+@pytest.mark.slow
 def test_one_slow_run_does_not_idle_the_others(tmp_path, world):
     from simulated import watched_agent
 
@@ -270,6 +281,7 @@ def test_one_slow_run_does_not_idle_the_others(tmp_path, world):
     assert overlapped == [True]
 
 
+@pytest.mark.slow
 def test_what_the_agent_reported_is_spent_though_the_scorer_kills_the_worker(tmp_path):
     def act(config, task):
         return ft.Outcome(cost_usd=1, output=task["n"])

@@ -63,6 +63,7 @@ def test_an_exception_of_any_class_is_reported(code, status):
     assert done.exit_code == status and "error" in json.loads(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
 @pytest.mark.parametrize(
     "code",
@@ -77,6 +78,7 @@ def test_os_exit_stops_the_study_and_still_ends_a_forked_child(code):
     assert done.returncode == 4 and "called os._exit(" in json.loads(done.stdout)["error"]
 
 
+@pytest.mark.slow
 def test_the_guard_on_os_exit_moves_no_address():
     write_study(in_a_run="task or _exit(0)", on_loading="atexit.register(os._exit, 1)")
     assert in_a_process("search", "exiting.py").returncode == 0
@@ -94,6 +96,7 @@ def test_the_command_exits_although_a_runs_own_pool_hangs():
     assert done.returncode == 0 and done.stdout.endswith("cleaned up\n")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
 def test_output_that_nobody_reads_is_dropped_and_output_that_is_lost_is_an_error():
     write_study(in_a_run="print('working', flush=True)")

@@ -85,6 +85,7 @@ def enter(offer, slots=3, tried=(), index=1, turn=0):
     return admit(offer, slots=slots, tried=tried, stream=study_stream(0), index=index, turn=turn)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.integers(1, 1000))
 def test_built_in_experts_offer_only_valid_new_configs_and_repeat_themselves(seed, index):
     options = {"leaders": LEADERS, "seed": seed, "index": index}
@@ -115,6 +116,7 @@ def test_space_filling_puts_one_draw_in_each_stratum():
         assert sorted(dump[axis] // 100 for dump in dumps) == list(range(10))
 
 
+@pytest.mark.slow
 def test_space_filling_exhausts_a_space_whose_validator_rejects_nearly_all():
     class Diagonal(BaseModel):
         x: int = Field(0, ge=0, le=29)

@@ -22,6 +22,7 @@ def sides(made):
     return searched, {task for unit in units for task in unit.tasks}
 
 
+@pytest.mark.slow
 def test_a_choice_of_two_takes_20_of_150_tasks_and_the_proof_has_the_rest(tmp_path):
     made = study(tmp_path, tasks=tasks(150), experts=TWO)
     plan = made.plan()
@@ -42,6 +43,7 @@ def test_among_many_configs_search_takes_three_tenths_by_default(tmp_path, held_
     assert plan.search_tasks + plan.held_out_tasks == 400
 
 
+@pytest.mark.slow
 def test_search_takes_whole_groups_and_leaves_the_others_to_the_proof(tmp_path):
     grouped = [{"n": n, "user": n // 4} for n in range(400)]
     made = study(tmp_path, tasks=grouped, group_by="user")
@@ -59,6 +61,7 @@ def two_models(config, task):
     return float(ft.draw("difficulty") < 0.8)
 
 
+@pytest.mark.slow
 def test_one_candidate_takes_ten_tasks_and_still_has_standings(tmp_path):
     made = study(tmp_path, two_models, baseline=TwoModels(), tasks=tasks(150))
     assert made.plan().proof_units == 140
@@ -89,6 +92,7 @@ def test_the_only_candidate_is_proven_unless_search_rules_it_out(tmp_path, losse
     assert made.run().spent.runs == result.spent.runs
 
 
+@pytest.mark.slow
 def test_a_task_that_another_study_searched_never_joins_a_proof(tmp_path):
     grouped = [{"n": n, "user": n // 2} for n in range(300)]
     options = {"tasks": grouped, "experts": TWO, "group_by": "user"}
@@ -110,6 +114,7 @@ def test_a_search_on_the_whole_side_keeps_it(tmp_path, monkeypatch):
     assert made.run().decisions == found.decisions
 
 
+@pytest.mark.slow
 def test_a_study_too_small_to_pass_runs_and_earns_a_share(tmp_path):
     made = study(tmp_path, tasks=tasks(80), seed=1)
     assert made.plan().refusal is None

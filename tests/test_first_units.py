@@ -62,6 +62,7 @@ def test_a_real_saving_passes():
     assert all(passes(half_the_cost, seed, **SMALL) for seed in range(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [equal_cost, equal_cost_by_spikes])
 def test_an_equal_cost_seldom_passes(draw):
     # 6 at the limit, plus 2 standard errors

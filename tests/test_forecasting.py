@@ -46,6 +46,7 @@ def test_noise_is_not_learnt():
     assert coverage == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_freeze_loads_no_library_of_trees(tmp_path):
     script = (
         "import sys, simulated\n"

@@ -91,6 +91,7 @@ def test_the_sign_is_the_first_class_strictly_above_and_never_an_impossible_one(
         assert choose(np.array([chances]), levels).tolist() == [expected]
 
 
+@pytest.mark.slow
 def test_shares_and_quantiles_match_a_known_weighted_truth():
     rng = np.random.default_rng(1)
     x, sign = rng.integers(2, size=12_000), rng.choice([-1, 0, 1], 12_000)
@@ -107,6 +108,7 @@ def test_shares_and_quantiles_match_a_known_weighted_truth():
         assert read == pytest.approx(np.quantile(drawn, [0.05, 0.5, 0.95]), abs=0.06)
 
 
+@pytest.mark.slow
 def test_it_follows_a_smooth_gate_and_a_changing_spread():
     rng = np.random.default_rng(2)
     x = rng.random(6000)

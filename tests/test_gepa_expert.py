@@ -174,6 +174,7 @@ def agent(config, task):
     return ft.Outcome(quality=right, cost_usd=0, output=f"output {task['n']}.", feedback="Odd.")
 
 
+@pytest.mark.slow
 def test_a_study_proves_a_rewrite_and_pays_for_each_reflection_once(tmp_path, server):
     def made(**more):
         return study(

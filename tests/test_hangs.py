@@ -59,6 +59,7 @@ def call_number():
     return len(log)
 
 
+@pytest.mark.slow
 def test_a_hung_run_is_a_crash_that_costs_at_least_its_reservation(tmp_path):
     def agent(config, task):
         if call_number() == 3:
@@ -74,6 +75,7 @@ def test_a_hung_run_is_a_crash_that_costs_at_least_its_reservation(tmp_path):
     assert not attempts_under_way()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reported_by", ["charge", "outcome", "mark"])
 def test_what_an_abandoned_run_pays_later_is_spent_and_it_can_start_no_more(
     tmp_path, server, reported_by
@@ -115,6 +117,7 @@ def test_what_an_abandoned_run_pays_later_is_spent_and_it_can_start_no_more(
     assert page.subject.leaders[-1].usd == pytest.approx(2.05)
 
 
+@pytest.mark.slow
 def test_a_model_call_that_hangs_is_paid_for(tmp_path, server):
     client = server.client()
 
@@ -136,6 +139,7 @@ def shared_step():
     return 1.0
 
 
+@pytest.mark.slow
 def test_runs_that_wait_for_a_hung_step_take_it_over(tmp_path, scene):
     options = {"timeout": 1, "workers": 3, "minimize": "latency_ms", "budget": ft.Budget(runs=9)}
     made = baseline_only(tmp_path, lambda config, task: shared_step(), **options)
@@ -143,6 +147,7 @@ def test_runs_that_wait_for_a_hung_step_take_it_over(tmp_path, scene):
     assert ([*made.to_frame().status].count("crashed"), len(scene.log)) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_hang_is_tried_again_where_timeouts_are_outages(tmp_path):
     def agent(config, task):
         ft.charge(cost_usd=0.01)
@@ -155,6 +160,7 @@ def test_a_hang_is_tried_again_where_timeouts_are_outages(tmp_path):
     assert set(runs.status) == {"completed"} and runs.cost_usd.sum() == pytest.approx(0.07)
 
 
+@pytest.mark.slow
 def test_a_hung_scorer_leaves_its_run_unscored(tmp_path):
     def score(task, output):
         hang_once()
@@ -198,6 +204,7 @@ def flagged(tmp_path, monkeypatch):
     (tmp_path / "flag").unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["threads", "processes"])
 def test_a_budget_in_seconds_ends_the_wait_and_blames_no_config(tmp_path, flagged, executor):
     options = {"tasks": flagged[:6], "executor": executor}
@@ -210,6 +217,7 @@ def test_a_budget_in_seconds_ends_the_wait_and_blames_no_config(tmp_path, flagge
     assert [*made.to_frame().status] == ["completed"] * 6 and made.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked_to_wait", [True, False])
 def test_a_budget_in_seconds_ends_a_back_off(tmp_path, monkeypatch, asked_to_wait):
     def agent(config, task):
@@ -241,6 +249,7 @@ def test_async_code_that_blocks_the_loop_stops_the_study(tmp_path, monkeypatch):
         baseline_only(tmp_path, agent, timeout=0.2).search()
 
 
+@pytest.mark.slow
 def test_the_time_to_parse_a_large_project_is_not_the_first_runs(tmp_path, monkeypatch):
     parse = Program.__init__
 

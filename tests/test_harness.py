@@ -59,6 +59,7 @@ def codes(result):
     return [reason.code for reason in result.reasons]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.4, 0.6, 0.9])
 def test_frequent_crashes_stop_a_search_and_leave_no_mark(tmp_path, world, share):
     healthy = made(tmp_path / "healthy").run()
@@ -102,6 +103,7 @@ def test_crashes_that_are_declared_normal_stop_nothing(tmp_path, world):
     assert made(tmp_path, fail_on=(PermissionError, KeyError)).run().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_rare_crashes_and_a_candidates_own_stop_nothing(tmp_path, world):
     world.hook = crashing(0.03)
     assert made(tmp_path / "rare", margin=0.15).run().verdict == "pass"
@@ -109,6 +111,7 @@ def test_rare_crashes_and_a_candidates_own_stop_nothing(tmp_path, world):
     assert made(tmp_path / "own").run().verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.6, 1])
 def test_a_proof_stops_early_and_goes_on_alike_with_any_workers(tmp_path, world, share):
     outcomes = []
@@ -131,6 +134,7 @@ def test_a_proof_stops_early_and_goes_on_alike_with_any_workers(tmp_path, world,
     assert outcomes[0] == outcomes[1]
 
 
+@pytest.mark.slow
 def test_after_an_edit_a_stopped_proof_leaves_most_tasks_to_the_next(tmp_path, world):
     world.hook = crashing(0.6, where=held_out)
     with pytest.raises(ft.StudyError):
@@ -143,6 +147,7 @@ def test_after_an_edit_a_stopped_proof_leaves_most_tasks_to_the_next(tmp_path, w
     assert revealed.isdisjoint(held_out_run(world))
 
 
+@pytest.mark.slow
 def test_a_candidates_crashes_from_before_the_fault_get_no_second_chance(tmp_path, world):
     own = []
 
@@ -213,6 +218,7 @@ def by_further_score(task, output):
     return ft.Outcome(quality=output, scores={"faithful": judge(task["n"], output)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_proof", [False, True])
 @pytest.mark.parametrize(
     "options",
@@ -231,6 +237,7 @@ def test_frequent_nans_stop_a_study_until_the_judge_is_mended(tmp_path, world, o
     assert broken.verify().ok
 
 
+@pytest.mark.slow
 def test_a_judge_that_gave_only_nan_at_first_is_asked_again(tmp_path, world):
     world.hook = crashing(1)
     broken = made(tmp_path, agent, score=by_further_score, margins={"faithful": 0.1})
@@ -240,6 +247,7 @@ def test_a_judge_that_gave_only_nan_at_first_is_asked_again(tmp_path, world):
     assert broken.run().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_nans_in_a_score_that_is_not_claimed_stop_nothing(tmp_path, world):
     world.hook = crashing(0.9)
     assert made(tmp_path, agent, score=by_further_score).run().verdict == "pass"
@@ -254,6 +262,7 @@ def test_a_rare_nan_of_any_type_is_an_unscored_run(tmp_path, nan):
     assert result.verdict == "pass" and result.finding.missing.total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("further", [False, True])
 def test_a_candidate_cannot_pass_on_bad_answers_that_go_unscored(tmp_path, further):
     def act(config, task):
@@ -295,6 +304,7 @@ def stops(stage, rate, count, *, healthy_first=0):
     return [stop - healthy_first for stop in found if stop is not None]
 
 
+@pytest.mark.slow
 def test_how_often_and_how_soon_it_stops():
     """The figures in docs/benchmarks.md."""
     assert len(stops("search", 0.1, 40)) <= 4

@@ -24,6 +24,7 @@ def cheaper(config, task):
     )
 
 
+@pytest.mark.slow
 def test_the_saving_is_that_of_the_runs_and_not_of_their_caps(tmp_path):
     def spiky(config, task):
         spike = task >= 30 and task % 16 == 0
@@ -51,6 +52,7 @@ def test_groups_are_counted_and_a_guardrail_says_which_way_is_better(tmp_path):
     assert "tokens (lower is better)" in plan_view(made.plan()).plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"margin": 0.05}, {"margin": 0.2}, {"margin": 0}])
 def test_a_margin_beside_maximize_is_said_to_be_ignored(tmp_path, given):
     options = {"baseline": Config(model="small"), "maximize": "quality", "experts": MEDIUM}

@@ -581,6 +581,7 @@ PORTABLE = """
 """
 
 
+@pytest.mark.slow
 def test_keys_agree_across_processes_folders_hash_seeds_and_module_names(load):
     study = load(PORTABLE)
     expected = [identify(study.agent).parts, identify_methods(study.Answer).parts]

@@ -79,6 +79,7 @@ def history_of(studies, name):
         return History.read(Journal(store, name))
 
 
+@pytest.mark.slow
 def test_a_new_field_moves_no_address_until_it_is_set(tmp_path):
     package = tmp_path / "later/fairtrial"
     shutil.copytree(Path(ft.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -108,6 +109,7 @@ class TestUnderASecondMethod:
         assert stored.run().verdict == stored.verify().verdict == STORED[name]["status"]["verdict"]
         assert studies.AGENT_CALLS == []
 
+    @pytest.mark.slow
     def test_a_proof_goes_on_under_the_method_that_it_was_frozen_with(self, studies):
         finding = studies.half_proven.run().finding
         expected = CONTINUED["half_proven"]["status"]["finding"]
@@ -115,6 +117,7 @@ class TestUnderASecondMethod:
         assert finding.quality.evidence == pytest.approx(expected["quality"]["evidence"])
         assert studies.half_proven.verify().ok
 
+    @pytest.mark.slow
     def test_a_search_goes_on_and_its_pick_is_proven_by_the_new_method(self, studies, monkeypatch):
         result = studies.half_searched.run()
         assert len(history_of(studies, "half_searched").searches) == 2
@@ -145,6 +148,7 @@ class TestUnderASecondPolicy:
         (why,) = checked.not_derived
         assert "decided by" in why and "worth/1" in why and "test/2" in why
 
+    @pytest.mark.slow
     def test_an_unfinished_search_starts_anew_and_reuses_every_run(self, studies):
         result = studies.half_searched.run()
         old, new = history_of(studies, "half_searched").searches.values()
@@ -168,6 +172,7 @@ class TestUnderASecondPolicy:
         assert len(studies.AGENT_CALLS) == calls
 
 
+@pytest.mark.slow
 def test_a_finished_search_starts_anew_under_a_second_policy_once_it_gets_more(tmp_path, request):
     first = study(tmp_path).search(budget=ft.Budget(runs=60))
     request.getfixturevalue("second_policy")

@@ -150,6 +150,7 @@ def forget_fingerprints(store):
         assert database.execute(sql).rowcount
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_fingerprints", [True, False])
 def test_a_new_column_does_not_make_revealed_tasks_unseen(tmp_path, has_fingerprints):
     first = split_study(tmp_path, row).run()
@@ -172,6 +173,7 @@ def test_searched_tasks_stay_spent_when_an_edit_moves_them_across_the_split(tmp_
     assert study(tmp_path, edited[90:], held_out=edited[:90]).plan().unseen_units == 80
 
 
+@pytest.mark.slow
 def test_running_on_an_old_store_adds_the_fingerprints_that_it_lacks(tmp_path):
     split_study(tmp_path, row).run()
     forget_fingerprints(tmp_path)
@@ -186,6 +188,7 @@ def copied(questions, copies=5):
     return [{"id": copies * n + k, "q": question(n)} for n in questions for k in range(copies)]
 
 
+@pytest.mark.slow
 def test_a_proof_uses_one_copy_of_each_question_and_none_of_a_search_task(tmp_path):
     search = [{"id": -1, "q": question(n)} for n in range(30)]
     copies = study(tmp_path, search, held_out=copied(range(20, 100)))
@@ -205,6 +208,7 @@ def test_a_proof_uses_one_copy_of_each_question_and_none_of_a_search_task(tmp_pa
     copies.verify()
 
 
+@pytest.mark.slow
 def test_copies_on_both_sides_stop_a_study_before_it_spends_and_group_by_mends_it(tmp_path):
     # Under strict thresholds, search may run its whole side, as it does among many configs.
     result = study(tmp_path, copied(range(160)), thresholds="strict").run()
@@ -222,6 +226,7 @@ def test_with_no_search_a_proof_takes_one_of_each_set_of_copies_from_either_side
     assert len(copies.evidence()[0].protocol.held_out) == 60
 
 
+@pytest.mark.slow
 def test_grouping_by_the_id_says_that_the_tasks_differ(tmp_path):
     plan = study(tmp_path, copied(range(60)), group_by="id").plan()
     assert plan.unseen_units == plan.held_out_tasks
@@ -238,6 +243,7 @@ def test_groups_that_share_a_greeting_stay_apart_and_copied_groups_count_once(tm
     assert grouped.plan().unseen_units == 70
 
 
+@pytest.mark.slow
 def test_a_proof_that_goes_on_does_not_take_copies_of_its_own_tasks(tmp_path):
     search = copied(range(100, 130), copies=1)
     held_out = [*copied(range(62), copies=1), *({"q": f"A hard one, {n}"} for n in range(2))]

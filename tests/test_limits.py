@@ -126,6 +126,7 @@ def looping(config, task):
     return float(turns >= 2 and ft.draw("x") < 0.8)
 
 
+@pytest.mark.slow
 def test_limits_from_the_config_are_searched_and_bound_the_proof(tmp_path):
     made = study(
         tmp_path, looping, limits=lambda config: ft.Limits(max_cost_usd=config.top_k / 1000)

@@ -184,6 +184,7 @@ def test_the_options_enter_the_address_only_when_set(tmp_path):
         system(metered=True, prices={"small": 1.0})
 
 
+@pytest.mark.slow
 def test_worker_processes_meter_a_client_that_is_imported_in_the_run(tmp_path, server):
     url = f"{server.url}/v1/chat/completions"
     body = dict(CHAT)

@@ -54,6 +54,7 @@ def test_outside_a_study_it_relays_and_in_service_it_meters(server, kind, api, s
     assert float(meter.spend) == pytest.approx(2 * SMALL_CALL) and len(server.requests) == 3
 
 
+@pytest.mark.slow
 def test_listed_prices_cache_writes_and_reported_costs(tmp_path, server):
     def cost(name, client, *how):
         run, _ = one_run(tmp_path / name, asking(client, *how), score=said)
@@ -106,6 +107,7 @@ def test_missing_usage_is_unknown_and_keeps_its_reservation(tmp_path, server, st
     assert spend == run.trace[0].usage["cost_usd"] > SMALL_CALL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [429, 500, 529, "cut"])
 @pytest.mark.parametrize(
     ("kind", "api"), [(openai.OpenAI, "chat"), (anthropic.Anthropic, "messages")]
@@ -129,6 +131,7 @@ def test_an_outage_is_retried_and_is_never_an_answer(tmp_path, server, kind, api
     assert KEY not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_sdk_retries_a_timeout_itself_and_it_may_have_been_billed(tmp_path, server):
     server.fault = lambda body: time.sleep(0.5 * (len(server.requests) == 1))
     run, spend = one_run(tmp_path, asking(server.client().with_options(timeout=0.25)), score=said)
@@ -144,6 +147,7 @@ def modelled(client):
     return act
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [401, 403, (400, "usage limit"), (429, "insufficient_quota")])
 def test_a_bad_key_or_no_quota_stops_the_study_and_it_resumes(tmp_path, server, fault):
     part, act = ft.Budget(runs=80), modelled(server.client())
@@ -202,6 +206,7 @@ def test_a_call_from_a_stray_thread_is_refused(tmp_path, server):
     assert not server.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["sdk", "http"])
 def test_pydantic_ai_is_metered_and_denied(tmp_path, server, through):
     from pydantic_ai import Agent
@@ -241,6 +246,7 @@ def prompted(config, task):
     return ft.Outcome(quality=right, output=f"output {task['n']}", feedback=f"feedback {task['n']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [openai.OpenAI, anthropic.AsyncAnthropic])
 def test_a_model_expert_rewrites_text_and_hears_what_went_wrong(tmp_path, server, kind):
     replies = [[{"prompt": "rude"}, {}, {"prompt": "Think a while."}], [{"prompt": "Go."}]]
@@ -263,6 +269,7 @@ def test_a_model_expert_rewrites_text_and_hears_what_went_wrong(tmp_path, server
     assert made.verify().ok and decided(made.run()) == decided(result) and not server.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [401, 500, 400, None])
 def test_a_failing_expert_does_not_stop_the_study(tmp_path, server, fault):
     from fairtrial.search import default_experts

@@ -283,6 +283,7 @@ NOT_ROUTING = [
 ]
 
 
+@pytest.mark.slow
 def test_headers_that_route_are_in_the_key_and_their_values_are_not_stored(tmp_path):
     with Provider(Reply(chat())) as provider:
         client = ft.metered(provider.openai())

@@ -78,6 +78,7 @@ def test_tasks_that_only_share_something_are_not_joined(task):
     assert near_copies([task(n) for n in range(200)]) == []
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_the_sets_are_exactly_the_planted_ones_in_any_order_and_disguise(data):
     words = st.lists(st.text("abcé", min_size=1, max_size=3), min_size=1, max_size=4).map(tuple)

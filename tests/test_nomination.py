@@ -19,6 +19,7 @@ def listed(made):
     return {task for unit in proposal.protocol.held_out for task in unit.tasks}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "verdict"), [("medium", "pass"), ("small", "fail")])
 def test_a_candidate_is_proven_with_no_search(tmp_path, world, model, verdict):
     made, candidate = study(tmp_path, watched_agent, tasks=tasks(150)), Config(model=model)
@@ -38,6 +39,7 @@ def test_a_candidate_is_proven_with_no_search(tmp_path, world, model, verdict):
     assert {*made.to_frame()["split"]} == {"held_out"}
 
 
+@pytest.mark.slow
 def test_the_units_that_set_the_caps_test_quality_and_not_the_saving(tmp_path):
     first_tasks = set()
 
@@ -61,6 +63,7 @@ def test_the_units_that_set_the_caps_test_quality_and_not_the_saving(tmp_path):
     assert result.verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_each_candidate_has_its_own_proof_on_tasks_that_no_other_saw(tmp_path):
     made = study(tmp_path, tasks=tasks(700))
     passed = made.prove(MEDIUM)
@@ -77,6 +80,7 @@ def test_each_candidate_has_its_own_proof_on_tasks_that_no_other_saw(tmp_path):
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_finding(tmp_path, world):
     def interrupt(config, task):
         if len(world.calls) == 25:
@@ -93,6 +97,7 @@ def test_it_resumes_to_the_same_finding(tmp_path, world):
     assert (resumed.finding, resumed.summary.tried) == (whole.finding, 0)
 
 
+@pytest.mark.slow
 def test_it_goes_on_with_new_tasks_even_after_a_search_ran_its_old_ones(tmp_path):
     first = study(tmp_path, tasks=tasks(70)).prove({"top_k": 3})
     assert first.verdict == "inconclusive"
@@ -133,6 +138,7 @@ def test_quality_alone_can_be_claimed_for_a_config_that_search_cannot_vary(tmp_p
     assert result.loss_bound <= 0.1
 
 
+@pytest.mark.slow
 def test_a_limit_is_the_cap_and_the_canary_s_limits_come_from_the_proof(tmp_path):
     made = study(tmp_path, limits=ft.Limits(max_cost_usd=0.02))
     assert made.prove(MEDIUM).verdict == "pass"
@@ -156,6 +162,7 @@ def test_a_candidate_that_cannot_run_is_no_fail_and_goes_on_once_it_can(tmp_path
     assert made.prove(MEDIUM).verdict == made.verify().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_an_agent_that_reports_no_cost_spends_few_tasks(tmp_path):
     with pytest.raises(ft.InputError, match="minimizes 'cost_usd'"):
         study(tmp_path, lambda config, task: 1.0).prove(MEDIUM)

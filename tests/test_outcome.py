@@ -53,6 +53,7 @@ def test_scores_come_from_the_agent_and_the_scorer(tmp_path):
     assert run.scores == {"valid": 1, "tone": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_scorer", [False, True])
 def test_a_rare_nan_is_an_unscored_run(tmp_path, by_scorer):
     def score(task, quality):

@@ -23,6 +23,7 @@ def codes(result):
     return [each.code for each in result.reasons]
 
 
+@pytest.mark.slow
 def test_an_agent_that_is_right_80_percent_of_the_time_is_promoted(tmp_path):
     made = study(tmp_path, limits=ft.Limits(max_cost_usd=0.02), version={"model": "m1"})
     result = made.run()
@@ -40,6 +41,7 @@ def test_an_agent_that_is_right_80_percent_of_the_time_is_promoted(tmp_path):
     assert unset == ["min_quality"] and made.verify().ok
 
 
+@pytest.mark.slow
 def test_a_real_study_passes_strict(tmp_path):
     def billed(config, task):
         with ft.model_call(max_cost_usd=0.01) as call:
@@ -58,6 +60,7 @@ def test_a_real_study_passes_strict(tmp_path):
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_no_held_out_task_is_spent_on_a_proof_that_would_be_void(tmp_path):
     unbilled = study(tmp_path, thresholds="strict", experts=MEDIUM, budget=ft.Budget(usd=30))
     assert (codes(unbilled.run()), unbilled.status().candidate) == (["cost_evidence_missing"], None)
@@ -73,6 +76,7 @@ def test_no_held_out_task_is_spent_on_a_proof_that_would_be_void(tmp_path):
     assert study(tmp_path, reporting, **options).run().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_synthetic_evidence_never_passes(tmp_path):
     result = study(tmp_path, synthetic=True, experts=MEDIUM).run()
     assert (result.verdict, result.finding.verdict) == ("inconclusive", "pass")
@@ -86,6 +90,7 @@ def test_a_clear_win_still_needs_twenty_tasks(tmp_path):
     assert (result.verdict, change.tasks) == ("pass", 20)
 
 
+@pytest.mark.slow
 def test_an_expired_pass_is_no_pass_and_is_proven_again_on_other_tasks(tmp_path, monkeypatch):
     made = study(tmp_path, experts=MEDIUM, tasks=tasks(800))
     first, real = made.run(), time.time
@@ -99,6 +104,7 @@ def test_an_expired_pass_is_no_pass_and_is_proven_again_on_other_tasks(tmp_path,
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_a_shortlist_is_tested_safest_first_and_shares_the_baselines_runs(tmp_path, world):
     def act(config, task):
         cheap = config.model == "small"
@@ -155,6 +161,7 @@ def test_a_ceiling_works_from_a_baseline_that_costs_nothing(tmp_path):
     assert study(tmp_path, act, baseline=Speed(), **goal).run().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_crash_of_the_baseline_is_tried_again_when_the_proof_goes_on(tmp_path, world):
     def flaky(config, task):
         if config.model == "large" and task["n"] % 5 == 0:
@@ -168,6 +175,7 @@ def test_a_crash_of_the_baseline_is_tried_again_when_the_proof_goes_on(tmp_path,
     assert made.run().verdict == "pass" and made.verify().ok
 
 
+@pytest.mark.slow
 def test_a_changed_option_hides_no_earlier_verdict_and_moves_no_frozen_limit(tmp_path):
     options = {"experts": MEDIUM, "tasks": tasks(600)}
     study(tmp_path, **options).run()

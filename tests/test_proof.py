@@ -74,6 +74,7 @@ def test_the_t_test_fails_the_same_simulations(case, size):
     assert sim.t_test(simulated(case, size)).mean() > MOST_ERRORS
 
 
+@pytest.mark.slow
 def test_going_on_far_past_the_plan_stays_within_alpha():
     verdicts, _ = sim.play(simulated(sim.wins_and_losses, 1000), planned=100)
     assert np.mean(verdicts == "pass") <= MOST_ERRORS
@@ -103,6 +104,7 @@ def test_a_clear_case_stops_early(case, verdict, most_tasks):
     assert used.mean() < most_tasks
 
 
+@pytest.mark.slow
 def test_the_simulation_ends_as_the_proof_does():
     seen = set()
     for case in [
@@ -228,6 +230,7 @@ def test_missing_runs_are_counted_and_prove_nothing():
     assert "metric_unknown" in codes(unknown)
 
 
+@pytest.mark.slow
 def test_retrying_missing_runs_never_lowers_the_evidence():
     # So a proof read before and after a retry has one chance to go wrong, and not two.
     rng = np.random.default_rng(0)

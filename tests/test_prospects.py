@@ -165,6 +165,7 @@ def test_a_group_counts_for_more_only_if_its_tasks_differ():
     assert chance(copies=True) + 0.2 < chance(copies=False)
 
 
+@pytest.mark.slow
 def test_a_plan_counts_guardrails_and_ceilings_before_any_run(tmp_path):
     goal = {"maximize": "quality", "ceiling": {"cost_usd": 0.5}, "guardrails": {"latency_ms": 0.01}}
     power = sized(tmp_path, tossing(True), held_out=120, **goal).plan().power
@@ -198,6 +199,7 @@ def test_under_strict_one_failure_in_search_lowers_the_chance(tmp_path):
     assert strict.plan().power.strict_chance == pytest.approx(0.98**80, abs=0.06)
 
 
+@pytest.mark.slow
 def test_auto_repeats_a_noisy_agent_within_the_budget_as_planned(tmp_path, world):
     made = sized(tmp_path, tossing(noisy=True), repetitions="auto")
     made.search()
@@ -217,6 +219,7 @@ def test_auto_repeats_a_noisy_agent_within_the_budget_as_planned(tmp_path, world
     assert len(world.calls) == len(set(world.calls)) and made.verify().ok
 
 
+@pytest.mark.slow
 def test_auto_does_not_repeat_an_agent_without_noise(tmp_path):
     made = sized(tmp_path, tossing(noisy=False), repetitions="auto")
     made.search()
@@ -251,6 +254,7 @@ def test_auto_decides_the_same_with_workers_and_after_an_interruption(tmp_path, 
     assert reason(rough, "repetitions_chosen") == reason(calm, "repetitions_chosen")
 
 
+@pytest.mark.slow
 def test_an_outage_while_noise_is_measured_leaves_the_search_standing(tmp_path, world):
     def expire(config, task):
         if ft.repetition():
@@ -267,6 +271,7 @@ def test_repetitions_must_be_a_number_or_auto(tmp_path):
         sized(tmp_path, tossing(True), repetitions="Auto")
 
 
+@pytest.mark.slow
 def test_an_open_proof_advises_repetitions_only_for_noise_and_only_on_new_tasks(tmp_path, world):
     def proven(noisy):
         agent = tossing(noisy, open_tasks=0.8)

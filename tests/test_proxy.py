@@ -93,6 +93,7 @@ def test_a_client_meets_its_own_timeout(tmp_path, server):
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_stream_may_last_longer_than_the_timeout_for_its_gaps(tmp_path, server, monkeypatch):
     def send_slowly(handler, status, text, kind):
         handler.send_response(status)

@@ -54,6 +54,7 @@ def test_a_released_store_keeps_its_proof(released):
     assert not EXECUTED
 
 
+@pytest.mark.slow
 def test_a_released_store_keeps_its_steps_until_the_version_changes(released):
     study(released).search()
     # Another timeout makes every run anew, so each step is looked up.

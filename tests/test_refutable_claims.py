@@ -110,6 +110,7 @@ def test_a_true_claim_is_still_proven_under_its_raised_cap(terms):
     assert judged(terms, 1, 0).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_whatever_the_bounds_a_claim_that_some_runs_prove_is_refuted_by_others():
     rng = np.random.default_rng(0)
     proven = 0
@@ -171,6 +172,7 @@ def test_a_study_spends_no_held_out_task_on_an_event_that_search_never_met(tmp_p
     assert not plan.under_proof
 
 
+@pytest.mark.slow
 def test_a_study_freezes_a_cap_above_its_ceiling_and_verifies(tmp_path):
     capped = study(tmp_path, lambda small: {}, maximize="quality", ceiling={"cost_usd": 0.02})
     capped.search()
@@ -181,6 +183,7 @@ def test_a_study_freezes_a_cap_above_its_ceiling_and_verifies(tmp_path):
     assert capped.verify().ok
 
 
+@pytest.mark.slow
 def test_a_verdict_of_the_first_method_stands_and_verifies_under_its_own_rules(
     tmp_path, monkeypatch
 ):
@@ -193,6 +196,7 @@ def test_a_verdict_of_the_first_method_stands_and_verifies_under_its_own_rules(
     assert (verification.ok, verification.verdict) == (True, "pass")
 
 
+@pytest.mark.slow
 def test_the_question_about_a_guardrail_reaches_the_report(tmp_path):
     def metrics(small):
         return {"grounded": 0.4 if small else 0.9}

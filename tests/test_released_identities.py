@@ -8,6 +8,7 @@ import json
 import platform
 from pathlib import Path
 
+import pytest
 import released_agents
 import released_steps
 
@@ -17,6 +18,7 @@ from fairtrial.identity import identify
 RELEASED = json.loads((Path(__file__).parent / "vectors" / "identities.json").read_text())
 
 
+@pytest.mark.slow
 def test_no_released_identity_has_moved(tmp_path):
     current = released_agents.addresses(identify, str(tmp_path / "store"))
     assert current.keys() == RELEASED.keys()

@@ -79,6 +79,7 @@ def test_a_finished_study_executes_nothing(studies, name):
     assert_stands_as(study, STORED[name]["status"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["inconclusive_with_more_tasks", "half_proven", "half_searched"])
 def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
     study, paid = getattr(studies, name).with_options(replay=False), released.already_executed()
@@ -102,6 +103,7 @@ def test_an_unfinished_study_goes_on_with_nothing_paid_twice(studies, name):
         assert len(studies.STEP_CALLS) == reached["step_calls"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["passed", "half_proven"])
 def test_its_runs_replay_alike_and_no_step_is_paid_for_again(studies, name):
     study = getattr(studies, name)

@@ -110,6 +110,7 @@ def stored_text(store):
 # A change that identity does not see
 
 
+@pytest.mark.slow
 def test_a_resume_replays_a_few_runs_and_pays_for_nothing(tmp_path, outside):
     first = passed(tmp_path)
     head = study(tmp_path).verify().head
@@ -123,6 +124,7 @@ def test_a_resume_replays_a_few_runs_and_pays_for_nothing(tmp_path, outside):
     assert study(tmp_path).status().replay == check and outside.agent_calls == 18
 
 
+@pytest.mark.slow
 def test_a_changed_request_is_an_edit_and_undoing_it_restores_the_proof(tmp_path, outside):
     first = passed(tmp_path)
     outside.prompt = lambda config, task: "Be BROKEN."
@@ -178,6 +180,7 @@ def test_replaying_everything_finds_an_edit_to_one_task(tmp_path, outside):
     assert study(tmp_path).recheck(everything=True).stale
 
 
+@pytest.mark.slow
 def test_runs_under_another_name_are_checked_too(tmp_path, outside):
     study(tmp_path).search()
     outside.prompt = lambda config, task: "Be BROKEN." if config.small else "Be GOOD."
@@ -203,6 +206,7 @@ def test_a_store_without_the_requests_says_which_call_differs(tmp_path, outside)
     assert summary.stale and "the step ask differs from the recorded" in summary.replay.difference
 
 
+@pytest.mark.slow
 def test_a_metered_request_is_shown_without_its_secrets(tmp_path, outside, server, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "a-token-of-the-shop")
     client = server.client()
@@ -225,6 +229,7 @@ def test_a_metered_request_is_shown_without_its_secrets(tmp_path, outside, serve
 # What is never replayed
 
 
+@pytest.mark.slow
 def test_an_agent_that_pays_outside_its_steps_is_not_called(tmp_path, outside):
     def mixed(config, task):
         bill("outside every step", True)
@@ -236,6 +241,7 @@ def test_an_agent_that_pays_outside_its_steps_is_not_called(tmp_path, outside):
         assert outside.paid == []
 
 
+@pytest.mark.slow
 def test_a_scorer_that_charges_is_not_called_but_the_agent_is_checked(tmp_path, outside):
     def judge(task, output):
         bill("judge", True)
@@ -270,6 +276,7 @@ def test_a_marked_call_that_is_new_is_never_made(tmp_path, outside):
     assert study(tmp_path).recheck().stale and outside.paid == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_requests", [True, False])
 def test_a_client_that_is_not_metered_sends_nothing(tmp_path, outside, server, has_requests):
     passed(tmp_path, replay=has_requests)
@@ -279,6 +286,7 @@ def test_a_client_that_is_not_metered_sends_nothing(tmp_path, outside, server, h
     assert study(tmp_path, logging_agent).recheck().stale and server.requests == []
 
 
+@pytest.mark.slow
 def test_a_replay_that_hangs_is_ended_by_the_timeout(tmp_path, outside):
     passed(tmp_path, timeout=1)
     released = threading.Event()
@@ -302,6 +310,7 @@ async def async_agent(config, task):
     return float(set(replies) == {"right"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("act", "executor"), [(async_agent, "threads"), (agent, "processes")])
 def test_async_agents_and_worker_processes_are_checked(tmp_path, outside, act, executor):
     study(tmp_path, act, executor=executor).search()
@@ -310,6 +319,7 @@ def test_async_agents_and_worker_processes_are_checked(tmp_path, outside, act, e
     assert "GOOD" in study(tmp_path, act, executor=executor).recheck().replay.difference
 
 
+@pytest.mark.slow
 def test_an_agent_that_gave_up_on_a_slow_call_is_replayed_at_its_pace(tmp_path, outside):
     @ft.step
     async def slow(small):
@@ -341,6 +351,7 @@ def test_an_index_that_the_first_run_builds_is_no_edit(tmp_path, outside, same_p
 # Harmless edits
 
 
+@pytest.mark.slow
 def test_a_harmless_edit_keeps_the_proof_and_is_shown_at_approval(tmp_path, outside):
     first = passed(tmp_path)
     edited = study(tmp_path, logging_agent)
@@ -384,6 +395,7 @@ def test_a_new_version_seed_or_timeout_is_never_carried_over(tmp_path, outside, 
     assert study(tmp_path, logging_agent, **option).recheck().stale
 
 
+@pytest.mark.slow
 def test_a_latency_claim_is_not_carried_over(tmp_path, outside):
     def timed(config, task):
         return ft.Outcome(quality=agent(config, task), latency_ms=1 if config.small else 100)
@@ -409,6 +421,7 @@ def test_undoing_a_harmless_edit_checks_every_run_made_since(tmp_path, outside):
     assert study(tmp_path, **more).recheck().replay.outcome == "changed"
 
 
+@pytest.mark.slow
 def test_an_edit_that_cannot_be_replayed_can_be_declared_harmless(tmp_path, outside):
     first = passed(tmp_path, charging_agent)
     edited = study(tmp_path, edited_charging_agent)
@@ -424,6 +437,7 @@ def test_an_edit_that_cannot_be_replayed_can_be_declared_harmless(tmp_path, outs
     assert "reviewer declared the edit harmless (a log line)" in note
 
 
+@pytest.mark.slow
 def test_an_edit_inside_a_step_needs_a_declaration_that_covers_no_later_edit(tmp_path, outside):
     def with_step(note):
         @ft.step
@@ -441,6 +455,7 @@ def test_an_edit_inside_a_step_needs_a_declaration_that_covers_no_later_edit(tmp
     assert study(tmp_path, with_step("third")).recheck().stale
 
 
+@pytest.mark.slow
 def test_a_declaration_is_refused_if_a_replay_shows_a_change(tmp_path, outside):
     passed(tmp_path)
     outside.prompt = lambda config, task: "Be BROKEN."
@@ -457,6 +472,7 @@ def a_proven_task(store, outside):
     return int(outside.paid[-1].split()[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompt", ["Be GOOD.", "Be BROKEN."])
 def test_a_proof_whose_tasks_were_away_during_an_edit_is_replayed_later(tmp_path, outside, prompt):
     proven = a_proven_task(tmp_path, outside)
@@ -468,6 +484,7 @@ def test_a_proof_whose_tasks_were_away_during_an_edit_is_replayed_later(tmp_path
     assert study(tmp_path, logging_agent).status().stale == ("BROKEN" in prompt)
 
 
+@pytest.mark.slow
 def test_the_desk_replays_every_run_before_a_yes(tmp_path, outside):
     proven = a_proven_task(tmp_path, outside)
     outside.prompt = lambda config, task: "Be BROKEN." if task == proven else "Be GOOD."
@@ -484,6 +501,7 @@ DICE = random.Random(0)
 LONG = "words_" * 6000  # more than the store keeps of a request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "volatile",
     [uuid.uuid4, time.time, random.SystemRandom().random, lambda: datetime.now(UTC).isoformat()],
@@ -582,6 +600,7 @@ study = ft.Study(agent, baseline=Config(), tasks=range(12), held_out=list(range(
 """
 
 
+@pytest.mark.slow
 def test_the_commands_check_declare_and_refuse(tmp_path, monkeypatch):
     def call(line):
         return CliRunner().invoke(app, line.split())

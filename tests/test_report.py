@@ -55,6 +55,7 @@ def compared():
     return ft.compare(runs, baseline="old", minimize="cost")
 
 
+@pytest.mark.slow
 def test_a_studys_page_has_the_panels_that_have_something_to_say(made):
     titles = re.findall("<h2>(.*)</h2>", made.report().read_text())
     assert titles == [
@@ -97,6 +98,7 @@ def test_runs_export_as_text_and_compare_reads_them_back(made, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_cell_is_highlighted_for_its_kind_and_not_for_its_text(tmp_path):
     runs = [
         {"system": system, "task": task, "quality": quality}
@@ -108,6 +110,7 @@ def test_a_cell_is_highlighted_for_its_kind_and_not_for_its_text(tmp_path):
     assert page.count('<td class="no">') == 1
 
 
+@pytest.mark.slow
 def test_a_comparison_is_reported_without_loading_a_study_or_the_terminal():
     code = """if True:
         import sys, fairtrial as ft

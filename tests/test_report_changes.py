@@ -55,6 +55,7 @@ def test_every_view_shows_the_added_rule_and_not_the_whole_prompt(tmp_path):
         assert "You are the support agent" not in view
 
 
+@pytest.mark.slow
 def test_a_long_diff_is_abridged_except_for_whoever_signs_it(tmp_path):
     rules = [f"```\n@team <b>rule</b> {number}\x1b" for number in range(900)]
     study = proven(tmp_path, "\n".join([PROMPT, *rules]))

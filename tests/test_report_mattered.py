@@ -46,6 +46,7 @@ def simulated(seed, *, follows=0.9, tasks=120):
 PICK = {"model": "medium", "top_k": 5, "rerank": False, "tone": "plain"}
 
 
+@pytest.mark.slow
 def test_an_idle_setting_is_not_credited_with_the_work_of_one_that_it_follows():
     counts, naive = Counter(), []
     for seed in range(40):

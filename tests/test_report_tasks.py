@@ -98,6 +98,7 @@ def test_a_proofs_tasks_are_classed_as_the_test_took_them(tmp_path, model_of):
     assert "The search" not in text and "Every config" not in text and "What mattered" not in text
 
 
+@pytest.mark.slow
 def test_the_growth_ends_at_the_verdicts_own_figures(tmp_path, model_of):
     study = support_desk.study(tmp_path, tasks=support_desk.tasks(60), guardrails={"tokens": 0.1})
     study.prove({"model": "medium"})
@@ -183,6 +184,7 @@ def runs_of(count, lost):
     ]
 
 
+@pytest.mark.slow
 def test_past_its_size_a_page_keeps_every_loss_first_and_says_what_it_lacks():
     compared = ft.compare(runs_of(300, lost=range(250, 280)), baseline="old")
     report = compared._page(PageSize(tasks=100, characters=320 * 40))
@@ -356,6 +358,7 @@ study = support_desk.study("store", tasks=support_desk.tasks(70), margin=0.25, h
 """
 
 
+@pytest.mark.slow
 def test_explain_shows_any_task_of_a_proof_or_a_check_under_both_arms(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "study.py").write_text(STUDY_FILE)

@@ -39,6 +39,7 @@ def test_a_study_killed_and_resumed_equals_one_left_alone(tmp_path, world):
     assert alone.spent.runs < resumed.spent.runs <= alone.spent.runs + 3 * 3 + 32
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_every_run_that_was_started(tmp_path, world):
     alone = study(tmp_path / "alone", watched_agent).run()
     world.__init__()
@@ -51,6 +52,7 @@ def test_ctrl_c_keeps_every_run_that_was_started(tmp_path, world):
     assert len(world.calls) == len(set(world.calls))
 
 
+@pytest.mark.slow
 def test_running_again_runs_nothing(tmp_path, world):
     first = study(tmp_path, watched_agent).run()
     world.calls.clear()
@@ -66,6 +68,7 @@ def test_another_name_reuses_the_runs_and_pays_nothing(tmp_path, world):
     assert second.decisions == first.decisions
 
 
+@pytest.mark.slow
 def test_raising_the_budget_continues_the_search(tmp_path, world):
     made = study(tmp_path, watched_agent)
     small = made.search(budget=ft.Budget(runs=100))
@@ -95,6 +98,7 @@ def test_a_changed_task_is_run_again(tmp_path, world):
     assert [n for config, n, _ in world.calls if config == Config().model_dump_json()] == [0]
 
 
+@pytest.mark.slow
 def test_a_pass_does_not_carry_over_to_changed_code_and_its_tasks_are_spent(tmp_path, world):
     assert study(tmp_path, watched_agent, tasks=tasks(120)).run().verdict == "pass"
     world.calls.clear()
@@ -104,6 +108,7 @@ def test_a_pass_does_not_carry_over_to_changed_code_and_its_tasks_are_spent(tmp_
     assert not world.calls
 
 
+@pytest.mark.slow
 def test_a_searched_task_is_never_held_out(tmp_path, world):
     study(tmp_path, watched_agent, held_out=0).search()
     searched = {n for _, n, _ in world.calls}
@@ -122,6 +127,7 @@ def noisy(config, task):
     return float(ft.draw("again", config.model) < 0.8) if differs else quality
 
 
+@pytest.mark.slow
 def test_an_inconclusive_proof_goes_on_with_new_tasks_and_the_same_candidate(tmp_path, world):
     options = {
         "budget": ft.Budget(usd=60),
@@ -134,6 +140,7 @@ def test_an_inconclusive_proof_goes_on_with_new_tasks_and_the_same_candidate(tmp
     assert len(world.calls) == len(set(world.calls))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [ft.Retry("down"), PermissionError("the key has expired")])
 @pytest.mark.parametrize("at", [150, -60])
 def test_a_long_failure_stops_the_study_and_leaves_no_mark(tmp_path, world, error, at):
@@ -190,11 +197,13 @@ def codes(result):
     return [reason.code for reason in result.reasons]
 
 
+@pytest.mark.slow
 def test_a_scorer_that_never_scores_earns_no_pass(tmp_path):
     result = study(tmp_path, score=lambda task, output: float(str(output) == 1)).run()
     assert (result.verdict, codes(result)) == ("inconclusive", ["baseline_quality_too_low"])
 
 
+@pytest.mark.slow
 def test_a_verdict_says_when_its_tasks_have_changed(tmp_path):
     held = tasks(1300)[1000:]
     assert study(tmp_path, held_out=held).run().verdict == "pass"
@@ -205,6 +214,7 @@ def test_a_verdict_says_when_its_tasks_have_changed(tmp_path):
     assert study(tmp_path, held_out=held).run().summary.proposal == more.summary.proposal
 
 
+@pytest.mark.slow
 def test_searching_again_hides_no_verdict_and_a_new_space_makes_it_stale(tmp_path):
     held = tasks(1300)[1000:]
     study(tmp_path, held_out=held).run()
@@ -216,6 +226,7 @@ def test_searching_again_hides_no_verdict_and_a_new_space_makes_it_stale(tmp_pat
     assert study(tmp_path, held_out=held, tasks=tasks(410), baseline=Narrow()).status().stale
 
 
+@pytest.mark.slow
 def test_one_bad_group_or_one_unreachable_model_stalls_nothing(tmp_path, world):
     def failing(config, task):
         if config.model == "small":
@@ -231,6 +242,7 @@ def test_one_bad_group_or_one_unreachable_model_stalls_nothing(tmp_path, world):
     assert made.run().verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [ft.Retry("503"), ConnectionError("reset")])
 def test_a_config_that_never_ran_is_reported_and_tried_again(tmp_path, world, error):
     def failing(config, task):
@@ -250,6 +262,7 @@ def test_a_config_that_never_ran_is_reported_and_tried_again(tmp_path, world, er
     )
 
 
+@pytest.mark.slow
 def test_a_second_search_divides_what_the_first_left(tmp_path):
     first = study(tmp_path, budget=ft.Budget(usd=8)).search()
     second = study(tmp_path, budget=ft.Budget(usd=8), version="2").run()

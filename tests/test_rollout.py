@@ -150,6 +150,7 @@ def test_the_cap_holds_under_concurrency(released):
     assert arms.count("candidate") == 15 and arms.count("control") < 50
 
 
+@pytest.mark.slow
 def test_a_pass_returns_to_the_baseline_until_it_is_adopted_and_can_be_undone(released):
     made = released()
     rollout = made.rollout()
@@ -272,6 +273,7 @@ def test_an_approval_that_expires_rolls_back_and_a_little_skew_does_not(released
     assert made.ended() == ("rolled_back", "approval_expired")
 
 
+@pytest.mark.slow
 def test_strict_waits_for_every_admission(released):
     made = released(strict=True)
     rollout = made.rollout()
@@ -341,6 +343,7 @@ def edited(file):
         db.execute("UPDATE fairtrial_journal SET address = 'x'")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("befall", [gone, damaged, edited])
 def test_a_broken_store_gives_the_fallback_and_a_line_in_the_log(released, befall, caplog):
     made = released()
@@ -354,6 +357,7 @@ def test_a_broken_store_gives_the_fallback_and_a_line_in_the_log(released, befal
     assert "Serving the fallback" in caplog.text and made.store.exists() == (befall is not gone)
 
 
+@pytest.mark.slow
 def test_a_locked_store_gives_the_fallback_and_then_recovers(released):
     made = released()
     rollout = made.rollout(timeout=1)
@@ -408,6 +412,7 @@ def test_evidence_on_tasks_that_the_store_has_seen_is_refused(released):
         made.desk.submit(again.proposal, again.evidence())
 
 
+@pytest.mark.slow
 def test_serving_imports_neither_scipy_nor_scikit_learn(released):
     made = released(now=time.time())
     code = f"""

@@ -55,6 +55,7 @@ def test_without_its_margin_the_score_that_fell_would_always_pass():
     assert (sim.play(runs._replace(scores=runs.scores[:-1]))[0] == "pass").all()
 
 
+@pytest.mark.slow
 def test_the_simulation_ends_as_the_proof_does():
     seen = set()
     for case, _ in sim.SEVERAL_SCORES.values():

@@ -34,6 +34,7 @@ def study(store, scores=halved_by_small, tasks=200, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_search_passes_over_the_cheapest_config_if_it_loses_a_claimed_score(tmp_path, seed):
     claimed = study(tmp_path, margins=FAITHFUL, seed=seed)
@@ -106,6 +107,7 @@ def test_a_margin_on_a_metric_says_that_it_is_one(tmp_path):
         study(tmp_path, lambda config: {}, margins={"cost_usd": 0.05}).run()
 
 
+@pytest.mark.slow
 def test_the_plan_gives_the_chance_of_all_claims_together(tmp_path):
     alone = study(tmp_path).plan().power
     claimed = study(tmp_path, margins=FAITHFUL)
@@ -121,6 +123,7 @@ def test_the_plan_gives_the_chance_of_all_claims_together(tmp_path):
     assert claimed.plan().power.score_chances["faithful"] > supposed + 0.2
 
 
+@pytest.mark.slow
 def test_a_margin_too_narrow_for_the_tasks_is_refused_with_one_that_would_do(tmp_path):
     with pytest.raises(ft.InputError, match=r"margin 0\.01 on faithful.*'faithful': 0\.02"):
         study(tmp_path, margins={"faithful": 0.01}).run()

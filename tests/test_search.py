@@ -78,11 +78,13 @@ def test_it_prefers_a_candidate_that_seldom_disagrees():
     assert picks([BASELINE, (0.735, 0.02, 0.5), (0.735, 1, 0.48)], 3, 20).count("s1") >= 13
 
 
+@pytest.mark.slow
 def test_among_near_copies_it_picks_the_cheapest():
     systems = [BASELINE, *((0.75, 0, 0.3 + 0.03 * step) for step in range(10))]
     assert picks(systems, 4).count("s1") >= 9
 
 
+@pytest.mark.slow
 def test_it_maximizes_quality():
     systems = [BASELINE, (0.9, 0.3, 1), *[(0.72, 0.3, 1)] * 15]
     assert picks(systems, 1200, goal=BETTER).count("s1") >= 9
@@ -95,6 +97,7 @@ def test_a_small_proof_calls_for_a_safer_candidate():
     assert (small.config["system"], large.config["system"]) == ("s1", "s2")
 
 
+@pytest.mark.slow
 def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
     table = Table([BASELINE, (0.75, 0.3, 0.5), *[(0.6, 0.6, 0.3)] * 5], tasks=120, extra=(0, 1, 2))
 
@@ -111,6 +114,7 @@ def test_a_real_study_makes_the_decisions_of_the_replay(tmp_path):
     assert search.state.told > 300
 
 
+@pytest.mark.slow
 def test_a_good_expert_earns_slots_and_a_bad_one_keeps_its_protected_share(tmp_path):
     class Writer:
         def __init__(self, name):
@@ -136,6 +140,7 @@ def test_a_good_expert_earns_slots_and_a_bad_one_keeps_its_protected_share(tmp_p
     assert experts["good"].tried > 2 * experts["bad"].tried > 2 * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "expert",
     [ForestExpert(every=1), ft.OptunaExpert(), ft.OptunaExpert(optuna.samplers.RandomSampler)],
@@ -155,6 +160,7 @@ def test_the_forest_and_optuna_suggest_and_a_resume_hears_the_same(tmp_path, exp
     assert heard.tried > 0 == heard.errors
 
 
+@pytest.mark.slow
 def test_it_ends_in_an_endless_space_once_newcomers_bring_nothing(tmp_path):
     class Dials(BaseModel):
         x: float = Field(1.0, ge=0, le=1)
@@ -258,6 +264,7 @@ def test_each_ablation_of_the_benchmark_changes_the_search(name, decisions_with_
         assert decisions_among_many_configs() != decisions_with_every_part
 
 
+@pytest.mark.slow
 def test_the_front_has_no_dominated_config_and_intervals_around_its_means(tmp_path):
     front = study(tmp_path).search().summary.front
     assert len(front) > 1 and [e.change for e in front] == sorted(e.change for e in front)
@@ -271,6 +278,7 @@ def ranked(config, task):
     return float(ft.draw("difficulty") < {"small": 0.4, "medium": 0.7, "large": 0.95}[config.model])
 
 
+@pytest.mark.slow
 def test_quality_is_raised_only_under_the_ceiling(tmp_path):
     options = {
         "baseline": Config(model="small"),
@@ -285,6 +293,7 @@ def test_quality_is_raised_only_under_the_ceiling(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_guardrail_steers_the_search_and_is_a_claim_of_the_proof(tmp_path):
     def act(config, task):
         ft.charge(

@@ -210,6 +210,7 @@ def test_a_file_is_served_with_no_store_and_only_as_it_was_signed(made, tmp_path
         made.rollout()
 
 
+@pytest.mark.slow
 def test_an_adoption_outlasts_its_store_which_has_the_last_word(tmp_path):
     made, file = Released(tmp_path), tmp_path / "adopted.json"
     serve(made.rollout(), range(400))

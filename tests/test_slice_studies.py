@@ -50,6 +50,7 @@ def codes(result):
     return [reason.code for reason in result.reasons]
 
 
+@pytest.mark.slow
 def test_a_harmed_slice_is_named_with_no_option_set(tmp_path):
     result = study_of(tmp_path, harmed=True).run()
     assert result.verdict == "pass"
@@ -71,6 +72,7 @@ def test_harm_in_a_named_field_withholds_the_pass_and_stops_the_spending(tmp_pat
     assert (again.finding, again.spent.usd) == (result.finding, result.spent.usd)
 
 
+@pytest.mark.slow
 def test_neither_workers_nor_an_interruption_move_the_stop(tmp_path):
     expected = study_of(tmp_path / "a", harmed=False, slices=["language"]).run().finding
     study = study_of(tmp_path / "b", harmed=False, slices=["language"], workers=4)
@@ -90,6 +92,7 @@ def test_neither_workers_nor_an_interruption_move_the_stop(tmp_path):
     assert expected.stopped_early
 
 
+@pytest.mark.slow
 def test_healthy_automatic_slices_cost_nothing_at_the_default_margin(tmp_path, monkeypatch):
     sliced = study_of(tmp_path / "a", harmed=False, margin=0.05).run()
     monkeypatch.setattr(slicing, "slice_sizes", lambda *_: {})
@@ -104,6 +107,7 @@ def test_a_proof_that_is_won_at_once_goes_on_a_little_to_meet_its_slices(tmp_pat
     assert finding.units < 60
 
 
+@pytest.mark.slow
 def test_a_slice_that_lost_in_search_is_run_until_it_is_cleared(tmp_path):
     """Basque is so rare among the held-out tasks that the claims are won before it is met."""
     search = tasks_of(harmed=True, count=100)
@@ -148,6 +152,7 @@ def test_evidence_without_the_values_of_a_named_field_cannot_pass():
     assert "'language'" in assessment.reasons[0].message
 
 
+@pytest.mark.slow
 def test_naming_the_field_after_a_pass_withdraws_it_at_no_cost(tmp_path):
     passed = study_of(tmp_path, harmed=True).run()
     study = study_of(tmp_path, harmed=True, slices="language")
@@ -159,6 +164,7 @@ def test_naming_the_field_after_a_pass_withdraws_it_at_no_cost(tmp_path):
     assert study.verify().ok
 
 
+@pytest.mark.slow
 def test_naming_a_field_after_a_clean_pass_takes_a_new_proof(tmp_path):
     first = study_of(tmp_path, harmed=False).run()
     second = study_of(tmp_path, harmed=False, slices="language").run()
@@ -166,6 +172,7 @@ def test_naming_a_field_after_a_clean_pass_takes_a_new_proof(tmp_path):
     assert (second.verdict, statuses(second)["Basque"]) == ("pass", "within_margin")
 
 
+@pytest.mark.slow
 def test_harm_is_still_named_once_the_field_is_not(tmp_path):
     """The first proof spends so many of the Basque tasks that the second could not show it."""
     english = [{"hard": f"no {n}", "language": "English"} for n in range(400)]
@@ -178,6 +185,7 @@ def test_harm_is_still_named_once_the_field_is_not(tmp_path):
     assert "slice_harmed_earlier" in codes(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("usd", [1.45, 2])
 def test_a_budget_that_ends_on_the_way_to_harm_gives_no_pass(tmp_path, usd):
     options = {"harmed": True, "slices": "language", "margin": 0.22}
@@ -190,6 +198,7 @@ def test_a_budget_that_ends_on_the_way_to_harm_gives_no_pass(tmp_path, usd):
     assert (finished.verdict, codes(finished)[0]) == ("inconclusive", "slice_harmed")
 
 
+@pytest.mark.slow
 def test_a_proof_that_goes_on_with_added_tasks_settles_their_slices(tmp_path):
     def stumbling(config, task):
         if task["hard"] == "stumble":
@@ -228,6 +237,7 @@ def ticket_agent(config, task):
     return ft.Outcome(quality=float(not lost), cost_usd=0.004 if is_small else 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ticket", [PlainTicket, ModelTicket])
 def test_records_with_missing_values_in_groups_with_repetitions(tmp_path, ticket):
     tasks = [
@@ -252,6 +262,7 @@ def ladder_agent(config, task):
     return agent(config, task)
 
 
+@pytest.mark.slow
 def test_a_shortlist_ends_at_the_last_candidate_that_harms_no_named_slice(tmp_path):
     options = {"agent": ladder_agent, "baseline": Ladder(), "shortlist": 2, "margin": 0.15}
     study = study_of(tmp_path, harmed=True, slices="language", **options)
@@ -261,6 +272,7 @@ def test_a_shortlist_ends_at_the_last_candidate_that_harms_no_named_slice(tmp_pa
     assert study.verify().ok
 
 
+@pytest.mark.slow
 def test_a_shortlist_gives_a_harmful_pick_no_second_chance(tmp_path):
     options = {"agent": ladder_agent, "baseline": Ladder(), "shortlist": 2, "margin": 0.15}
     assert study_of(tmp_path, harmed=True, **options).run().candidate.model == "small"

@@ -143,6 +143,7 @@ def test_many_harmed_slices_are_all_named_in_a_few_lines(passed):
     assert named == [["v9"], ["v8"], ["v7"], ["v6", "v5", "v4", "v3"]]
 
 
+@pytest.mark.slow
 def test_the_pages_list_of_checks_marks_the_slices_as_unmet(blocked):
     lines = visible_lines(blocked.report().read_text())
     assert any("The slices of named fields" in line and "NO" in line for line in lines)

@@ -76,6 +76,7 @@ def alone(tmp_path_factory):
     return found, thinker.paid, advice_of(store)
 
 
+@pytest.mark.slow
 def test_runs_go_on_while_an_expert_thinks_and_nothing_is_decided_otherwise(tmp_path, world, alone):
     found, paid, advice = alone
     runs_meanwhile = []

@@ -76,6 +76,7 @@ def test_the_decisions_are_those_of_one_worker_even_where_the_budget_ends_both_p
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_a_share_of_zero_makes_no_run_ahead_and_gives_search_the_money(tmp_path, slow_world):
     options = {"budget": ft.Budget(runs=500), "tasks": tasks(300)}
     study(tmp_path / "default", **options).search()
@@ -92,6 +93,7 @@ def test_the_share_is_checked(tmp_path, share):
         study(tmp_path, speculation=share)
 
 
+@pytest.mark.slow
 def test_a_proof_runs_ahead_without_spending_those_tasks(tmp_path, slow_world):
     options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.03}
     alone = study(tmp_path / "one", **options).prove(GOOD)
@@ -138,6 +140,7 @@ def interrupt_with_runs_made_ahead(made, world):
         made.prove(GOOD, watch=watch)
 
 
+@pytest.mark.slow
 def test_runs_made_ahead_outlive_an_interruption(tmp_path, world):
     options = {"tasks": tasks(1500), "budget": ft.Budget(runs=3000), "margin": 0.02}
     interrupt_with_runs_made_ahead(study(tmp_path, watched_agent, workers=16, **options), world)
@@ -168,6 +171,7 @@ def test_a_fault_in_a_run_that_is_never_asked_for_stops_nothing(tmp_path, world,
     assert met_fault.is_set() and together.summary.decisions == alone.summary.decisions
 
 
+@pytest.mark.slow
 def test_runs_made_ahead_in_an_outage_are_made_again(tmp_path, world):
     def hook(config, task):
         if len(world.calls) >= 150:
@@ -250,6 +254,7 @@ def test_a_users_expert_is_not_heard_for_a_prediction(tmp_path, slow_world):
     assert slow_world.heard == list(range(1, len(slow_world.heard) + 1))
 
 
+@pytest.mark.slow
 def test_piped_progress_is_plain_lines_with_the_workers_and_the_effect(
     tmp_path, slow_world, monkeypatch
 ):

@@ -138,6 +138,7 @@ def test_only_what_an_edit_touches_runs_again(project, name):
         assert why in shown and "hit" in shown and "external" in shown and "$0.0" in shown
 
 
+@pytest.mark.slow
 def test_keys_agree_across_processes_folders_and_hash_seeds(project, tmp_path):
     project.steps_run()
     moved = shutil.move(project.folder, tmp_path / "two")

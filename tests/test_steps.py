@@ -394,6 +394,7 @@ def test_workers_compute_a_step_once_and_decide_alike(tmp_path, world, act):
     assert crowd.summary.reuse.saved["cost_usd"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("minimize", "calls"), [("cost_usd", 1), ("latency_ms", 2)])
 def test_a_proof_reuses_nothing_older_and_shares_unless_it_is_timed(
     tmp_path, world, minimize, calls
@@ -452,6 +453,7 @@ def test_outside_a_study_a_step_is_the_plain_function(world):
     assert (ask("p"), ask("p")) == (1, 2) and ask.__name__ == "ask"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [ValueError("bad JSON"), ft.Retry(after=0)])
 def test_the_later_arm_gets_no_second_chance_at_a_step_that_fails(tmp_path, error):
     luck = random.Random(0)
@@ -474,6 +476,7 @@ def test_the_later_arm_gets_no_second_chance_at_a_step_that_fails(tmp_path, erro
     assert finding.quality.difference == 0 and finding.units > 50
 
 
+@pytest.mark.slow
 def test_what_a_run_made_from_its_config_counts_even_if_the_step_may_write_it(tmp_path):
     calls = []
 

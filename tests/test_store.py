@@ -24,6 +24,7 @@ def events(store, name="s"):
     return [entry.event for entry in Journal(store, name).read()]
 
 
+@pytest.mark.slow
 def test_what_is_written_is_read_back_whole(place):
     text = "'; DROP TABLE x; -- ? %s \0 \ud800 é"
     with Store(place) as store:
@@ -105,6 +106,7 @@ def test_a_newer_format_is_refused_by_name(place):
         Store(place)
 
 
+@pytest.mark.slow
 def test_status_and_report_work_while_a_study_runs_and_it_exports(place, world, tmp_path):
     made, seen = study(place, watched_agent), []
 

@@ -236,6 +236,7 @@ def badly_named(postgres):
     ]
 
 
+@pytest.mark.slow
 def test_no_error_repeats_a_password(badly_named, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     url = badly_named[0]

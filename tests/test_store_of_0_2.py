@@ -50,6 +50,7 @@ def service_of_file(studies, name):
     return ft.Rollout(None, study=name, scope="eu", clock=lambda: CLOCK, **options)
 
 
+@pytest.mark.slow
 def test_each_study_opens_as_it_was_left(studies):
     for name, stored in STORED.items():
         study = getattr(studies, name)
@@ -70,6 +71,7 @@ def test_a_study_verifies(studies, name):
     assert studies.AGENT_CALLS == studies.EXPERT_CALLS == []
 
 
+@pytest.mark.slow
 def test_a_finished_study_executes_nothing(studies):
     assert studies.searched.run().verdict == "pass"
     for name in ("named", "shared", "unlabelled"):
@@ -79,6 +81,7 @@ def test_a_finished_study_executes_nothing(studies):
     assert studies.AGENT_CALLS == []
 
 
+@pytest.mark.slow
 def test_an_unfinished_search_pays_for_no_run_and_no_advice_twice(studies):
     result = studies.half_searched.run()
     assert result.verdict == "pass"
@@ -124,6 +127,7 @@ def test_the_share_is_served_to_the_same_users_from_the_store_and_from_its_file(
             assert [rollout.assign(user).config for user in range(len(arms))] == configs
 
 
+@pytest.mark.slow
 def test_the_canary_keeps_its_users_and_passes(studies):
     desk = released.desk(studies, "in_canary", CLOCK)
     assert desk.status().stage == "running"

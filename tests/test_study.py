@@ -16,6 +16,7 @@ from fairtrial.search import Shortlist
 MEDIUM = Config(model="medium", top_k=4)
 
 
+@pytest.mark.slow
 def test_it_finds_the_cheap_equal_config_and_proves_it(tmp_path, world):
     result = study(tmp_path, watched_agent).run()
     assert result.verdict == "pass"
@@ -26,6 +27,7 @@ def test_it_finds_the_cheap_equal_config_and_proves_it(tmp_path, world):
     assert result.finding.stopped_early
 
 
+@pytest.mark.slow
 def test_search_never_sees_a_task_of_the_proof(tmp_path, world):
     made = study(tmp_path, watched_agent)
     found = made.search()
@@ -36,6 +38,7 @@ def test_search_never_sees_a_task_of_the_proof(tmp_path, world):
     assert len({config for config, _, _ in world.calls}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [ft.Budget(usd=6), ft.Budget(runs=700)])
 def test_workers_and_delays_change_no_decision(tmp_path, world, budget):
     alone = study(tmp_path / "1", watched_agent, budget=budget).run()
@@ -47,6 +50,7 @@ def test_workers_and_delays_change_no_decision(tmp_path, world, budget):
     assert crowd.spent.usd <= (budget.usd or 99) and crowd.spent.runs <= (budget.runs or 9999)
 
 
+@pytest.mark.slow
 def test_an_async_agent_and_scorer_run_side_by_side(tmp_path):
     busy = Counter()
 
@@ -89,6 +93,7 @@ def test_crashes_stay_in_the_denominator(tmp_path):
     assert found.baseline.quality == found.leaders[0].quality == pytest.approx(0.80)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", [ft.Retry("busy", after=0), ConnectionError("reset")])
 def test_an_outage_changes_no_score(tmp_path, world, outage):
     options = {"retry_on": ConnectionError, "workers": 4}
@@ -109,6 +114,7 @@ def test_an_outage_changes_no_score(tmp_path, world, outage):
     assert stormy.finding == calm.finding.model_copy(update={"retries": retries})
 
 
+@pytest.mark.slow
 def test_missing_proof_runs_count_against_a_pass_and_are_retried(tmp_path, world):
     made = study(tmp_path, watched_agent, retries=0)
     made.search()
@@ -126,6 +132,7 @@ def test_missing_proof_runs_count_against_a_pass_and_are_retried(tmp_path, world
     assert {n % 4 for _, n, _ in world.calls} == {0}
 
 
+@pytest.mark.slow
 def test_a_baseline_crash_is_no_credit_unless_declared(tmp_path):
     def act(config, task):
         quality = agent(config, task)
@@ -139,6 +146,7 @@ def test_a_baseline_crash_is_no_credit_unless_declared(tmp_path):
     assert study(tmp_path / "b", act, fail_on=ArithmeticError).run().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_winner_that_only_suits_the_search_tasks_fails(tmp_path):
     def act(config, task):
         quality = agent(config, task)
@@ -149,6 +157,7 @@ def test_a_winner_that_only_suits_the_search_tasks_fails(tmp_path):
     assert result.finding.units < 50
 
 
+@pytest.mark.slow
 def test_with_nothing_worth_proving_the_baseline_stays(tmp_path, world):
     made = study(
         tmp_path, watched_agent, baseline=MEDIUM, tasks=tasks(1000), budget=ft.Budget(usd=50)
@@ -160,11 +169,13 @@ def test_with_nothing_worth_proving_the_baseline_stays(tmp_path, world):
     assert result.summary.stopped == "done" and result.spent.usd < 7.5
 
 
+@pytest.mark.slow
 def test_better_quality_can_be_the_goal(tmp_path):
     result = study(tmp_path, baseline=Config(model="small"), maximize="quality").run()
     assert (result.verdict, accuracy(result.candidate)) == ("pass", 0.8)
 
 
+@pytest.mark.slow
 def test_groups_and_repetitions_are_averaged_inside_a_unit(tmp_path, world):
     grouped = [{"n": n, "user": n // 2} for n in range(600)]
     options = {"tasks": grouped, "group_by": "user", "repetitions": 2, "budget": ft.Budget(usd=30)}
@@ -304,6 +315,7 @@ def test_a_study_that_cannot_work_runs_nothing(tmp_path, world, options, words):
     assert not world.calls
 
 
+@pytest.mark.slow
 def test_the_remedies_of_a_refusal_are_accepted(tmp_path):
     few = study(tmp_path, tasks=tasks(60), margin=0.02)
     margin = float(few.plan().refusal.split("margin=")[1].split(". ")[0])
@@ -313,6 +325,7 @@ def test_the_remedies_of_a_refusal_are_accepted(tmp_path):
     assert poor.with_options(budget=ft.Budget(runs=runs)).plan().refusal is None
 
 
+@pytest.mark.slow
 def test_a_plan_spends_nothing_and_learns_from_stored_runs(tmp_path, world):
     made = study(tmp_path / "store", watched_agent)
     before = made.plan()

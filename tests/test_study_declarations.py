@@ -21,6 +21,7 @@ def test_a_declared_change_runs_external_steps_again_and_keeps_pure_ones(tmp_pat
     assert EXECUTED.keys() == {"ask"}
 
 
+@pytest.mark.slow
 def test_a_new_version_sends_metered_requests_again(tmp_path, server):
     client = server.client()
 

@@ -70,6 +70,7 @@ def slow_at_first(server):
     return server.client().with_options(timeout=0.7, max_retries=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retry_on", [None, openai.APITimeoutError])
 def test_a_metered_timeout_that_the_agent_handles_is_scored_as_handled(tmp_path, server, retry_on):
     client = slow_at_first(server)
@@ -86,6 +87,7 @@ def test_a_metered_timeout_that_the_agent_handles_is_scored_as_handled(tmp_path,
     assert run.cost_basis == ("calculated",)
 
 
+@pytest.mark.slow
 def test_a_named_timeout_is_retried_and_its_time_counts(tmp_path, server):
     client = slow_at_first(server)
     run, _ = one_run(
@@ -94,6 +96,7 @@ def test_a_named_timeout_is_retried_and_its_time_counts(tmp_path, server):
     assert (run.quality, run.retries) == (1, 1) and run.metrics["latency_ms"] > 700
 
 
+@pytest.mark.slow
 def test_an_outage_of_a_call_that_the_agent_gave_up_on_does_not_erase_that(tmp_path, server):
     client = server.client(openai.AsyncOpenAI)
     server.fault = lambda body: (time.sleep(1.5) or 504) if len(server.requests) == 1 else None
@@ -189,6 +192,7 @@ def slow_once(n):
     return 1.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["handled", "handled before an outage", "retried", "named"])
 def test_a_steps_timeout_stands_unless_the_run_is_retried_for_it(tmp_path, then):
     @ft.step
@@ -239,6 +243,7 @@ def loses_two_tries(config, task):
     return 1.0
 
 
+@pytest.mark.slow
 def test_every_try_counts_and_a_replayed_step_counts_once(tmp_path, executor):  # noqa: F811
     _, runs, _ = searched(tmp_path, loses_two_tries, executor, count=3)
     assert set(runs.retries) == {0, 2}
@@ -247,6 +252,7 @@ def test_every_try_counts_and_a_replayed_step_counts_once(tmp_path, executor):  
     assert (runs.latency_ms >= 39 + 20 * runs.retries).all()
 
 
+@pytest.mark.slow
 def test_back_off_is_no_part_of_latency_and_limits_bind_each_try(tmp_path):
     def act(config, task):
         ft.charge(cost_usd=0.03, tool_calls=1)
@@ -316,6 +322,7 @@ def test_lost_tries_make_no_decision_depend_on_the_workers(tmp_path):
 # Retries by arm
 
 
+@pytest.mark.slow
 def test_a_candidate_that_needs_more_retries_passes_only_while_production_retries(tmp_path):
     agent = flaky_agent(retries=(0, 0.25))
     withheld = flaky_study(tmp_path, agent).run()
@@ -349,6 +356,7 @@ def test_resuming_does_not_erase_the_tries_of_a_missing_run(tmp_path):
     assert made.verify().ok
 
 
+@pytest.mark.slow
 def test_equal_outages_pass_under_limits_and_are_shown(tmp_path):
     agent = flaky_agent(retries=(0.2, 0.2), lost_usd=0.0002)
     made = flaky_study(tmp_path, agent, limits=ft.Limits(max_cost_usd=0.0051))
@@ -358,6 +366,7 @@ def test_equal_outages_pass_under_limits_and_are_shown(tmp_path):
     assert f"{retries.baseline} for the baseline and {retries.candidate} for the" in str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("held_out", "verdict"), [(80, "inconclusive"), (300, "pass")])
 def test_a_few_retries_of_the_candidate_alone_count_as_failures(tmp_path, held_out, verdict):
     def agent(config, task):
@@ -403,6 +412,7 @@ def test_equal_outages_rarely_withhold_a_pass():
 # The scorer's outages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metered", [True, False])
 def test_a_judges_timeout_is_an_outage_of_the_scorer_alone(tmp_path, server, metered):
     client = slow_at_first(server)
@@ -436,6 +446,7 @@ def test_a_scorer_that_takes_its_worker_down_does_not_run_the_agent_again(tmp_pa
     assert found.spent.usd == pytest.approx(0.01 * len(runs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["on some tasks", "on all", "no quota"])
 def test_resuming_after_the_scorers_outage_does_not_run_the_agent_again(tmp_path, outage):
     def act(config, task):

@@ -66,6 +66,7 @@ def test_ties_alone_can_pass_and_show_no_mean(tmp_path):
     assert study.verify().verdict == "pass"
 
 
+@pytest.mark.slow
 def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
     study, result, rows = awaiting(tmp_path)
     assert result.verdict == "inconclusive" and "labels_needed" in codes(result)
@@ -109,6 +110,7 @@ def test_people_label_a_sheet_to_a_pass_and_an_approval(tmp_path):
         desk.start(trust=f"{key}.pub")
 
 
+@pytest.mark.slow
 def test_labels_that_fail_a_proof_end_the_share_that_it_had_earned(tmp_path):
     study = build(tmp_path / "store", ft.Unlabelled(inputs(), labels=120), margin=0.2)
     share = study.prove(Config(model="poor")).safe_share
@@ -125,6 +127,7 @@ def test_labels_that_fail_a_proof_end_the_share_that_it_had_earned(tmp_path):
     assert desk.share().stage != "shared"
 
 
+@pytest.mark.slow
 def test_a_poor_candidate_fails_and_skipping_its_losses_gives_no_pass(tmp_path):
     study, _, rows = awaiting(tmp_path, Config(model="poor"))
     kind = [row | {"right": "skip"} if row["right"] != "neither" else row for row in rows]
@@ -134,6 +137,7 @@ def test_a_poor_candidate_fails_and_skipping_its_losses_gives_no_pass(tmp_path):
     assert study.import_labels(write_sheet(tmp_path / "all.csv", rows)).summary.verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_disordered_sheet_loses_nothing_and_miscounts_nothing(tmp_path):
     study, _, rows = awaiting(tmp_path)
     other = "both" if rows[2]["right"] != "both" else "neither"
@@ -226,6 +230,7 @@ def without_sign(first, second):
     return first.lstrip("+") == second.lstrip("+")
 
 
+@pytest.mark.slow
 def test_search_takes_every_labelled_task_and_same_saves_labels(tmp_path):
     logs = [*inputs(), *inputs(5), *({"number": task["number"]} for task in labelled(7))]
     options = {"tasks": labelled(), "score": score, "experts": [Shortlist([SMALL])]}
@@ -269,6 +274,7 @@ def test_what_cannot_be_combined_is_refused_at_once(tmp_path, options):
         build(tmp_path, ft.Unlabelled(inputs(30)), **options)
 
 
+@pytest.mark.slow
 def test_the_plan_counts_labels_from_search(tmp_path):
     options = {"tasks": labelled(), "score": score, "experts": [Shortlist([SMALL])]}
     study = build(tmp_path, **options)
@@ -299,6 +305,7 @@ def test_a_long_log_that_grows_keeps_its_proof(tmp_path, monkeypatch):
     assert grown.prove(SMALL).finding.units >= 60  # new inputs, though the first pool is spent
 
 
+@pytest.mark.slow
 def test_a_proof_that_labels_leave_open_gathers_more(tmp_path):
     held_out = ft.Unlabelled(inputs(), labels=10)
     short = build(tmp_path / "store", held_out, budget=ft.Budget(runs=70)).prove(SMALL)

@@ -113,6 +113,7 @@ def test_the_agent_cannot_stand_in_for_the_judge(tmp_path):
     assert result.verdict == "inconclusive" and "score_unknown" in codes(result)
 
 
+@pytest.mark.slow
 def test_search_uses_the_labelled_scorer_and_the_proof_the_judge(tmp_path):
     tasks = [{"n": n, "answer": str(n)} for n in range(20)]
 

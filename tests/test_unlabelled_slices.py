@@ -47,6 +47,7 @@ def test_without_the_option_the_mean_hides_the_slice(tmp_path):
     assert (result.verdict, result.finding.slices) == ("pass", ())
 
 
+@pytest.mark.slow
 def test_a_judge_shows_the_harm_and_no_means_are_made_up(tmp_path):
     study = study_of(tmp_path, wrong_in_welsh, judge=judge)
     result = study.prove(SMALL)
@@ -58,6 +59,7 @@ def test_a_judge_shows_the_harm_and_no_means_are_made_up(tmp_path):
     assert "language=cy" in study.report().read_text() and study.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "verdict"), [(wrong_in_welsh, "inconclusive"), (reworded_in_welsh, "pass")]
 )

@@ -1,11 +1,13 @@
 """Whole searches with groups, and with a baseline that costs nothing."""
 
+import pytest
 from simulated import Config, study
 
 import fairtrial as ft
 from fairtrial.search import Shortlist
 
 
+@pytest.mark.slow
 def test_a_search_of_groups_runs_only_the_whole_groups_that_it_took(tmp_path):
     grouped = [{"n": n, "user": n // 4} for n in range(200)]
     experts = [Shortlist([{"model": "medium"}, {"model": "small"}])]
@@ -20,6 +22,7 @@ def local_or_hosted(config, task):
     return float(ft.draw("difficulty") < (0.4 if config.model == "small" else 0.9))
 
 
+@pytest.mark.slow
 def test_a_baseline_that_is_free_does_not_put_every_config_above_the_ceiling(tmp_path):
     made = study(
         tmp_path,

@@ -50,12 +50,14 @@ def forge(folder, edit):
         return verify(store, "forged")
 
 
+@pytest.mark.slow
 def test_an_untouched_study_verifies_in_full(folder):
     checked = study(folder, lambda config, task: 1 / 0).verify()
     assert (checked.ok, checked.verdict, checked.not_derived) == (True, "pass", ())
     assert checked.rounds_derived > 10 and forge(folder, lambda *_: None).ok
 
 
+@pytest.mark.slow
 def test_an_export_verifies_and_replays_elsewhere(folder, tmp_path):
     (away := tmp_path / "away").mkdir()
     first = study(folder, act).run()
@@ -92,6 +94,7 @@ def test_damage_is_named(folder, damage, words):
     assert words in study(folder, act).verify().difference
 
 
+@pytest.mark.slow
 def test_a_damaged_step_is_run_again_and_never_used(folder):
     clean = study(folder, act, name="clean", version="2").search()
     with sqlite3.connect(folder / "store.sqlite") as db:
@@ -152,6 +155,7 @@ def test_a_forgery_with_a_mended_chain_is_named(folder, words):
     assert words in forge(folder, FORGERIES[words]).difference
 
 
+@pytest.mark.slow
 def test_a_figure_that_the_record_s_release_did_not_have_is_not_held_against_it(tmp_path):
     def drop_the_figure(last, *_):
         assert last["concluded"]["assessment"]["finding"].pop("guardrails")

@@ -88,6 +88,7 @@ def test_a_rounded_total_is_accepted(tmp_path):
     assert run.metrics["cost_usd"] == 0.02
 
 
+@pytest.mark.slow
 def test_a_sync_answer_that_comes_after_the_timeout_is_a_crash(tmp_path):
     def agent(config, task):
         time.sleep(1.1 if task["n"] == 3 else 0)

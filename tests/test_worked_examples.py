@@ -177,6 +177,7 @@ class Config(BaseModel):
     shots: list[str] = []
 
 
+@pytest.mark.slow
 def test_a_study_proves_examples_from_search_tasks_at_any_worker_count(tmp_path):
     def result_with(workers):
         return study(

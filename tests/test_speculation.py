@@ -56,7 +56,7 @@ def speculated(store):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("budget", [ft.Budget(runs=600), ft.Budget(usd=7)], ids=["runs", "usd"])
+@pytest.mark.parametrize("budget", [ft.Budget(runs=600), ft.Budget(usd=12)], ids=["runs", "usd"])
 def test_the_decisions_are_those_of_one_worker_even_where_the_budget_ends_both_phases(
     tmp_path, slow_world, budget
 ):

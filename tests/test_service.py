@@ -137,7 +137,7 @@ def test_from_an_inconclusive_study_to_everyone_through_a_restart(tmp_path, post
     folder = shutil.copytree(Path(__file__).parents[1] / "examples/service", tmp_path / "service")
     store = postgres.database()
     monkeypatch.setenv("SPELLING_STORE", store)
-    monkeypatch.setenv("SPELLING_MARGIN", "0.015")
+    monkeypatch.setenv("SPELLING_MARGIN", "0.012")
     monkeypatch.chdir(folder)
 
     def command(line, *more):

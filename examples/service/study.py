@@ -18,7 +18,7 @@ import fairtrial as ft
 MODULES = (builtins, collections, os, random, statistics)
 WORDS = sorted({n.lower() for each in MODULES for n in dir(each) if n.isalpha() and len(n) > 4})
 STORE = os.environ.get("SPELLING_STORE", ".fairtrial")
-# There are too few words to prove a margin of 0.015. That ends inconclusive, with a safe share.
+# There are too few words to prove a margin of 0.012. That ends inconclusive, with a safe share.
 MARGIN = float(os.environ.get("SPELLING_MARGIN", "0.05"))
 
 

@@ -35,7 +35,7 @@ class Round(Record):
     allocation: Allocation | None = None  # of the slots that no outcome decides
     entrants: tuple[Entrant, ...] = ()
     legs: tuple[tuple[str, int, int], ...] = ()
-    forecasts: dict[str, BatchForecast] = {}  # noqa: RUF012
+    forecasts: dict[str, BatchForecast] = {}  # noqa: RUF012 (only worth/1 recorded them)
     leader: str | None = None
 
 
